@@ -1,0 +1,1 @@
+"""Train an ad-click model on a table and serve it over HTTP."""

@@ -1,0 +1,125 @@
+"""What the service answers. For speed, routes write plain dicts; these classes describe them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import orjson
+from fastapi import Response
+from pydantic import BaseModel, Field
+
+from adclick.evaluation.drift import Drift
+from adclick.evaluation.metrics import Evaluation
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def __init__(self, content: Any, status_code: int = 200) -> None:
+        # All that Response.__init__ would do for JSON, in a third of the time.
+        self.status_code, self.background = status_code, None
+        self.body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+        self.raw_headers = [
+            (b"content-length", b"%d" % len(self.body)),
+            (b"content-type", b"application/json"),
+        ]
+
+
+class _Answer(BaseModel):
+    threshold: float = Field(description="The threshold that was applied.")
+    model_version: str = Field(description="The version that gave this whole answer.")
+
+
+class _OneAnswer(_Answer):
+    probability: float = Field(description="The chance of a click, from 0 to 1.")
+    prediction: Literal[0, 1] = Field(description="1 where probability ≥ threshold.")
+    out_of_range: list[str] = Field(
+        description="Features whose value training did not see, so that the answer is less sure."
+    )
+
+
+class Prediction(_OneAnswer):
+    id: str | None = Field(
+        None, description="Only when recording: for /feedback. null where it could not be stored."
+    )
+
+
+class Explanation(_OneAnswer):
+    base_log_odds: float = Field(description="The log-odds of the average training row.")
+    contributions: dict[str, float] = Field(
+        description="What each feature adds. With the base, they sum to the answer's log-odds."
+    )
+
+
+class Predictions(_Answer):
+    probabilities: list[float] = Field(description="Each row's chance of a click, in order.")
+    predictions: list[Literal[0, 1]] = Field(description="1 where probability ≥ threshold.")
+    out_of_range: dict[str, int] = Field(
+        description="By feature: how many rows have a value that training did not see."
+    )
+    ids: list[str | None] = Field([], description="Only when recording: each row's id, or null.")
+
+
+class Receipt(BaseModel):
+    stored: int = Field(description="How many items had a known id, and are now committed.")
+    unknown: list[str] = Field(description="The ids that no recorded prediction has.")
+
+
+class Health(BaseModel):
+    status: Literal["ok", "degraded"] = Field(description="Predictions are served in both.")
+    model_version: str = Field(description="The version that is serving.")
+    problems: list[str] = Field([], description="Only when degraded: what is wrong.")
+
+
+class Usage(BaseModel):
+    """Since the service started, over all its workers."""
+
+    predictions: int = Field(description="Rows scored.")
+    unrecorded: int = Field(description="Rows that were to be recorded, but got no id.")
+    requests: dict[str, dict[str, int]] = Field(description="By route, then by status.")
+    out_of_range: dict[str, int] = Field(description="Rows, by feature.")
+
+
+class Live(BaseModel):
+    """The serving version's recorded predictions."""
+
+    since: datetime
+    until: datetime
+    predictions: int
+    shown: int = Field(description="Those with any feedback, pending or not.")
+    clicked: int = Field(description="Those with a click, pending or not.")
+    pending: int = Field(description="Those shown whose click window is still open.")
+    evaluation: Evaluation | None = Field(description="On the latest settled rows, if any.")
+
+
+class Metrics(BaseModel):
+    model_version: str
+    evaluation: Evaluation = Field(description="On the rows held out from training.")
+    service: Usage
+    live: Live | None = Field(None, description="Only when recording; null with no database.")
+    drift: dict[str, Drift] | None = Field(None, description="By feature; present as `live` is.")
+
+
+class Fault(BaseModel):
+    type: str
+    loc: list[str | int] = Field(description="The way to the field. Rows count from 0.")
+    msg: str
+
+
+class Error(BaseModel):
+    detail: str | list[Fault] = Field(description="A message; or, with 422, the first 20 faults.")
+
+
+_ERRORS = {
+    400: "The body is not valid JSON.",
+    404: "No prediction has this id.",
+    409: "Recording is off.",
+    413: "The body has too many bytes or rows. The message names the limit.",
+    415: "The header Content-Type: application/json is missing.",
+    422: "A field is missing, unknown, of the wrong type or out of bounds.",
+    503: "The database, or a file of the model, cannot be used now. Try again.",
+}
+BODY_ERRORS = 400, 413, 415, 422
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Error, "description": _ERRORS[status]} for status in statuses}

@@ -1,0 +1,134 @@
+"""Reading a request's JSON, and saying what is wrong with it. No fault echoes a value."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import HTTPException, Request
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, from_json
+
+from adclick.text import shortened
+
+Location = Sequence[str | int]
+
+MOST_FAULTS = 20
+_JSON = re.compile(rb"application/([\w.-]+\+)?json\s*(;.*)?", re.IGNORECASE)
+_LARGE_BODY = 2**16
+_COMPLAINTS = {
+    "missing": "is required",
+    "extra_forbidden": "is not a field of this request; /docs lists them",
+    "float_type": "should be a number, without quotes",
+    "dict_type": "should be a JSON object",
+}
+
+
+class BodyReader:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._turn = asyncio.Lock()
+
+    async def read(self, request: Request) -> Any:
+        self._check_head(request)
+        body = bytearray()
+        while True:
+            message = await request.receive()
+            if message["type"] != "http.request":
+                raise HTTPException(400, "The connection closed before the body had arrived.")
+            body += message.get("body", b"")
+            if len(body) > self._most_bytes:
+                raise self._too_large()
+            if not message.get("more_body"):
+                break
+        if len(body) > _LARGE_BODY:
+            # One large body for each pass of the event loop, so that small requests get between.
+            async with self._turn:
+                await asyncio.sleep(0)
+        try:
+            # NaN is let through, to be refused with the name of its field.
+            return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not valid UTF-8 JSON: {error}.") from None
+
+    def _check_head(self, request: Request) -> None:
+        content_type = b""
+        for name, value in request.scope["headers"]:
+            if name == b"content-type":
+                content_type = value
+            elif name == b"content-length" and int(value) > self._most_bytes:
+                raise self._too_large()
+        if content_type != b"application/json" and not _JSON.fullmatch(content_type):
+            raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+        if request.scope["query_string"]:
+            raise refusal(
+                ["query", *list(request.query_params)[:1]],
+                "is not read from the URL: the threshold, like every field, goes in the JSON body",
+            )
+
+    def _too_large(self) -> HTTPException:
+        return HTTPException(
+            413,
+            f"The body is over the limit of {self._most_bytes:,} bytes (ADCLICK_MAX_BODY_BYTES). "
+            "Send smaller batches.",
+        )
+
+
+def validated(schema: TypeAdapter[Any], document: Any) -> Any:
+    try:
+        return schema.validator.validate_python(document)
+    except ValidationError as error:
+        faults = _faults_of(error)
+    if all(any(isinstance(step, int) for step in fault["loc"]) for fault in faults):
+        raise HTTPException(422, _faults_in_rows(schema, document))
+    raise HTTPException(422, [worded(f, ["body", *f["loc"]]) for f in faults[:MOST_FAULTS]])
+
+
+def refusal(location: Location, complaint: str) -> HTTPException:
+    return HTTPException(422, [worded({"type": "value_error", "msg": complaint}, location)])
+
+
+def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
+    """One of pydantic's faults in FastAPI's shape, with a message that stands alone."""
+    location = [shortened(step, 100) if isinstance(step, str) else step for step in location]
+    field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in location[1:])
+    complaint = _COMPLAINTS.get(fault["type"]) or fault["msg"].removeprefix("Input ")
+    complaint = re.sub(r"1(0{20,})", lambda huge: f"1e{len(huge[1])}", complaint)
+    message = f"{field.removeprefix('.') or f'The {location[0]}'} {complaint}."
+    return {"type": fault["type"], "loc": location, "msg": message}
+
+
+def _faults_of(error: ValidationError) -> list[ErrorDetails]:
+    faults = error.errors(include_url=False, include_input=False)
+    for fault in faults:
+        if fault["type"] == "too_long":
+            raise HTTPException(
+                413,
+                f"The batch is over the limit of {fault['ctx']['max_length']:,} rows "
+                "(ADCLICK_MAX_BATCH_ROWS). Send smaller batches.",
+            )
+    return faults
+
+
+def _faults_in_rows(schema: TypeAdapter[Any], document: Any) -> list[dict[str, Any]]:
+    """A list stops at its first bad row, so that a flood of faults costs nothing. Find the next."""
+    found: list[dict[str, Any]] = []
+    start = 0
+    while len(found) < MOST_FAULTS:
+        try:
+            schema.validator.validate_python(_from_row(document, start))
+            break
+        except ValidationError as error:
+            faults = _faults_of(error)
+        first = min(step for fault in faults for step in fault["loc"] if isinstance(step, int))
+        for fault in [fault for fault in faults if first in fault["loc"]][:MOST_FAULTS]:
+            steps = (start + step if isinstance(step, int) else step for step in fault["loc"])
+            found.append(worded(fault, ["body", *steps]))
+        start += first + 1
+    return found[:MOST_FAULTS]
+
+
+def _from_row(node: Any, start: int) -> Any:
+    if isinstance(node, dict):
+        return {key: _from_row(value, start) for key, value in node.items()}
+    return node[start:] if isinstance(node, list) else node

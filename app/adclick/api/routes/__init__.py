@@ -1,0 +1,1 @@
+"""The endpoints. Those that take a body take only the request, and `app` calls them directly."""

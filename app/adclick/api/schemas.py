@@ -1,0 +1,109 @@
+"""The shapes of request bodies. Those for predictions follow the model's features."""
+
+import re
+from typing import Annotated, Any, NotRequired
+
+from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, with_config
+from pydantic_core import core_schema
+from typing_extensions import TypedDict
+
+from adclick.features import LARGEST_NUMBER, Categorical, Feature, Numeric
+from adclick.registry.card import Card
+from adclick.settings import Settings
+from adclick.text import figure, listed, quoted
+
+LONGEST_LEVEL = 1_000
+
+_Threshold = Annotated[
+    float,
+    Field(
+        ge=0,
+        le=1,
+        description="The prediction is 1 where the probability reaches this. "
+        "By default, the service's or else the model's.",
+    ),
+]
+_STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class Schemas:
+    def __init__(self, card: Card, settings: Settings) -> None:
+        # The schema is open to all, so where there is a key it tells nothing of the training data.
+        public = settings.api_key is None
+        fields = {feature.name: _field(feature, public) for feature in card.features}
+        rows = Field(max_length=settings.max_batch_rows, fail_fast=True)
+        columns = {name: _list_of(field, rows) for name, field in fields.items()}
+        self.visitor = _request("PredictionRequest", fields)
+        self.instances = _request(
+            "BatchOfInstances", {"instances": _list_of(_object("Visitor", fields), rows)}
+        )
+        self.columns = _request("BatchOfColumns", {"columns": _object("Columns", columns)})
+        self.example = {feature.name: _example(feature, public) for feature in card.features}
+
+        outcome = _object(
+            "Feedback",
+            {
+                "id": Annotated[str, Field(max_length=100, description="The prediction's id.")],
+                "clicked": Annotated[
+                    bool, Field(description="false: the ad was shown. true: it was clicked.")
+                ],
+            },
+        )
+        self.outcome: TypeAdapter[Any] = TypeAdapter(outcome)
+        self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, rows))
+
+
+def _request(title: str, fields: dict[str, Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(_object(title, {**fields, "threshold": NotRequired[_Threshold]}))
+
+
+def _object(title: str, fields: dict[str, Any]) -> Any:
+    # Not a BaseModel: a feature may have any name, and a plain dict is the fastest result.
+    return with_config(_STRICT)(TypedDict(title, fields))  # type: ignore[operator]
+
+
+def _list_of(item: Any, limits: Any) -> Any:
+    return Annotated[list[item], limits]
+
+
+def _field(feature: Feature, public: bool) -> Any:
+    value = _number(feature) if isinstance(feature, Numeric) else _level(feature)
+    description = f"From the column {quoted(feature.column)}."
+    if public and isinstance(feature, Numeric):
+        description += f" Training saw {figure(feature.minimum)} to {figure(feature.maximum)}."
+    elif public and isinstance(feature, Categorical) and feature.levels:
+        description += f" Training saw {listed(feature.levels)}. Any other is accepted too."
+    if feature.accepts_null:
+        value, description = value | None, f"{description} Send null where it is unknown."
+    return Annotated[value, Field(description=_as_plain_markdown(description))]
+
+
+def _number(feature: Numeric) -> Any:
+    lowest = 0 if feature.never_negative else -LARGEST_NUMBER
+    return Annotated[float, Field(ge=lowest, le=LARGEST_NUMBER)]
+
+
+def _level(feature: Categorical) -> Any:
+    longest = max([LONGEST_LEVEL, *map(len, feature.levels)])
+    schema = core_schema.union_schema(
+        [
+            core_schema.str_schema(max_length=longest),
+            core_schema.int_schema(),
+            core_schema.float_schema(),
+            core_schema.bool_schema(),
+        ],
+        custom_error_type="category_type",
+        custom_error_message=f"Input should be a code, or text of up to {longest:,} characters",
+    )
+    return Annotated[str, GetPydanticSchema(lambda source, handler: schema)]
+
+
+def _example(feature: Feature, public: bool) -> float | str:
+    if isinstance(feature, Numeric):
+        return float(f"{feature.median:.3g}") if public else 1
+    return feature.levels[0] if public and feature.levels else "example"
+
+
+def _as_plain_markdown(text: str) -> str:
+    """The docs page renders descriptions, so a column's name could otherwise load an image."""
+    return re.sub(r"[\\`*_\[\]<>&~|:@]|(?<=www)\.", lambda sign: f"&#{ord(sign[0])};", text)

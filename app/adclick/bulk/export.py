@@ -1,0 +1,72 @@
+"""Recorded rows, written as a file that `adclick train` reads."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from adclick.bulk.writers import unused_name, write_table
+from adclick.errors import DataError
+from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target
+from adclick.feedback.settled import SettledRows
+from adclick.ingest.blocks import Cells
+from adclick.ingest.labels import opposite_of
+from adclick.registry.card import Card
+from adclick.scoring import Bools
+
+
+def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> int:
+    if path.exists():  # its rows may have been pruned from the database since
+        raise DataError(f"{path} exists already. Give another name, or remove it first.")
+    written = 0
+
+    def blocks() -> Iterator[list[Cells]]:
+        nonlocal written
+        for part in parts:
+            written += len(part.clicked)
+            columns = [
+                pa.array(part.columns[f.name], pa.float64() if f.kind == "numeric" else pa.string())
+                for f in card.features
+            ]
+            times = pd.to_datetime(part.times, unit="s").round("us")
+            outcomes = pa.array(_outcomes(part.clicked, card.target))
+            columns += [outcomes, pa.array(times, pa.timestamp("us"))]
+            yield [Cells(column) for column in columns]
+        if not written:
+            raise DataError(
+                "No recorded row has settled. A row settles once it has feedback and "
+                "--click-window has passed since its prediction."
+            )
+
+    # The rows are personal data, and as private in the file as in the database.
+    write_table(path, _header(card), blocks(), mode=0o600)
+    return written
+
+
+def training_arguments(path: Path, card: Card) -> str:
+    """What makes `adclick train` read the exported file into a model that takes the same calls."""
+    words = [str(path), "--time-column", _header(card)[-1]]
+    if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
+        for feature in card.features:
+            option = "--feature" if feature.kind == "numeric" else "--categorical"
+            words += [option, f"{feature.name}={feature.column}"]
+    if card.target.column != Target().column:
+        words += ["--target", card.target.column]
+    if card.target.positive:
+        words += ["--positive", card.target.positive]
+    return shlex.join(words)
+
+
+def _header(card: Card) -> list[str]:
+    header = [*(feature.column for feature in card.features), card.target.column]
+    return [*header, unused_name("predicted_at", header)]
+
+
+def _outcomes(clicked: Bools, target: Target) -> np.ndarray:
+    """In the words of the model's own training file, so that its --positive still holds."""
+    if target.positive is None:
+        return clicked.astype(np.int8)
+    return np.where(clicked, target.positive, opposite_of(target.positive))

@@ -1,0 +1,158 @@
+"""Writing a table block by block as CSV, xlsx or Parquet. No text in it runs as a formula."""
+
+import gzip
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, datetime, time
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+import xlsxwriter
+
+from adclick.errors import DataError
+from adclick.files import replacing
+from adclick.ingest.blocks import Cells
+
+Blocks = Iterable[Sequence[Cells]]
+
+WORKBOOK_ROWS = 1_048_576
+_WORKBOOK_CELL_LENGTH = 32_767
+_FORMULA = r"^\s*[-+=@]|^[\t\r]"
+_NUMBER = r"^\s*[-+]\p{Sc}?[\d.,\x{a0} ]*([eE][-+]?\d+)?\s*[%\p{Sc}]?\s*$|^\s*--\s*$"
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+
+
+def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int = 0o666) -> None:
+    """Write by the path's ending, whole or not at all. With no path, CSV to standard output."""
+    if path is None:
+        _write_csv(sys.stdout.buffer, header, blocks)
+        return
+    write = next((w for end, w in _WRITERS.items() if path.name.lower().endswith(end)), None)
+    if write is None:
+        raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
+    try:
+        with replacing(path, mode) as draft, draft.open("wb") as file:
+            write(file, header, blocks)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def unused_name(name: str, header: Sequence[str]) -> str:
+    taken = {cell.strip().casefold() for cell in header}
+    candidates = (name, *(f"{name}_{number}" for number in range(2, len(header) + 2)))
+    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
+
+
+def check_workbook_rows(rows: int) -> None:
+    if rows >= WORKBOOK_ROWS:
+        raise DataError(
+            f"A workbook holds {WORKBOOK_ROWS - 1:,} rows below its header, and this table has "
+            "more. Write a .csv or .parquet file."
+        )
+
+
+def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
+    file.write(_csv_lines([Cells([name]) for name in header]))
+    for block in blocks:
+        file.write(_csv_lines(block))
+
+
+def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file) as packed:
+        _write_csv(packed, header, blocks)
+
+
+def _csv_lines(block: Sequence[Cells]) -> bytes:
+    lines = pc.binary_join_element_wise(*(_csv_cells(cells.text) for cells in block), ",")
+    return "\n".join([*lines.to_pylist(), ""]).encode()
+
+
+def _csv_cells(text: Any) -> Any:
+    # Arrow's own writer quotes every string or none.
+    if not pc.any(pc.match_substring_regex(text, rf'{_FORMULA}|[",;\t\r\n]')).as_py():
+        return text
+    formulas = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
+    )
+    text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), in_quotes, text)
+
+
+def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    names: list[str] = []
+    for name in header:
+        names.append(unused_name(name, names))
+
+    def tables() -> Iterator[Any]:
+        for block in blocks:
+            # A workbook's column may mix types, which Parquet's may not.
+            yield pa.table(
+                [c.text if isinstance(c.values, list) else c.values for c in block], names
+            )
+
+    rest = tables()
+    first = next(rest, pa.table([pa.array([], pa.string())] * len(names), names))
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in rest:
+            writer.write_table(table)
+
+
+def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True}
+    with xlsxwriter.Workbook(file, options) as workbook:
+        sheet = workbook.add_worksheet()
+        formats = {
+            kind: workbook.add_format({"num_format": style})
+            for kind, style in {
+                datetime: "yyyy-mm-dd hh:mm:ss",
+                date: "yyyy-mm-dd",
+                time: "hh:mm:ss",
+            }.items()
+        }
+        sheet.set_column(0, len(header) - 1, 19)
+        sheet.freeze_panes(1, 0)
+        rows = (row for block in blocks for row in zip(*map(_workbook_values, block), strict=True))
+        for column, name in enumerate(header):
+            sheet.write_string(0, column, name)
+        for number, row in enumerate(rows, start=1):
+            check_workbook_rows(number)
+            for column, value in enumerate(row):
+                if not isinstance(value, str):
+                    sheet.write(number, column, value, formats.get(type(value)))
+                elif len(value) > _WORKBOOK_CELL_LENGTH:
+                    raise DataError(
+                        f"A cell in row {number + 1:,} is longer than a workbook allows. "
+                        "Write a .csv or .parquet file."
+                    )
+                elif value:
+                    sheet.write_string(number, column, value)
+
+
+def _workbook_values(cells: Cells) -> list[Any]:
+    """Numbers and dates where a workbook would show them unchanged, and otherwise text."""
+    from_workbook = isinstance(cells.values, list)
+    values = cells.values if from_workbook else cells.values.to_pylist()
+    kept = []
+    for value, text in zip(values, cells.text.to_pylist(), strict=True):
+        if isinstance(value, bool | date | time) or (type(value) is float and math.isfinite(value)):
+            kept.append(value)
+        elif from_workbook and isinstance(value, str):
+            kept.append(text)
+        else:  # a workbook keeps 15 digits
+            kept.append(float(text) if len(text) <= 15 and _PLAIN_NUMBER.fullmatch(text) else text)
+    return kept
+
+
+_WRITERS: dict[str, Callable[[BinaryIO, list[str], Blocks], None]] = {
+    ".csv": _write_csv,
+    ".csv.gz": _write_gzipped_csv,
+    ".xlsx": _write_workbook,
+    ".parquet": _write_parquet,
+}

@@ -1,0 +1,46 @@
+"""The `adclick` command, and the one place where an error becomes a message."""
+
+import os
+import sys
+
+import typer
+
+from adclick.cli import feedback, score, serve, train, versions
+from adclick.cli.terminal import err
+from adclick.errors import AdclickError
+
+app = typer.Typer(
+    help="Train an ad-click model on a table, and serve it over HTTP.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    train.train,
+    serve.serve,
+    serve.demo,
+    score.predict,
+    score.evaluate,
+    versions.report,
+    versions.versions,
+    versions.promote,
+    versions.rollback,
+    feedback.retrain,
+    feedback.export,
+    feedback.prune,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Small matrices gain nothing from threads, and idle ones spin on the cores of other workers.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(arguments, prog_name="adclick")
+    except AdclickError as error:
+        err.say(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:  # a full disk, or a file that went away
+        err.say(f"Error: {error}.")
+        sys.exit(2)

@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_MODELS = Path("models")
+
+File = Annotated[Path, Argument(help="A CSV, TSV (either may be gzipped), xlsx or Parquet file.")]
+Models = Annotated[Path, Option(metavar="DIR", envvar="ADCLICK_MODELS", help="The model folder.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="A workbook's sheet, where several hold the columns.")
+]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The text encoding, unless it is UTF-8, UTF-16 or Windows-1252."),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="CHAR", help='The decimal sign, "." or ",", where it is in doubt.')
+]
+SkipBadRows = Annotated[
+    bool, Option("--skip-bad-rows", help="Go on without rows that have unreadable or absurd cells.")
+]
+Threshold = Annotated[
+    float | None,
+    Option(
+        metavar="NUMBER", help="Predict a click from this probability up. [default: the model's]"
+    ),
+]
+ClickWindow = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="How long after a prediction a click may come. [default: 3600]"),
+]

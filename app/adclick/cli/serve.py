@@ -1,0 +1,91 @@
+"""`adclick serve` and `adclick demo`."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from adclick.cli import options as shared
+from adclick.cli.terminal import out
+
+Host = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]")
+]
+Port = Annotated[int | None, Option(metavar="NUMBER", help="The port. [default: 8000]")]
+Workers = Annotated[
+    int | None, Option(metavar="NUMBER", help="Processes; one uses one core. [default: 1]")
+]
+RootPath = Annotated[
+    str | None, Option(metavar="PATH", help="The prefix under which a proxy shows the service.")
+]
+AccessLog = Annotated[bool | None, Option("--access-log", help="Log a line for each request.")]
+Record = Annotated[
+    bool | None, Option("--record", help="Store each prediction, and take feedback on it.")
+]
+
+
+def serve(
+    models: shared.Models = shared.DEFAULT_MODELS,
+    host: Host = None,
+    port: Port = None,
+    threshold: shared.Threshold = None,
+    workers: Workers = None,
+    root_path: RootPath = None,
+    access_log: AccessLog = None,
+    record: Record = None,
+    click_window: shared.ClickWindow = None,
+) -> None:
+    """Serve the current model. Each option is also a variable, such as ADCLICK_PORT."""
+    options = dict(locals())
+    from adclick.api import server
+    from adclick.settings import Settings
+
+    server.serve(Settings.from_options(**options))
+
+
+def demo(
+    host: Host = None,
+    port: Port = None,
+    threshold: shared.Threshold = None,
+    workers: Workers = None,
+    root_path: RootPath = None,
+    access_log: AccessLog = None,
+    record: Record = None,
+    click_window: shared.ClickWindow = None,
+) -> None:
+    """Train on generated data in a temporary folder, then serve. Nothing is kept."""
+    options = dict(locals())
+    from adclick.api import server
+    from adclick.evaluation.wording import verdict
+    from adclick.ingest.source import TableFile
+    from adclick.registry.folder import ModelFolder
+    from adclick.settings import Settings
+    from adclick.training.options import TrainingOptions
+    from adclick.training.sample import generate_visitors
+    from adclick.training.train import train
+
+    with tempfile.TemporaryDirectory(prefix="adclick-demo-") as temporary:
+        folder = Path(temporary)
+        settings = Settings.from_options(
+            **options, models=folder / "models", data_dir=folder / "data"
+        )
+        # Trial requests must not become a real model's training data.
+        settings.database_url = None
+        sample = folder / "generated-visitors.csv"
+        generate_visitors().to_csv(sample, index=False)
+        trained = train(
+            TableFile(sample), TrainingOptions(), ModelFolder(settings.models), version="demo"
+        )
+        card = trained.published.card
+        out.say("Trained the version demo on generated visitors.", *verdict(card.evaluation)[:2])
+        out.say(f"Report: {settings.models / card.version / 'report.html'}")
+        server.serve(settings, partial(_suggest_request, with_key=bool(settings.api_key)))
+
+
+def _suggest_request(url: str, with_key: bool) -> None:
+    key = ' -H "Authorization: Bearer $ADCLICK_API_KEY"' if with_key else ""
+    body = '{"time_on_site": 35, "salary": 60000}'
+    out.heading("Try it from another terminal:")
+    out.say(f"curl {url}/predict{key} -H 'Content-Type: application/json' -d '{body}'\n")

@@ -1,0 +1,111 @@
+"""`adclick train`."""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+from adclick.cli import options as shared
+from adclick.cli.terminal import err, out, print_json, progress_bar
+
+
+def train(
+    file: shared.File,
+    models: shared.Models = shared.DEFAULT_MODELS,
+    target: Annotated[str, Option(metavar="COLUMN", help="The outcome's column.")] = "Clicked",
+    positive: Annotated[
+        str | None, Option(metavar="VALUE", help="The outcome that counts as a click.")
+    ] = None,
+    feature: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]COLUMN",
+            help="A column of numbers to learn from; repeat for more. "
+            '[default: "Time Spent on Site" and "Salary"]',
+        ),
+    ] = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]COLUMN", help="A column of categories; repeat for more."),
+    ] = None,
+    time_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="Test on the latest rows, by this column.")
+    ] = None,
+    sheet: shared.Sheet = None,
+    encoding: shared.Encoding = None,
+    decimal: shared.Decimal = None,
+    skip_bad_rows: shared.SkipBadRows = False,
+    test_size: Annotated[
+        float, Option(metavar="SHARE", help="The rows to test on. 0 cross-validates instead.")
+    ] = 0.2,
+    seed: Annotated[int, Option(metavar="NUMBER", help="Seeds the split.")] = 0,
+    threshold: Annotated[
+        str | None,
+        Option(
+            metavar="NUMBER|f1",
+            help="Predict a click from this probability up; f1 tunes it. "
+            "[default: 0.5, or the click rate where that is under 5%]",
+        ),
+    ] = None,
+    click_value: Annotated[
+        float | None, Option(metavar="AMOUNT", help="What a click earns. Sets the threshold.")
+    ] = None,
+    impression_cost: Annotated[
+        float | None, Option(metavar="AMOUNT", help="What showing the ad once costs.")
+    ] = None,
+    negative_sample_rate: Annotated[
+        float, Option(metavar="SHARE", help="The share of its non-clicks that the file kept.")
+    ] = 1,
+    baseline: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=LEVEL", help="Compare a category's other levels with this one."),
+    ] = None,
+    scaler: Annotated[
+        Literal["standard", "minmax"], Option(help="How numbers are scaled.")
+    ] = "standard",
+    solver: Annotated[
+        Literal["lbfgs", "sgd"], Option(help="sgd fits by gradient descent.")
+    ] = "lbfgs",
+    no_promote: Annotated[
+        bool, Option("--no-promote", help="Save the model, but do not make it current.")
+    ] = False,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Train a model on a table, test it, and save it as a new version."""
+    from adclick.cli import summary
+    from adclick.features import choose_features
+    from adclick.ingest.labels import choose_target
+    from adclick.ingest.source import TableFile
+    from adclick.registry.folder import ModelFolder
+    from adclick.training.options import TrainingOptions, parse_baselines, parse_threshold
+
+    options = TrainingOptions(
+        features=choose_features(feature or [], categorical or []),
+        target=choose_target(target, positive),
+        time_column=time_column,
+        test_size=test_size,
+        seed=seed,
+        threshold=parse_threshold(threshold, click_value, impression_cost),
+        negative_sample_rate=negative_sample_rate,
+        baselines=parse_baselines(baseline or []),
+        scaler=scaler,
+        solver=solver,
+    )
+    with progress_bar() as progress:
+        progress("Starting", None)
+        from adclick.training import train as training
+
+        trained = training.train(
+            TableFile(file, sheet, encoding, decimal),
+            options,
+            ModelFolder(models),
+            skip_bad_rows=skip_bad_rows,
+            promote=not no_promote,
+            progress=progress,
+        )
+    card, objection = trained.published.card, trained.published.objection
+    if as_json:
+        err.say(*trained.notes, *summary.saved(card, objection, models))
+        print_json({**card.model_dump(mode="json"), "promoted": objection is None})
+    else:
+        summary.show_model(card, trained.notes)
+        out.say("", *summary.saved(card, objection, models))

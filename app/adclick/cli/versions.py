@@ -1,0 +1,89 @@
+"""`adclick versions`, `promote`, `rollback` and `report`."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from adclick.cli import options as shared
+from adclick.cli.terminal import out, print_json
+from adclick.errors import ModelError
+from adclick.files import replacing
+from adclick.text import figure, percent
+
+if TYPE_CHECKING:
+    from adclick.registry.folder import ModelFolder
+
+_LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
+
+
+def versions(models: shared.Models = shared.DEFAULT_MODELS, as_json: shared.AsJson = False) -> None:
+    """List the saved versions, and mark the current one."""
+    from adclick.registry.version import check_version
+
+    folder = _open(models)
+    entries: list[dict[str, Any]] = []
+    rows = [["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]]
+    for version in folder.versions():
+        entry: dict[str, Any] = {"version": version, "current": version == folder.current()}
+        name = f"{version} *" if entry["current"] else version
+        try:
+            card = check_version(folder.locate(version))
+        except ModelError as error:
+            entries.append({**entry, "error": str(error)})
+            rows.append([name, "cannot be loaded"])
+            continue
+        entries.append({**entry, **card.model_dump(mode="json", include=_LISTED)})
+        data = [f"{card.created_at:%Y-%m-%d %H:%M}", card.data.name, f"{card.rows.read:,}"]
+        tested = card.evaluation
+        figures = [percent(tested.accuracy), figure(tested.roc_auc), figure(tested.log_loss)]
+        rows.append([name, *data, *figures])
+    if as_json:
+        print_json(entries)
+    elif entries:
+        out.table(rows)
+        out.say("", "* is current.", *(entry["error"] for entry in entries if "error" in entry))
+    else:
+        out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
+
+
+def promote(
+    version: Annotated[str, Argument(help="Such as v2.")],
+    models: shared.Models = shared.DEFAULT_MODELS,
+) -> None:
+    """Make a version the current one. Running services switch within 2 seconds."""
+    _open(models).promote(version)
+    out.say(f"{version} is now the current model.")
+
+
+def rollback(models: shared.Models = shared.DEFAULT_MODELS) -> None:
+    """Return to the version that was current before. Repeat to go further back."""
+    out.say(f"{_open(models).rollback()} is the current model again.")
+
+
+def report(
+    version: Annotated[str | None, Argument(help="By default, the current one.")] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Copy the report here.")] = None,
+    models: shared.Models = shared.DEFAULT_MODELS,
+) -> None:
+    """Print the path of a version's report, a page to open in a browser."""
+    from adclick.registry.version import REPORT
+
+    path = _open(models).locate(version) / REPORT
+    if not path.is_file():
+        raise ModelError(f"{path} is missing. Training again writes a new report.")
+    if output:
+        output = output / REPORT if output.is_dir() else output
+        try:
+            with replacing(output) as draft:
+                shutil.copyfile(path, draft)
+        except OSError as error:
+            raise ModelError(f"Cannot write {output}: {error.strerror}.") from error
+    out.say(str((output or path).absolute()))
+
+
+def _open(models: Path) -> "ModelFolder":
+    from adclick.registry.folder import ModelFolder
+
+    return ModelFolder(models)

@@ -1,0 +1,69 @@
+"""The population stability index (PSI): how far recent values have moved from training's."""
+
+from collections import Counter
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field
+from scipy.special import chdtri
+
+from adclick.features import EMPTY_LEVEL, Record, Value, level_of
+from adclick.scoring import Column
+
+Status = Literal["stable", "shifted", "drifted", "insufficient_data"]
+
+FEWEST_ROWS = 100
+SHIFTED, DRIFTED = 0.1, 0.25
+# A PSI that chance alone reaches more often than this is not reported as a shift.
+_FALSE_ALARMS = 0.001
+
+
+class Drift(Record):
+    psi: float | None
+    status: Status
+
+
+class Histogram(Record):
+    """Training's rows in bins: between `edges` and then empty, or by `levels` and then the rest."""
+
+    edges: list[float] | None = None
+    levels: list[str] = Field(default_factory=list)
+    counts: list[int] = Field(default_factory=list)
+
+    @classmethod
+    def of_numbers(cls, column: Column) -> Self:
+        deciles = np.nanquantile(column, np.arange(1, 10) / 10, method="lower")
+        return cls(edges=np.unique(deciles).tolist())._filled(column)
+
+    @classmethod
+    def of_levels(cls, column: Column, commonest_first: list[str]) -> Self:
+        return cls(levels=[*commonest_first[:9], EMPTY_LEVEL])._filled(column)
+
+    def drift(self, column: Column) -> Drift:
+        trained, recent = np.array(self.counts), np.array(self._count(column))
+        if recent.sum() < FEWEST_ROWS:
+            return Drift(psi=None, status="insufficient_data")
+        used = (trained + recent) > 0
+        # Half a row in each bin keeps the logarithm finite.
+        before, now = ((c[used] + 0.5) / (c[used] + 0.5).sum() for c in (trained, recent))
+        psi = float((now - before) @ np.log(now / before))
+        if psi < SHIFTED:
+            return Drift(psi=psi, status="stable")
+        noise = chdtri(used.sum() - 1, _FALSE_ALARMS) * (1 / trained.sum() + 1 / recent.sum())
+        if psi < noise:
+            return Drift(psi=psi, status="insufficient_data")
+        return Drift(psi=psi, status="shifted" if psi <= DRIFTED else "drifted")
+
+    def _filled(self, column: Column) -> Self:
+        return self.model_copy(update={"counts": self._count(column)})
+
+    def _count(self, column: Column) -> list[int]:
+        if self.edges is None:
+            seen: Counter[str] = Counter()
+            for spelling, rows in Counter[Value](column).items():
+                seen[(level_of(spelling) or EMPTY_LEVEL).casefold()] += rows
+            counts = [seen[level.casefold()] for level in self.levels]
+            return [*counts, len(column) - sum(counts)]
+        values = np.asarray(column, dtype=np.float64)
+        bins = np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
+        return [int(count) for count in np.bincount(bins, minlength=len(self.edges) + 2)]

@@ -1,0 +1,107 @@
+"""The evaluation in plain words and small tables, for the terminal and the report alike."""
+
+from collections.abc import Callable
+
+from adclick.evaluation.metrics import Evaluation
+from adclick.text import counted, figure, percent
+
+Rows = list[list[str]]
+
+WHY_EFFECTS_DIFFER = (
+    "These effects come from an unpenalised fit; the served weights are pulled a little toward "
+    "zero, which predicts better."
+)
+_GAIN = "Gain in log loss"
+_ROWS = {
+    "random_split": "{} held out from training",
+    "time_split": "the latest {}, held out from training",
+    "cross_validation": "{}, each scored by cross-validation",
+    "file": "{} of this file",
+    "live": "{} with feedback",
+}
+_VERDICTS = {
+    "better": "The model is better than always answering the average click rate",
+    "not_shown": "The model is not shown to be better than always answering the average click rate",
+    "worse": "The model is worse than always answering the average click rate",
+}
+
+
+def tested_on(evaluation: Evaluation) -> str:
+    return _ROWS[evaluation.method].format(counted(evaluation.rows, "row"))
+
+
+def verdict(evaluation: Evaluation) -> list[str]:
+    """The headline, then the few sentences that back it."""
+    sentences = [f"{_VERDICTS[evaluation.verdict.result]}."]
+    if not evaluation.rows:
+        return [*sentences, "The table has too few clicks or non-clicks to test on."]
+    common = "click" if evaluation.baseline.click_rate >= 0.5 else "no click"
+    sentences.append(
+        f"On {tested_on(evaluation)}, it was right {percent(evaluation.accuracy)} of the time; "
+        f'answering "{common}" every time is right {percent(evaluation.baseline.accuracy)}.'
+    )
+    if evaluation.recall is not None:
+        sentences.append(
+            f"At threshold {figure(evaluation.threshold)} it shows the ad to "
+            f"{percent(evaluation.share_targeted)} of visitors, and reaches "
+            f"{percent(evaluation.recall)} of those who click."
+        )
+    if repeated := evaluation.cross_validation:
+        sentences.append(
+            f"One split of a small table can be lucky or unlucky: over "
+            f"{repeated.folds * repeated.repeats} cross-validation splits, accuracy is "
+            f"{repeated.accuracy.mean:.0%} ± {100 * repeated.accuracy.std:.0f}."
+        )
+    if profit := evaluation.profit:
+        sentences.append(
+            f"Profit per 1,000 visitors is {profit.with_model:,.2f} with the model, and "
+            f"{profit.showing_everyone:,.2f} when everyone is shown the ad."
+        )
+    if evaluation.verdict.result != "better":
+        sentences.append("Before you rely on it, try more rows or other features.")
+    return sentences
+
+
+def confusion_table(evaluation: Evaluation) -> Rows:
+    matrix = evaluation.confusion_matrix
+    return [
+        ["", "Predicted no click", "Predicted click"],
+        ["Did not click", f"{matrix.tn:,}", f"{matrix.fp:,}"],
+        ["Clicked", f"{matrix.fn:,}", f"{matrix.tp:,}"],
+    ]
+
+
+def class_table(evaluation: Evaluation) -> Rows:
+    rows = [["", "Precision", "Recall", "F1", "Rows"]]
+    for name, figures in evaluation.per_class.items():
+        shares = map(percent, (figures.precision, figures.recall, figures.f1))
+        rows.append([name.replace("_", " ").capitalize(), *shares, f"{figures.rows:,}"])
+    return rows
+
+
+def figure_table(evaluation: Evaluation) -> Rows:
+    def row(title: str, key: str, show: Callable[[float | None], str], meaning: str) -> list[str]:
+        interval = " to ".join(map(show, evaluation.intervals.get(key) or ()))
+        return [title, show(getattr(evaluation, key)), interval, meaning]
+
+    baseline, verdict = evaluation.baseline, evaluation.verdict
+    top_lift = evaluation.lift_by_decile[0] if evaluation.lift_by_decile else None
+    gain_interval = " to ".join(figure(end, 2) for end in verdict.interval or ())
+    return [
+        ["", "Value", "95% interval", "Compare with"],
+        row("Accuracy", "accuracy", percent, f"{percent(baseline.accuracy)} with no model"),
+        row("ROC AUC", "roc_auc", figure, "0.5 by chance, 1 at best"),
+        row("Average precision", "average_precision", figure, "the click rate by chance"),
+        row("Log loss", "log_loss", figure, f"{figure(baseline.log_loss)} with no model"),
+        [_GAIN, figure(verdict.gain), gain_interval, "0 with no model"],
+        row("Normalized entropy", "normalized_entropy", figure, "1 with no model, 0 at best"),
+        row("Brier score", "brier_score", figure, "0 at best"),
+        row("Expected / real clicks", "calibration", figure, "1 at best"),
+        ["Lift of the top tenth", figure(top_lift, 3), "", "1 by chance"],
+    ]
+
+
+def comparison_table(by_version: dict[str, Evaluation]) -> Rows:
+    _, *lines = zip(*map(figure_table, by_version.values()), strict=True)
+    rows = [[line[0][0], *(value for _, value, *_ in line)] for line in lines]
+    return [["", *by_version], *(row for row in rows if row[0] != _GAIN)]

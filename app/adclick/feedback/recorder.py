@@ -1,0 +1,175 @@
+"""The service's side of the database: grouped commits, and no long wait for any of them."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from adclick.errors import AdclickError, DatabaseError
+from adclick.features import Value
+from adclick.feedback import store
+from adclick.feedback.database import Database
+from adclick.feedback.live import Recent, read_recent
+from adclick.registry.card import Card
+from adclick.settings import Settings
+
+T = TypeVar("T")
+log = logging.getLogger("adclick")
+
+PREDICTION_WAIT, FEEDBACK_WAIT, FIGURES_WAIT = 0.4, 5.0, 0.9
+_WAIT_FOR_EACH_ROW = 0.0002
+_MOST_WAITING_ROWS = 100_000
+_IDLE_CHECK = 2.0
+
+
+@dataclass(eq=False, slots=True)
+class _Request:
+    rows: Sequence[store.Row]
+    outcomes: Sequence[store.Outcome]
+    # The known ids among the outcomes, or None where the commit failed or came too late.
+    answer: asyncio.Future[set[str] | None]
+
+    def settle(self, known: set[str] | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(known)
+
+
+class Recorder:
+    def __init__(self, settings: Settings) -> None:
+        self._database = Database(settings)
+        self._click_window = settings.click_window
+        self._waiting: set[_Request] = set()
+        self._waiting_rows = 0
+        self._arrived = asyncio.Event()
+        self._overdue_at = math.inf
+        self._problem: str | None = None
+        self._reading: asyncio.Future[None] | None = None
+        self._recent: Recent | None = None
+
+    @property
+    def healthy(self) -> bool:
+        return self._problem is None and not self._overdue()
+
+    async def record(
+        self,
+        card: Card,
+        visitors: Sequence[Mapping[str, Value]],
+        probabilities: Sequence[float],
+        threshold: float,
+    ) -> list[str] | None:
+        """The predictions' ids, once they are committed; or None."""
+        # While a commit hangs, a wait for the next would only slow every caller down.
+        if self._overdue():
+            return None
+        rows = store.new_rows(card, visitors, probabilities, threshold)
+        if await self._commit(rows, (), PREDICTION_WAIT) is None:
+            return None
+        return [row["id"] for row in rows]
+
+    async def label(self, outcomes: Sequence[store.Outcome]) -> set[str]:
+        """The ids that are known, once their outcomes are committed."""
+        if (known := await self._commit((), outcomes, FEEDBACK_WAIT)) is None:
+            raise DatabaseError("The feedback database is down, full or slow. Send this again.")
+        return known
+
+    async def recent(self, card: Card) -> Recent | None:
+        """Fresh figures; or, where the database takes long, the last that it finished."""
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.ensure_future(self._read(card))
+        await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
+        return self._recent if self._recent and self._recent.card is card else None
+
+    async def run(self) -> None:
+        """Commit all that has gathered during the last commit, until cancelled."""
+        unreachable = False
+        try:
+            while True:
+                group, self._waiting = self._waiting, set()
+                self._arrived.clear()
+                problem = await self._write(group)
+                # A full database passes the idle check, so that clears only its own finding.
+                if problem or group or unreachable:
+                    self._report(problem)
+                    unreachable = bool(problem) and not group
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_IDLE_CHECK):
+                        await self._arrived.wait()
+        finally:
+            self._database.close()
+
+    async def _commit(
+        self, rows: Sequence[store.Row], outcomes: Sequence[store.Outcome], wait: float
+    ) -> set[str] | None:
+        if self._waiting_rows > _MOST_WAITING_ROWS:
+            return None
+        loop, size = asyncio.get_running_loop(), len(rows) + len(outcomes)
+        request = _Request(rows, outcomes, loop.create_future())
+        timer = loop.call_later(wait + size * _WAIT_FOR_EACH_ROW, request.settle, None)
+        self._waiting.add(request)
+        self._waiting_rows += size
+        self._arrived.set()
+        try:
+            return await request.answer
+        finally:
+            timer.cancel()
+            self._waiting.discard(request)
+            self._waiting_rows -= size
+
+    async def _write(self, group: set[_Request]) -> str | None:
+        """Settles each request, and returns what went wrong."""
+        rows = [row for request in group for row in request.rows]
+        outcomes = [outcome for request in group for outcome in request.outcomes]
+        allowed = PREDICTION_WAIT + (len(rows) + len(outcomes)) * _WAIT_FOR_EACH_ROW
+        self._overdue_at = asyncio.get_running_loop().time() + allowed
+        work = partial(store.commit, self._database, rows, outcomes)
+        known, problem = None, None
+        try:
+            known = await _in_thread(work if group else self._database.check)
+            if group and self._overdue():
+                problem = "The feedback database is too slow."
+        except AdclickError as error:
+            problem = str(error)
+        except Exception as error:  # recording must outlive any one fault
+            problem = f"Recording met an unexpected {type(error).__name__}."
+        self._overdue_at = math.inf
+        for request in group:
+            request.settle(known)
+        return problem
+
+    async def _read(self, card: Card) -> None:
+        try:
+            read = partial(read_recent, self._database, card, self._click_window)
+            self._recent = await _in_thread(read)
+        except AdclickError:
+            self._recent = None
+
+    def _overdue(self) -> bool:
+        return asyncio.get_running_loop().time() > self._overdue_at
+
+    def _report(self, problem: str | None) -> None:
+        if problem and not self._problem:
+            log.error("%s Predictions go on, without ids.", problem.rstrip(".") + ".")
+        elif self._problem and not problem:
+            log.info("Recording has resumed.")
+        self._problem = problem
+
+
+def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Unlike a pool's, this thread does not keep the process alive while the database hangs."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)

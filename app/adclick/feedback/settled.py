@@ -1,0 +1,45 @@
+"""Rows whose outcome is final: the ad was shown, and the click window has passed."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+from sqlalchemy import select
+
+from adclick.features import Value
+from adclick.feedback.database import Database
+from adclick.feedback.schema import predictions
+from adclick.registry.card import Card
+from adclick.scoring import Bools, Floats
+
+_PART_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class SettledRows:
+    columns: dict[str, list[Value]]
+    clicked: Bools
+    times: Floats
+
+
+def settled_rows(database: Database, card: Card, click_window: float) -> Iterator[SettledRows]:
+    """Those of every version with this card's features and target, oldest first, in parts."""
+    row = predictions.c
+    query = (
+        select(row.features, row.clicked, row.predicted_at)
+        .where(row.contract == card.contract, row.clicked.is_not(None))
+        .where(row.predicted_at <= time.time() - click_window)
+        .order_by(row.predicted_at, row.id)
+        .execution_options(yield_per=_PART_ROWS)
+    )
+    with database.transaction() as connection:
+        for part in connection.execute(query).partitions():
+            features, clicked, times = zip(*part, strict=True)
+            yield SettledRows(feature_columns(card, features), np.array(clicked), np.array(times))
+
+
+def feature_columns(card: Card, stored: Sequence[str]) -> dict[str, list[Value]]:
+    visitors = orjson.loads(f"[{','.join(stored)}]")
+    return {f.name: [visitor[f.name] for visitor in visitors] for f in card.features}

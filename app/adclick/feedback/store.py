@@ -1,0 +1,84 @@
+"""Every change to the recorded rows: adding them, labelling them and deleting them."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, delete, insert, select, update
+
+from adclick.features import Value, level_of
+from adclick.feedback.database import Database
+from adclick.feedback.schema import is_id, new_id, predictions
+from adclick.registry.card import Card
+
+Row = dict[str, Any]
+# A prediction's id, and whether its ad was clicked.
+Outcome = tuple[str, bool]
+
+# Few enough for one statement's parameters, and for a lock that holds up no prediction.
+_AT_ONCE = 2_000
+
+
+def new_rows(
+    card: Card,
+    visitors: Iterable[Mapping[str, Value]],
+    probabilities: Iterable[float],
+    threshold: float,
+) -> list[Row]:
+    now = time.time()
+    return [
+        {
+            "id": new_id(now),
+            "predicted_at": now,
+            "version": card.version,
+            "contract": card.contract,
+            "features": orjson.dumps(
+                {
+                    f.name: visitor[f.name] if f.kind == "numeric" else level_of(visitor[f.name])
+                    for f in card.features
+                }
+            ).decode(),
+            "probability": probability,
+            "threshold": threshold,
+        }
+        for visitor, probability in zip(visitors, probabilities, strict=True)
+    ]
+
+
+def commit(database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome]) -> set[str]:
+    """Store both in one transaction. Returns those ids of `outcomes` that are known."""
+    ids = sorted({id_ for id_, _ in outcomes if is_id(id_)})
+    clicks = {id_ for id_, clicked in outcomes if clicked}
+    known: set[str] = set()
+    with database.transaction() as connection:
+        if rows:
+            connection.execute(insert(predictions), rows)
+        for start in range(0, len(ids), _AT_ONCE):
+            known |= _label(connection, ids[start : start + _AT_ONCE], clicks)
+    return known
+
+
+def prune(database: Database, before: float) -> int:
+    old = select(predictions.c.id).where(predictions.c.predicted_at < before).limit(_AT_ONCE)
+    total = 0
+    while True:
+        started = time.monotonic()
+        with database.transaction() as connection:
+            deleted = connection.execute(delete(predictions).where(predictions.c.id.in_(old)))
+        if not deleted.rowcount:
+            return total
+        total += deleted.rowcount
+        time.sleep(time.monotonic() - started)  # SQLite has one writer: give the service its turn
+
+
+def _label(connection: Connection, ids: list[str], clicks: set[str]) -> set[str]:
+    id_, clicked = predictions.c.id, predictions.c.clicked
+    # Replicas that lock rows in one order cannot deadlock.
+    known = set(connection.scalars(select(id_).where(id_.in_(ids)).order_by(id_).with_for_update()))
+    if shown := known - clicks:
+        unlabelled = update(predictions).where(id_.in_(shown), clicked.is_(None))
+        connection.execute(unlabelled.values(clicked=False))
+    if won := known & clicks:
+        connection.execute(update(predictions).where(id_.in_(won)).values(clicked=True))
+    return known

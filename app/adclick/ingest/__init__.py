@@ -1,0 +1,1 @@
+"""A user's file, turned into a checked table."""

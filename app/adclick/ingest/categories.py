@@ -1,0 +1,64 @@
+"""Columns of repeated words: categories, and the outcome before it is read as yes or no."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from adclick.errors import DataError
+from adclick.features import level_of
+from adclick.ingest import limits
+from adclick.ingest.blocks import Cells
+from adclick.text import quoted
+
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
+
+
+class LevelReader:
+    """Gathers a column block by block, holding each distinct text once."""
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self._codes_by_text: dict[str, int] = {}
+        self._codes: list[NDArray[np.int32]] = []
+
+    def add(self, cells: Cells) -> None:
+        encoded, known = cells.text.dictionary_encode(), self._codes_by_text
+        codes = [known.setdefault(text, len(known)) for text in encoded.dictionary.to_pylist()]
+        self._codes.append(np.array(codes, dtype=np.int32)[encoded.indices.to_numpy()])
+        if len(known) > limits.DISTINCT_VALUES:
+            raise DataError(
+                f"{quoted(self._column)} has over {limits.DISTINCT_VALUES:,} different values, "
+                "which is the limit for a category. Group them, or leave the column out."
+            )
+
+    def levels(self) -> pd.Categorical:
+        """Spellings that differ only in case are one level, under the commonest of them."""
+        codes = np.concatenate(self._codes)
+        spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        levels = [level_of(text) for text in self._codes_by_text]
+        for level, rows in zip(levels, np.bincount(codes), strict=True):
+            if level is not None:
+                spellings[level.casefold()][level] += rows
+        places = {key: place for place, key in enumerate(spellings)}
+        recoded = np.array([-1 if lv is None else places[lv.casefold()] for lv in levels], np.int32)
+        names = [max(rows, key=rows.__getitem__) for rows in spellings.values()]
+        return pd.Categorical.from_codes(recoded[codes], pd.Index(names, dtype=object))
+
+
+def check_learnable(column: str, values: pd.Series) -> None:
+    """Refuse a column that identifies people or rows: it leaks, and teaches nothing."""
+    rows = values.value_counts()
+    rows = rows[rows > 0]
+    if 2 * sum(count for level, count in rows.items() if _EMAIL.search(level)) > rows.sum():
+        raise DataError(
+            f"{quoted(column)} holds e-mail addresses, which a model must not store. Leave it out."
+        )
+    if len(rows) > max(10, 0.8 * rows.sum()):
+        raise DataError(
+            f"{quoted(column)} has {len(rows):,} different values in {rows.sum():,} rows. Nearly "
+            "unique values, like names or ids, say nothing of the next visitor. Leave it out, or "
+            "use --feature if it is a quantity."
+        )

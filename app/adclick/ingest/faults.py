@@ -1,0 +1,38 @@
+"""The bad rows of a labelled table."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from adclick.ingest.blocks import Lines
+from adclick.scoring import Bools
+from adclick.text import counted
+
+_SHOWN = 10
+
+
+class Faults:
+    """Remembers every bad line, but words the reasons for the first few only."""
+
+    def __init__(self, line_word: str) -> None:
+        self._line_word = line_word
+        self._lines: list[Lines] = [np.empty(0, dtype=np.int64)]
+        self._reasons: dict[int, str] = {}
+
+    def add(self, lines: Lines, at_fault: Bools, why: Callable[[int], str]) -> None:
+        rows = np.flatnonzero(at_fault)
+        self._lines.append(lines[rows])
+        for row in rows[:_SHOWN].tolist():
+            self._reasons.setdefault(int(lines[row]), why(row))
+
+    def among(self, lines: Lines) -> Bools:
+        return np.isin(lines, np.concatenate(self._lines))
+
+    def describe(self) -> str:
+        count = len(np.unique(np.concatenate(self._lines)))
+        shown = [
+            f"  {self._line_word} {line}: {reason}"
+            for line, reason in sorted(self._reasons.items())[:_SHOWN]
+        ]
+        more = [f"  and {counted(count - _SHOWN, 'more row')}"] if count > _SHOWN else []
+        return "\n".join(shown + more)

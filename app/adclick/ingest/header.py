@@ -1,0 +1,79 @@
+"""Finding the header row, and the wanted columns in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from adclick.errors import DataError
+from adclick.features import column_key
+from adclick.text import listed, quoted
+
+# How far down a header is looked for.
+TOP_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A column to find, by its header or else by its feature's name."""
+
+    column: str
+    name: str = ""
+
+    def places(self, header: Sequence[str]) -> list[int]:
+        exact = [place for place, cell in enumerate(header) if cell.strip() == self.column]
+        keys = [column_key(cell) or None for cell in header]
+        by_column, by_name = (
+            [place for place, key in enumerate(keys) if key == column_key(spelling)]
+            for spelling in (self.column, self.name)
+        )
+        return exact or by_column or by_name
+
+
+@dataclass(frozen=True, order=True)
+class HeaderGuess:
+    """Of two guesses, the greater is the likelier."""
+
+    columns_found: int
+    filled_cells: int
+    row: int
+
+
+def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> HeaderGuess:
+    """The first row that names the most wanted columns, so that titles above it do no harm."""
+    guesses = [
+        HeaderGuess(
+            columns_found=sum(bool(column.places(cells)) for column in wanted),
+            filled_cells=sum(bool(cell.strip()) for cell in cells),
+            row=row,
+        )
+        for row, cells in enumerate(rows)
+    ]
+    best = max(guesses, key=lambda g: (g.columns_found, g.filled_cells), default=None)
+    if best is None:
+        return HeaderGuess(0, 0, 0)
+    if best.columns_found:
+        return best
+    # With no name to go by, a header may well have an empty corner cell.
+    return next(guess for guess in guesses if guess.filled_cells >= 0.75 * best.filled_cells)
+
+
+def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str) -> list[int]:
+    found = [cell.strip() for cell in header if cell.strip()]
+    places = [column.places(header) for column in wanted]
+    if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
+        absences = " ".join(_absence(column, found) for column in missing)
+        raise DataError(f"{absences}\nThe file's columns are {listed(found)}.\n{advice}")
+    for column, at in zip(wanted, places, strict=True):
+        if len(at) > 1:
+            raise DataError(
+                f"Columns {at[0] + 1} and {at[1] + 1} are both called {quoted(column.column)}. "
+                "Rename or remove one."
+            )
+    return [at[0] for at in places]
+
+
+def _absence(column: Wanted, found: list[str]) -> str:
+    by_key = {column_key(name): name for name in found}
+    closest = get_close_matches(column_key(column.column), by_key, n=1, cutoff=0.5)
+    hint = f"; the closest is {quoted(by_key[closest[0]])}" if closest else ""
+    return f"There is no column {quoted(column.column)}{hint}."

@@ -1,0 +1,64 @@
+"""The outcome column, read as click or no click."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from adclick.errors import DataError
+from adclick.features import Target, level_of
+from adclick.scoring import Bools
+from adclick.text import listed, quoted
+
+_WORDS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "pass"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "fail"], False),
+}
+
+
+def choose_target(column: str, positive: str | None) -> Target:
+    key = None if positive is None else (level_of(positive) or positive).casefold()
+    return Target(column=column, positive=None if _WORDS.get(key or "") else key)
+
+
+def opposite_of(positive: str) -> str:
+    return "yes" if positive in _WORDS else f"not {positive}"
+
+
+def read_labels(
+    labels: pd.Categorical, target: Target, lines: np.ndarray, line_word: str
+) -> tuple[Bools, Bools]:
+    """Which rows are clicks, and which hold a stray word in a column of yes and no."""
+    rows = pd.Series(labels).value_counts()
+    rows = rows[rows > 0]
+    values: list[str] = rows.index.tolist()
+    meanings = {value: _WORDS.get(value.casefold()) for value in values}
+    strays = [value for value in values if meanings[value] is None]
+    standard = target.positive is None or target.positive in _WORDS
+    # A stray 2 or 3 is a count of clicks: skipping such rows would bias the model.
+    typos = (
+        {True, False} <= set(meanings.values())
+        and rows[strays].sum() <= max(2, len(labels) / 20)
+        and not any(re.fullmatch(r"[-+\d.,]+", value) for value in strays)
+    )
+    if standard and (typos or not strays):
+        clicks = [value for value in values if meanings[value] is (target.positive is None)]
+        return labels.isin(clicks), labels.isin(strays)
+
+    column = quoted(target.column)
+    if len(values) > 2:
+        odd = strays[0] if standard and len(strays) < len(values) else values[2]
+        raise DataError(
+            f"{column} holds {len(values):,} different values ({listed(values, 6)}), such as "
+            f"{quoted(odd)} on {line_word} {lines[np.argmax(labels == odd)]:,}. One row must be "
+            "one yes-or-no outcome: one visitor or impression, not a count of clicks."
+        )
+    clicks = [value for value in values if value.casefold() == target.positive]
+    if not clicks:
+        raise DataError(
+            f"{column} holds {listed(values)}, and never {quoted(target.positive)}."
+            if target.positive
+            else f"{column} holds {listed(values)}. Say which means a click, with --positive VALUE "
+            "when training, or write the column as 1 and 0."
+        )
+    return labels.isin(clicks), np.zeros(len(labels), dtype=bool)

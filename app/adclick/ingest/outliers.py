@@ -1,0 +1,28 @@
+"""Values absurdly far from the rest of their column, as a lost decimal point leaves them."""
+
+import numpy as np
+
+from adclick.scoring import Bools, Floats
+
+_SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
+
+
+def absurd_values(values: Floats) -> Bools:
+    """Those beyond a great leap in distance from the median.
+
+    An honest heavy tail thins out step by step. The heavier the tail below a leap, the greater
+    the leap must be to count.
+    """
+    absurd = np.zeros(len(values), dtype=bool)
+    present = values[~np.isnan(values)]
+    if not len(present):
+        return absurd
+    distances = np.abs(values - np.median(present))
+    ranked = np.sort(distances[distances > 0])
+    first = max(5, len(ranked) * 3 // 4)
+    if len(ranked) <= first:
+        return absurd
+    below, above = ranked[first - 1 : -1], ranked[first:]
+    needed = (15 * below / ranked[len(ranked) // 2]).clip(_SMALLEST_LEAP, _LARGEST_LEAP)
+    leaps = above[above > needed * below]
+    return distances >= leaps[0] if len(leaps) else absurd

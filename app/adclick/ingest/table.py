@@ -1,0 +1,164 @@
+"""A labelled file, read whole into a checked table."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from adclick.errors import DataError
+from adclick.features import FeatureSpec, Target
+from adclick.ingest.blocks import Block, Lines
+from adclick.ingest.categories import LevelReader
+from adclick.ingest.dates import read_times
+from adclick.ingest.faults import Faults
+from adclick.ingest.labels import read_labels
+from adclick.ingest.outliers import absurd_values
+from adclick.ingest.rows import FeatureColumns, why_required
+from adclick.ingest.source import Progress, TableFile, no_progress
+from adclick.scoring import Bools, Floats
+from adclick.text import counted, figure, quoted
+
+TRAINING_ADVICE = "Choose columns with --feature, --categorical and --target."
+
+
+@dataclass(frozen=True)
+class Table:
+    """`features` has a column for each feature name, with NaN for empty cells."""
+
+    features: pd.DataFrame
+    clicked: Bools
+    times: Floats | None
+    skipped: int
+    # How the file was read, and what was left out.
+    notes: list[str]
+
+
+def read_table(
+    file: TableFile,
+    features: Sequence[FeatureSpec],
+    target: Target,
+    *,
+    time_column: str | None = None,
+    skip_bad_rows: bool = False,
+    required: Sequence[str] = (),
+    advice: str = TRAINING_ADVICE,
+    progress: Progress = no_progress,
+) -> Table:
+    """`required` names the features in which an empty cell makes a bad row."""
+    others = [target.column, time_column] if time_column else [target.column]
+    columns = FeatureColumns(file, features, others, advice)
+    if columns.other_places[0] in columns.places.values():
+        raise DataError(f"{quoted(target.column)} is the outcome, so it cannot be a feature too.")
+    gathered = _Gathered(columns, features, target)
+    for block in columns.source.blocks([*columns.places.values(), *columns.other_places]):
+        progress("Reading", block.share_read)
+        gathered.add(block)
+    if not sum(map(len, gathered.lines)):
+        raise DataError(f"{file.path.name} has a header but no rows.")
+
+    progress("Checking", None)
+    faults, notes, line_word = gathered.faults, gathered.notes, columns.source.line_word
+    lines, frame, labels = np.concatenate(gathered.lines), gathered.frame(), gathered.outcomes()
+    clicked, strays = read_labels(labels, target, lines, line_word)
+    faults.add(
+        lines,
+        strays,
+        lambda row: f"{quoted(labels[row])} in {quoted(target.column)} is not a yes-or-no outcome",
+    )
+    labelled = ~labels.isna()
+    for feature in features:
+        values = frame[feature.name].where(labelled)
+        if feature.kind == "numeric":
+            faults.add(lines, absurd_values(values.to_numpy()), partial(_absurd, feature, values))
+        if feature.name in required:
+            faults.add(lines, values.isna().to_numpy() & labelled, partial(why_required, feature))
+    times = None
+    if time_column:
+        time_text = pa.chunked_array(gathered.time_text)
+        times, reading = read_times(time_text, time_column)
+        notes.append(f"Read {quoted(time_column)} {reading}.")
+        faults.add(
+            lines,
+            np.isnan(times) & labelled,
+            lambda row: f"{quoted(time_text[row].as_py())} in {quoted(time_column)} is not a date",
+        )
+
+    bad = faults.among(lines)
+    if bad.any():
+        rows = counted(int(bad.sum()), "bad row")
+        if not skip_bad_rows or bad.all():
+            way_on = "" if bad.all() else ", or pass --skip-bad-rows to go on without them"
+            raise DataError(
+                f"{file.path.name} has {rows}:\n{faults.describe()}\nMend them{way_on}."
+            )
+        notes.append(f"Skipped {rows}:\n{faults.describe()}")
+    if unlabelled := int((~labelled & ~bad).sum()):
+        notes.append(f"Skipped {counted(unlabelled, 'row')} with no {quoted(target.column)}.")
+    keep = labelled & ~bad
+    if not keep.any():
+        raise DataError(f"No usable row has a value in {quoted(target.column)}.")
+    return Table(
+        features=frame if keep.all() else frame[keep].reset_index(drop=True),
+        clicked=clicked[keep],
+        times=None if times is None else times[keep],
+        skipped=int((~keep).sum()),
+        notes=notes,
+    )
+
+
+class _Gathered:
+    """The needed columns of every block, and nothing else of the file."""
+
+    def __init__(
+        self, columns: FeatureColumns, features: Sequence[FeatureSpec], target: Target
+    ) -> None:
+        self._columns = columns
+        self._numbers: dict[str, list[Floats]] = defaultdict(list)
+        self._levels = {f.name: LevelReader(f.column) for f in features if f.kind == "categorical"}
+        self._outcomes = LevelReader(target.column)
+        self._misshapen: list[int] = []
+        self.lines: list[Lines] = []
+        self.time_text: list[pa.Array] = []
+        self.faults = Faults(columns.source.line_word)
+        self.notes = [f"Read as {columns.description}."]
+
+    def add(self, block: Block) -> None:
+        columns = self._columns
+        for line in block.totals:
+            self.notes.append(f"Left out the total on {columns.source.line_word} {line}.")
+            block = block.where(block.lines != line)
+        self.lines.append(block.lines)
+        self._misshapen += block.misshapen
+        for name, values in columns.numbers(block, partial(self.faults.add, block.lines)).items():
+            self._numbers[name].append(values)
+        for name, reader in self._levels.items():
+            reader.add(block.columns[columns.places[name]])
+        outcome, *time = (block.columns[place] for place in columns.other_places)
+        self._outcomes.add(outcome)
+        self.time_text += (cells.text for cells in time)
+
+    def frame(self) -> pd.DataFrame:
+        values = {
+            name: self._levels[name].levels()
+            if name in self._levels
+            else np.concatenate(self._numbers.pop(name))
+            for name in self._columns.places
+        }
+        return pd.DataFrame(values, copy=False)
+
+    def outcomes(self) -> pd.Categorical:
+        outcomes = self._outcomes.levels()
+        # What stands in a misshapen row's outcome column may belong to another.
+        outcomes[np.isin(np.concatenate(self.lines), self._misshapen)] = np.nan
+        return outcomes
+
+
+def _absurd(feature: FeatureSpec, values: pd.Series, row: int) -> str:
+    return (
+        f"{figure(values[row])} in {quoted(feature.column)} is absurdly far from the usual "
+        f"{figure(values.median())}; was a decimal point lost, or is it a code for unknown?"
+    )

@@ -1,0 +1,1 @@
+"""Model folders: the card, saving and loading, and the current version."""

@@ -1,0 +1,133 @@
+"""A model folder: numbered versions, the `current` pointer, and the way back."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from adclick.errors import ModelError
+from adclick.files import replace_text, sync
+from adclick.registry.card import Card
+from adclick.registry.version import Model, load_version, read_card
+from adclick.text import quoted
+
+_VERSION = re.compile(r"v[1-9][0-9]*|demo")
+
+
+class ModelFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._pointer = path / "current"
+        # The versions that were current before, the latest last.
+        self._history = path / "history"
+
+    def versions(self) -> list[str]:
+        """Oldest first."""
+        names = (entry.name for entry in self.path.glob("*"))
+        return sorted(filter(_VERSION.fullmatch, names), key=_number)
+
+    def current(self) -> str | None:
+        return next(iter(_names_in(self._pointer)), None)
+
+    def locate(self, version: str | None = None) -> Path:
+        """The folder of a version; by default, of the current one."""
+        version = version or self.current()
+        if version and _VERSION.fullmatch(version) and (self.path / version).is_dir():
+            return self.path / version
+        if not (versions := self.versions()):
+            raise ModelError(
+                f"There is no model in {self.path}. Run `adclick train FILE` to make one, "
+                "or `adclick demo` to try the service on generated data."
+            )
+        missing = f"There is no version {quoted(version)}" if version else "No version is current"
+        raise ModelError(
+            f"{missing}. The model folder holds {', '.join(versions[-20:])}; "
+            "`adclick promote VERSION` chooses the one to serve."
+        )
+
+    def load(self, version: str | None = None) -> Model:
+        return load_version(self.locate(version))
+
+    def readable_card(self, version: str | None) -> Card | None:
+        with suppress(ModelError):
+            return read_card(self.locate(version))
+        return None
+
+    def next_version(self) -> str:
+        # The history counts too: a deleted version that has served does not lend its name.
+        used = self.versions() + _names_in(self._history) + _names_in(self._pointer)
+        return f"v{max(map(_number, used), default=0) + 1}"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold this around any change. Readers need no lock, so a read-only folder serves."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path / ".lock", mode=0o666, is_singleton=True):
+                yield
+        except OSError as error:
+            hint = ""
+            if isinstance(error, PermissionError):
+                hint = ' In a container, run as the folder\'s owner: --user "$(id -u):$(id -g)".'
+            raise ModelError(
+                f"Cannot write to the model folder {self.path}: {error.strerror}.{hint}"
+            ) from error
+
+    @contextmanager
+    def adding(self, version: str) -> Iterator[Path]:
+        """Yield an empty folder, which becomes the version once the block has succeeded."""
+        draft = self.path / ".draft"
+        with self.locked():
+            shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
+            draft.mkdir()
+            try:
+                yield draft
+                for path in [*draft.iterdir(), draft]:
+                    sync(path)
+                draft.rename(self.path / version)
+                sync(self.path)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+    def promote(self, version: str) -> None:
+        self.load(version)
+        with self.locked():
+            current = self.current()
+            if current and current != version:
+                replace_text(self._history, "\n".join([*self._earlier(), current, ""]))
+            replace_text(self._pointer, f"{version}\n")
+
+    def rollback(self) -> str:
+        with self.locked():
+            if not (earlier := self._earlier()):
+                raise ModelError(
+                    "No version was current before this one. `adclick versions` lists them all."
+                )
+            version = earlier.pop()
+            self.load(version)
+            replace_text(self._pointer, f"{version}\n")
+            replace_text(self._history, "\n".join([*earlier, ""]))
+        return version
+
+    def _earlier(self) -> list[str]:
+        # A kill between the two writes above leaves the current version on top of the history.
+        names, current = _names_in(self._history), self.current()
+        while names and names[-1] == current:
+            names.pop()
+        return names
+
+
+def _names_in(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").split()
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _number(version: str) -> int:
+    return int(version[1:]) if version[1:].isdecimal() else 0

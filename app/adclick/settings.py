@@ -1,0 +1,57 @@
+"""The service's settings: each is an `ADCLICK_` variable, and most are options too."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from adclick.errors import AdclickError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ADCLICK_", allow_inf_nan=False)
+
+    models: Path = Path("models")
+    host: str = Field("127.0.0.1", min_length=1)
+    port: int = Field(8000, ge=0, le=65535)
+    workers: int = Field(1, ge=1)
+    root_path: str = Field("", pattern=r"^[A-Za-z0-9._~/-]*$")
+    threshold: float | None = Field(None, ge=0, le=1)
+    api_key: SecretStr | None = None
+    access_log: bool = False
+    max_body_bytes: int = Field(4 * 2**20, ge=1)
+    max_batch_rows: int = Field(10_000, ge=1)
+    request_timeout: float = Field(15, gt=0)
+    record: bool = False
+    click_window: float = Field(3600, ge=0)
+    data_dir: Path = Path("adclick-data")
+    database_url: SecretStr | None = None
+
+    @field_validator("root_path")
+    @classmethod
+    def _with_one_leading_slash(cls, path: str) -> str:
+        return f"/{path.strip('/')}".rstrip("/")
+
+    @field_validator("api_key", "database_url")
+    @classmethod
+    def _not_blank(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret is None:
+            return None
+        # A secret read from a file often ends in a line break.
+        if value := secret.get_secret_value().strip():
+            return SecretStr(value)
+        raise ValueError("it is set but empty. Give it a value, or unset it")
+
+    @classmethod
+    def from_options(cls, **options: Any) -> Self:
+        """Options that were given win over the environment."""
+        given = {name: value for name, value in options.items() if value is not None}
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            source = f"--{name.replace('_', '-')}" if name in given else f"ADCLICK_{name.upper()}"
+            reason = fault["msg"].removeprefix("Value error, ")
+            raise AdclickError(f"{source} is not valid: {reason}.") from None

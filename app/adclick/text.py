@@ -1,0 +1,37 @@
+"""Figures and users' text, as people read them."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal or break an SVG."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shortened(text: str, length: int = 60) -> str:
+    return printable(text if len(text) <= length else text[: length - 1] + "…")
+
+
+def quoted(text: str) -> str:
+    return f'"{shortened(text)}"'
+
+
+def listed(texts: list[str], most: int = 30) -> str:
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quoted, texts[:most])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{figure(100 * share, 3)}%"

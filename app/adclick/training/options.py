@@ -1,0 +1,80 @@
+"""What the user asked of a training run."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from adclick.errors import AdclickError
+from adclick.evaluation.metrics import Costs
+from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target
+from adclick.registry.card import Scaler, Solver
+from adclick.text import quoted
+
+# A number, a break-even point, a rule, or None to leave it to the click rate.
+ThresholdChoice = float | Costs | Literal["f1"] | None
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    features: list[FeatureSpec] = field(default_factory=lambda: list(DEFAULT_FEATURES))
+    target: Target = field(default_factory=Target)
+    time_column: str | None = None
+    test_size: float = 0.2
+    seed: int = 0
+    threshold: ThresholdChoice = None
+    negative_sample_rate: float = 1
+    baselines: dict[str, str] = field(default_factory=dict)
+    scaler: Scaler = "standard"
+    solver: Solver = "lbfgs"
+    # Features that go on accepting null though the table has no gap in them, for callers' sake.
+    keep_nullable: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.test_size < 1:
+            raise AdclickError("--test-size is a share, from 0 to below 1: 0.2 tests on a fifth.")
+        if not 0 <= self.seed < 2**32:
+            raise AdclickError(f"--seed must be from 0 to {2**32 - 1}.")
+        if not 1e-6 <= self.negative_sample_rate <= 1:
+            raise AdclickError(
+                "--negative-sample-rate is the share of non-clicks that the file kept: "
+                "from 0.000001 to 1."
+            )
+        categories = [feature.name for feature in self.features if feature.kind == "categorical"]
+        for name in self.baselines.keys() - categories:
+            raise AdclickError(
+                f"--baseline names {quoted(name)}, which is not a categorical feature "
+                f"({', '.join(categories) or 'there is none'})."
+            )
+
+
+def parse_threshold(
+    threshold: str | None, click_value: float | None, impression_cost: float | None
+) -> ThresholdChoice:
+    if click_value is None and impression_cost is None:
+        if threshold is None:
+            return None
+        if threshold.lower() == "f1":
+            return "f1"
+        try:
+            number = float(threshold)
+        except ValueError:
+            number = math.nan
+        if not 0 <= number <= 1:
+            raise AdclickError("--threshold takes a number from 0 to 1, or f1.")
+        return number
+    if click_value is None or impression_cost is None:
+        raise AdclickError("--click-value and --impression-cost go together: give both.")
+    if threshold is not None:
+        raise AdclickError("The costs set the threshold: give them or --threshold, not both.")
+    if not 0 <= impression_cost < click_value < 1e15:
+        raise AdclickError(
+            "--impression-cost must be at least 0 and below --click-value, or no ad can pay. "
+            "It is the cost of one impression, not of a thousand."
+        )
+    return Costs(click_value=click_value, impression_cost=impression_cost)
+
+
+def parse_baselines(options: list[str]) -> dict[str, str]:
+    if any("=" not in option for option in options):
+        raise AdclickError("--baseline takes NAME=LEVEL, as in day=weekend.")
+    return dict(option.split("=", 1) for option in options)
