@@ -3,11 +3,12 @@
 import asyncio
 from typing import Any
 
+from httptools import HttpParserError, HttpParserUpgrade
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 # Longer than the 60 s of most load balancers, so that they are the ones to close.
 KEEP_ALIVE = 75
-_LARGEST_HEAD = 2**16
+_LARGEST_HEAD = 2**20
 
 
 class Connection(HttpToolsProtocol):
@@ -26,11 +27,18 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            try:
+                self.parser.feed_data(data)
+            except HttpParserUpgrade as upgrade:
+                self.parser.feed_data(self._head_without_upgrade() + data[upgrade.args[0] :])
+        except (HttpParserError, HttpParserUpgrade):
+            self.send_400_response("The request is not valid HTTP/1.1.")
         if self._receiving and not (self.cycle and self.cycle.scope is self.scope):
             self._head_bytes += len(data)
-            if self._head_bytes > _LARGEST_HEAD and not self.transport.is_closing():
-                self.send_400_response(f"The headers are over {_LARGEST_HEAD:,} bytes.")
+            if self._head_bytes > _LARGEST_HEAD:
+                self.transport.close()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -39,6 +47,16 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         self._since, self._receiving = self.loop.time(), False
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from answering such a request: `data_received` feeds it in again."""
+        return True
+
+    def _head_without_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 with each request, and httptools then drops the body."""
+        headers = [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        start = b"%s %s HTTP/1.1" % (self.scope["method"].encode(), self.url)
+        return b"\r\n".join([start, *headers, b"", b""])
 
     def _drop_if_stalled(self) -> None:
         busy = self._receiving or self.transport.get_write_buffer_size()

@@ -34,12 +34,13 @@ def compare(model: Scores, rival: Scores) -> Comparison:
 
 
 def mean_interval(scores: Scores, values: Floats) -> Interval | None:
-    """Student's t interval of a weighted mean."""
+    """The normal interval of a weighted mean; Student's wider one where the rows are few."""
     rows, mean = len(values), scores.mean(values)
     if mean is None or rows < 2:
         return None
     spread = np.linalg.norm(scores.weights * (values - mean)) / scores.total_weight
-    margin = float(stdtrit(rows - 1, 0.975) * spread * math.sqrt(rows / (rows - 1)))
+    errors = stdtrit(rows - 1, 0.975) if rows < 30 else _Z
+    margin = float(errors * spread * math.sqrt(rows / (rows - 1)))
     return mean - margin, mean + margin
 
 

@@ -9,7 +9,7 @@ Rows = list[list[str]]
 
 WHY_EFFECTS_DIFFER = (
     "These effects come from an unpenalised fit; the served weights are pulled a little toward "
-    "zero, which predicts better."
+    "zero, which steadies the predictions."
 )
 _GAIN = "Gain in log loss"
 _ROWS = {

@@ -69,8 +69,10 @@ class DelimitedFile:
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(content),
-                pyarrow.csv.ReadOptions(False, len(content) + 1, column_names=names),
-                pyarrow.csv.ParseOptions(self._separator, ignore_empty_lines=False),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(content) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:

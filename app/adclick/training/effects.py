@@ -116,8 +116,9 @@ def _sensible_step(values: Floats | Bools) -> float:
 def _sentence(term: _Term, step: float, found: Estimate) -> str:
     rising = found.coefficient >= 0
     factor = odds(abs(found.coefficient) * step)
-    # Enough digits to tell the factor from 1.
     times = figure(factor, 2 if factor and 2 <= factor < 10 else 3)
+    if times == "1":
+        times = "less than 1.01"
     if term.baseline is None:
         change = f"{figure(step)} {'more' if rising else 'less'} {term.name}"
         claim = f"Each {change} multiplies the odds of a click by {times}"

@@ -1,0 +1,1 @@
+"""Benchmarks, which `scripts/benchmark` runs. They use generated data, on loopback."""

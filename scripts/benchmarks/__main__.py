@@ -1,0 +1,25 @@
+import argparse
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from benchmarks import recorded, serving, soak, training
+
+BENCHMARKS = {"serving": serving, "training": training, "soak": soak, "recorded": recorded}
+
+parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument(
+    "name",
+    nargs="?",
+    default="serving",
+    choices=BENCHMARKS,
+    help="\n".join(f"{name}: {module.__doc__}" for name, module in BENCHMARKS.items()),
+)
+parser.add_argument("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
+arguments = parser.parse_args()
+if arguments.name != "training" and not (shutil.which("wrk") and len(os.sched_getaffinity(0)) > 1):
+    parser.error("this benchmark needs two cores, and wrk (Debian: apt install wrk)")
+with tempfile.TemporaryDirectory(prefix="adclick-benchmark-") as folder:
+    os.chdir(folder)
+    BENCHMARKS[arguments.name].run(Path(folder), arguments.rounds)

@@ -1,0 +1,133 @@
+"""Starting a server on one core, loading it from another, and printing medians."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from adclick.training.sample import generate_visitors
+
+ADCLICK = [sys.executable, "-m", "adclick"]
+SERVER_CORE, *_, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0)) * 2)
+VISITOR = {"time_on_site": 35, "salary": 60000}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if "ADCLICK_" not in name}
+
+_WRK_SCRIPT = """
+wrk.method = "POST"
+wrk.headers["Content-Type"] = "application/json"
+wrk.body = io.open("body.json"):read("*a")
+function done(summary, latency)
+  local e = summary.errors
+  io.stderr:write(summary.requests, " ", summary.duration, " ", latency:percentile(50), " ",
+    latency:percentile(99), " ", e.connect + e.read + e.write + e.status + e.timeout)
+end
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    pid: int
+
+    def ask(self, path: str, body: Any = None) -> Any:
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+            return ask(connection, path, body)
+
+    def wait_for(self, path: str, body: Any = None) -> Any:
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline:
+            with suppress(OSError):
+                return self.ask(path, body)
+            time.sleep(0.02)
+        raise SystemExit(f"The server did not start:\n{Path('server.log').read_text()}")
+
+    def load(self, path: str, body: Any, seconds: int, connections: int = 32) -> Load:
+        Path("body.json").write_text(json.dumps(body))
+        Path("post.lua").write_text(_WRK_SCRIPT)
+        wrk = f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds} --timeout 30 -s post.lua"
+        command = [*wrk.split(), f"http://127.0.0.1:{self.port}{path}"]
+        printed = subprocess.run(command, capture_output=True, check=True).stderr
+        requests, microseconds, p50, p99, failed = map(float, printed.split())
+        require(not failed, f"{failed:.0f} requests to {path} failed")
+        return Load(int(requests), requests / microseconds * 1e6, p50 / 1000, p99 / 1000)
+
+    def megabytes(self) -> float:
+        resident = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return int(resident[0]) * 1024 / 1e6
+
+
+def ask(connection: HTTPConnection, path: str, body: Any = None) -> Any:
+    method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+    connection.request(method, path, content, {"Content-Type": "application/json"})
+    response = connection.getresponse()
+    answer = response.read()
+    if response.status != 200:
+        raise ConnectionError(f"{path} answered {response.status}")
+    return json.loads(answer)
+
+
+@contextmanager
+def started(command: Sequence[str], port: int, one_core: bool = True) -> Iterator[Server]:
+    pinned = ["taskset", "-c", SERVER_CORE, *command] if one_core else command
+    with (
+        Path("server.log").open("w") as log,
+        subprocess.Popen(pinned, stdout=log, stderr=log, env=ENVIRONMENT) as process,
+    ):
+        try:
+            yield Server(port, process.pid)
+        finally:
+            process.terminate()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def adclick(*arguments: str) -> None:
+    subprocess.run([*ADCLICK, *arguments], check=True, stdout=subprocess.DEVNULL, env=ENVIRONMENT)
+
+
+def train_model(seed: int = 0) -> None:
+    generate_visitors(seed=seed).to_csv("visitors.csv", index=False)
+    adclick("train", "visitors.csv")
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise SystemExit(f"The benchmark failed: {otherwise}.")
+
+
+def print_medians(rounds: Mapping[str, list[dict[str, float]]], rival: str) -> None:
+    """Each figure's median, with the median and range of its ratio to the rival's by round."""
+    for title in dict.fromkeys(title for results in rounds.values() for title in results[0]):
+        print(f"\n{title}")
+        for name, results in rounds.items():
+            if title not in results[0]:
+                continue
+            line = f"  {name:<26}{median(result[title] for result in results):>14,.2f}"
+            if name != rival and title in rounds[rival][0]:
+                pairs = zip(results, rounds[rival], strict=True)
+                ratios = [ours[title] / theirs[title] for ours, theirs in pairs]
+                line += (
+                    f"  {median(ratios):6.2f} x {rival} ({min(ratios):.2f} to {max(ratios):.2f})"
+                )
+            print(line)
