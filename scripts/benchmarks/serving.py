@@ -107,7 +107,8 @@ def _check(call: Call, answer: Any, rows: pd.DataFrame) -> None:
 def _mlserver() -> Callable[[int], list[str]]:
     print("Installing MLServer in a throwaway environment", file=sys.stderr)
     subprocess.run([sys.executable, "-m", "venv", "mlserver"], check=True)
-    packages = [f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}"]
+    # With httptools, it has the same HTTP parser as adclick.
+    packages = [f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}", "httptools"]
     packages.append(f"scikit-learn=={metadata.version('scikit-learn')}")
     # pip's resolver gives up on MLServer's dependencies.
     subprocess.run(["mlserver/bin/pip", "install", "--quiet", "uv"], check=True)

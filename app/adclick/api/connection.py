@@ -1,7 +1,7 @@
-"""uvicorn's HTTP connection, with the limits that it lacks on slow or endless requests."""
+"""uvicorn's HTTP connection, with limits on slow or endless requests, and fewer system calls."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -9,6 +9,30 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 # Longer than the 60 s of most load balancers, so that they are the ones to close.
 KEEP_ALIVE = 75
 _LARGEST_HEAD = 2**20
+
+
+class _JoinedWrites:
+    """Sends a response's head and body in one system call. uvicorn writes them one by one."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._call_soon = transport, loop.call_soon
+        self._held: list[bytes] = []
+        self.is_closing, self.abort = transport.is_closing, transport.abort
+        self.get_write_buffer_size = transport.get_write_buffer_size
+
+    def write(self, data: bytes) -> None:
+        if not self._held:
+            self._call_soon(self._flush)
+        self._held.append(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if not self.is_closing():
+            self._transport.write(b"".join(self._held))
+        self._held.clear()
 
 
 class Connection(HttpToolsProtocol):
@@ -20,6 +44,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, _JoinedWrites(transport, self.loop))
         self._drop_if_stalled()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -47,6 +72,11 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         self._since, self._receiving = self.loop.time(), False
+
+    def on_response_complete(self) -> None:
+        # Else uvicorn would only start a keep-alive timer, which `_drop_if_stalled` replaces.
+        if self.pipeline or self.flow.read_paused:
+            super().on_response_complete()
 
     def _should_upgrade(self) -> bool:
         """Keeps uvicorn from answering such a request: `data_received` feeds it in again."""

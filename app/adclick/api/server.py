@@ -38,8 +38,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None
     if settings.record:
         _check_recording(settings, address[0])
     if settings.workers == 1:
-        app = create_app(settings)
-        gc.freeze()  # the collector need never walk the libraries again
+        app = _lean_app(settings)
         config = _config(settings, lambda: app)
         with _listen(family, address) as listener:
             on_ready(_announce(listener, settings))
@@ -80,8 +79,14 @@ def _start_worker(settings: Settings, shared: Path) -> FastAPI:
             os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
+    return _lean_app(settings, shared)
+
+
+def _lean_app(settings: Settings, shared: Path | None = None) -> FastAPI:
+    # scikit-learn imports pandas wherever it can, and unpickling needs none of those 80 MB.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     app = create_app(settings, shared)
-    gc.freeze()
+    gc.freeze()  # the collector need never walk the libraries again
     return app
 
 
