@@ -1,5 +1,6 @@
 """The `adclick` command, and the one place where an error becomes a message."""
 
+import gc
 import os
 import sys
 
@@ -36,6 +37,7 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     # Small matrices gain nothing from threads, and idle ones spin on the cores of other workers.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # or a tenth of the start goes to collections that find nothing
     try:
         app(arguments, prog_name="adclick")
     except AdclickError as error:
@@ -44,3 +46,5 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:  # a full disk, or a file that went away
         err.say(f"Error: {error}.")
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares the exit a walk through every library's objects

@@ -2,8 +2,9 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice, zip_longest
 
@@ -46,9 +47,9 @@ class DelimitedFile:
         self.description = f"{file.encoding}, {SEPARATORS[self._separator]}-separated"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        return tidied(self._blocks())
+        return tidied(_read_ahead(self._blocks()))
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Generator[Block]:
         with self._file.open() as text:
             line = 1 + len(list(islice(lines_of(text), self._header_line)))
             while chunk := text.read(CHUNK_LENGTH):
@@ -73,11 +74,13 @@ class DelimitedFile:
                     use_threads=False, block_size=len(content) + 1, column_names=names
                 ),
                 pyarrow.csv.ParseOptions(delimiter=self._separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+                ),
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != _count_lines(content):
+        if b'"' in content and len(table) != _count_lines(content):
             return None
         rows = len(table) - 1
         columns = {i: Cells(column.combine_chunks()[:rows]) for i, column in enumerate(table)}
@@ -123,6 +126,15 @@ class DelimitedFile:
 
     def _has_padded_quotes(self, chunk: str) -> bool:
         return '"' in chunk and f'{self._separator} "' in chunk
+
+
+def _read_ahead(blocks: Generator[Block]) -> Iterator[Block]:
+    """Splits the next block on another core while the caller works on this one."""
+    with closing(blocks), ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while block := coming.result():
+            coming = pool.submit(next, blocks, None)
+            yield block
 
 
 def _count_lines(content: bytes) -> int:

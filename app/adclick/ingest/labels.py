@@ -29,7 +29,7 @@ def read_labels(
     labels: pd.Categorical, target: Target, lines: np.ndarray, line_word: str
 ) -> tuple[Bools, Bools]:
     """Which rows are clicks, and which hold a stray word in a column of yes and no."""
-    rows = pd.Series(labels).value_counts()
+    rows = labels.value_counts().sort_values(ascending=False)
     rows = rows[rows > 0]
     values: list[str] = rows.index.tolist()
     meanings = {value: _WORDS.get(value.casefold()) for value in values}

@@ -98,7 +98,8 @@ def _parse(text: Any, decimal: str) -> tuple[Floats, Bools]:
 
 
 def _as_floats(text: Any, keep: Any) -> Floats:
-    return np.asarray(pc.if_else(keep, text, None).cast(pa.float64()), dtype=float)
+    kept = text if keep.false_count == 0 else pc.if_else(keep, text, None)
+    return np.asarray(kept.cast(pa.float64()), dtype=float)
 
 
 def _bare(text: Any) -> Any:

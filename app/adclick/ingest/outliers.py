@@ -14,6 +14,8 @@ def absurd_values(values: Floats) -> Bools:
     the leap must be to count.
     """
     absurd = np.zeros(len(values), dtype=bool)
+    if _plainly_fine(values):
+        return absurd
     present = values[~np.isnan(values)]
     if not len(present):
         return absurd
@@ -26,3 +28,13 @@ def absurd_values(values: Floats) -> Bools:
     needed = (15 * below / ranked[len(ranked) // 2]).clip(_SMALLEST_LEAP, _LARGEST_LEAP)
     leaps = above[above > needed * below]
     return distances >= leaps[0] if len(leaps) else absurd
+
+
+def _plainly_fine(values: Floats) -> bool:
+    """Spares a long column the sort, where its whole range is too narrow for any leap."""
+    sample = values[:: len(values) // 10_000 + 1]
+    sample = sample[~np.isnan(sample)]
+    if len(sample) < 1_000:
+        return False
+    usual_distance = np.median(np.abs(sample - np.median(sample)))
+    return bool(np.nanmax(values) - np.nanmin(values) < _SMALLEST_LEAP * usual_distance)

@@ -153,7 +153,8 @@ class _Gathered:
     def outcomes(self) -> pd.Categorical:
         outcomes = self._outcomes.levels()
         # What stands in a misshapen row's outcome column may belong to another.
-        outcomes[np.isin(np.concatenate(self.lines), self._misshapen)] = np.nan
+        if self._misshapen:
+            outcomes[np.isin(np.concatenate(self.lines), self._misshapen)] = np.nan
         return outcomes
 
 

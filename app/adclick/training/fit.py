@@ -1,5 +1,6 @@
 """One training run: from a table to a model that is fitted, tested and described, but not saved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -39,7 +40,7 @@ def fit_model(
     split: Split,
     options: TrainingOptions,
     source_name: str,
-    source_checksum: str | None = None,
+    source_checksum: Callable[[], str | None] = lambda: None,
     progress: Progress = no_progress,
 ) -> Fitted:
     rows, clicked = table.features.iloc[split.train], table.clicked[split.train]
@@ -88,7 +89,7 @@ def fit_model(
         target=options.target,
         data=DataSource(
             name=source_name,
-            sha256=source_checksum,
+            sha256=source_checksum(),
             clicks=int(table.clicked.sum()),
             non_clicks=int((~table.clicked).sum()),
             empty_cells=empty_cells,

@@ -19,6 +19,7 @@ from adclick.errors import DataError
 from adclick.evaluation.scores import Scores
 from adclick.features import EMPTY_LEVEL, FeatureSpec
 from adclick.scoring import Bools, Floats
+from adclick.training import newton
 from adclick.training.options import TrainingOptions
 
 FEWEST_LEVEL_ROWS = 10
@@ -89,9 +90,15 @@ def _names(features: Sequence[FeatureSpec], kind: str) -> list[str]:
 def _solve(inputs: Any, clicked: Bools) -> LogisticRegression:
     # The default tolerance stops early at real click rates, and over-predicts clicks.
     classifier = LogisticRegression(tol=1e-8, max_iter=_MOST_ITERATIONS)
+    labels = clicked.astype(np.int8)
     # So close to the optimum, rounding can end the line search with a harmless warning.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        classifier.fit(inputs, clicked.astype(np.int8))
+        sample = newton.sample_of(inputs, clicked)
+        if sample and newton.refine(
+            classifier.fit(inputs[sample], labels[sample]), inputs, clicked
+        ):
+            return classifier
+        classifier.fit(inputs, labels)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")
     return classifier

@@ -10,7 +10,7 @@ from adclick.ingest.categories import check_learnable
 from adclick.scoring import Floats, Parameters
 from adclick.text import quoted
 
-_HISTOGRAM_ROWS = 200_000
+_SAMPLE_ROWS = 200_000
 
 
 def check_features(specs: list[FeatureSpec], rows: pd.DataFrame) -> None:
@@ -26,7 +26,9 @@ def describe_feature(
 ) -> Feature:
     common = {**spec.model_dump(), "accepts_null": had_gaps}
     if spec.kind == "numeric":
-        return Numeric(**common, minimum=values.min(), median=values.median(), maximum=values.max())
+        present = values.dropna() if had_gaps else values
+        median = present.iloc[:: len(present) // _SAMPLE_ROWS + 1].median()
+        return Numeric(**common, minimum=present.min(), median=median, maximum=present.max())
     unpooled = parameters.categorical[spec.name].levels
     levels = [level for level in values.value_counts().index if level in unpooled]
     return Categorical(**common, levels=levels)
@@ -47,5 +49,5 @@ def histograms(
 def population_sample(clicked: np.ndarray, negative_sample_rate: float) -> np.ndarray:
     """Rows that look like live traffic: the clicks are thinned as the non-clicks were."""
     draws = np.random.default_rng(0).random(len(clicked))
-    share = min(1, _HISTOGRAM_ROWS / len(clicked))
+    share = min(1, _SAMPLE_ROWS / len(clicked))
     return draws < np.where(clicked, share * negative_sample_rate, share)

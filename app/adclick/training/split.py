@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import ShuffleSplit
 
 from adclick.errors import DataError
 from adclick.evaluation.metrics import Method
@@ -36,9 +36,11 @@ def split_rows(table: Table, options: TrainingOptions) -> Split:
     if not 0 < training_rows < count:
         return everything
     if table.times is None:
-        train, test = train_test_split(
-            everything.train, test_size=options.test_size, random_state=options.seed
-        )
+        # train_test_split's own rows, but in the file's order, in which they are quicker to copy.
+        splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
+        held_out = np.zeros(count, dtype=bool)
+        held_out[next(splitter.split(everything.train))[1]] = True
+        train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         # A tiny table may have no row to spare.
         fits = has_both_outcomes(table.clicked[train])
         return Split(train, test, "random_split") if fits else everything

@@ -1,5 +1,6 @@
 """`adclick train`: from a file to a saved version."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -53,7 +54,9 @@ def train(
         options = replace(options, keep_nullable=earlier.nullable)
     split = split_rows(table, options)
     name = printable(file.path.name.encode(errors="surrogateescape").decode(errors="replace"))
-    fitted = fit_model(table, split, options, name, checksum(file.path), progress)
+    with ThreadPoolExecutor() as pool:
+        digest = pool.submit(checksum, file.path)
+        fitted = fit_model(table, split, options, name, digest.result, progress)
     if earlier and figure(earlier.threshold) != figure(fitted.card.threshold):
         notes.append(
             f"The threshold moves from {figure(earlier.threshold)} in {earlier.version} "
