@@ -92,6 +92,7 @@ class Scrape:
 
 def _figures(evaluation: Evaluation) -> Samples:
     fields = [*evaluation, *evaluation.confusion_matrix]
+    fields += [(f"baseline_{name}", value) for name, value in evaluation.baseline]
     return {(name,): value for name, value in fields if isinstance(value, int | float)}
 
 
