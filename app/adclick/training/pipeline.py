@@ -73,11 +73,12 @@ def _scaler(options: TrainingOptions, gaps: Sequence[str]) -> Any:
         max_categories=MOST_LEVELS,
         handle_unknown="infrequent_if_exist",
     )
+    as_floats = StandardScaler(with_mean=False, with_std=False)  # the indicator overlooks None
     parts = [
         ("complete", scale(), [name for name in numbers if name not in gaps]),
         ("imputed", make_pipeline(median, scale()), imputed),
         # Scaled, the indicator of a single blank would be huge, and `null` would score wildly.
-        ("indicators", MissingIndicator(features="all"), imputed),
+        ("indicators", make_pipeline(as_floats, MissingIndicator(features="all")), imputed),
         ("categories", make_pipeline(*name_the_empty, encoder), categories),
     ]
     return ColumnTransformer([part for part in parts if part[2]])

@@ -1,0 +1,107 @@
+import csv
+import io
+from functools import partial
+from pathlib import Path
+
+import joblib
+import openpyxl
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+
+from adclick.bulk import writers
+from tests.support import COLUMNS, VISITOR, mixed, saved, visitors
+
+pytestmark = pytest.mark.usefixtures("models")
+
+NOTES = ["007", "=1+1", "@SUM(A1)", "-1", "+cmd", 'say "hi", twice', "two\nlines", "1e5"]
+
+
+def expected(table, version="v1"):
+    pipeline = joblib.load(f"models/{version}/pipeline.joblib")
+    return pipeline.predict_proba(table.set_axis(pipeline.feature_names_in_, axis=1))[:, 1]
+
+
+def printed_rows(cli, file, *options):
+    return list(csv.DictReader(io.StringIO(cli("predict", file, *options).out)))
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("o.csv", pd.read_csv),
+        ("o.csv.gz", pd.read_csv),
+        ("o.xlsx", partial(pd.read_excel, engine="openpyxl")),
+        ("o.parquet", pd.read_parquet),
+    ],
+)
+def test_each_format_holds_every_row_in_order(cli, name, read):
+    table = visitors(50, seed=3)
+    cli("predict", saved(table), "--output", name, "--threshold", 0.3)
+    scored, probabilities = read(name), expected(table[COLUMNS])
+    assert scored["Salary"].astype(float).tolist() == table["Salary"].tolist()
+    assert scored["probability"].to_numpy() == pytest.approx(probabilities, abs=1e-9)
+    assert scored["prediction"].tolist() == (probabilities >= 0.3).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+def test_codes_and_gaps_score_alike_from_a_workbook(cli):
+    cli("promote", "v3")
+    table = mixed(60, seed=5).drop(columns="Clicked")
+    table.assign(Device=table["Device"].replace("3", 3)).to_excel("table.xlsx", index=False)
+    found = [float(row["probability"]) for row in printed_rows(cli, "table.xlsx")]
+    assert found == pytest.approx(expected(table, "v3"), abs=1e-9)
+
+
+def test_text_stays_text_and_runs_as_no_formula(cli):
+    file = saved(pd.DataFrame({"=Note": NOTES, **VISITOR}))
+    escaped = ["007", "'=1+1", "'@SUM(A1)", "-1", "'+cmd", *NOTES[5:]]
+    assert [row["'=Note"] for row in printed_rows(cli, file)] == escaped
+    cli("predict", file, "--output", "scored.xlsx")
+    cells = openpyxl.load_workbook("scored.xlsx").active["A"]
+    assert [str(cell.value) for cell in cells] == ["=Note", *NOTES]
+    assert "f" not in {cell.data_type for cell in cells}
+
+
+def test_a_row_that_cannot_be_scored_stays_with_its_reason(cli):
+    file = saved(pd.DataFrame({"time_on_site": [35, "soon", 30, -1], "salary": [1, 2, None, 4]}))
+    rows = printed_rows(cli, file)
+    assert [bool(row["probability"]) for row in rows] == [True, False, False, False]
+    for row, reason in zip(
+        rows[1:], ["not a usable number", "is empty", "below zero"], strict=True
+    ):
+        assert reason in row["not_scored"]
+    assert "Could not score 3 rows" in cli("predict", file).err
+
+
+def test_neither_the_input_nor_its_columns_are_overwritten(cli):
+    file = saved(pd.DataFrame([{**VISITOR, "probability": "mine"}]))
+    assert "overwrite the input" in cli.refusal("predict", file, "--output", file.name)
+    [row] = printed_rows(cli, file)
+    assert row["probability"] == "mine"
+    assert 0 < float(row["probability_2"]) < 1
+
+
+def test_a_failure_leaves_the_earlier_output(cli, tmp_path):
+    file = saved(visitors(150_000))
+    with file.open("a") as text:
+        text.write('"1,2,0\n3,4,1\n')
+    Path("scored.csv").write_text("earlier")
+    assert "opens a quote" in cli.refusal("predict", file, "--output", "scored.csv")
+    assert "opens a quote" in cli.refusal("predict", file)
+    assert Path("scored.csv").read_text() == "earlier"
+    assert {path.name for path in tmp_path.iterdir()} == {"models", "scored.csv", "table.csv"}
+
+
+def test_more_rows_than_a_workbook_holds_are_refused(cli):
+    file = saved(pd.DataFrame(VISITOR, index=range(writers.WORKBOOK_ROWS)))
+    assert "1,048,575 rows" in cli.refusal("predict", file, "--output", "scored.xlsx")
+
+
+def test_evaluate_tests_the_current_model_on_a_file(cli):
+    table = visitors(300, seed=9)
+    answer = cli.json("evaluate", saved(table))
+    assert (answer["model_version"], answer["evaluation"]["rows"]) == ("v1", 300)
+    loss = log_loss(table["Clicked"], expected(table[COLUMNS]))
+    assert answer["evaluation"]["log_loss"] == pytest.approx(loss)
+    assert "trained on this very file" in cli("evaluate", saved(visitors())).out

@@ -1,0 +1,126 @@
+import json
+import os
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from playwright.sync_api import sync_playwright
+
+from adclick.cli.main import main
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+for name in list(os.environ):
+    if name.startswith("ADCLICK_") and not name.startswith("ADCLICK_TEST_"):
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Cli:
+    def __init__(self, capture):
+        self._capture = capture
+
+    def __call__(self, *arguments, status=0):
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        printed = self._capture.readouterr()
+        assert exit.value.code == status, printed
+        return printed
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").out)
+
+    def train(self, table, *options):
+        file = table if isinstance(table, Path) else support.saved(table)
+        return self.json("train", file, *options)
+
+    def refusal(self, *arguments):
+        printed = self(*arguments, status=2)
+        assert printed.out == ""
+        return printed.err
+
+
+@pytest.fixture
+def cli(capsys):
+    return Cli(capsys)
+
+
+@pytest.fixture(scope="session")
+def real():
+    folder = os.environ.get("ADCLICK_TEST_DATA") or support.unavailable("ADCLICK_TEST_DATA")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Read-only: v1 and v2 of the default features, v3 of mixed ones. v1 is current."""
+    folder = tmp_path_factory.mktemp("trained")
+    for table, options in [
+        (support.visitors(), []),
+        (support.visitors(seed=1), ["--no-promote"]),
+        (support.mixed(), support.MIXED_OPTIONS),
+    ]:
+        file = support.saved(table, folder / "table.csv")
+        with pytest.raises(SystemExit, match="0"):
+            main(["train", str(file), "--models", str(folder / "models"), *options])
+    return folder / "models"
+
+
+@pytest.fixture
+def models(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "models")
+
+
+@pytest.fixture
+def stopping():
+    """Takes a started server, waits for it, and stops it when the test ends."""
+    with ExitStack() as stack:
+
+        def keep(server, wait=True):
+            stack.callback(server.stop)
+            return server.ready() if wait else server
+
+        yield keep
+
+
+@pytest.fixture
+def serve(stopping, tmp_path):
+    return lambda *options, **more: stopping(support.serving(tmp_path, *options, **more))
+
+
+@pytest.fixture(scope="session")
+def service(trained, tmp_path_factory):
+    """v1 with default settings, for tests that change nothing."""
+    server = support.serving(tmp_path_factory.mktemp("service"), models=trained)
+    try:
+        yield server.ready()
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium. It fails the test on any script error or request to another host."""
+    chromium, troubles = support.program("chromium"), []
+
+    def only_loopback(route):
+        if route.request.url.startswith(("http://127.0.0.1:", "file:")):
+            return route.continue_()
+        troubles.append(route.request.url)
+        return route.abort()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page()
+        page.route("**/*", only_loopback)
+        page.on("pageerror", troubles.append)
+        yield page
+        browser.close()
+    assert troubles == []

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from adclick.evaluation.drift import Histogram
+
+
+@pytest.mark.parametrize(("shift", "status"), [(0, "stable"), (0.4, "shifted"), (1, "drifted")])
+def test_psi_of_a_shifted_normal(shift, status):
+    generator = np.random.default_rng(0)
+    histogram = Histogram.of_numbers(generator.normal(size=100_000))
+    drift = histogram.drift(generator.normal(shift, size=100_000))
+    shares = np.diff(norm.cdf(norm.ppf(np.linspace(0, 1, 11)), shift))
+    assert drift.psi == pytest.approx((shares - 0.1) @ np.log(shares / 0.1), rel=0.05, abs=0.001)
+    assert drift.status == status
+
+
+def test_new_levels_and_new_gaps_are_drift():
+    levels = Histogram.of_levels(["a", "b"] * 500, ["a", "b"])
+    assert levels.drift(["A", "b"] * 200).status == "stable"
+    assert levels.drift(["a", "c"] * 200).status == "drifted"
+    numbers = Histogram.of_numbers(np.arange(1000.0))
+    assert numbers.drift([*range(1000), *[None] * 500]).status == "drifted"
+
+
+def test_few_rows_raise_no_alarm():
+    generator = np.random.default_rng(0)
+    histogram = Histogram.of_numbers(generator.normal(size=400))
+    assert histogram.drift([9.0] * 20).model_dump() == {"psi": None, "status": "insufficient_data"}
+    statuses = {histogram.drift(generator.normal(size=120)).status for _ in range(100)}
+    assert statuses == {"stable", "insufficient_data"}

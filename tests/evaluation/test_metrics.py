@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn import metrics
+from statsmodels.stats.proportion import proportion_confint
+
+from adclick.evaluation.metrics import evaluate
+from adclick.evaluation.scores import Scores
+from adclick.evaluation.uncertainty import compare
+from tests.support import plain_pipeline
+
+
+def drawn(seed, rows=200):
+    generator = np.random.default_rng(seed)
+    probabilities = generator.integers(1, 50, rows) / 50  # with ties
+    return probabilities, generator.random(rows) < probabilities
+
+
+@given(st.integers(0, 10_000), st.sampled_from([0, 0.2, 0.5, 0.9]), st.sampled_from([1, 20]))
+def test_figures_are_scikit_learns(seed, threshold, weight):
+    scores, clicked = drawn(seed)
+    found = evaluate(Scores(scores, clicked, weight), threshold, "file", 0.3, None)
+    weights = np.where(clicked, 1, weight)
+    for name, measure, given_as in [
+        ("accuracy", metrics.accuracy_score, scores >= threshold),
+        ("precision", metrics.precision_score, scores >= threshold),
+        ("recall", metrics.recall_score, scores >= threshold),
+        ("f1", metrics.f1_score, scores >= threshold),
+        ("roc_auc", metrics.roc_auc_score, scores),
+        ("average_precision", metrics.average_precision_score, scores),
+        ("log_loss", metrics.log_loss, scores),
+        ("brier_score", metrics.brier_score_loss, scores),
+    ]:
+        assert getattr(found, name) == pytest.approx(
+            measure(clicked, given_as, sample_weight=weights)
+        )
+    constant = metrics.log_loss(clicked, np.full(200, 0.3), sample_weight=weights)
+    assert found.baseline.log_loss == pytest.approx(constant)
+    assert found.calibration == pytest.approx(weights @ scores / clicked.sum())
+    assert found.normalized_entropy == pytest.approx(found.log_loss / stats.entropy([0.3, 0.7]))
+
+
+def test_lift_by_decile():
+    clicked = np.isin(np.arange(100), [99, 98, 97, 55])
+    found = evaluate(Scores(np.arange(100) / 100, clicked), 0.5, "file", 0.04, None)
+    assert found.lift_by_decile == pytest.approx([7.5, 0, 0, 0, 2.5, 0, 0, 0, 0, 0])
+
+
+def test_intervals():
+    scores, clicked = drawn(0, rows=25)
+    found = evaluate(Scores(scores, clicked), 0.5, "file", 0.3, None)
+    right = ((scores >= 0.5) == clicked).sum()
+    assert found.intervals["accuracy"] == pytest.approx(
+        proportion_confint(right, 25, method="wilson")
+    )
+    paired = stats.ttest_rel(
+        stats.bernoulli.logpmf(clicked, scores), stats.bernoulli.logpmf(clicked, 0.3)
+    )
+    assert found.verdict.interval == pytest.approx(tuple(paired.confidence_interval()))
+
+
+def test_undefined_figures_are_none():
+    found = evaluate(Scores(np.array([0.1, 0.2]), np.array([False, False])), 0.5, "file", 0.3, None)
+    assert (found.precision, found.recall, found.f1, found.roc_auc, found.calibration) == (
+        None,
+    ) * 5
+    assert found.verdict.result == "not_shown"
+
+
+def test_noise_is_seldom_called_better():
+    generator, better = np.random.default_rng(0), 0
+    for _ in range(100):
+        rows, clicked = generator.normal(size=(500, 2)), generator.random(500) < 0.3
+        model = plain_pipeline().fit(rows[:400], clicked[:400])
+        scores = Scores(model.predict_proba(rows[400:])[:, 1], clicked[400:])
+        better += compare(scores, scores.answering(clicked[:400].mean())).result == "better"
+    assert better <= 5

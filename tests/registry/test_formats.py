@@ -1,0 +1,60 @@
+"""What each format version stored still opens, under the oldest and the newest scikit-learn.
+
+`stored/format-1` came from generated data. Never write it anew: add a folder for a new format.
+"""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests import support
+
+STORED = Path(__file__).with_name("stored") / "format-1"
+
+
+@pytest.fixture(params=["locked", "oldest", "newest"])
+def adclick(request, tmp_path, monkeypatch):
+    if request.param == "newest":
+        newest = os.environ.get("ADCLICK_TEST_NEWEST_PYTHON")
+        return [newest or support.unavailable("ADCLICK_TEST_NEWEST_PYTHON"), "-m", "adclick"]
+    if request.param == "oldest":
+        [bound] = re.findall(
+            r"scikit-learn>=([\d.]+)", (support.ROOT / "pyproject.toml").read_text()
+        )
+        install = "-m", "pip", "install", "--no-deps", "--target=oldest", f"scikit-learn=={bound}"
+        support.run(sys.executable, *install)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / "oldest"))
+    return support.ADCLICK
+
+
+def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, serve):
+    shutil.copytree(STORED / "models", "models")
+    # These came from the pipeline's own predict_proba.
+    expected = json.loads((STORED / "expected.json").read_text())
+    server = serve(command=[*adclick, "serve"])
+    answer = server.answer("/predict/batch", {"instances": expected["instances"]})
+    assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-9)
+    assert server.answer("/metrics?threshold=0")["evaluation"]["recall"] == 1
+    support.run(*adclick, "train", support.saved(support.mixed(seed=1)), *support.MIXED_OPTIONS)
+    assert support.eventually(lambda: server.answer("/health")["model_version"] == "v2")
+
+
+def test_a_stored_feedback_database_opens_whole(cli):
+    shutil.copytree(STORED / "models", "models")
+    Path("adclick-data").mkdir()
+    with closing(sqlite3.connect("adclick-data/feedback.sqlite")) as connection:
+        connection.executescript((STORED / "feedback.sql").read_text())
+    cli("export", "rows.csv", "--click-window=0")
+    rows = pd.read_csv("rows.csv").sort_values("Visits")
+    assert rows[["Visits", "Device", "Clicked"]].to_numpy().tolist() == [
+        [1, "phone", 1],
+        [2, "3", 0],
+    ]

@@ -1,0 +1,126 @@
+import errno
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from adclick.registry.folder import ModelFolder
+from tests.support import ADCLICK, saved, visitors
+
+# Runs a command, and dies as `kill -9` would at its Nth flush or rename.
+KILLED_AT_STEP = """
+import os, sys
+from adclick.cli.main import main
+left = int(sys.argv[1])
+def dying(call):
+    def step(*arguments):
+        global left
+        if not (left := left - 1):
+            os.kill(os.getpid(), 9)
+        return call(*arguments)
+    return step
+os.fsync, os.rename, os.replace = map(dying, (os.fsync, os.rename, os.replace))
+main(sys.argv[2:])
+"""
+
+
+def current(cli):
+    [version] = [entry["version"] for entry in cli.json("versions") if entry["current"]]
+    return version
+
+
+def test_rollback_goes_back_through_what_was_current(cli, models):
+    for version in ("v3", "v2", "v2"):
+        cli("promote", version)
+    assert "v2 *" in cli("versions").out
+    for version in ("v3", "v1"):
+        cli("rollback")
+        assert current(cli) == version
+    assert "No version was current before" in cli.refusal("rollback")
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "reason"),
+    [
+        (visitors(), ["--no-promote"], "--no-promote"),
+        (visitors(), ["--feature=Salary"], "break the callers of v1"),
+        (visitors().rename(columns={"Clicked": "Bought"}), ["--target=Bought"], "another target"),
+        (visitors().assign(Clicked=visitors(seed=1)["Clicked"]), [], "not shown to be better"),
+    ],
+)
+def test_a_model_that_is_not_promoted_is_saved_with_the_reason(cli, models, table, options, reason):
+    printed = cli("train", saved(table), *options).out
+    assert reason in printed
+    assert "adclick promote v4" in printed
+    assert current(cli) == "v1"
+    cli("promote", "v4")
+
+
+def edit_card(folder, change):
+    card = json.loads((folder / "model.json").read_text())
+    change(card)
+    (folder / "model.json").write_text(json.dumps(card))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda v2: (v2 / "pipeline.joblib").write_bytes(b"x"), "does not match its checksum"),
+        (lambda v2: (v2 / "pipeline.joblib").unlink(), "pipeline.joblib cannot be read"),
+        (lambda v2: (v2 / "model.json").write_text("{"), "not a valid model card"),
+        (
+            lambda v2: edit_card(v2, lambda c: c["parameters"].update(intercept=9)),
+            "different weights",
+        ),
+        (lambda v2: edit_card(v2, lambda c: c.update(format=99)), "Upgrade adclick"),
+        (lambda v2: v2.rename(v2.with_name("gone")), 'no version "v2"'),
+    ],
+)
+def test_a_version_that_cannot_load_is_not_promoted(cli, models, damage, words):
+    damage(models / "v2")
+    assert words in cli.refusal("promote", "v2")
+    assert current(cli) == "v1"
+
+
+def test_a_version_is_a_name_and_never_a_path(cli, models):
+    assert "no version" in cli.refusal("promote", "../models/v2")
+
+
+def test_a_pickle_of_another_scikit_learn_is_never_opened(models, monkeypatch):
+    row = {"age": None, "visits": 2, "device": "phone"}
+    native = ModelFolder(models).load("v3").scorer.score_row(row)
+    edit_card(models / "v3", lambda card: card["libraries"].update({"scikit-learn": "0.1"}))
+    monkeypatch.setattr("joblib.load", lambda file: pytest.fail("unpickled"))
+    assert ModelFolder(models).load("v3").scorer.score_row(row) == native
+
+
+def test_trainings_at_once_get_separate_versions(cli):
+    command = [*ADCLICK, "train", saved(visitors()), "--json"]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    assert {json.loads(run.communicate()[0])["version"] for run in runs} == {"v1", "v2"}
+    assert current(cli) == "v2"
+
+
+@pytest.mark.parametrize("step", [1, 6, 7, 9, 12, 13])
+def test_a_killed_training_leaves_the_folder_usable(cli, models, step):
+    command = [sys.executable, "-c", KILLED_AT_STEP, str(step), "train", saved(visitors())]
+    assert subprocess.run(command, capture_output=True).returncode == -9
+    assert [entry for entry in cli.json("versions") if "error" in entry] == []
+    before = ModelFolder(models).load().card.version
+    assert before == ("v4" if step == 13 else "v1")
+    assert cli.train(visitors())["promoted"]
+    cli("rollback")
+    assert current(cli) == before
+
+
+def test_a_full_disk_leaves_the_folder_as_it_was(cli, models, monkeypatch):
+    def full(path, **arrays):
+        Path(path).write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = set(models.rglob("*"))
+    monkeypatch.setattr("numpy.savez", full)
+    assert "No space left on device" in cli.refusal("train", saved(visitors()))
+    assert set(models.rglob("*")) == before

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+
+from tests.support import mixed
+
+OPTIONS = "--feature=Age", "--categorical=Device", "--test-size=0"
+TABLE = mixed().dropna().query("Device not in ('watch', 'fridge')")
+FORMULA = "Clicked ~ Age + C(Device, Treatment('desktop'))"
+
+
+def effects(cli, table, *options):
+    card = cli.train(table, *OPTIONS, "--baseline=device=desktop", *options)
+    return {effect["term"]: effect for effect in card["effects"]}
+
+
+def test_effects_are_statsmodels_in_the_users_units(cli):
+    fit, found = smf.logit(FORMULA, TABLE).fit(disp=False), effects(cli, TABLE)
+    terms = {"age": "Age", "device=phone": "C(Device, Treatment('desktop'))[T.phone]"}
+    for ours, theirs in terms.items():
+        ratios = np.exp([fit.params[theirs], *fit.conf_int().loc[theirs]])
+        keys = "coefficient", "std_error", "p_value", "odds_ratio", "ci_low", "ci_high"
+        assert [found[ours][key] for key in keys] == pytest.approx(
+            [fit.params[theirs], fit.bse[theirs], fit.pvalues[theirs], *ratios], rel=1e-5
+        )
+
+
+def test_a_falling_effect_is_turned_around(cli):
+    factor = np.exp(10 * smf.logit(FORMULA, TABLE).fit(disp=False).params["Age"])
+    sentence = effects(cli, TABLE.assign(Age=100 - TABLE["Age"]))["age"]["sentence"]
+    assert sentence == f"Each 10 less age multiplies the odds of a click by {factor:.1f}."
+
+
+def test_terms_that_cannot_be_estimated_leave_the_others_standing(cli):
+    table = TABLE.assign(
+        Clicked=TABLE["Clicked"].where(TABLE["Device"] != "3", 0), Twice=TABLE["Visits"] * 2
+    )
+    found = effects(cli, table, "--feature=Visits", "--feature=Twice")
+    for term in ("device=3", "visits", "twice"):
+        assert found[term]["coefficient"] is None
+        assert found[term]["note"].startswith("Not estimated")
+    fit = smf.logit(f"{FORMULA} + Visits", table.query("Device != '3'")).fit(disp=False)
+    assert found["age"]["coefficient"] == pytest.approx(fit.params["Age"], rel=1e-5)

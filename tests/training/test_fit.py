@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import confusion_matrix, log_loss
+from sklearn.model_selection import train_test_split
+
+from adclick.training.options import TrainingOptions
+from adclick.training.pipeline import fit_pipeline
+from tests.support import COLUMNS, MIXED_OPTIONS, VISITOR, mixed, plain_pipeline, saved, visitors
+
+
+def probability(version="v1", **visitor):
+    pipeline = joblib.load(f"models/{version}/pipeline.joblib")
+    return pipeline.predict_proba(pd.DataFrame([visitor or VISITOR]))[0, 1]
+
+
+@pytest.mark.parametrize(("test_size", "seed"), [(0.2, 0), (0.35, 7)])
+def test_the_model_is_plain_scikit_learns(cli, test_size, seed):
+    card = cli.train(visitors(), "--test-size", test_size, "--seed", seed)
+    train, test = train_test_split(visitors(), test_size=test_size, random_state=seed)
+    plain = plain_pipeline().fit(train[COLUMNS].to_numpy(), train["Clicked"])
+    expected = plain.predict_proba(test[COLUMNS].to_numpy())[:, 1]
+    counts = confusion_matrix(test["Clicked"], expected >= 0.5).ravel().tolist()
+    assert list(card["evaluation"]["confusion_matrix"].values()) == counts
+    assert card["evaluation"]["log_loss"] == pytest.approx(log_loss(test["Clicked"], expected))
+    assert probability() == pytest.approx(plain.predict_proba([[35, 60000]])[0, 1])
+    assert card == {**json.loads(Path("models/v1/model.json").read_text()), "promoted": True}
+
+
+@pytest.mark.parametrize("count", [300_000, 1_000_000])
+def test_rare_clicks_are_calibrated(count):
+    table = visitors(count, intercept=-28.5)
+    rows, clicked = table[COLUMNS].set_axis(list(VISITOR), axis=1), table["Clicked"].to_numpy(bool)
+    assert clicked.mean() < 0.0005
+    pipeline, _ = fit_pipeline(rows, clicked, [], TrainingOptions())
+    assert pipeline.predict_proba(rows)[:, 1].sum() == pytest.approx(clicked.sum(), rel=0.001)
+    assert pipeline[-1].coef_ == pytest.approx(plain_pipeline().fit(rows, clicked)[-1].coef_, 1e-3)
+
+
+def test_the_pipeline_holds_nothing_of_adclick(trained):
+    assert b"adclick" not in (trained / "v3" / "pipeline.joblib").read_bytes()
+
+
+def test_down_sampled_non_clicks_are_corrected_for(cli):
+    plain = cli.train(visitors())["evaluation"]["per_class"]
+    card = cli.train(visitors(), "--negative-sample-rate", 0.01)
+    p = probability("v1")
+    assert probability("v2") == pytest.approx(p / (p + (1 - p) / 0.01))
+    assert card["evaluation"]["per_class"]["no_click"]["rows"] == 100 * plain["no_click"]["rows"]
+    assert card["threshold_source"] == "click_rate"
+
+
+def test_one_blank_does_not_make_null_score_wildly(cli):
+    table = visitors()
+    table.loc[5, "Salary"] = np.nan
+    assert "1 empty cell" in cli("train", saved(table)).out
+    typical = probability(time_on_site=33, salary=table["Salary"].median())
+    assert probability(time_on_site=33, salary=np.nan) == pytest.approx(typical, abs=0.2)
+
+
+def test_pooled_levels_are_not_published(cli):
+    levels = cli.train(mixed(), *MIXED_OPTIONS)["features"][2]["levels"]
+    assert sorted(levels) == ["3", "desktop", "phone"]
+    for name in ("model.json", "report.html"):
+        assert "fridge" not in Path("models/v1", name).read_text()
+
+
+def test_levels_are_capped(cli):
+    table = visitors(6000).assign(Page=[f"page {n % 150}" for n in range(6000)])
+    assert len(cli.train(table, "--categorical=Page")["features"][0]["levels"]) == 99
+
+
+def test_a_time_column_holds_out_the_latest_rows(cli):
+    table = visitors(100).assign(When=pd.date_range("2024-01-01", periods=100).strftime("%d/%m/%Y"))
+    cli.train(table.sample(frac=1, random_state=0), "--time-column=When")
+    with np.load("models/v1/holdout.npz") as holdout:
+        assert sorted(holdout) == ["labels", "scores"]
+        assert holdout["labels"].tolist() == table["Clicked"][80:].tolist()
+
+
+def test_positive_names_the_click(cli):
+    cli.train(visitors())
+    words = visitors().assign(Clicked=lambda table: table["Clicked"].map({1: "Won", 0: "Lost"}))
+    cli.train(words, "--positive=lost")
+    assert probability("v2") == pytest.approx(1 - probability("v1"))
+
+
+def test_two_rows_train_with_undefined_figures_null(cli):
+    table = pd.DataFrame({COLUMNS[0]: [1, 9], COLUMNS[1]: [5, 5], "Clicked": [0, 1]})
+    evaluation = cli.train(table)["evaluation"]
+    assert (evaluation["accuracy"], evaluation["roc_auc"], evaluation["log_loss"]) == (None,) * 3
+    assert "too few" in cli("train", saved(table)).out
