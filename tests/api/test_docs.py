@@ -16,6 +16,14 @@ http {{
     server {{ listen 127.0.0.1:{port}; location /ads/ {{ proxy_pass {upstream}/; }} }}
 }}
 """
+SCHEMATHESIS = """
+checks.enabled = true
+checks.negative_data_rejection.expected-statuses = [400, 404, 405, 409, 413, 415, 422]
+[[operations]]
+include-path = "/predict/batch"
+# JSON Schema cannot say that columns are of one length.
+checks.positive_data_acceptance.enabled = false
+"""
 
 
 def try_it_out(page, operation):
@@ -79,14 +87,10 @@ def test_with_a_key_the_open_schema_shows_nothing_of_the_training_data(cli, mode
 @pytest.mark.parametrize(("version", "options"), [("v1", []), ("v3", ["--record"])])
 def test_the_service_keeps_to_its_schema(cli, models, serve, version, options):
     cli("promote", version)
-    # JSON Schema cannot say that columns are of one length.
-    Path("schemathesis.toml").write_text(
-        '[[operations]]\ninclude-path = "/predict/batch"\n'
-        "checks.positive_data_acceptance.enabled = false\n"
-    )
+    Path("schemathesis.toml").write_text(SCHEMATHESIS)
     printed = support.run(
         Path(sys.executable).with_name("schemathesis"),
-        *("run", f"{serve(*options).url}/openapi.json", "--checks=all", "--max-examples=25"),
+        *("run", f"{serve(*options).url}/openapi.json", "--max-examples=25"),
         *("--seed=0", "--generation-database=none", "--phases=examples,coverage,fuzzing"),
     )
     assert "Tested: 7" in printed

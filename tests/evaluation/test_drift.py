@@ -29,3 +29,17 @@ def test_few_rows_raise_no_alarm():
     assert histogram.drift([9.0] * 20).model_dump() == {"psi": None, "status": "insufficient_data"}
     statuses = {histogram.drift(generator.normal(size=120)).status for _ in range(100)}
     assert statuses == {"stable", "insufficient_data"}
+
+
+@pytest.mark.parametrize("usual", [0.0, 1.0])
+def test_a_flag_that_flips_is_drift(usual):
+    flags = np.array([usual] * 950 + [1 - usual] * 50)
+    histogram = Histogram.of_numbers(flags)
+    assert [histogram.drift(recent).status for recent in (flags, 1 - flags)] == [
+        "stable",
+        "drifted",
+    ]
+
+
+def test_values_in_a_column_that_was_empty_are_drift():
+    assert Histogram.of_numbers(np.full(500, np.nan)).drift([1.0] * 500).status == "drifted"

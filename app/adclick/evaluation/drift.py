@@ -32,8 +32,12 @@ class Histogram(Record):
 
     @classmethod
     def of_numbers(cls, column: Column) -> Self:
-        deciles = np.nanquantile(column, np.arange(1, 10) / 10, method="lower")
-        return cls(edges=np.unique(deciles).tolist())._filled(column)
+        present = column[~np.isnan(column)]  # a sample of a nearly empty column may hold none
+        shares = np.arange(1, 10) / 10
+        deciles = np.quantile(present, shares, method="lower") if len(present) else np.empty(0)
+        # A value that spans deciles gets a bin to itself, or a fall from it would not show.
+        below_ties = np.nextafter(deciles[1:][np.diff(deciles) == 0], -np.inf)
+        return cls(edges=np.union1d(deciles, below_ties).tolist())._filled(column)
 
     @classmethod
     def of_levels(cls, column: Column, commonest_first: list[str]) -> Self:
