@@ -1,4 +1,4 @@
-"""A scrape of /metrics with a million recorded rows, idle and under load."""
+"""With a million recorded rows: a scrape of /metrics, and four workers that share SQLite."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +37,16 @@ def run(folder: Path, rounds: int) -> None:
         print(f"Slowest scrape under load: {max(scrapes):.2f} s")
         for title, seen in {"no scrape": quiet, "scrapes back to back": load.result()}.items():
             print(f"With {title}: {seen.per_second:,.0f} requests/s, p99 {seen.p99_ms:.1f} ms")
-        harness.require(not server.ask("/metrics")["service"]["unrecorded"], "an id was missing")
+        harness.require(not _unrecorded(server), "an id was missing")
+    with harness.started([*serve, "--workers", "4"], port, one_core=False) as server:
+        server.wait_for("/health")
+        time.sleep(10)  # for the other workers to start
+        seen, unrecorded = server.load("/predict", VISITOR, 20, 64), _unrecorded(server)
+        print(f"Four workers: {unrecorded} of {seen.requests:,} predictions got no id")
+
+
+def _unrecorded(server: Server) -> int:
+    return int(server.ask("/metrics")["service"]["unrecorded"])
 
 
 def _fill(folder: Path) -> None:

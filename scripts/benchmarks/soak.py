@@ -97,7 +97,8 @@ def _change(server: Server, models: ModelFolder, step: int) -> str:
         models.promote("v1")
         (models.path / "v1" / "pipeline.joblib").write_bytes(b"damaged")
     else:
-        models.promote(next(v for v in ("v2", "v3", "v4")[step % 2 :] if v != models.current()))
+        others = [version for version in ("v2", "v3", "v4") if version != models.current()]
+        models.promote(random.Random(step).choice(others))
     time.sleep(2)
     health = server.ask("/health")
     harness.require(step == 10 or health["model_version"] == models.current(), "a switch was late")

@@ -1,15 +1,16 @@
 """Opening the feedback database. All that differs between SQLite and PostgreSQL is here."""
 
+import fcntl
+import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -34,12 +35,13 @@ class Database:
         self._migrated = False
 
     @contextmanager
-    def transaction(self) -> Iterator[Connection]:
+    def transaction(self, writing: bool = False) -> Iterator[Connection]:
         try:
             # Not at the start alone: the service also starts while the database is down.
             if not self._migrated:
                 self._migrate()
-            with self._engine.begin() as connection:
+            turn = _turn_at(self.file) if writing and self.file else nullcontext()
+            with turn, self._engine.begin() as connection:
                 yield connection
         except (SQLAlchemyError, OSError) as error:
             # The driver's later lines may quote a row.
@@ -74,8 +76,7 @@ class Database:
                 yield connection
             return
         _create_private(self.file)
-        lock = FileLock(self.file.with_suffix(".lock"), mode=0o600)
-        with lock, self._engine.begin() as connection:
+        with _turn_at(self.file), self._engine.begin() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             # Python's driver begins no transaction of its own for a change of schema.
             connection.exec_driver_sql("BEGIN")
@@ -112,6 +113,17 @@ def _sqlite(settings: Settings) -> Engine:
         connection.execute("PRAGMA secure_delete = ON")  # a pruned row is overwritten
 
     return engine
+
+
+@contextmanager
+def _turn_at(file: Path) -> Iterator[None]:
+    """Writers queue here. Left to SQLite, they poll with ever longer sleeps, and some starve."""
+    descriptor = os.open(file.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _create_private(file: Path) -> None:

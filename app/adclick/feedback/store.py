@@ -51,7 +51,7 @@ def commit(database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome])
     ids = sorted({id_ for id_, _ in outcomes if is_id(id_)})
     clicks = {id_ for id_, clicked in outcomes if clicked}
     known: set[str] = set()
-    with database.transaction() as connection:
+    with database.transaction(writing=True) as connection:
         if rows:
             connection.execute(insert(predictions), rows)
         for start in range(0, len(ids), _AT_ONCE):
@@ -63,11 +63,14 @@ def prune(database: Database, before: float) -> int:
     old = select(predictions.c.id).where(predictions.c.predicted_at < before).limit(_AT_ONCE)
     total = 0
     while True:
-        started = time.monotonic()
+        # The search may cross the whole table, so it holds no writer's lock.
         with database.transaction() as connection:
-            deleted = connection.execute(delete(predictions).where(predictions.c.id.in_(old)))
-        if not deleted.rowcount:
+            ids = connection.scalars(old).all()
+        if not ids:
             return total
+        started = time.monotonic()
+        with database.transaction(writing=True) as connection:
+            deleted = connection.execute(delete(predictions).where(predictions.c.id.in_(ids)))
         total += deleted.rowcount
         time.sleep(time.monotonic() - started)  # SQLite has one writer: give the service its turn
 
