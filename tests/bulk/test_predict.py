@@ -10,6 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from adclick.bulk import writers
+from adclick.ingest import delimited
 from tests.support import COLUMNS, VISITOR, mixed, saved, visitors
 
 pytestmark = pytest.mark.usefixtures("models")
@@ -61,6 +62,14 @@ def test_text_stays_text_and_runs_as_no_formula(cli):
     cells = openpyxl.load_workbook("scored.xlsx").active["A"]
     assert [str(cell.value) for cell in cells] == ["=Note", *NOTES]
     assert "f" not in {cell.data_type for cell in cells}
+
+
+def test_a_second_currency_is_not_scored_however_late_it_comes(cli, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK_LENGTH", 200)
+    salaries = ["€60000", "60000 EUR", "60000"] * 30 + ["£60000"] * 90
+    rows = printed_rows(cli, saved(pd.DataFrame({"time_on_site": 35, "salary": salaries})))
+    assert [bool(row["probability"]) for row in rows] == [True] * 90 + [False] * 90
+    assert "not in the column's currency, €" in rows[-1]["not_scored"]
 
 
 def test_a_row_that_cannot_be_scored_stays_with_its_reason(cli):

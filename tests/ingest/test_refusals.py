@@ -22,6 +22,7 @@ ROWS = visitors(40).to_csv(index=False, header=False)
         (HEADER + ROWS + "30,lots,1\n", ['line 42: "lots" in "Salary"', "--skip-bad-rows"]),
         (HEADER + ROWS + "-3,50000,1\n", ["line 42", "below zero"]),
         (HEADER + ROWS + "30,inf,1\n", ["line 42", "not a usable number"]),
+        (HEADER + ROWS + "1,€5,1\n1,$5,0\n1,5 USD,0\n", ["1 bad row", "line 42", "currency, $"]),
         (HEADER + ROWS + "30,50,000,1\n", ["line 42: 4 cells"]),
         (HEADER + ROWS + '"30,5",50000,1\n', ["line 42", "--decimal"]),
         (HEADER + ROWS + "3000000,50000,1\n", ["line 42", "decimal point lost"]),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,21 @@ import pyarrow.compute as pc
 from adclick.errors import DataError
 from adclick.features import EMPTY_WORDS, LARGEST_NUMBER
 from adclick.ingest.blocks import Block, Cells, Source
+from adclick.ingest.currency import CURRENCY, signs_in
 from adclick.scoring import Bools, Floats
 from adclick.text import quoted
 
 OTHER_SIGN = {".": ",", ",": "."}
 _EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", r"\n"])
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|Rp\.?|Rs\.?|kr\.?|zł|Kč)"
 _NUMBER_TYPES = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+
+
+class Numbers(NamedTuple):
+    """`values` is NaN where a cell is empty or `unreadable`."""
+
+    values: Floats
+    unreadable: Bools
+    currency_signs: Any
 
 
 def _pattern(decimal: str) -> str:
@@ -55,13 +63,12 @@ def decide_decimal(source: Source, places: Sequence[int]) -> str:
     return "."
 
 
-def read_numbers(cells: Cells, decimal: str) -> tuple[Floats, Bools]:
-    """The values, NaN where there is none; and which cells are unreadable rather than empty."""
+def read_numbers(cells: Cells, decimal: str) -> Numbers:
     stored, text = _stored_and_typed(cells)
-    parsed, unreadable = _parse(text, decimal)
+    parsed, unreadable, signs = _parse(text, decimal)
     values = np.where(np.isnan(stored), parsed, stored)
     unreadable |= np.abs(values) > LARGEST_NUMBER
-    return np.where(unreadable, np.nan, values), unreadable
+    return Numbers(np.where(unreadable, np.nan, values), unreadable, signs)
 
 
 def why_unreadable(text: str, decimal: str) -> str:
@@ -82,19 +89,20 @@ def _stored_and_typed(cells: Cells) -> tuple[Floats, Any]:
     return np.full(len(values), np.nan), cells.text
 
 
-def _parse(text: Any, decimal: str) -> tuple[Floats, Bools]:
+def _parse(text: Any, decimal: str) -> Numbers:
     with suppress(pa.ArrowInvalid):  # most blocks hold plain numbers, and need no pattern
         if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
             plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
             values = _as_floats(plain, pc.not_equal(plain, ""))
-            return values, np.zeros(len(values), dtype=bool)
+            return Numbers(values, np.zeros(len(text), bool), pa.nulls(len(text), pa.string()))
     bare = _bare(text)
     readable = pc.match_substring_regex(bare, _pattern(decimal))
     digits = pc.replace_substring_regex(bare, f"[{OTHER_SIGN[decimal]} '\u2019]", "")
     values = _as_floats(pc.replace_substring(digits, ",", "."), readable)
     # 12% is 0.12, as the workbook behind it would hold it.
     values = np.where(pc.match_substring(text, "%"), values / 100, values)
-    return values, ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
+    unreadable = ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
+    return Numbers(values, unreadable, signs_in(pc.if_else(readable, text, None)))
 
 
 def _as_floats(text: Any, keep: Any) -> Floats:
@@ -106,7 +114,7 @@ def _bare(text: Any) -> Any:
     """Without padding, currency or percent sign, and with a plain minus."""
     text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
     for pattern, replacement in (
-        (rf"^([-\x{{2212}}(]?) *{_CURRENCY} *| *(?:{_CURRENCY}|%)(\)?)$", r"\1\2"),
+        (rf"^([-\x{{2212}}(]?) *{CURRENCY} *| *(?:{CURRENCY}|%)(\)?)$", r"\1\2"),
         (r"^(?:\((\d.*)\)|\x{2212}(.*))$", r"-\1\2"),
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)

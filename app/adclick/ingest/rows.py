@@ -6,6 +6,7 @@ import numpy as np
 
 from adclick.features import FeatureSpec
 from adclick.ingest.blocks import Block, Source
+from adclick.ingest.currency import ColumnCurrency
 from adclick.ingest.header import Wanted, find_columns
 from adclick.ingest.numbers import decide_decimal, read_numbers, why_unreadable
 from adclick.ingest.source import TableFile
@@ -29,6 +30,7 @@ class FeatureColumns:
         self.places = {feature.name: at for feature, at in zip(features, places, strict=False)}
         self.other_places = places[len(features) :]
         self._numeric = [feature for feature in features if feature.kind == "numeric"]
+        self._currencies = {feature.name: ColumnCurrency() for feature in self._numeric}
         self._decimal = file.decimal or decide_decimal(
             self.source, [self.places[feature.name] for feature in self._numeric]
         )
@@ -44,16 +46,21 @@ class FeatureColumns:
 
     def _numbers(self, feature: FeatureSpec, block: Block, complain: Complain) -> Floats:
         cells = block.columns[self.places[feature.name]]
-        values, unreadable = read_numbers(cells, self._decimal)
+        values, unreadable, signs = read_numbers(cells, self._decimal)
+        currency = self._currencies[feature.name]
+        foreign = currency.foreign(signs)
         negative = (values < 0) & feature.never_negative
 
         def why(row: int) -> str:
             text = cells.text[row].as_py().strip()
-            cause = "is below zero" if negative[row] else why_unreadable(text, self._decimal)
+            if foreign[row]:
+                cause = f"is not in the column's currency, {currency.sign}; convert it"
+            else:
+                cause = "is below zero" if negative[row] else why_unreadable(text, self._decimal)
             return f"{quoted(text)} in {quoted(feature.column)} {cause}"
 
-        complain(unreadable | negative, why)
-        return np.where(negative, np.nan, values)
+        complain(unreadable | negative | foreign, why)
+        return np.where(negative | foreign, np.nan, values)
 
 
 def why_required(feature: FeatureSpec, row: int) -> str:
