@@ -82,8 +82,8 @@ def _table(card: Card, parts: Iterable[SettledRows]) -> Table:
         times.append(part.times)
     if (count := sum(map(len, clicks))) < FEWEST_ROWS:
         raise DataError(
-            f"Too few rows: {count} are settled, and retraining needs {FEWEST_ROWS}. A row "
-            "settles once it has feedback and --click-window has passed since its prediction."
+            f"Too few rows: retraining needs {FEWEST_ROWS} that are settled, and has {count}. A "
+            "row settles once it has feedback and --click-window has passed since its prediction."
         )
     frame = pd.concat(frames, ignore_index=True)
     # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
@@ -126,8 +126,8 @@ def _split(table: Table, current: Card) -> Split:
     unseen = int(np.count_nonzero(table.times > current.created_at.timestamp()))
     if unseen < FEWEST_TEST_ROWS:
         raise DataError(
-            f"Too few new rows: {unseen} settled rows are newer than {current.version}, and a "
-            f"fair test of the two models needs {FEWEST_TEST_ROWS}."
+            f"Too few new rows: a fair test of the two models needs {FEWEST_TEST_ROWS} settled "
+            f"rows that are newer than {current.version}, and has {unseen}."
         )
     split = split_by_time(table, count - min(unseen, math.ceil(TrainingOptions.test_size * count)))
     if not has_both_outcomes(table.clicked[split.test]):
