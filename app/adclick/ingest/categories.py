@@ -39,7 +39,7 @@ class LevelReader:
         codes = np.concatenate(self._codes)
         spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         levels = [level_of(text) for text in self._codes_by_text]
-        for level, rows in zip(levels, np.bincount(codes), strict=True):
+        for level, rows in zip(levels, np.bincount(codes).tolist(), strict=True):
             if level is not None:
                 spellings[level.casefold()][level] += rows
         places = {key: place for place, key in enumerate(spellings)}

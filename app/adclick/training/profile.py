@@ -50,4 +50,4 @@ def population_sample(clicked: np.ndarray, negative_sample_rate: float) -> np.nd
     """Rows that look like live traffic: the clicks are thinned as the non-clicks were."""
     draws = np.random.default_rng(0).random(len(clicked))
     share = min(1, _SAMPLE_ROWS / len(clicked))
-    return draws < np.where(clicked, share * negative_sample_rate, share)
+    return np.asarray(draws < np.where(clicked, share * negative_sample_rate, share))
