@@ -91,7 +91,7 @@ def test_retraining_refuses_feedback_that_cannot_be_trusted(cli, models, serve):
     show_ads(server, visitors(300))
     show_ads(server, visitors(100).assign(Clicked=0))
     assert "Clicks have stopped arriving" in cli.refusal(*RETRAIN)
-    assert "0 are settled" in cli.refusal("retrain")
+    assert "settled, and has 0." in cli.refusal("retrain")
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.xlsx", "rows.parquet"])
