@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,6 +50,11 @@ def mixed(count=600, seed=0):
 
 def plain_pipeline():
     return make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=10_000))
+
+
+def pipeline_probabilities(version, rows):
+    """What scikit-learn itself makes of the rows, with the pipeline in a version's folder."""
+    return joblib.load(Path(version, "pipeline.joblib")).predict_proba(pd.DataFrame(rows))[:, 1]
 
 
 def saved(table, name="table.csv", **options):
@@ -114,6 +120,9 @@ class Server(httpx.Client):
         self.close()
         self.process.terminate()
         return self.process.wait(60)
+
+    def raw_connection(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=30)
 
     def log(self):
         return self._log.read_text()

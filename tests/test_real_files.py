@@ -2,9 +2,10 @@
 
 import io
 
-import joblib
 import pandas as pd
 import pytest
+
+from tests.support import pipeline_probabilities
 
 
 def options(target, numbers, categories=""):
@@ -74,8 +75,7 @@ def test_churn_reads_three_decimals_as_decimals(cli, real):
         5,
         4,
     )
-    customer = pd.DataFrame([{"age": 33, "income": 40, "tenure": 12}])
-    probability = joblib.load("models/v1/pipeline.joblib").predict_proba(customer)[0, 1]
+    [probability] = pipeline_probabilities("models/v1", [{"age": 33, "income": 40, "tenure": 12}])
     assert probability == pytest.approx(0.512, abs=5e-4)
 
 

@@ -69,6 +69,9 @@ class Server:
         require(not failed, f"{failed:.0f} requests to {path} failed")
         return Load(int(requests), requests / microseconds * 1e6, p50 / 1000, p99 / 1000)
 
+    def unrecorded(self) -> int:
+        return int(self.ask("/metrics")["service"]["unrecorded"])
+
     def megabytes(self) -> float:
         resident = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())
         return int(resident[0]) * 1024 / 1e6
@@ -95,6 +98,10 @@ def started(command: Sequence[str], port: int, one_core: bool = True) -> Iterato
             yield Server(port, process.pid)
         finally:
             process.terminate()
+
+
+def serve_command(port: int, *options: str) -> list[str]:
+    return [*ADCLICK, "serve", "--port", str(port), *options]
 
 
 def free_port() -> int:

@@ -15,7 +15,7 @@ from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
 from adclick.training.sample import generate_visitors
 from benchmarks import harness
-from benchmarks.harness import ADCLICK, VISITOR, Server
+from benchmarks.harness import VISITOR, Server
 
 ROWS, ROWS_AT_ONCE = 1_000_000, 50_000
 
@@ -24,7 +24,7 @@ def run(folder: Path, rounds: int) -> None:
     harness.train_model()
     _fill(folder)
     port = harness.free_port()
-    serve = [*ADCLICK, "serve", "--port", str(port), "--record", "--click-window", "0"]
+    serve = harness.serve_command(port, "--record", "--click-window", "0")
     with harness.started(serve, port, one_core=False) as server:
         server.wait_for("/health")
         print(f"Slowest idle scrape: {max(_scrape(server) for _ in range(rounds)):.2f} s")
@@ -37,29 +37,22 @@ def run(folder: Path, rounds: int) -> None:
         print(f"Slowest scrape under load: {max(scrapes):.2f} s")
         for title, seen in {"no scrape": quiet, "scrapes back to back": load.result()}.items():
             print(f"With {title}: {seen.per_second:,.0f} requests/s, p99 {seen.p99_ms:.1f} ms")
-        harness.require(not _unrecorded(server), "an id was missing")
+        harness.require(not server.unrecorded(), "an id was missing")
     with harness.started([*serve, "--workers", "4"], port, one_core=False) as server:
         server.wait_for("/health")
         time.sleep(10)  # for the other workers to start
-        seen, unrecorded = server.load("/predict", VISITOR, 20, 64), _unrecorded(server)
+        seen, unrecorded = server.load("/predict", VISITOR, 20, 64), server.unrecorded()
         print(f"Four workers: {unrecorded} of {seen.requests:,} predictions got no id")
-
-
-def _unrecorded(server: Server) -> int:
-    return int(server.ask("/metrics")["service"]["unrecorded"])
 
 
 def _fill(folder: Path) -> None:
     model = ModelFolder(folder / "models").load()
-    with closing(
-        Database(Settings(database_url=None, data_dir=folder / "adclick-data"))
-    ) as database:
+    settings = Settings(database_url=None, data_dir=folder / "adclick-data")
+    with closing(Database(settings)) as database:
         for seed in range(ROWS // ROWS_AT_ONCE):
             table = generate_visitors(ROWS_AT_ONCE, seed).set_axis([*VISITOR, "clicked"], axis=1)
-            visitors, (probabilities, _) = (
-                table.to_dict("records"),
-                model.scorer.score_columns(table),
-            )
+            visitors = table.to_dict("records")
+            probabilities, _ = model.scorer.score_columns(table)
             rows = new_rows(model.card, visitors, probabilities.tolist(), 0.5)
             for row, visitor in zip(rows, visitors, strict=True):
                 row["clicked"] = bool(visitor["clicked"])

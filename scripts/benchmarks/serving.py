@@ -18,7 +18,7 @@ import pandas as pd
 
 from adclick.training.sample import generate_visitors
 from benchmarks import harness
-from benchmarks.harness import ADCLICK, VISITOR
+from benchmarks.harness import VISITOR
 
 MLSERVER = "1.7.1"
 BATCH_ROWS = 1_000
@@ -56,7 +56,7 @@ def run(folder: Path, rounds: int) -> None:
 
 def _contenders() -> dict[str, Contender]:
     def ours(*options: str) -> Callable[[int], list[str]]:
-        return lambda port: [*ADCLICK, "serve", "--port", str(port), *options]
+        return lambda port: harness.serve_command(port, *options)
 
     def plain(factory: str) -> Callable[[int], list[str]]:
         command = f"-m uvicorn benchmarks.rivals:{factory} --factory --no-access-log"
@@ -93,7 +93,7 @@ def _measure(contender: Contender) -> dict[str, float]:
             _check(call, server.ask(call.path, call.body), MANY)
             figures[title] = server.load(call.path, call.body, SECONDS).per_second * BATCH_ROWS
         if "--record" in command:
-            unrecorded = server.ask("/metrics")["service"]["unrecorded"]
+            unrecorded = server.unrecorded()
             harness.require(not unrecorded, f"{unrecorded} predictions got no id")
         return {**figures, "Memory, MB": server.megabytes(), "Seconds to first answer": start}
 

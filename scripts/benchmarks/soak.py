@@ -15,7 +15,7 @@ import pandas as pd
 
 from adclick.registry.folder import ModelFolder
 from benchmarks import harness
-from benchmarks.harness import ADCLICK, VISITOR, Server
+from benchmarks.harness import VISITOR, Server
 
 REQUESTS, CHANGES, CALLERS = 100_000, 20, 4
 MEMORY_REQUESTS = 1_000_000
@@ -25,7 +25,7 @@ def run(folder: Path, rounds: int) -> None:
     for seed in range(4):
         harness.train_model(seed)
     port = harness.free_port()
-    serve = [*ADCLICK, "serve", "--port", str(port)]
+    serve = harness.serve_command(port)
     with harness.started(serve, port) as server:
         server.wait_for("/health")
         _watch_memory(server)

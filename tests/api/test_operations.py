@@ -3,26 +3,19 @@
 import os
 import shutil
 import signal
-import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-import joblib
-import pandas as pd
 import pytest
 
 from tests import support
-from tests.support import VISITOR, eventually
+from tests.support import VISITOR, eventually, pipeline_probabilities
 
 HEAD = b"POST /predict HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 32\r\n"
 BODY = b'{"time_on_site": 1, "salary": 2}'
-
-
-def connect(server):
-    return socket.create_connection(("127.0.0.1", server.port), timeout=30)
 
 
 def workers(server):
@@ -100,8 +93,8 @@ def test_promotions_under_load_fail_no_request_and_mix_no_versions(cli, models, 
     assert [caller.result() for caller in callers] == [None] * 3
     assert sorted(version for version, _ in seen) == ["v1", "v2"]
     for version, probability in seen:
-        pipeline = joblib.load(models / version / "pipeline.joblib")
-        assert probability == pytest.approx(pipeline.predict_proba(pd.DataFrame([VISITOR]))[0, 1])
+        [expected] = pipeline_probabilities(models / version, [VISITOR])
+        assert probability == pytest.approx(expected)
 
 
 def test_the_schema_follows_and_a_bad_version_leaves_the_old_one_serving(cli, models, serve):
@@ -139,7 +132,7 @@ def test_every_worker_counts_and_a_dead_one_is_replaced(models, serve):
 @pytest.mark.parametrize("count", [1, 2])
 def test_sigterm_finishes_the_request_in_flight(models, serve, count):
     server = serve("--workers", count)
-    with connect(server) as connection:
+    with server.raw_connection() as connection:
         connection.sendall(HEAD + b"expect: 100-continue\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 100")
         server.process.terminate()
@@ -151,13 +144,13 @@ def test_sigterm_finishes_the_request_in_flight(models, serve, count):
 
 def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):
     server = serve(request_timeout=0.5)
-    with connect(server) as idle:
+    with server.raw_connection() as idle:
         idle.sendall((HEAD + b"\r\n" + BODY) * 2)
         answers = b""
         while answers.count(b"HTTP/1.1 200") < 2:
             answers += idle.recv(1000)
         for start in (b"", HEAD[:20], HEAD + b"\r\n{"):
-            with connect(server) as stalled:
+            with server.raw_connection() as stalled:
                 stalled.sendall(start)
                 assert stalled.recv(100) == b""
         idle.sendall(HEAD + b"\r\n" + BODY)

@@ -1,23 +1,20 @@
 import json
 import math
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import train_test_split
 
-from tests.support import COLUMNS, VISITOR, visitors
-
-
-def expected(folder, rows):
-    return joblib.load(folder / "pipeline.joblib").predict_proba(pd.DataFrame(rows))[:, 1]
+from tests.support import COLUMNS, VISITOR, pipeline_probabilities, visitors
 
 
 def test_one_visitor(service, trained):
     assert service.answer("/predict", VISITOR) == {
-        "probability": pytest.approx(expected(trained / "v1", [VISITOR])[0], abs=1e-9),
+        "probability": pytest.approx(
+            pipeline_probabilities(trained / "v1", [VISITOR])[0], abs=1e-9
+        ),
         "prediction": 1,
         "threshold": 0.5,
         "model_version": "v1",
@@ -30,7 +27,7 @@ def test_both_forms_of_a_batch(service, trained):
     rows = pd.DataFrame({"time_on_site": [35, 20, 500, 600], "salary": [60000, 30000, 5e4, 5e4]})
     for body in ({"instances": rows.to_dict("records")}, {"columns": rows.to_dict("list")}):
         assert service.answer("/predict/batch", {**body, "threshold": 0.99}) == {
-            "probabilities": pytest.approx(expected(trained / "v1", rows), abs=1e-9),
+            "probabilities": pytest.approx(pipeline_probabilities(trained / "v1", rows), abs=1e-9),
             "predictions": [0, 0, 1, 1],
             "threshold": 0.99,
             "model_version": "v1",
@@ -62,7 +59,7 @@ def test_the_evaluation_at_any_threshold(service, trained):
     assert service.answer("/model") == card
     assert service.answer("/metrics")["evaluation"] == card["evaluation"]
     _, test = train_test_split(visitors(), test_size=0.2, random_state=0)
-    scores = expected(trained / "v1", test[COLUMNS].set_axis(list(VISITOR), axis=1))
+    scores = pipeline_probabilities(trained / "v1", test[COLUMNS].set_axis(list(VISITOR), axis=1))
     found = service.answer("/metrics?threshold=0.7")["evaluation"]["confusion_matrix"]
     assert list(found.values()) == confusion_matrix(test["Clicked"], scores >= 0.7).ravel().tolist()
 
@@ -79,7 +76,9 @@ def test_requests_follow_the_models_features(cli, models, serve):
         ("toaster", "watch", ["device"]),
     ]:
         answer = server.answer("/predict", {"age": None, "visits": 2, "device": sent})
-        [probability] = expected(models / "v3", [{"age": np.nan, "visits": 2, "device": level}])
+        [probability] = pipeline_probabilities(
+            models / "v3", [{"age": np.nan, "visits": 2, "device": level}]
+        )
         assert (answer["probability"], answer["out_of_range"]) == (
             pytest.approx(probability),
             outside,

@@ -1,7 +1,5 @@
 """What each kind of request, good or bad, is answered with."""
 
-import socket
-
 import pytest
 
 from tests.support import VISITOR
@@ -114,7 +112,7 @@ def test_many_bad_rows_give_the_first_twenty_faults(service):
 
 
 def test_a_body_that_is_declared_too_large_is_refused_unsent(service):
-    with socket.create_connection(("127.0.0.1", service.port), timeout=30) as connection:
+    with service.raw_connection() as connection:
         connection.sendall(b"POST /predict HTTP/1.1\r\ncontent-length: 9000000\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 

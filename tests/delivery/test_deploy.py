@@ -48,4 +48,4 @@ def test_alerts_fire_on_trouble_and_not_before():
     }
     suite = {"rule_files": [str(PROMETHEUS / "alerts.yml")], "tests": [test]}
     Path("suite.yml").write_text(json.dumps(suite))
-    assert "SUCCESS" in run("promtool", "test", "rules", "suite.yml")
+    assert "SUCCESS" in run(program("promtool"), "test", "rules", "suite.yml")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, VISITOR, Server, free_port, program, run, saved, visitors
+from tests.support import ADCLICK, ROOT, VISITOR, Server, free_port, program, run, saved, visitors
 
 
 def test_the_demo_prints_a_curl_line_that_works(serve, tmp_path):
-    server = serve("--record", command=[sys.executable, "-m", "adclick", "demo"])
+    server = serve("--record", command=[*ADCLICK, "demo"])
     [line] = re.findall(r"^curl .*", server.log(), re.MULTILINE)
     answer = json.loads(run("sh", "-c", line.replace("curl", program("curl"), 1)))
     # The sample's true log-odds there are 1.486.

@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,12 +9,20 @@ from sklearn.model_selection import train_test_split
 
 from adclick.training.options import TrainingOptions
 from adclick.training.pipeline import fit_pipeline
-from tests.support import COLUMNS, MIXED_OPTIONS, VISITOR, mixed, plain_pipeline, saved, visitors
+from tests.support import (
+    COLUMNS,
+    MIXED_OPTIONS,
+    VISITOR,
+    mixed,
+    pipeline_probabilities,
+    plain_pipeline,
+    saved,
+    visitors,
+)
 
 
 def probability(version="v1", **visitor):
-    pipeline = joblib.load(f"models/{version}/pipeline.joblib")
-    return pipeline.predict_proba(pd.DataFrame([visitor or VISITOR]))[0, 1]
+    return pipeline_probabilities(f"models/{version}", [visitor or VISITOR])[0]
 
 
 @pytest.mark.parametrize(("test_size", "seed"), [(0.2, 0), (0.35, 7)])

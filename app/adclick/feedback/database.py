@@ -117,7 +117,7 @@ def _sqlite(settings: Settings) -> Engine:
 
 @contextmanager
 def _turn_at(file: Path) -> Iterator[None]:
-    """Writers queue here. Left to SQLite, they poll with ever longer sleeps, and some starve."""
+    """Writers queue here. SQLite and filelock would have them poll, and some would starve."""
     descriptor = os.open(file.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

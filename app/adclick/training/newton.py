@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from adclick.scoring import Bools, Floats
 from adclick.training.split import has_both_outcomes
@@ -50,6 +51,6 @@ def _derivatives(
 ) -> tuple[Floats, Floats]:
     part = slice(start, start + _PART_ROWS)
     columns = np.vstack([inputs[part].T, np.ones(len(clicked[part]))])
-    probabilities = 1 / (1 + np.exp(-(weights @ columns).clip(-700)))
+    probabilities = expit(weights @ columns)
     spread = probabilities * (1 - probabilities)
     return columns @ (probabilities - clicked[part]), (columns * spread) @ columns.T

@@ -94,11 +94,10 @@ def _solve(inputs: Any, clicked: Bools) -> LogisticRegression:
     labels = clicked.astype(np.int8)
     # So close to the optimum, rounding can end the line search with a harmless warning.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        sample = newton.sample_of(inputs, clicked)
-        if sample and newton.refine(
-            classifier.fit(inputs[sample], labels[sample]), inputs, clicked
-        ):
-            return classifier
+        if sample := newton.sample_of(inputs, clicked):
+            classifier.fit(inputs[sample], labels[sample])
+            if newton.refine(classifier, inputs, clicked):
+                return classifier
         classifier.fit(inputs, labels)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")
