@@ -3,8 +3,10 @@
 import hashlib
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -15,11 +17,38 @@ def checksum(path: Path) -> str:
 
 def sync(path: Path) -> None:
     """Flush a file or a folder to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    is_folder = path.is_dir()
+    try:
+        # Windows flushes only what is open for writing, and opens no folder.
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    except PermissionError:
+        if is_folder:
+            return
+        raise
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # where fsync stops at the drive's cache
+            import fcntl
+
+            with suppress(OSError):  # not every file system can do more
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Flush and rename a file or folder. Windows refuses while a reader has either name open."""
+    sync(draft)
+    for tries_left in reversed(range(50)):
+        try:
+            draft.replace(path)
+            break
+        except PermissionError as error:
+            if not tries_left:
+                error.strerror = f"{error.strerror}. Close any program that has it open"
+                raise
+            time.sleep(0.02)
+    sync(path.parent)
 
 
 @contextmanager
@@ -29,9 +58,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     draft.touch(mode)
     try:
         yield draft
-        sync(draft)
-        draft.replace(path)
-        sync(path.parent)
+        put_in_place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

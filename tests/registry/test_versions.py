@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,32 @@ def test_rollback_goes_back_through_what_was_current(cli, models):
         cli("rollback")
         assert current(cli) == version
     assert "No version was current before" in cli.refusal("rollback")
+
+
+def test_rollback_passes_over_deleted_versions(cli, models):
+    for version in ("v3", "v2", "v3"):
+        cli("promote", version)
+    shutil.rmtree(models / "v2")
+    cli("rollback")
+    assert current(cli) == "v1"
+    assert "No version was current before" in cli.refusal("rollback")
+
+
+def test_the_name_of_a_deleted_version_is_not_used_again(cli, models):
+    assert cli.train(visitors(), "--no-promote")["version"] == "v4"
+    shutil.rmtree(models / "v4")
+    assert cli.train(visitors())["version"] == "v5"
+
+
+@pytest.mark.parametrize("command", ["rollback", "promote v1"])
+def test_names_stay_used_in_a_folder_of_the_first_release(cli, command):
+    models = shutil.copytree(Path(__file__).parent / "stored/format-1/models", Path("models"))
+    shutil.copytree(models / "v1", models / "v2")
+    (models / "current").write_text("v2\n")
+    (models / "history").write_text("v1\n")
+    cli(*command.split())
+    shutil.rmtree(models / "v2")
+    assert cli.train(visitors())["version"] == "v3"
 
 
 @pytest.mark.parametrize(
@@ -103,13 +130,13 @@ def test_trainings_at_once_get_separate_versions(cli):
     assert current(cli) == "v2"
 
 
-@pytest.mark.parametrize("step", [1, 6, 7, 9, 12, 13])
+@pytest.mark.parametrize("step", [1, 7, 9, 10, 12, 15, 16])
 def test_a_killed_training_leaves_the_folder_usable(cli, models, step):
     command = [sys.executable, "-c", KILLED_AT_STEP, str(step), "train", saved(visitors())]
     assert subprocess.run(command, capture_output=True).returncode == -9
     assert [entry for entry in cli.json("versions") if "error" in entry] == []
     before = ModelFolder(models).load().card.version
-    assert before == ("v4" if step == 13 else "v1")
+    assert before == ("v4" if step == 16 else "v1")
     assert cli.train(visitors())["promoted"]
     cli("rollback")
     assert current(cli) == before

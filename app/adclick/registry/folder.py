@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from adclick.errors import ModelError
-from adclick.files import replace_text, sync
+from adclick.files import put_in_place, replace_text, sync
 from adclick.registry.card import Card
 from adclick.registry.version import Model, load_version, read_card
 from adclick.text import quoted
@@ -23,6 +23,8 @@ class ModelFolder:
         self._pointer = path / "current"
         # The versions that were current before, the latest last.
         self._history = path / "history"
+        # The highest name given so far, which outlasts its version.
+        self._highest = path / "highest"
 
     def versions(self) -> list[str]:
         """Oldest first."""
@@ -57,9 +59,7 @@ class ModelFolder:
         return None
 
     def next_version(self) -> str:
-        # The history counts too: a deleted version that has served does not lend its name.
-        used = self.versions() + _names_in(self._history) + _names_in(self._pointer)
-        return f"v{max(map(_number, used), default=0) + 1}"
+        return f"v{max(map(_number, self._used_names()), default=0) + 1}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -85,16 +85,17 @@ class ModelFolder:
             draft.mkdir()
             try:
                 yield draft
-                for path in [*draft.iterdir(), draft]:
+                for path in draft.iterdir():
                     sync(path)
-                draft.rename(self.path / version)
-                sync(self.path)
+                self._reserve_names(version)
+                put_in_place(draft, self.path / version)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
 
     def promote(self, version: str) -> None:
         self.load(version)
         with self.locked():
+            self._reserve_names(version)
             current = self.current()
             if current and current != version:
                 replace_text(self._history, "\n".join([*self._earlier(), current, ""]))
@@ -104,17 +105,30 @@ class ModelFolder:
         with self.locked():
             if not (earlier := self._earlier()):
                 raise ModelError(
-                    "No version was current before this one. `adclick versions` lists them all."
+                    "No version was current before this one, or those that were are deleted. "
+                    "`adclick versions` lists them all."
                 )
             version = earlier.pop()
             self.load(version)
+            self._reserve_names(version)
             replace_text(self._pointer, f"{version}\n")
             replace_text(self._history, "\n".join([*earlier, ""]))
         return version
 
+    def _used_names(self) -> list[str]:
+        records = self._highest, self._history, self._pointer
+        return self.versions() + [name for path in records for name in _names_in(path)]
+
+    def _reserve_names(self, version: str) -> None:
+        """Every change does this first, since a folder may come without the `highest` file."""
+        highest = max([version, *self._used_names()], key=_number)
+        if _names_in(self._highest) != [highest]:
+            replace_text(self._highest, f"{highest}\n")
+
     def _earlier(self) -> list[str]:
-        # A kill between the two writes above leaves the current version on top of the history.
-        names, current = _names_in(self._history), self.current()
+        kept, current = set(self.versions()), self.current()
+        names = [name for name in _names_in(self._history) if name in kept]
+        # A kill between the writes of pointer and history leaves the current version on top.
         while names and names[-1] == current:
             names.pop()
         return names
