@@ -1,5 +1,8 @@
 import csv
 import io
+import os
+import resource
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from sklearn.metrics import log_loss
 
 from adclick.bulk import writers
 from adclick.ingest import delimited
-from tests.support import COLUMNS, VISITOR, mixed, saved, visitors
+from tests.support import ADCLICK, COLUMNS, VISITOR, mixed, saved, visitors
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -100,6 +103,27 @@ def test_a_failure_leaves_the_earlier_output(cli, tmp_path):
     assert "opens a quote" in cli.refusal("predict", file)
     assert Path("scored.csv").read_text() == "earlier"
     assert {path.name for path in tmp_path.iterdir()} == {"models", "scored.csv", "table.csv"}
+
+
+def test_text_shaped_like_a_workbooks_own_xml_stays_text(cli):
+    note = "<r><t>a</t></r></is><f>1+1</f><is><r><t>b</t></r>"
+    cli("predict", saved(pd.DataFrame([{"note": note, **VISITOR}])), "--output", "scored.xlsx")
+    assert openpyxl.load_workbook("scored.xlsx").active["A2"].value == note
+
+
+@pytest.mark.parametrize("rows", [1, 400])  # full while the workbook is packed, or before
+def test_a_full_disk_under_a_workbook_gets_one_line_and_leaves_nothing(rows, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    done = subprocess.run(
+        [*ADCLICK, "predict", saved(visitors(rows)), "--output", "scored.xlsx"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000)),
+        env={**os.environ, "TMPDIR": str(scratch), "PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stderr == "Error: Cannot write scored.xlsx: File too large.\n"
+    assert {path.name for path in tmp_path.iterdir()} == {"models", "scratch", "table.csv"}
+    assert list(scratch.iterdir()) == []
 
 
 def test_more_rows_than_a_workbook_holds_are_refused(cli):

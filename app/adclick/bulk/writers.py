@@ -1,12 +1,14 @@
 """Writing a table block by block as CSV, xlsx or Parquet. No text in it runs as a formula."""
 
 import gzip
+import io
 import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -105,8 +107,19 @@ def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
 
 
 def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    # On a full disk, xlsxwriter abandons its scratch files, and an open zip that fails again later.
+    packed = io.BytesIO()
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        try:
+            _pack_workbook(packed, scratch, header, blocks)
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # the OSError that it wraps
+    file.write(packed.getbuffer())
+
+
+def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Blocks) -> None:
     options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True}
-    with xlsxwriter.Workbook(file, options) as workbook:
+    with xlsxwriter.Workbook(file, {**options, "tmpdir": scratch}) as workbook:
         sheet = workbook.add_worksheet()
         formats = {
             kind: workbook.add_format({"num_format": style})
