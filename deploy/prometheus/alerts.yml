@@ -2,16 +2,18 @@ groups:
   - name: adclick-service
     rules:
       - alert: AdclickDown
-        expr: up{job="adclick"} == 0
+        # A pod that is gone has no `up` series at all.
+        expr: up{job="adclick"} == 0 or absent(up{job="adclick"})
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: The service does not answer scrapes.
 
       - alert: AdclickErrors
+        # Probes and scrapes are left out: on a quiet service they would outnumber the failures.
         expr: |
-          sum(rate(adclick_requests_total{route!="other", status=~"[45].."}[5m]))
-            / sum(rate(adclick_requests_total{route!="other"}[5m])) > 0.05
+          sum(rate(adclick_requests_total{route=~"/predict.*|/explain|/feedback", status=~"[45].."}[5m]))
+            / sum(rate(adclick_requests_total{route=~"/predict.*|/explain|/feedback"}[5m])) > 0.05
         for: 5m
         labels: {severity: warning}
         annotations:
