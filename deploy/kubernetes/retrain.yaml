@@ -1,4 +1,5 @@
 # Apply this only where the service records. A run that refuses to retrain shows as failed.
+# It writes to the volume as user 10001, whom train.yaml makes the owner.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -18,7 +19,7 @@ spec:
           securityContext: {runAsNonRoot: true, fsGroup: 10001}
           containers:
             - name: retrain
-              image: adclick:0.1.0
+              image: adclick:0.2.0
               args: [retrain]
               envFrom: [{secretRef: {name: adclick}}]
               resources:

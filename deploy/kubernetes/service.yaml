@@ -1,4 +1,4 @@
-# Needs the volume in models.yaml, an image that the cluster can pull, and a secret:
+# Needs a model on the volume (see train.yaml), an image that the cluster can pull, and a secret:
 #   kubectl create secret generic adclick --from-literal=ADCLICK_API_KEY=...
 # To record, add ADCLICK_DATABASE_URL and ADCLICK_RECORD=true to that secret.
 apiVersion: apps/v1
@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: adclick
-          image: adclick:0.1.0
+          image: adclick:0.2.0
           envFrom:
             - secretRef: {name: adclick}
           env:
