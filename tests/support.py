@@ -24,6 +24,8 @@ ROOT = Path(__file__).parents[1]
 ADCLICK = [sys.executable, "-m", "adclick"]
 COLUMNS = ["Time Spent on Site", "Salary"]
 VISITOR = {"time_on_site": 35, "salary": 60000}
+HEAD = b"POST /predict HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 32\r\n"
+BODY = b'{"time_on_site": 1, "salary": 2}'
 MIXED_OPTIONS = ["--feature", "Age", "--feature", "Visits", "--categorical", "Device"]
 
 

@@ -1,5 +1,7 @@
 """What a user can mend. Messages are in the user's terms, and know neither HTTP nor terminals."""
 
+import errno
+
 
 class AdclickError(Exception):
     """A wrong option or setting, and the root of the errors below."""
@@ -15,3 +17,8 @@ class ModelError(AdclickError):
 
 class DatabaseError(AdclickError):
     """The feedback database is out of reach, full or too slow."""
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether the process ran out of something, which says nothing of the file that it read."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -56,6 +57,14 @@ class Numeric(FeatureSpec):
     median: float
     maximum: float
 
+    def rounded(self) -> Self:
+        values = {
+            "minimum": rounded(self.minimum, ROUND_FLOOR),
+            "median": rounded(self.median),
+            "maximum": rounded(self.maximum, ROUND_CEILING),
+        }
+        return self.model_copy(update=values)
+
 
 class Categorical(FeatureSpec):
     """A category, as training saw it. `levels` has the commonest first, and no pooled ones."""
@@ -96,6 +105,11 @@ def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[
             )
         taken.add(spec.name)
     return specs or list(DEFAULT_FEATURES)
+
+
+def rounded(value: float, way: str = ROUND_HALF_EVEN) -> float:
+    """To three significant digits, for a value that may be one visitor's own."""
+    return float(Context(prec=3, rounding=way).create_decimal(repr(float(value))))
 
 
 def snake_case(column: str) -> str:

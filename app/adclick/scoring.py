@@ -47,7 +47,9 @@ def odds(log_odds: float) -> float | None:
 
 class _NumberTerm:
     def __init__(self, feature: Numeric, slope: Slope) -> None:
-        self._low, self._high = feature.minimum, feature.maximum
+        # Or a caller could search for the exact ends, each of which is a visitor's value.
+        shown = feature.rounded()
+        self._low, self._high = shown.minimum, shown.maximum
         self._center, self._weight, self._empty = slope.center, slope.weight, slope.empty
 
     def one(self, value: Any) -> tuple[float, bool]:

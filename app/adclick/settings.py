@@ -1,5 +1,8 @@
 """The service's settings: each is an `ADCLICK_` variable, and most are options too."""
 
+import ipaddress
+import socket
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,6 +45,21 @@ class Settings(BaseSettings):
         if value := secret.get_secret_value().strip():
             return SecretStr(value)
         raise ValueError("it is set but empty. Give it a value, or unset it")
+
+    @cached_property
+    def address(self) -> tuple[socket.AddressFamily, Any]:
+        try:
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise AdclickError(f"--host {self.host} is not an address: {error}.") from error
+        family, *_, address = min(found)  # IPv4 first
+        return family, address
+
+    @property
+    def open_to_all(self) -> bool:
+        """Whether other machines can call, with no key."""
+        _, (host, *_) = self.address
+        return not self.api_key and not ipaddress.ip_address(host).is_loopback
 
     @classmethod
     def from_options(cls, **options: Any) -> Self:

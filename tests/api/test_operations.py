@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,10 +13,7 @@ import httpx
 import pytest
 
 from tests import support
-from tests.support import VISITOR, eventually, pipeline_probabilities
-
-HEAD = b"POST /predict HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 32\r\n"
-BODY = b'{"time_on_site": 1, "salary": 2}'
+from tests.support import BODY, HEAD, VISITOR, eventually, pipeline_probabilities
 
 
 def workers(server):
@@ -114,16 +112,20 @@ def test_the_schema_follows_and_a_bad_version_leaves_the_old_one_serving(cli, mo
     eventually(lambda: server.answer("/health") == {"status": "ok", "model_version": "v1"})
 
 
-def test_every_worker_counts_and_a_dead_one_is_replaced(models, serve):
-    server = serve("--workers=4")
-    eventually(lambda: len(workers(server)) == 4)
+def test_every_worker_counts_and_a_dead_one_is_replaced(models, serve, tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    server = serve("--workers=3")
+    eventually(lambda: len(workers(server)) == 3)
+    shutil.rmtree(tmp_path / "temporary")
     server.headers["connection"] = "close"
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: server.answer("/predict", VISITOR), range(1000)))
     # The replacement has nothing to load, and still joins the others.
     shutil.rmtree(models)
     os.kill(workers(server)[0], signal.SIGKILL)
-    eventually(lambda: len(set(workers(server))) == 5)
+    eventually(lambda: len(set(workers(server))) == 4)
+    assert f"Worker {workers(server)[0]} died with exit code -9" in server.log()
     for _ in range(12):
         assert server.answer("/metrics")["service"]["predictions"] == 1000
         assert "adclick_predictions_total 1000.0" in server.get("/metrics?format=prometheus").text
@@ -132,14 +134,35 @@ def test_every_worker_counts_and_a_dead_one_is_replaced(models, serve):
 @pytest.mark.parametrize("count", [1, 2])
 def test_sigterm_finishes_the_request_in_flight(models, serve, count):
     server = serve("--workers", count)
+    eventually(lambda: len(workers(server)) == count)
     with server.raw_connection() as connection:
         connection.sendall(HEAD + b"expect: 100-continue\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 100")
         server.process.terminate()
-        eventually(lambda: not support.listens(server.port) or count > 1)
+        eventually(lambda: not support.listens(server.port))
         connection.sendall(BODY)
         assert connection.recv(1000).startswith(b"HTTP/1.1 200")
     assert server.process.wait(60) == 0
+
+
+def test_closing_the_terminal_stops_every_worker(models, serve):
+    server = serve("--workers=2")
+    eventually(lambda: len(workers(server)) == 2)
+    server.process.send_signal(signal.SIGHUP)
+    assert eventually(lambda: not support.listens(server.port), seconds=20)
+
+
+def test_running_out_of_file_descriptors_is_no_damage(cli, models, serve):
+    server = serve()
+    limit = support.program("prlimit"), "--pid", server.process.pid
+    support.run(*limit, "--nofile=3:")
+    cli("promote", "v2")
+    for _ in range(20):
+        assert server.answer("/health") == {"status": "ok", "model_version": "v1"}
+        time.sleep(0.05)
+    support.run(*limit, "--nofile=1000:")
+    eventually(lambda: server.answer("/health") == {"status": "ok", "model_version": "v2"})
+    assert "damaged" not in server.log()
 
 
 def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):
@@ -147,7 +170,7 @@ def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):
     with server.raw_connection() as idle:
         idle.sendall((HEAD + b"\r\n" + BODY) * 2)
         answers = b""
-        while answers.count(b"HTTP/1.1 200") < 2:
+        while answers.count(b"probability") < 2:
             answers += idle.recv(1000)
         for start in (b"", HEAD[:20], HEAD + b"\r\n{"):
             with server.raw_connection() as stalled:

@@ -111,14 +111,15 @@ class Error(BaseModel):
 
 _ERRORS = {
     400: "The body is not valid JSON.",
+    403: "Other machines can call with no key, so ?threshold= is closed.",
     404: "No prediction has this id.",
     409: "Recording is off.",
     413: "The body has too many bytes or rows. The message names the limit.",
     415: "The header Content-Type: application/json is missing.",
     422: "A field is missing, unknown, of the wrong type or out of bounds.",
-    503: "The database, or a file of the model, cannot be used now. Try again.",
+    503: "The service is full, or the database or a file cannot be used now. Try again.",
 }
-BODY_ERRORS = 400, 413, 415, 422
+BODY_ERRORS = 400, 413, 415, 422, 503
 
 
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -2,8 +2,8 @@
 
 import hmac
 import logging
+from collections.abc import Iterator
 from importlib import metadata
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +15,8 @@ from adclick.api import openapi
 from adclick.api.failures import EXPECTED, answer_error
 from adclick.api.routes import docs, feedback, predictions, status
 from adclick.api.service import Service
+from adclick.serving.counters import Counters
+from adclick.serving.watch import FolderState, folder_states
 from adclick.settings import Settings
 
 access_log = logging.getLogger("adclick.access")
@@ -26,9 +28,14 @@ _OPEN_PATHS = {"/health", *(route.path for route in _ROUTES if route in docs.rou
 _POSTS = {route.path: route.endpoint for route in _ROUTES if route.methods == {"POST"}}
 
 
-def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
-    """`shared` is a folder through which several workers act as one service."""
-    return _Application(Service(settings, shared))
+def create_app(
+    settings: Settings,
+    states: Iterator[FolderState] | None = None,
+    counters: Counters | None = None,
+) -> FastAPI:
+    """One of several workers is given the folder's states, and its part of the counters."""
+    states = states or folder_states(settings.models)
+    return _Application(Service(settings, states, counters or Counters()))
 
 
 class _Application(FastAPI):

@@ -3,12 +3,14 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from fastapi import HTTPException, Request
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
+from adclick.api.connection import OVERLOADED
 from adclick.text import shortened
 
 Location = Sequence[str | int]
@@ -16,6 +18,7 @@ Location = Sequence[str | int]
 MOST_FAULTS = 20
 _JSON = re.compile(rb"application/([\w.-]+\+)?json\s*(;.*)?", re.IGNORECASE)
 _LARGE_BODY = 2**16
+_MOST_KEYS = 6_000  # more than a table has columns
 _COMPLAINTS = {
     "missing": "is required",
     "extra_forbidden": "is not a field of this request; /docs lists them",
@@ -36,6 +39,12 @@ class BodyReader:
             message = await request.receive()
             if message["type"] != "http.request":
                 raise HTTPException(400, "The connection closed before the body had arrived.")
+            if OVERLOADED in request.scope:
+                raise HTTPException(
+                    503,
+                    "The service holds as many large requests as it has room for. Send this again.",
+                    {"Retry-After": "1"},
+                )
             body += message.get("body", b"")
             if len(body) > self._most_bytes:
                 raise self._too_large()
@@ -75,6 +84,11 @@ class BodyReader:
 
 
 def validated(schema: TypeAdapter[Any], document: Any) -> Any:
+    # pydantic builds a fault for each unknown key, so it is asked for them only where they are few.
+    with suppress(ValidationError):
+        if (known := schema.validator.validate_python(document, extra="ignore")) == document:
+            return known
+    _refuse_crowded(document, ["body"])
     try:
         return schema.validator.validate_python(document)
     except ValidationError as error:
@@ -96,6 +110,18 @@ def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
     complaint = re.sub(r"1(0{20,})", lambda huge: f"1e{len(huge[1])}", complaint)
     message = f"{field.removeprefix('.') or f'The {location[0]}'} {complaint}."
     return {"type": fault["type"], "loc": location, "msg": message}
+
+
+def _refuse_crowded(node: Any, location: Location) -> None:
+    if isinstance(node, dict) and len(node) > _MOST_KEYS:
+        raise refusal(location, f"has {len(node):,} fields; /docs lists those of this request")
+    if isinstance(node, dict):
+        for key, value in node.items():
+            _refuse_crowded(value, [*location, key])
+    elif isinstance(node, list):
+        for place, row in enumerate(node):
+            if isinstance(row, dict) and len(row) > _MOST_KEYS:
+                _refuse_crowded(row, [*location, place])
 
 
 def _faults_of(error: ValidationError) -> list[ErrorDetails]:

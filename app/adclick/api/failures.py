@@ -18,6 +18,8 @@ EXPECTED = HTTPException, RequestValidationError, AdclickError
 
 async def answer_error(request: Request, error: Exception) -> Json:
     if isinstance(error, HTTPException):
+        # These hold the parsed body, which must not wait in memory for a slow reader.
+        error.__traceback__ = error.__context__ = None
         response = Json({"detail": error.detail}, error.status_code)
         response.headers.update(error.headers or {})
         return response

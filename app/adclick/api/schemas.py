@@ -1,9 +1,10 @@
 """The shapes of request bodies. Those for predictions follow the model's features."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, NotRequired
 
-from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, WithJsonSchema, with_config
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
@@ -13,6 +14,8 @@ from adclick.settings import Settings
 from adclick.text import figure, listed, quoted
 
 LONGEST_LEVEL = 1_000
+# NFKC turns one character into at most this many.
+_LARGEST_EXPANSION = 18
 
 _Threshold = Annotated[
     float,
@@ -85,22 +88,35 @@ def _number(feature: Numeric) -> Any:
 
 def _level(feature: Categorical) -> Any:
     longest = max([LONGEST_LEVEL, *map(len, feature.levels)])
+
+    def check_length(text: str) -> str:
+        if len(unicodedata.normalize("NFKC", text)) > longest:
+            raise ValueError
+        return text
+
     schema = core_schema.union_schema(
         [
-            core_schema.str_schema(max_length=longest),
-            core_schema.int_schema(),
+            core_schema.str_schema(max_length=longest // _LARGEST_EXPANSION),
+            core_schema.no_info_after_validator_function(
+                check_length, core_schema.str_schema(max_length=longest)
+            ),
+            core_schema.int_schema(gt=-(10**LONGEST_LEVEL), lt=10**LONGEST_LEVEL),
             core_schema.float_schema(),
             core_schema.bool_schema(),
         ],
+        mode="left_to_right",
         custom_error_type="category_type",
         custom_error_message=f"Input should be a code, or text of up to {longest:,} characters",
     )
-    return Annotated[str, GetPydanticSchema(lambda source, handler: schema)]
+    kinds = [{"type": "string", "maxLength": longest}, {"type": "number"}, {"type": "boolean"}]
+    return Annotated[
+        str, GetPydanticSchema(lambda source, handler: schema), WithJsonSchema({"anyOf": kinds})
+    ]
 
 
 def _example(feature: Feature, public: bool) -> float | str:
     if isinstance(feature, Numeric):
-        return float(f"{feature.median:.3g}") if public else 1
+        return feature.median if public else 1
     return feature.levels[0] if public and feature.levels else "example"
 
 

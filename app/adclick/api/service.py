@@ -1,14 +1,16 @@
 """One worker's state, which every route reaches as `request.app.service`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from adclick.api.bodies import BodyReader
 from adclick.api.serving import Serving
 from adclick.api.telemetry import Telemetry
+from adclick.serving.counters import Counters
+from adclick.serving.watch import FolderState
 from adclick.settings import Settings
 
 if TYPE_CHECKING:
@@ -16,10 +18,12 @@ if TYPE_CHECKING:
 
 
 class Service:
-    def __init__(self, settings: Settings, shared: Path | None) -> None:
+    def __init__(
+        self, settings: Settings, states: Iterator[FolderState], counters: Counters
+    ) -> None:
         self.settings = settings
-        self.serving = Serving(settings, shared)
-        self.telemetry = Telemetry(shared)
+        self.serving = Serving(settings, states)
+        self.telemetry = Telemetry(counters)
         self.bodies = BodyReader(settings.max_body_bytes)
         self.recorder: Recorder | None = None
         if settings.record:
@@ -29,15 +33,16 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(self.serving.follow())]
-        if self.recorder:
-            tasks.append(asyncio.create_task(self.recorder.run()))
+        stopped = threading.Event()
+        threading.Thread(target=self.serving.follow, args=[stopped], daemon=True).start()
+        recording = asyncio.create_task(self.recorder.run()) if self.recorder else None
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            stopped.set()
+            if recording:
+                recording.cancel()
+                await asyncio.wait([recording])
 
     def problems(self) -> list[str]:
         """For /health, which is open to all: the log has the paths and addresses."""

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from adclick.api.answers import Usage
-from adclick.api.counters import Counters
 from adclick.scoring import Floats
+from adclick.serving.counters import Counters
 
 # A histogram holds a count up to each bound, a count beyond the last, and the sum.
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
@@ -26,8 +25,8 @@ class Totals:
 
 
 class Telemetry:
-    def __init__(self, shared: Path | None) -> None:
-        self._counters = Counters(shared)
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
         self._cells = cache(self._counters.cells)
         self._probabilities = self._cells(("probabilities",), len(PROBABILITIES) + 2)
         self._unrecorded = self._cells(("unrecorded",))

@@ -60,6 +60,7 @@ def demo(
     from adclick.api import server
     from adclick.evaluation.wording import verdict
     from adclick.ingest.source import TableFile
+    from adclick.registry.card import DEMO_FILE, DEMO_VERSION
     from adclick.registry.folder import ModelFolder
     from adclick.settings import Settings
     from adclick.training.options import TrainingOptions
@@ -73,10 +74,10 @@ def demo(
         )
         # Trial requests must not become a real model's training data.
         settings.database_url = None
-        sample = folder / "generated-visitors.csv"
+        sample = folder / DEMO_FILE
         generate_visitors().to_csv(sample, index=False)
         trained = train(
-            TableFile(sample), TrainingOptions(), ModelFolder(settings.models), version="demo"
+            TableFile(sample), TrainingOptions(), ModelFolder(settings.models), version=DEMO_VERSION
         )
         card = trained.published.card
         out.say("Trained the version demo on generated visitors.", *verdict(card.evaluation)[:2])

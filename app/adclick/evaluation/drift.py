@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import chdtri
 
-from adclick.features import EMPTY_LEVEL, Record, Value, level_of
+from adclick.features import EMPTY_LEVEL, Record, Value, level_of, rounded
 from adclick.scoring import Column
 
 Status = Literal["stable", "shifted", "drifted", "insufficient_data"]
@@ -42,6 +42,9 @@ class Histogram(Record):
     @classmethod
     def of_levels(cls, column: Column, commonest_first: list[str]) -> Self:
         return cls(levels=[*commonest_first[:9], EMPTY_LEVEL])._filled(column)
+
+    def rounded(self) -> Self:
+        return self.model_copy(update={"edges": self.edges and list(map(rounded, self.edges))})
 
     def drift(self, column: Column) -> Drift:
         trained, recent = np.array(self.counts), np.array(self._count(column))

@@ -6,16 +6,17 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 from adclick.evaluation.drift import Histogram
 from adclick.evaluation.metrics import Costs, Evaluation, Method, evaluate
 from adclick.evaluation.scores import Scores
-from adclick.features import Feature, FeatureSpec, Record, Target, column_key
-from adclick.scoring import Parameters, odds
+from adclick.features import Feature, FeatureSpec, Numeric, Record, Target, column_key, rounded
+from adclick.scoring import Parameters, Slope, odds
 from adclick.text import counted, percent
 
 FORMAT = 1
+DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
 
 Scaler = Literal["standard", "minmax"]
 Solver = Literal["lbfgs", "sgd"]
@@ -99,6 +100,29 @@ class Card(Record):
     @property
     def nullable(self) -> list[str]:
         return [feature.name for feature in self.features if feature.accepts_null]
+
+    @property
+    def is_demo(self) -> bool:
+        return (self.version, self.data.name) == (DEMO_VERSION, DEMO_FILE)
+
+    def rounded(self) -> Self:
+        """For callers: it holds no visitor's exact value, and gives the same probabilities."""
+        slopes, parts, intercept = {}, dict(self.average_parts), self.parameters.intercept
+        for name, slope in self.parameters.numeric.items():
+            center = rounded(slope.center)
+            shift = slope.weight * (center - slope.center)
+            slopes[name] = Slope(center=center, weight=slope.weight, empty=slope.empty - shift)
+            parts[name] -= shift
+            intercept += shift
+        changes = {
+            "features": [f.rounded() if isinstance(f, Numeric) else f for f in self.features],
+            "parameters": self.parameters.model_copy(
+                update={"numeric": slopes, "intercept": intercept}
+            ),
+            "average_parts": parts,
+            "histograms": {name: bins.rounded() for name, bins in self.histograms.items()},
+        }
+        return self.model_copy(update=changes)
 
     def row_summary(self) -> str:
         data, rows = self.data, self.rows

@@ -13,7 +13,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from adclick.errors import ModelError
+from adclick.errors import ModelError, is_shortage
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.files import checksum
@@ -103,6 +103,8 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if is_shortage(error):
+            raise ModelError(f"Cannot open model {path.name} now: {error.strerror}.") from error
         name = Path(error.filename or path).name
         raise _damaged(path, f"{name} cannot be read: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:

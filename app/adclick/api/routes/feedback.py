@@ -6,7 +6,7 @@ from adclick.api.answers import BODY_ERRORS, Json, Receipt, errors
 from adclick.api.bodies import validated
 from adclick.api.service import Service
 
-router = APIRouter(tags=["Feedback"], responses=errors(*BODY_ERRORS, 404, 409, 503))
+router = APIRouter(tags=["Feedback"], responses=errors(*BODY_ERRORS, 404, 409))
 
 
 @router.post("/feedback", response_model=Receipt)

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from adclick.api import prometheus
 from adclick.api.answers import Health, Json, Live, Metrics, errors
@@ -26,17 +26,17 @@ async def health(request: Request) -> Json:
     return Json(answer)
 
 
-@router.get("/model")
-async def model(request: Request) -> Card:
-    """The card of the version that is serving."""
+@router.get("/model", response_model=Card)
+async def model(request: Request) -> Response:
+    """The card of the version that is serving. Values from the training rows have three digits."""
     service: Service = request.app.service
-    return service.serving.now.model.card
+    return Response(service.serving.now.shown_card, media_type=Json.media_type)
 
 
 @router.get(
     "/metrics",
     response_model=Metrics,
-    responses={200: {"content": {"text/plain": {}}}, **errors(422, 503)},
+    responses={200: {"content": {"text/plain": {}}}, **errors(403, 422, 503)},
 )
 async def metrics(
     request: Request,
@@ -51,6 +51,12 @@ async def metrics(
     """The model's evaluation and the service's counts: JSON, or text for Prometheus."""
     service: Service = request.app.service
     served, recorder = service.serving.now, service.recorder
+    if threshold is not None and service.settings.open_to_all and not served.model.card.is_demo:
+        raise HTTPException(
+            403,
+            "A threshold just above and just below a visitor's probability would give away "
+            "whether they clicked. To use ?threshold= from other machines, set ADCLICK_API_KEY.",
+        )
     evaluation = await asyncio.to_thread(_held_out, served, threshold)
     recorded = await _recorded(service, served, threshold) if recorder else {}
     totals = service.telemetry.totals()

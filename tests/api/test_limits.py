@@ -1,0 +1,137 @@
+"""What a caller can make the service hold, and connections that are out of the ordinary."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support import BODY, HEAD, VISITOR
+
+HEALTH = b"GET /health HTTP/1.1\r\n\r\n"
+JSON = {"content-type": "application/json"}
+
+
+def peak_megabytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+
+
+@pytest.fixture
+def measured(models, serve):
+    """A fresh server, and how far its memory has grown."""
+    server = serve()
+    before = peak_megabytes(server)
+    return server, lambda: peak_megabytes(server) - before
+
+
+def statuses(connection, count):
+    answers = b""
+    while len(found := re.findall(rb"HTTP/1.1 (\d+)", answers)) < count:
+        answers += connection.recv(2**20) or pytest.fail(f"closed after {len(found)} answers")
+    return list(map(int, found))
+
+
+def test_pipelined_requests_are_all_answered_from_a_short_queue(measured):
+    server, growth = measured
+    with server.raw_connection() as connection, ThreadPoolExecutor() as pool:
+        pool.submit(
+            connection.sendall, HEALTH * 30_000 + HEAD + b"connection: close\r\n\r\n" + BODY
+        )
+        with connection.makefile("rb") as stream:
+            answers = stream.read()
+    assert answers.count(b"HTTP/1.1 200") == 30_001
+    assert b"probability" in answers[-200:]
+    assert growth() < 15
+
+
+def test_a_client_that_never_reads_is_not_read_from(measured):
+    server, growth = measured
+    with server.raw_connection() as connection:
+        connection.settimeout(2)
+        with pytest.raises(TimeoutError):
+            connection.sendall(HEALTH * 2_000_000)
+        assert growth() < 15
+        assert server.answer("/health")["status"] == "ok"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"GET /health HTTP/1.1\r\n",
+        b"GET /health HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\n",
+    ],
+    ids=["headers", "trailers"],
+)
+def test_headers_and_trailers_end_at_the_limit(service, start):
+    with service.raw_connection() as connection, pytest.raises(ConnectionError):
+        connection.sendall(start + (b"a: " + b"b" * 1000 + b"\r\n") * 40_000)
+
+
+def test_many_unfinished_heads_share_one_limit(measured):
+    server, growth = measured
+    with ExitStack() as stack:
+        for _ in range(60):
+            with suppress(ConnectionError):
+                connection = stack.enter_context(server.raw_connection())
+                connection.sendall(b"GET / HTTP/1.1\r\n" + b"ab:cd\r\n" * 40_000)
+        assert server.answer("/predict", VISITOR)
+        assert growth() < 100
+
+
+def test_a_flood_of_unknown_keys_builds_no_flood_of_faults(measured):
+    server, growth = measured
+    crowd = dict.fromkeys((f"{n:x}" for n in range(400_000)), 0)
+    for path, body in [
+        ("/predict", crowd),
+        ("/predict/batch", {"columns": crowd}),
+        ("/predict/batch", {"instances": [VISITOR, crowd]}),
+    ]:
+        response = server.post(path, json=body)
+        assert (response.status_code, "400,000 fields" in response.text) == (422, True)
+    assert growth() < 120
+
+
+def test_bodies_past_the_room_get_503_and_small_ones_get_through(measured):
+    server, growth = measured
+    body = BODY.ljust(4 * 2**20)
+    request = HEAD.replace(b"32", b"%d" % len(body)) + b"\r\n" + body
+    with ExitStack() as stack:
+        connections = [stack.enter_context(server.raw_connection()) for _ in range(60)]
+        for connection in connections:
+            connection.sendall(request[:-1])
+        assert server.answer("/predict", VISITOR)
+        for connection in connections:
+            connection.sendall(request[-1:])
+        answers = [connection.recv(1000) for connection in connections]
+    assert {answer[9:12] for answer in answers} == {b"200", b"503"}
+    assert all(b"retry-after: 1" in answer for answer in answers if answer[9:12] == b"503")
+    assert growth() < 100
+    assert server.post("/predict", content=body, headers=JSON).status_code == 200
+
+
+def test_a_level_is_measured_as_it_would_be_stored(cli, models, serve):
+    cli("promote", "v3")
+    server = serve()
+    for level, status in [
+        ("\ufdfa" * 55, 200),
+        ("\ufdfa" * 56, 422),
+        ("x" * 1000, 200),
+        ("x" * 1001, 422),
+        (10**999, 200),
+        (10**4000, 422),
+    ]:
+        body = json.dumps({"age": 1, "visits": 1, "device": level})
+        assert server.post("/predict", content=body, headers=JSON).status_code == status
+
+
+def test_offers_to_upgrade_are_passed_over(service):
+    offer = HEAD + b"upgrade: h2c\r\nconnection: Upgrade%s\r\n\r\n" + BODY
+    with service.raw_connection() as connection:
+        connection.sendall(offer % b"" * 2 + offer % b", close")
+        assert statuses(connection, 3) == [200] * 3
+    with service.raw_connection() as connection:
+        connection.sendall(b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n")
+        assert statuses(connection, 1) == [400]
