@@ -72,8 +72,8 @@ class Server:
     def unrecorded(self) -> int:
         return int(self.ask("/metrics")["service"]["unrecorded"])
 
-    def megabytes(self) -> float:
-        resident = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+    def megabytes(self, measure: str = "VmRSS") -> float:
+        resident = re.findall(rf"{measure}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())
         return int(resident[0]) * 1024 / 1e6
 
 

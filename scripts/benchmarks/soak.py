@@ -15,6 +15,7 @@ import pandas as pd
 
 from adclick.registry.folder import ModelFolder
 from benchmarks import harness
+from benchmarks.floods import flood
 from benchmarks.harness import VISITOR, Server
 
 REQUESTS, CHANGES, CALLERS = 100_000, 20, 4
@@ -30,6 +31,10 @@ def run(folder: Path, rounds: int) -> None:
         server.wait_for("/health")
         _watch_memory(server)
         _watch_health(server)
+    # So that the first connections of the flood are still held when the last arrive.
+    with harness.started(["env", "ADCLICK_REQUEST_TIMEOUT=300", *serve], port) as server:
+        server.wait_for("/health")
+        flood(server)
     with harness.started([*serve, "--workers", "2"], port, one_core=False) as server:
         server.wait_for("/health")
         _change_models(server, ModelFolder(folder / "models"))
