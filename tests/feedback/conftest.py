@@ -2,12 +2,13 @@ import getpass
 import os
 import secrets
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import psycopg
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, make_url, text
 
 from tests import support
 
@@ -46,6 +47,25 @@ def postgresql():
         server.start()
         yield server
         server.stop()
+
+
+@pytest.fixture
+def pgbouncer(postgresql, tmp_path):
+    """The URL of a new database, behind a pool that changes backend with each transaction."""
+    program = support.program("pgbouncer", f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    direct, port = make_url(postgresql.new_database()), support.free_port()
+    (tmp_path / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={direct.port} user=adclick\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+    )
+    as_user = ["--user=postgres"] if getpass.getuser() == "root" else []
+    with subprocess.Popen([program, *as_user, tmp_path / "pgbouncer.ini"]) as process:
+        try:
+            support.eventually(lambda: support.listens(port), 10)
+            yield str(direct.set(port=port))
+        finally:
+            process.terminate()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

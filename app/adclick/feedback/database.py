@@ -1,7 +1,8 @@
-"""Opening the feedback database. All that differs between SQLite and PostgreSQL is here."""
+"""Transactions on the feedback database: SQLite's file, or a PostgreSQL server."""
 
-import fcntl
+import logging
 import os
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,49 +12,87 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from filelock import FileLock
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from adclick.errors import AdclickError, DatabaseError
+from adclick.feedback.postgresql import Server
+from adclick.feedback.schema import predictions
 from adclick.settings import Settings
 
+try:
+    from fcntl import LOCK_EX, flock
+except ImportError:  # Windows
+    flock = None  # type: ignore[assignment]
+
+log = logging.getLogger("adclick")
+
 SQLITE_FILE = "feedback.sqlite"
-# Without these, a server that vanishes would be waited for during many minutes.
-_POSTGRESQL_TIMEOUTS = {
-    "connect_timeout": "3",
-    "tcp_user_timeout": "10000",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-}
+PATIENCE = 5.0  # seconds, for work that should take a moment
+_ERASE_ATTEMPTS = 60
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         url = settings.database_url
         self.file = None if url else settings.data_dir / SQLITE_FILE
-        self._engine = _postgresql(url.get_secret_value()) if url else _sqlite(settings)
+        self._server = Server(url.get_secret_value()) if url else None
+        self._engine = self._server.engine if self._server else _sqlite(settings)
         self._migrated = False
+        self._opened: os.stat_result | None = None
 
     @contextmanager
-    def transaction(self, writing: bool = False) -> Iterator[Connection]:
+    def transaction(self, writing: bool = False, patience: float = 0) -> Iterator[Connection]:
+        """With `patience`, a server that takes more seconds than that counts as hung."""
+        server = self._server if patience else None
         try:
-            # Not at the start alone: the service also starts while the database is down.
-            if not self._migrated:
-                self._migrate()
-            turn = _turn_at(self.file) if writing and self.file else nullcontext()
-            with turn, self._engine.begin() as connection:
-                yield connection
+            with server.watched(patience) if server else nullcontext():
+                # Not at the start alone: the service also starts while the database is down.
+                if not self._migrated or self._is_gone(self._opened):
+                    self._migrate()
+                opened = self._opened  # another thread may move on to a new file
+                turn = _turn_at(self.file) if writing and self.file else nullcontext()
+                with turn, self._engine.begin() as connection:
+                    if server:  # or each backend that we hung up on would stay in a lock's queue
+                        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{patience - 1}s'")
+                    yield connection
+            if self._is_gone(opened):
+                raise FileNotFoundError(f"{self.file} was deleted")
         except (SQLAlchemyError, OSError) as error:
+            self._migrated = False  # it may come back empty
             # The driver's later lines may quote a row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise DatabaseError(f"The feedback database cannot be used: {cause}") from None
 
     def check(self) -> None:
-        with self.transaction() as connection:
-            connection.execute(select(1))
+        with self.transaction(patience=PATIENCE) as connection:
+            connection.execute(select(predictions.c.id).limit(0))
+
+    def erase_deleted(self) -> None:
+        """SQLite overwrites a deleted row in its log. Carry that to the file, and empty the log."""
+        if self.file is None:
+            return
+        for _ in range(_ERASE_ATTEMPTS):
+            with self.transaction(writing=True) as connection:
+                # Predictions wait while this waits for readers.
+                connection.exec_driver_sql("PRAGMA busy_timeout = 200")
+                if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+                    return
+            time.sleep(0.3)
+        raise DatabaseError(
+            f"The rows are deleted, but their values stay in {self.file} while another program "
+            "reads it. Prune again once that has finished."
+        )
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _is_gone(self, opened: os.stat_result | None) -> bool:
+        """SQLite goes on committing to a file that has lost its name."""
+        if not (self.file and opened):
+            return False
+        return not (self.file.exists() and os.path.samestat(self.file.stat(), opened))
 
     def _migrate(self) -> None:
         with self._alone() as connection:
@@ -75,27 +114,18 @@ class Database:
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(b"adclick"))))
                 yield connection
             return
-        _create_private(self.file)
-        with _turn_at(self.file), self._engine.begin() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            # Python's driver begins no transaction of its own for a change of schema.
-            connection.exec_driver_sql("BEGIN")
-            yield connection
-
-
-def _postgresql(address: str) -> Engine:
-    try:
-        url = make_url(address)
-    except (ArgumentError, ValueError):
-        url = None
-    # An @ in the host is the end of a password, and would reach the log.
-    if not url or url.get_backend_name() not in ("postgresql", "postgres") or "@" in str(url.host):
-        raise AdclickError(
-            "ADCLICK_DATABASE_URL must read postgresql://USER:PASSWORD@HOST/DATABASE, with any @ "
-            "in the password as %40. For SQLite, unset it; ADCLICK_DATA_DIR names its folder."
-        )
-    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **url.query})
-    return create_engine(url, hide_parameters=True, pool_pre_ping=True)
+        _create_private_folder(self.file.parent)
+        with _turn_at(self.file):
+            if self._is_gone(self._opened):
+                log.error("%s was deleted or replaced, and its rows with it.", self.file)
+                self._engine.dispose()
+            _create_private_file(self.file)
+            self._opened = self.file.stat()
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                # Python's driver begins no transaction of its own for a change of schema.
+                connection.exec_driver_sql("BEGIN")
+                yield connection
 
 
 def _sqlite(settings: Settings) -> Engine:
@@ -110,6 +140,7 @@ def _sqlite(settings: Settings) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: Any) -> None:
         connection.execute("PRAGMA synchronous = FULL")  # a commit outlasts a power cut
+        connection.execute("PRAGMA fullfsync = ON")  # on macOS too
         connection.execute("PRAGMA secure_delete = ON")  # a pruned row is overwritten
 
     return engine
@@ -118,17 +149,28 @@ def _sqlite(settings: Settings) -> Engine:
 @contextmanager
 def _turn_at(file: Path) -> Iterator[None]:
     """Writers queue here. SQLite and filelock would have them poll, and some would starve."""
-    descriptor = os.open(file.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    lock = file.with_suffix(".lock")
+    if flock is None:
+        with FileLock(lock).acquire(poll_interval=0.001):
+            yield
+        return
+    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        flock(descriptor, LOCK_EX)
         yield
     finally:
         os.close(descriptor)
 
 
-def _create_private(file: Path) -> None:
-    if not file.parent.exists():
-        file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        (file.parent / ".gitignore").write_text("*\n")
+def _create_private_folder(folder: Path) -> None:
+    if not folder.exists():
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _create_private_file(file: Path) -> None:
     if not file.exists():
+        # Other workers may still hold those of a deleted file, and would corrupt the new one.
+        for journal in ("-wal", "-shm"):
+            Path(f"{file}{journal}").unlink(missing_ok=True)
         file.touch(0o600)  # SQLite gives its journal files the same mode

@@ -20,6 +20,7 @@ from adclick.scoring import Floats
 PERIOD = 24 * 3600
 EVALUATION_ROWS = 100_000
 DRIFT_ROWS = 10_000
+_PATIENCE = 60.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def read_recent(database: Database, card: Card, click_window: float) -> Recent:
     since = max(settled_by - PERIOD, card.created_at.timestamp())
     recent = select().where(row.version == card.version, row.predicted_at >= since)
     newest_first = recent.order_by(row.predicted_at.desc())
-    with database.transaction() as connection:
+    with database.transaction(patience=_PATIENCE) as connection:
         counts = connection.execute(
             recent.add_columns(
                 func.count().label("predictions"),

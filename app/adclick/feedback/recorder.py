@@ -25,6 +25,7 @@ log = logging.getLogger("adclick")
 PREDICTION_WAIT, FEEDBACK_WAIT, FIGURES_WAIT = 0.4, 5.0, 0.9
 _WAIT_FOR_EACH_ROW = 0.0002
 _MOST_WAITING_ROWS = 100_000
+_MOST_ROWS_IN_DOUBT = 10_000
 _IDLE_CHECK = 2.0
 
 
@@ -46,6 +47,8 @@ class Recorder:
         self._click_window = settings.click_window
         self._waiting: set[_Request] = set()
         self._waiting_rows = 0
+        # Rows that may be stored although no caller got their ids. The next commit deletes them.
+        self._unclaimed: list[str] = []
         self._arrived = asyncio.Event()
         self._overdue_at = math.inf
         self._problem: str | None = None
@@ -125,12 +128,14 @@ class Recorder:
         """Settles each request, and returns what went wrong."""
         rows = [row for request in group for row in request.rows]
         outcomes = [outcome for request in group for outcome in request.outcomes]
-        allowed = PREDICTION_WAIT + (len(rows) + len(outcomes)) * _WAIT_FOR_EACH_ROW
+        size = len(rows) + len(outcomes) + len(self._unclaimed)
+        allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
         self._overdue_at = asyncio.get_running_loop().time() + allowed
-        work = partial(store.commit, self._database, rows, outcomes)
+        work = partial(store.commit, self._database, rows, outcomes, self._unclaimed)
         known, problem = None, None
         try:
-            known = await _in_thread(work if group else self._database.check)
+            known = await _in_thread(work if group or size else self._database.check)
+            self._unclaimed = []
             if group and self._overdue():
                 problem = "The feedback database is too slow."
         except AdclickError as error:
@@ -138,6 +143,13 @@ class Recorder:
         except Exception as error:  # recording must outlive any one fault
             problem = f"Recording met an unexpected {type(error).__name__}."
         self._overdue_at = math.inf
+        # A commit that failed as the connection broke may have gone through. Those in the rest of
+        # an outage have not, so the list need not grow with it.
+        if len(self._unclaimed) < _MOST_ROWS_IN_DOUBT:
+            lost = (request for request in group if known is None or request.answer.done())
+            self._unclaimed += [row["id"] for request in lost for row in request.rows]
+        if self._unclaimed and known is not None:
+            self._arrived.set()
         for request in group:
             request.settle(known)
         return problem

@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import Connection, delete, insert, select, update
 
 from adclick.features import Value, level_of
-from adclick.feedback.database import Database
+from adclick.feedback.database import PATIENCE, Database
 from adclick.feedback.schema import is_id, new_id, predictions
 from adclick.registry.card import Card
 
@@ -18,6 +18,7 @@ Outcome = tuple[str, bool]
 
 # Few enough for one statement's parameters, and for a lock that holds up no prediction.
 _AT_ONCE = 2_000
+_PATIENCE_FOR_EACH_ROW = 0.001
 
 
 def new_rows(
@@ -46,12 +47,18 @@ def new_rows(
     ]
 
 
-def commit(database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome]) -> set[str]:
-    """Store both in one transaction. Returns those ids of `outcomes` that are known."""
+def commit(
+    database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome], unclaimed: Sequence[str]
+) -> set[str]:
+    """Store both, and delete the `unclaimed` ids. Returns the known ids among the outcomes."""
     ids = sorted({id_ for id_, _ in outcomes if is_id(id_)})
     clicks = {id_ for id_, clicked in outcomes if clicked}
     known: set[str] = set()
-    with database.transaction(writing=True) as connection:
+    patience = PATIENCE + (len(rows) + len(ids) + len(unclaimed)) * _PATIENCE_FOR_EACH_ROW
+    with database.transaction(writing=True, patience=patience) as connection:
+        for start in range(0, len(unclaimed), _AT_ONCE):
+            part = unclaimed[start : start + _AT_ONCE]
+            connection.execute(delete(predictions).where(predictions.c.id.in_(part)))
         if rows:
             connection.execute(insert(predictions), rows)
         for start in range(0, len(ids), _AT_ONCE):
@@ -67,6 +74,7 @@ def prune(database: Database, before: float) -> int:
         with database.transaction() as connection:
             ids = connection.scalars(old).all()
         if not ids:
+            database.erase_deleted()
             return total
         started = time.monotonic()
         with database.transaction(writing=True) as connection:

@@ -1,0 +1,80 @@
+"""Connecting to PostgreSQL, and hanging up on a server that has stopped answering."""
+
+import re
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from adclick.errors import AdclickError
+
+# Without these, a server that vanishes would be waited for during many minutes.
+_TIMEOUTS = {
+    "connect_timeout": "3",
+    "tcp_user_timeout": "10000",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+}
+_SEVERAL_HOSTS = re.compile(r"(?:(?<=://)|(?<=@))[^/?@]*,[^/?@]*(?=[/?][^@]*$|$)")
+# The end of such a password would be read as the host, and reach the log.
+_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@")
+
+
+class Server:
+    def __init__(self, address: str) -> None:
+        self.engine = _engine(address)
+        self._connections: set[Any] = set()
+        event.listen(self.engine, "connect", lambda new, _: self._connections.add(new), insert=True)
+        event.listen(self.engine, "close", lambda old, _: self._connections.discard(old))
+
+    @contextmanager
+    def watched(self, seconds: float) -> Iterator[None]:
+        """A hung backend's kernel still answers keepalives, so no timeout of libpq ends a wait."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(seconds):
+                self._hang_up()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _hang_up(self) -> None:
+        for connection in self._connections.copy():
+            with (
+                suppress(OSError, connection.Error),
+                socket.socket(fileno=socket.dup(connection.fileno())) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
+
+
+def _engine(address: str) -> Engine:
+    from psycopg import ProgrammingError, conninfo  # SQLite's users need not load it
+
+    # These errors may quote the password.
+    with suppress(ArgumentError, ProgrammingError, ValueError):
+        # SQLAlchemy reads a list of hosts only from the query.
+        several = _SEVERAL_HOSTS.search(address)
+        hosts = conninfo.conninfo_to_dict(f"postgresql://{several[0]}") if several else {}
+        url = make_url(_SEVERAL_HOSTS.sub("", address))
+        is_postgresql = url.get_backend_name() in ("postgresql", "postgres")
+        if is_postgresql and not _AT_IN_PASSWORD.search(address):
+            query: dict[str, Any] = {**_TIMEOUTS, **hosts, **url.query}
+            return create_engine(
+                url.set(drivername="postgresql+psycopg", query=query),
+                # Behind PgBouncer, the next transaction may meet a backend that prepared nothing.
+                connect_args={"prepare_threshold": None},
+                hide_parameters=True,
+                pool_pre_ping=True,
+            )
+    raise AdclickError(
+        "ADCLICK_DATABASE_URL must read postgresql://USER:PASSWORD@HOST/DATABASE, with any @ "
+        "in the password as %40. For SQLite, unset it; ADCLICK_DATA_DIR names its folder."
+    )
