@@ -12,7 +12,7 @@ from adclick.bulk.writers import unused_name, write_table
 from adclick.errors import DataError
 from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target
 from adclick.feedback.settled import SettledRows
-from adclick.ingest.blocks import Cells
+from adclick.ingest.cells import Cells
 from adclick.ingest.labels import opposite_of
 from adclick.registry.card import Card
 from adclick.scoring import Bools

@@ -13,8 +13,9 @@ import pyarrow as pa
 from adclick.bulk.writers import check_workbook_rows, unused_name, write_table
 from adclick.errors import DataError
 from adclick.features import Categorical
-from adclick.ingest.blocks import Block, Cells
+from adclick.ingest.blocks import Block
 from adclick.ingest.categories import LevelReader
+from adclick.ingest.cells import Cells
 from adclick.ingest.rows import MODEL_ADVICE, FeatureColumns, why_required
 from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.registry.version import Model

@@ -18,7 +18,7 @@ import xlsxwriter
 
 from adclick.errors import DataError
 from adclick.files import replacing
-from adclick.ingest.blocks import Cells
+from adclick.ingest.cells import Cells
 
 Blocks = Iterable[Sequence[Cells]]
 

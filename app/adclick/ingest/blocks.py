@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, time
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from adclick.ingest.cells import Cells
 from adclick.scoring import Bools
 
 Lines = NDArray[np.int64]
@@ -20,28 +18,6 @@ _TOTAL = re.compile(
     r"(grand )?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|average)\s*(:.*|\(.*\))?",
     re.IGNORECASE,
 )
-
-
-class Cells:
-    """One column of a block: an Arrow array, or a workbook's list of mixed values."""
-
-    def __init__(self, values: Any) -> None:
-        self.values = values
-
-    @cached_property
-    def text(self) -> Any:
-        """Each cell as an Arrow string, never null."""
-        if isinstance(self.values, list):
-            return pa.array(map(_as_text, self.values), pa.string())
-        try:
-            return self.values.cast(pa.string()).fill_null("")
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs and raw bytes
-            return Cells(self.values.to_pylist()).text
-
-    def where(self, keep: Bools) -> "Cells":
-        if isinstance(self.values, list):
-            return Cells([value for value, kept in zip(self.values, keep, strict=True) if kept])
-        return Cells(self.values.filter(keep))
 
 
 @dataclass(frozen=True)
@@ -102,11 +78,3 @@ def _closing_totals(block: Block) -> Iterator[int]:
         if pc.index(column, column[row]).as_py() < row:
             return  # it is one of the column's values, like the brand Total
         yield int(block.lines[row])
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    if isinstance(value, datetime) and value.time() == time():
-        return str(value.date())
-    return "" if value is None else str(value)

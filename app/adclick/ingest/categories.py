@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from adclick.errors import DataError
 from adclick.features import level_of
 from adclick.ingest import limits
-from adclick.ingest.blocks import Cells
+from adclick.ingest.cells import Cells
 from adclick.text import quoted
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")

@@ -14,7 +14,8 @@ import pyarrow.csv
 
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, Cells, tidied
+from adclick.ingest.blocks import Block, tidied
+from adclick.ingest.cells import Cells
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
 from adclick.ingest.text_file import TextFile, lines_of
 from adclick.text import counted

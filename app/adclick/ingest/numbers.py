@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from adclick.errors import DataError
 from adclick.features import EMPTY_WORDS, LARGEST_NUMBER
-from adclick.ingest.blocks import Block, Cells, Source
+from adclick.ingest.blocks import Block, Source
+from adclick.ingest.cells import Cells
 from adclick.ingest.currency import CURRENCY, signs_in
 from adclick.scoring import Bools, Floats
 from adclick.text import quoted

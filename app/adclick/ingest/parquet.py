@@ -11,7 +11,8 @@ import pyarrow.parquet
 
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, Cells
+from adclick.ingest.blocks import Block
+from adclick.ingest.cells import Cells
 
 _BLOCK_CELLS = 500_000
 

@@ -17,7 +17,8 @@ from python_calamine import (
 
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, Cells, tidied
+from adclick.ingest.blocks import Block, tidied
+from adclick.ingest.cells import Cells
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
 from adclick.text import listed, quoted
 

@@ -12,8 +12,8 @@ from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.uncertainty import Comparison, compare
 from adclick.features import FeatureSpec
 from adclick.feedback.settled import SettledRows
-from adclick.ingest.blocks import Cells
 from adclick.ingest.categories import LevelReader
+from adclick.ingest.cells import Cells
 from adclick.ingest.outliers import absurd_values
 from adclick.ingest.table import Table
 from adclick.registry.card import Card
