@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from adclick.errors import DataError
 from adclick.features import FeatureSpec, Target
@@ -15,6 +16,7 @@ from adclick.ingest.blocks import Block, Lines
 from adclick.ingest.categories import LevelReader
 from adclick.ingest.dates import read_times
 from adclick.ingest.faults import Faults
+from adclick.ingest.groups import Hashes, group_codes, hashed, id_places
 from adclick.ingest.labels import read_labels
 from adclick.ingest.outliers import absurd_values
 from adclick.ingest.rows import FeatureColumns, why_required
@@ -35,6 +37,9 @@ class Table:
     skipped: int
     # How the file was read, and what was left out.
     notes: list[str]
+    # Rows with one code share an id in `group_column`. Codes run from 0, with no gaps.
+    groups: NDArray[np.intp] | None = None
+    group_column: str | None = None
 
 
 def read_table(
@@ -43,18 +48,26 @@ def read_table(
     target: Target,
     *,
     time_column: str | None = None,
+    group: str | None = None,
+    find_group: bool = False,
     skip_bad_rows: bool = False,
     required: Sequence[str] = (),
     advice: str = TRAINING_ADVICE,
     progress: Progress = no_progress,
 ) -> Table:
-    """`required` names the features in which an empty cell makes a bad row."""
-    others = [target.column, time_column] if time_column else [target.column]
+    """`required` names the features in which an empty cell makes a bad row.
+
+    `group` names the column of ids. Without it, `find_group` looks for one.
+    """
+    others = [target.column, *filter(None, [time_column, group])]
     columns = FeatureColumns(file, features, others, advice)
     if columns.other_places[0] in columns.places.values():
         raise DataError(f"{quoted(target.column)} is the outcome, so it cannot be a feature too.")
-    gathered = _Gathered(columns, features, target)
-    for block in columns.source.blocks([*columns.places.values(), *columns.other_places]):
+    ids = columns.other_places[-1:] if group else []
+    if find_group and not group:
+        ids = id_places(columns.source.header)
+    gathered = _Gathered(columns, features, target, bool(time_column), ids)
+    for block in columns.source.blocks([*columns.places.values(), *columns.other_places, *ids]):
         progress("Reading", block.share_read)
         gathered.add(block)
     if not sum(map(len, gathered.lines)):
@@ -101,12 +114,15 @@ def read_table(
     keep = labelled & ~bad
     if not keep.any():
         raise DataError(f"No usable row has a value in {quoted(target.column)}.")
+    groups, group_column = gathered.groups(keep, chosen=bool(group))
     return Table(
         features=frame if keep.all() else frame[keep].reset_index(drop=True),
         clicked=clicked[keep],
         times=None if times is None else times[keep],
         skipped=int((~keep).sum()),
         notes=notes,
+        groups=groups,
+        group_column=group_column,
     )
 
 
@@ -114,8 +130,15 @@ class _Gathered:
     """The needed columns of every block, and nothing else of the file."""
 
     def __init__(
-        self, columns: FeatureColumns, features: Sequence[FeatureSpec], target: Target
+        self,
+        columns: FeatureColumns,
+        features: Sequence[FeatureSpec],
+        target: Target,
+        timed: bool,
+        id_places: Sequence[int],
     ) -> None:
+        self._timed = timed
+        self._ids: dict[int, list[Hashes]] = {place: [] for place in id_places}
         self._columns = columns
         self._numbers: dict[str, list[Floats]] = defaultdict(list)
         self._levels = {f.name: LevelReader(f.column) for f in features if f.kind == "categorical"}
@@ -137,9 +160,20 @@ class _Gathered:
             self._numbers[name].append(values)
         for name, reader in self._levels.items():
             reader.add(block.columns[columns.places[name]])
-        outcome, *time = (block.columns[place] for place in columns.other_places)
-        self._outcomes.add(outcome)
-        self.time_text += (cells.text for cells in time)
+        self._outcomes.add(block.columns[columns.other_places[0]])
+        if self._timed:
+            self.time_text.append(block.columns[columns.other_places[1]].text)
+        for place, ids in self._ids.items():
+            ids.append(hashed(block.columns[place].text))
+
+    def groups(self, keep: Bools, chosen: bool) -> tuple[NDArray[np.intp] | None, str | None]:
+        """Of several id columns, the one with the largest groups: a visitor's, not an order's."""
+        found = []
+        for place in list(self._ids):
+            ids = np.concatenate(self._ids.pop(place))
+            if (codes := group_codes(ids if keep.all() else ids[keep], chosen)) is not None:
+                found.append((codes, self._columns.source.header[place].strip()))
+        return min(found, key=lambda pair: pair[0].max()) if found else (None, None)
 
     def frame(self) -> pd.DataFrame:
         values = {

@@ -1,0 +1,76 @@
+"""The column that says which rows belong together, such as those of one visitor."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from adclick.features import EMPTY_WORDS, column_key
+
+Hashes = NDArray[np.uint64]
+
+_ID_NAME = re.compile(
+    r"(full|hashed|unique|external)?(user|visitor|customer|client|member|person|session|order|row)?"
+    r"((pseudo)?(id|uid|uuid|guid)|e?mails?(address|hash)?)"
+    r"|(user|visitor|customer|order)(key|no|number|name|hash)?"
+)
+_PLACEHOLDERS = ["0", "-1", "na", "none", "anonymous", "guest", "unknown", "undefined", "(not set)"]
+_FEWEST_IDS = 20
+_FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+
+
+def id_places(header: Sequence[str]) -> list[int]:
+    """The columns that are named as a person's or a row's id."""
+    return [
+        place
+        for place, name in enumerate(header)
+        if _ID_NAME.fullmatch(column_key(name)) and header.count(name) == 1
+    ]
+
+
+def hashed(text: Any) -> Hashes:
+    """Eight bytes for each id, so that millions of them are never held as text."""
+    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1).astype(np.intp)
+    content = data.to_pybytes() + bytes(8)
+    word_at = np.ndarray(len(content) - 7, np.uint64, content, strides=(1,))
+    hashes = np.zeros(len(text), np.uint64)
+    rows, starts, left = np.arange(len(text)), bounds[:-1], np.diff(bounds)
+    while len(rows):
+        mixed = hashes[rows] ^ (word_at[starts] & _FIRST_BYTES.take(left, mode="clip"))
+        for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            mixed *= odd
+            mixed ^= mixed >> 32
+        hashes[rows] = mixed
+        longer = left > 8
+        rows, starts, left = rows[longer], starts[longer] + 8, left[longer] - 8
+    return hashes
+
+
+def group_codes(ids: Hashes, chosen: bool) -> NDArray[np.intp] | None:
+    """A code for each row. None where the user has not `chosen` the column, and it is no group."""
+    enough = len(ids) / 20
+    if not chosen and 2 * _repeats(ids) <= enough:
+        return None
+    distinct, codes, rows = np.unique(ids, return_inverse=True, return_counts=True)
+    # An id that stands for nobody fills far more rows than a visitor's does.
+    suspect = np.isin(distinct, hashed(pa.array(_PLACEHOLDERS))) | ((rows > enough) & (not chosen))
+    nobody = suspect & (rows > 10 * np.median(rows))
+    nobody |= np.isin(distinct, hashed(pa.array(EMPTY_WORDS)))
+    real = rows[~nobody]
+    if not chosen and (len(real) < _FEWEST_IDS or real[real > 1].sum() <= enough):
+        return None
+    alone = nobody[codes]
+    codes = (np.cumsum(~nobody) - 1)[codes]
+    codes[alone] = len(real) + np.arange(alone.sum())
+    return codes
+
+
+def _repeats(ids: Hashes) -> int:
+    ranked = np.sort(ids)
+    return int(np.count_nonzero(ranked[1:] == ranked[:-1]))
