@@ -21,7 +21,9 @@ RESERVED_NAMES = ("threshold", "probability")
 EMPTY_LEVEL = "(empty)"
 POOLED_LEVEL = "(other)"
 # "NA" and "None" are absent: as categories they are North America, and an answer.
-EMPTY_WORDS = frozenset({"", "-", "--", "\u2013", "—", "n/a", "#n/a", "null", "nan", EMPTY_LEVEL})
+EMPTY_WORDS = frozenset(
+    {"", "-", "--", "\u2013", "—", "n/a", "#n/a", "null", "nan", r"\n", EMPTY_LEVEL}
+)
 
 
 class Record(BaseModel):

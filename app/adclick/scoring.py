@@ -58,10 +58,10 @@ class _NumberTerm:
             return self._empty, False
         return self._weight * (value - self._center), not self._low <= value <= self._high
 
-    def many(self, column: Column) -> tuple[Floats, int]:
+    def many(self, column: Column) -> tuple[Floats, Bools]:
         values = np.asarray(column, dtype=np.float64)
         log_odds = np.where(np.isnan(values), self._empty, self._weight * (values - self._center))
-        return log_odds, int(np.count_nonzero((values < self._low) | (values > self._high)))
+        return log_odds, (values < self._low) | (values > self._high)
 
 
 class _CategoryTerm:
@@ -77,9 +77,9 @@ class _CategoryTerm:
         level = level_of(value)
         return self._empty if level is None else self._any_case.get(level.casefold(), self._unseen)
 
-    def many(self, column: Column) -> tuple[Floats, int]:
+    def many(self, column: Column) -> tuple[Floats, Bools]:
         terms = np.fromiter(map(self.one, column), dtype="f8,?", count=len(column))
-        return terms["f0"], int(np.count_nonzero(terms["f1"]))
+        return terms["f0"], terms["f1"]
 
 
 class Scorer:
@@ -107,12 +107,17 @@ class Scorer:
 
     def score_columns(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, int]]:
         """The probabilities, and how many rows of each feature are out of range."""
+        probabilities, flags = self.score_and_flag(columns)
+        return probabilities, {name: int(np.count_nonzero(rows)) for name, rows in flags.items()}
+
+    def score_and_flag(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, Bools]]:
+        """The probabilities, and which rows are out of range, for each feature that has any."""
         log_odds: Any = self._intercept
         out_of_range = {}
         for name, term in self._terms.items():
             part, outside = term.many(columns[name])
             log_odds = log_odds + part
-            if outside:
+            if outside.any():
                 out_of_range[name] = outside
         with np.errstate(over="ignore"):
             return 1 / (1 + np.exp(-log_odds)), out_of_range

@@ -86,6 +86,22 @@ def test_a_row_that_cannot_be_scored_stays_with_its_reason(cli):
     assert "Could not score 3 rows" in cli("predict", file).err
 
 
+def test_each_row_names_its_features_that_are_out_of_range(cli):
+    table = pd.DataFrame({"time_on_site": ["soon", 35, 900, 900], "salary": [1, 5e4, 5e4, 9e9]})
+    rows = printed_rows(cli, saved(table))
+    assert list(rows[0])[-2:] == ["not_scored", "out_of_range"]
+    assert [row["out_of_range"] for row in rows] == ["", "", "time_on_site", "time_on_site salary"]
+
+
+def test_a_rounded_id_is_not_scored_and_a_typo_is_marked(cli):
+    table = visitors().assign(Ad=lambda rows: 120210000000000011 + rows.index % 2)
+    cli("train", saved(table), "--categorical", "Ad", "--models", "ads")
+    ads = ["120210000000000011", "1.2021E+17", "120210000000000000", "Mobil"]
+    rows = printed_rows(cli, saved(pd.DataFrame({"Ad": ads})), "--models", "ads")
+    assert ["spreadsheet rounded" in row["not_scored"] for row in rows] == [0, 1, 1, 0]
+    assert [row["out_of_range"] for row in rows] == ["", "", "", "ad"]
+
+
 def test_neither_the_input_nor_its_columns_are_overwritten(cli):
     file = saved(pd.DataFrame([{**VISITOR, "probability": "mine"}]))
     assert "overwrite the input" in cli.refusal("predict", file, "--output", file.name)

@@ -3,16 +3,19 @@
 import csv
 import gzip
 import io
-from datetime import datetime
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target
+from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target, choose_features
 from adclick.ingest import delimited
 from adclick.ingest.source import TableFile
 from adclick.ingest.table import read_table
@@ -80,6 +83,62 @@ def test_any_style_of_text(tmp_path, monkeypatch, chunk_length):
         assert_is_the_table(read(tmp_path / "table.csv"))
 
     check()
+
+
+MINUTES = [47.25, 0.5, 1500.0]
+AMOUNTS = [0.1, 61000.0, 0.0]
+IDS = [21234567891, 21234567892, 7]
+SPANS = [timedelta(minutes=minutes) for minutes in MINUTES]
+TIMES = [1_700_000_000_002, 1_700_000_000_000, 1_700_000_000_001]
+
+
+def decimals(values):
+    return pa.array([Decimal(str(value)) for value in values], pa.decimal128(38, 9))
+
+
+def as_types(values, *types):
+    return [decimals(values), *(pa.array(values).cast(kind, safe=False) for kind in types)]
+
+
+TYPED = {
+    "Minutes": [
+        *as_types(MINUTES, "double"),
+        *(pa.array(SPANS, pa.duration(unit)) for unit in ("s", "us", "ns")),
+        pa.array(["00:47:15", "0:00:30", "1 day, 1:00:00"]),
+        pa.array(["47m 15s", "30 sec", "25h"]).dictionary_encode(),
+    ],
+    "Amount": [*as_types(AMOUNTS, "float", "double"), pa.array(["0.1", "$61k", "False"])],
+    "Ad": as_types(IDS, "int64", "double", "large_string"),
+    "Member": as_types([1, 0, 1], "bool", "int8"),
+    "Clicked": as_types([1, 0, 1], "bool", "double", "string"),
+    "Time": as_types(TIMES, "int64", "double", "timestamp[ms]"),
+}
+
+
+@given(
+    columns=st.fixed_dictionaries({name: st.sampled_from(TYPED[name]) for name in TYPED}),
+    workbook=st.booleans(),
+)
+def test_any_type_of_cell(tmp_path_factory, columns, workbook):
+    path = tmp_path_factory.mktemp("typed") / "table"
+    if workbook:
+        book = openpyxl.Workbook()
+        columns["Amount"], columns["Time"] = pa.array(AMOUNTS), pa.array(TIMES)
+        for row in [list(columns), *zip(*(c.to_pylist() for c in columns.values()), strict=True)]:
+            book.active.append(row)
+        book.save(path)
+    else:
+        pyarrow.parquet.write_table(pa.table(columns), path)
+    features = choose_features(["Minutes", "Amount", "Member"], ["Ad"])
+    table = read_table(TableFile(path), features, Target(), time_column="Time")
+    assert table.features.to_dict("list") == {
+        "minutes": MINUTES,
+        "amount": AMOUNTS,
+        "member": [1, 0, 1],
+        "ad": list(map(str, IDS)),
+    }
+    assert table.clicked.tolist() == [True, False, True]
+    assert np.argsort(table.times).tolist() == [1, 2, 0]
 
 
 def test_parquet(tmp_path):

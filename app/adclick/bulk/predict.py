@@ -26,8 +26,9 @@ ADDED_COLUMNS = ("probability", "prediction", "not_scored")
 
 @dataclass
 class Tally:
-    description: str
     added_columns: list[str]
+    out_of_range_column: str
+    description: str = ""
     rows: int = 0
     not_scored: int = 0
     out_of_range: Counter[str] = field(default_factory=Counter)
@@ -53,7 +54,9 @@ def predict_file(
             rows += len(block.lines)
             if output:
                 check_workbook_rows(rows)
-    tally = Tally(columns.description, [unused_name(name, header) for name in ADDED_COLUMNS])
+    tally = Tally(
+        [unused_name(name, header) for name in ADDED_COLUMNS], unused_name("out_of_range", header)
+    )
 
     def scored_blocks() -> Iterator[list[Cells]]:
         for block in source.blocks(places):
@@ -61,7 +64,8 @@ def predict_file(
             added = _score(block, columns, model, threshold, tally)
             yield [*(block.columns[place] for place in places), *added]
 
-    write_table(output, header + tally.added_columns, scored_blocks())
+    write_table(output, [*header, *tally.added_columns, tally.out_of_range_column], scored_blocks())
+    tally.description = columns.description()
     return tally
 
 
@@ -86,14 +90,19 @@ def _score(
             complain(pd.isna(values[feature.name]), partial(why_required, feature))
 
     probabilities = np.zeros(len(refused))
-    probabilities[~refused], out_of_range = model.scorer.score_columns(
+    probabilities[~refused], flags = model.scorer.score_and_flag(
         {name: column[~refused] for name, column in values.items()}
     )
     tally.rows += len(refused)
     tally.not_scored += int(refused.sum())
-    tally.out_of_range.update(out_of_range)
+    outside, scored = np.full(len(refused), "", dtype=object), np.flatnonzero(~refused)
+    for name, flagged in flags.items():
+        rows = scored[flagged]
+        tally.out_of_range[name] += len(rows)
+        outside[rows] += np.where(outside[rows] == "", name, f" {name}")
     return [
         Cells(pa.array(probabilities, mask=refused)),
         Cells(pa.array((probabilities >= threshold).astype(np.int8), mask=refused)),
         Cells(pa.array(reasons, pa.string())),
+        Cells(pa.array(outside, pa.string(), mask=outside == "")),
     ]

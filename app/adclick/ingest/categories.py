@@ -2,15 +2,19 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from adclick.errors import DataError
 from adclick.features import level_of
 from adclick.ingest import limits
 from adclick.ingest.cells import Cells
+from adclick.scoring import Bools
 from adclick.text import quoted
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
@@ -46,6 +50,18 @@ class LevelReader:
         recoded = np.array([-1 if lv is None else places[lv.casefold()] for lv in levels], np.int32)
         names = [max(rows, key=rows.__getitem__) for rows in spellings.values()]
         return pd.Categorical.from_codes(recoded[codes], pd.Index(names, dtype=object))
+
+
+def rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
+    """A spreadsheet shows a long id as 1.2021E+17, and turns digits past the 15th to zeros."""
+    encoded = cells.text.dictionary_encode()
+    texts = pc.utf8_trim_whitespace(encoded.dictionary)
+    cut = {lv[:15].ljust(len(lv), "0") for lv in levels if len(lv) > 15 and lv.isdigit()}
+    rounded = pc.or_(
+        pc.match_substring_regex(texts, r"^-?\d([.,]\d+)?[eE]\+\d\d+$"),
+        pc.is_in(texts, pa.array(cut.difference(levels), pa.string())),
+    )
+    return np.asarray(rounded.take(encoded.indices))
 
 
 def check_learnable(column: str, values: pd.Series) -> None:

@@ -1,16 +1,22 @@
-"""A column's cells, whatever their type in the file."""
+"""A column's cells. Whatever their type in the file, they read as the same table in CSV would."""
 
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from adclick.scoring import Bools
+from adclick.scoring import Bools, Floats
+
+# How a workbook's formula with no stored result begins.
+UNCALCULATED = "#UNCALCULATED"
 
 
 class Cells:
-    """One column of a block: an Arrow array, or a workbook's list of mixed values."""
+    """One column of a block: an Arrow array, or a list of mixed values."""
 
     def __init__(self, values: Any) -> None:
         self.values = values
@@ -18,22 +24,89 @@ class Cells:
     @cached_property
     def text(self) -> Any:
         """Each cell as an Arrow string, never null."""
-        if isinstance(self.values, list):
-            return pa.array(map(_as_text, self.values), pa.string())
-        try:
-            return self.values.cast(pa.string()).fill_null("")
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs and raw bytes
-            return Cells(self.values.to_pylist()).text
+        if isinstance(self._plain, list):
+            return pa.array(map(_as_text, self._plain), pa.string())
+        return _arrow_text(self._plain).fill_null("")
+
+    def numbers_and_text(self) -> tuple[Floats, Any]:
+        """The cells that are stored as numbers, and so in no style; and the other cells' text."""
+        values = self._plain
+        if isinstance(values, list):
+            stored = [value if _is_number(value) else np.nan for value in values]
+            others = [None if _is_number(value) else value for value in values]
+            return np.array(stored, dtype=float), Cells(others).text
+        if pa.types.is_decimal(values.type) or values.type == pa.float32():
+            values = values.cast(pa.string())  # a direct cast makes 0.1 into 0.10000000149
+        elif not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+            return np.full(len(values), np.nan), self.text
+        return np.asarray(values.cast(pa.float64(), safe=False)), pa.repeat("", len(values))
+
+    def first_without_reading(self) -> tuple[int, str] | None:
+        """The row of a cell that is no single value, and what it is."""
+        for row, value in enumerate(self._plain if isinstance(self._plain, list) else ()):
+            if isinstance(value, list | tuple | dict | bytes):
+                return row, "raw bytes" if isinstance(value, bytes) else "a list or a record"
+        return None
+
+    def uncalculated(self) -> Bools:
+        if isinstance(self._plain, list) or pa.types.is_string(self._plain.type):
+            return np.asarray(pc.starts_with(self.text, UNCALCULATED))
+        return np.zeros(len(self.values), dtype=bool)
 
     def where(self, keep: Bools) -> "Cells":
         if isinstance(self.values, list):
             return Cells([value for value, kept in zip(self.values, keep, strict=True) if kept])
         return Cells(self.values.filter(keep))
 
+    @cached_property
+    def _plain(self) -> Any:
+        """An array of numbers, times or strings; any other type as a list of Python's values."""
+        values = self.values
+        if isinstance(values, list):
+            return values
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        if isinstance(values.type, pa.BaseExtensionType):  # such as a UUID
+            return values.to_pylist()
+        if pa.types.is_duration(values.type):
+            return values.cast(pa.duration("us"), safe=False).to_pylist()
+        if pa.types.is_interval(values.type):
+            return values.to_pylist()
+        if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
+            return values
+        try:
+            return values.cast(pa.string())
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs and raw bytes
+            return values.to_pylist()
+
+
+def _arrow_text(values: Any) -> Any:
+    text = values.cast(pa.string())
+    if pa.types.is_decimal(values.type):  # Arrow writes 1.000000000 and 0E-9
+        return pc.replace_substring_regex(text, r"^(0)E-\d+$|\.0+$|(\.\d*[1-9])0+$", r"\1\2")
+    if pa.types.is_floating(values.type):  # Arrow writes the id 21234567891 as 2.1234567891e+10
+        floats = np.asarray(values)
+        exact = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
+        whole = (np.abs(floats, dtype=float) < exact) & (floats == np.trunc(floats))
+        if whole.any():
+            digits = pa.array(np.where(whole, floats, 0).astype(np.int64)).cast(pa.string())
+            return pc.if_else(whole, digits, text)
+    return text
+
+
+def _is_number(value: object) -> bool:
+    # An integer beyond a float's range is left as text, to be refused as in any file.
+    return isinstance(value, float | Decimal) or (type(value) is int and value.bit_length() < 1000)
+
 
 def _as_text(value: object) -> str:
     if isinstance(value, float):
-        return repr(value).removesuffix(".0")
+        if abs(value) >= 1e15:  # a workbook keeps 15 digits: more would pass for an exact id
+            return np.format_float_scientific(value, trim="-")
+        return str(value).removesuffix(".0")
+    if isinstance(value, timedelta):
+        hours, rest = divmod(abs(value), timedelta(hours=1))
+        return f"{'-' if value.days < 0 else ''}{hours}{str(rest)[1:]}"
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return "" if value is None else str(value)

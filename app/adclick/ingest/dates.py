@@ -21,7 +21,7 @@ _ISO_ADVICE = "Write the column as 2024-12-31, which has one reading."
 def read_times(text: Any, column: str) -> tuple[Floats, str]:
     """A number for each row that sorts as its time does, or NaN; and how dates were read."""
     cells = pd.Series(text, dtype="str").str.strip()
-    numbers = cells.str.fullmatch(r"\d+([.,]\d+)?")
+    numbers = cells.str.fullmatch(r"\d+([.,]\d+)?(e\+\d\d?)?")
     if numbers.mean() > 0.5:  # Excel's serial days, Unix times, or 20241231
         return cells.where(numbers).str.replace(",", ".").astype(float).to_numpy(), "as numbers"
     short = cells.str.match(_TWO_SMALL_NUMBERS)

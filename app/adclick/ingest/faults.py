@@ -15,7 +15,7 @@ class Faults:
     """Remembers every bad line, but words the reasons for the first few only."""
 
     def __init__(self, line_word: str) -> None:
-        self._line_word = line_word
+        self.line_word = line_word
         self._lines: list[Lines] = [np.empty(0, dtype=np.int64)]
         self._reasons: dict[int, str] = {}
 
@@ -31,7 +31,7 @@ class Faults:
     def describe(self) -> str:
         count = len(np.unique(np.concatenate(self._lines)))
         shown = [
-            f"  {self._line_word} {line}: {reason}"
+            f"  {self.line_word} {line}: {reason}"
             for line, reason in sorted(self._reasons.items())[:_SHOWN]
         ]
         more = [f"  and {counted(count - _SHOWN, 'more row')}"] if count > _SHOWN else []

@@ -14,6 +14,7 @@ _WORDS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "pass"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n", "fail"], False),
 }
+_TICKS = ("x", "✓", "✔")
 
 
 def choose_target(column: str, positive: str | None) -> Target:
@@ -23,6 +24,17 @@ def choose_target(column: str, positive: str | None) -> Target:
 
 def opposite_of(positive: str) -> str:
     return "yes" if positive in _WORDS else f"not {positive}"
+
+
+def sole_tick(labels: pd.Categorical, target: Target) -> str | None:
+    """The word for a click, where the column holds no other: its blanks then mean no click."""
+    rows = labels.value_counts()
+    if (rows > 0).sum() != 1:
+        return None
+    word = str(rows.idxmax())
+    key = word.casefold()
+    is_tick = key == target.positive if target.positive else _WORDS.get(key, key in _TICKS)
+    return word if is_tick else None
 
 
 def read_labels(
@@ -41,7 +53,7 @@ def read_labels(
         and rows[strays].sum() <= max(2, len(labels) / 20)
         and not any(re.fullmatch(r"[-+\d.,]+", value) for value in strays)
     )
-    if standard and (typos or not strays):
+    if not values or (standard and (typos or not strays)):
         clicks = [value for value in values if meanings[value] is (target.positive is None)]
         return labels.isin(clicks), labels.isin(strays)
 

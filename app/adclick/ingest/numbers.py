@@ -1,5 +1,6 @@
 """Numbers as spreadsheets write them. The decimal sign is decided once for a whole file."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,12 +15,25 @@ from adclick.features import EMPTY_WORDS, LARGEST_NUMBER
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.cells import Cells
 from adclick.ingest.currency import CURRENCY, signs_in
+from adclick.ingest.durations import read_minutes
 from adclick.scoring import Bools, Floats
 from adclick.text import quoted
 
 OTHER_SIGN = {".": ",", ",": "."}
-_EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", r"\n"])
-_NUMBER_TYPES = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+_EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", "?"])
+IS_A_BOUND = (
+    "is a bound, not a number; write one number for all such cells, or use --categorical. "
+    "Leaving these rows out would bias the model"
+)
+# Why a cell is unreadable, by its look.
+_CAUSES = {
+    re.compile(r"([<>≤≥]=?|[oO]ver|[uU]nder) ?\D{0,3}\d.*|.*\d[kK]? ?\+"): IS_A_BOUND,
+    re.compile(r"\d+:\d\d([.,]\d+)?"): (
+        "reads two ways, as hours and minutes or as minutes and seconds; write it as h:mm:ss"
+    ),
+    re.compile(r"[\d.,]+ ?[mM]"): "reads two ways, as minutes or millions; write min, or digits",
+    re.compile("#.*"): "is a spreadsheet error",
+}
 
 
 class Numbers(NamedTuple):
@@ -28,6 +42,7 @@ class Numbers(NamedTuple):
     values: Floats
     unreadable: Bools
     currency_signs: Any
+    has_durations: bool = False
 
 
 def _pattern(decimal: str) -> str:
@@ -64,33 +79,22 @@ def decide_decimal(source: Source, places: Sequence[int]) -> str:
     return "."
 
 
-def read_numbers(cells: Cells, decimal: str) -> Numbers:
-    stored, text = _stored_and_typed(cells)
-    parsed, unreadable, signs = _parse(text, decimal)
-    values = np.where(np.isnan(stored), parsed, stored)
-    unreadable |= np.abs(values) > LARGEST_NUMBER
-    return Numbers(np.where(unreadable, np.nan, values), unreadable, signs)
+def read_numbers(cells: Cells, decimal: str, among_durations: bool) -> Numbers:
+    stored, text = cells.numbers_and_text()
+    parsed = _parse(text, decimal, among_durations)
+    values = np.where(np.isnan(stored), parsed.values, stored)
+    unreadable = parsed.unreadable | (np.abs(values) > LARGEST_NUMBER)
+    return parsed._replace(values=np.where(unreadable, np.nan, values), unreadable=unreadable)
 
 
 def why_unreadable(text: str, decimal: str) -> str:
     if _fits(_bare(pa.array([text])))[OTHER_SIGN[decimal]][0] and OTHER_SIGN[decimal] in text:
         return f'is not written with "{decimal}" as its decimal sign (see --decimal)'
-    return "is a spreadsheet error" if text.startswith("#") else "is not a usable number"
+    causes = (cause for look, cause in _CAUSES.items() if look.fullmatch(text))
+    return next(causes, "is not a usable number")
 
 
-def _stored_and_typed(cells: Cells) -> tuple[Floats, Any]:
-    """What a workbook or Parquet stores as numbers, in no style; and the other cells' text."""
-    values = cells.values
-    if isinstance(values, list):
-        stored = [value if type(value) in (int, float) else np.nan for value in values]
-        typed = [None if type(value) in (int, float) else value for value in values]
-        return np.array(stored, dtype=float), Cells(typed).text
-    if any(is_kind(values.type) for is_kind in _NUMBER_TYPES):
-        return np.asarray(values.cast(pa.float64(), safe=False)), pa.repeat("", len(values))
-    return np.full(len(values), np.nan), cells.text
-
-
-def _parse(text: Any, decimal: str) -> Numbers:
+def _parse(text: Any, decimal: str, among_durations: bool) -> Numbers:
     with suppress(pa.ArrowInvalid):  # most blocks hold plain numbers, and need no pattern
         if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
             plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
@@ -103,7 +107,12 @@ def _parse(text: Any, decimal: str) -> Numbers:
     # 12% is 0.12, as the workbook behind it would hold it.
     values = np.where(pc.match_substring(text, "%"), values / 100, values)
     unreadable = ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
-    return Numbers(values, unreadable, signs_in(pc.if_else(readable, text, None)))
+    signs = signs_in(pc.if_else(readable, text, None))
+    if not unreadable.any():
+        return Numbers(values, unreadable, signs)
+    rest = pc.utf8_trim_whitespace(pc.utf8_normalize(text.filter(unreadable), "NFKC"))
+    values[unreadable] = minutes = read_minutes(rest, decimal, among_durations)
+    return Numbers(values, unreadable & np.isnan(values), signs, not np.isnan(minutes).all())
 
 
 def _as_floats(text: Any, keep: Any) -> Floats:
@@ -112,11 +121,14 @@ def _as_floats(text: Any, keep: Any) -> Floats:
 
 
 def _bare(text: Any) -> Any:
-    """Without padding, currency or percent sign, and with a plain minus."""
+    """Without padding, currency or percent sign, and with 61k, true and a minus made plain."""
     text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
     for pattern, replacement in (
         (rf"^([-\x{{2212}}(]?) *{CURRENCY} *| *(?:{CURRENCY}|%)(\)?)$", r"\1\2"),
         (r"^(?:\((\d.*)\)|\x{2212}(.*))$", r"-\1\2"),
+        (r"(\d) ?[kK]$", r"\1e3"),
+        ("^(?i:true)$", "1"),
+        ("^(?i:false)$", "0"),
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text
@@ -124,7 +136,7 @@ def _bare(text: Any) -> Any:
 
 def _with_signs(cells: Cells) -> Any:
     """The cells that hold a dot or a comma: no other says anything of the style."""
-    _, text = _stored_and_typed(cells)
+    _, text = cells.numbers_and_text()
     signed = pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))
     bare = _bare(text.filter(signed))
     return bare.filter(pc.match_substring_regex(bare, r"\d.*[.,]|[.,]\d"))

@@ -17,7 +17,8 @@ from adclick.ingest.categories import LevelReader
 from adclick.ingest.dates import read_times
 from adclick.ingest.faults import Faults
 from adclick.ingest.groups import Hashes, group_codes, hashed, id_places
-from adclick.ingest.labels import read_labels
+from adclick.ingest.labels import read_labels, sole_tick
+from adclick.ingest.numbers import IS_A_BOUND
 from adclick.ingest.outliers import absurd_values
 from adclick.ingest.rows import FeatureColumns, why_required
 from adclick.ingest.source import Progress, TableFile, no_progress
@@ -74,15 +75,9 @@ def read_table(
         raise DataError(f"{file.path.name} has a header but no rows.")
 
     progress("Checking", None)
-    faults, notes, line_word = gathered.faults, gathered.notes, columns.source.line_word
-    lines, frame, labels = np.concatenate(gathered.lines), gathered.frame(), gathered.outcomes()
-    clicked, strays = read_labels(labels, target, lines, line_word)
-    faults.add(
-        lines,
-        strays,
-        lambda row: f"{quoted(labels[row])} in {quoted(target.column)} is not a yes-or-no outcome",
-    )
-    labelled = ~labels.isna()
+    faults, notes = gathered.faults, gathered.notes()
+    lines, frame = np.concatenate(gathered.lines), gathered.frame()
+    clicked, labelled = _outcomes(gathered, target, lines, notes)
     for feature in features:
         values = frame[feature.name].where(labelled)
         if feature.kind == "numeric":
@@ -104,7 +99,8 @@ def read_table(
     if bad.any():
         rows = counted(int(bad.sum()), "bad row")
         if not skip_bad_rows or bad.all():
-            way_on = "" if bad.all() else ", or pass --skip-bad-rows to go on without them"
+            needed = bad.all() or IS_A_BOUND in faults.describe()
+            way_on = "" if needed else ", or pass --skip-bad-rows to go on without them"
             raise DataError(
                 f"{file.path.name} has {rows}:\n{faults.describe()}\nMend them{way_on}."
             )
@@ -126,6 +122,30 @@ def read_table(
     )
 
 
+def _outcomes(
+    gathered: "_Gathered", target: Target, lines: Lines, notes: list[str]
+) -> tuple[Bools, Bools]:
+    """Which rows are clicks, and which have an outcome at all."""
+    labels, faults, column = gathered.outcomes.levels(), gathered.faults, quoted(target.column)
+    # A bad row's outcome may be another column's cell, or a second header. It counts only
+    # where the good rows alone do not show both outcomes.
+    bad = faults.among(lines)
+    if bad.any() and (labels[~bad].value_counts() > 0).sum() > 1:
+        labels[bad] = np.nan
+    labels[np.isin(lines, gathered.untrusted)] = np.nan
+    labelled = ~labels.isna()
+    if (tick := sole_tick(labels, target)) and (blanks := int((~labelled & ~bad).sum())):
+        notes.append(
+            f"{column} holds only {quoted(tick)}: read {counted(blanks, 'blank')} as no click."
+        )
+        return labelled, labelled | ~bad
+    clicked, strays = read_labels(labels, target, lines, faults.line_word)
+    faults.add(
+        lines, strays, lambda row: f"{quoted(labels[row])} in {column} is not a yes-or-no outcome"
+    )
+    return clicked, labelled
+
+
 class _Gathered:
     """The needed columns of every block, and nothing else of the file."""
 
@@ -142,25 +162,27 @@ class _Gathered:
         self._columns = columns
         self._numbers: dict[str, list[Floats]] = defaultdict(list)
         self._levels = {f.name: LevelReader(f.column) for f in features if f.kind == "categorical"}
-        self._outcomes = LevelReader(target.column)
-        self._misshapen: list[int] = []
+        self.outcomes = LevelReader(target.column)
+        self._totals: list[int] = []
+        # The lines whose outcome cell holds no outcome.
+        self.untrusted: list[int] = []
         self.lines: list[Lines] = []
         self.time_text: list[pa.Array] = []
         self.faults = Faults(columns.source.line_word)
-        self.notes = [f"Read as {columns.description}."]
 
     def add(self, block: Block) -> None:
         columns = self._columns
-        for line in block.totals:
-            self.notes.append(f"Left out the total on {columns.source.line_word} {line}.")
-            block = block.where(block.lines != line)
+        if block.totals:
+            self._totals += block.totals
+            block = block.where(~np.isin(block.lines, block.totals))
         self.lines.append(block.lines)
-        self._misshapen += block.misshapen
         for name, values in columns.numbers(block, partial(self.faults.add, block.lines)).items():
             self._numbers[name].append(values)
         for name, reader in self._levels.items():
             reader.add(block.columns[columns.places[name]])
-        self._outcomes.add(block.columns[columns.other_places[0]])
+        outcome = block.columns[columns.other_places[0]]
+        self.outcomes.add(outcome)
+        self.untrusted += [*block.misshapen, *block.lines[outcome.uncalculated()]]
         if self._timed:
             self.time_text.append(block.columns[columns.other_places[1]].text)
         for place, ids in self._ids.items():
@@ -184,12 +206,14 @@ class _Gathered:
         }
         return pd.DataFrame(values, copy=False)
 
-    def outcomes(self) -> pd.Categorical:
-        outcomes = self._outcomes.levels()
-        # What stands in a misshapen row's outcome column may belong to another.
-        if self._misshapen:
-            outcomes[np.isin(np.concatenate(self.lines), self._misshapen)] = np.nan
-        return outcomes
+    def notes(self) -> list[str]:
+        notes = [f"Read as {self._columns.description()}."]
+        if self._totals:
+            where = f"on {self.faults.line_word} {min(self._totals)}"
+            count = len(self._totals)
+            totals = "the total" if count == 1 else f"{count:,} totals, the first"
+            notes.append(f"Left out {totals} {where}.")
+        return notes
 
 
 def _absurd(feature: FeatureSpec, values: pd.Series, row: int) -> str:

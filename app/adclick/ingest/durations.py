@@ -1,0 +1,34 @@
+"""Lengths of time, read as minutes."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adclick.scoring import Floats
+
+# Each unit's length in seconds, and its spellings.
+_UNITS = {86400: "d|days?", 3600: "h|hrs?|hours?", 60: "m|mins?|minutes?", 1: "s|secs?|seconds?"}
+
+
+def read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
+    """NaN where a cell is no duration. `5m` may be five million, unless it is `among_durations`."""
+    text = pc.replace_substring_regex(
+        text, r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$", rf"\1h \2m \3{decimal}\4s"
+    )
+    units = "".join(
+        rf"(?:(?P<of{length}>\d+(?:[{decimal}]\d*)?) ?(?:{names}),? ?)?"
+        for length, names in _UNITS.items()
+    )
+    parts = pc.extract_regex(pc.utf8_lower(text), f"^(?P<minus>-?)(?:pt)?{units}$")
+    minus, *counts = (part.fill_null("") for part in parts.flatten())
+    seconds, found = np.zeros(len(text)), np.zeros(len(text), dtype=bool)
+    for length, count in zip(_UNITS, counts, strict=True):
+        found |= np.asarray(pc.not_equal(count, ""))
+        digits = pc.utf8_lpad(pc.replace_substring(count, ",", "."), 1, "0")
+        seconds += length * np.asarray(digits.cast(pa.float64()))
+    maybe_millions = np.asarray(pc.match_substring_regex(text, r"^-?[\d.,]+ ?[mM]$"))
+    if not among_durations and maybe_millions[found].all():
+        found[:] = False
+    return np.where(found, np.where(pc.equal(minus, "-"), -seconds, seconds) / 60, np.nan)
