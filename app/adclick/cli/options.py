@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 DEFAULT_MODELS = Path("models")
 
-File = Annotated[Path, Argument(help="A CSV, TSV (either may be gzipped), xlsx or Parquet file.")]
+File = Annotated[
+    Path, Argument(help="A CSV, workbook, Parquet or JSON Lines file, or a folder of parts.")
+]
 Models = Annotated[Path, Option(metavar="DIR", envvar="ADCLICK_MODELS", help="The model folder.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 Sheet = Annotated[
@@ -15,7 +17,7 @@ Sheet = Annotated[
 ]
 Encoding = Annotated[
     str | None,
-    Option(metavar="NAME", help="The text encoding, unless it is UTF-8, UTF-16 or Windows-1252."),
+    Option(metavar="NAME", help="The text encoding, such as cp1250, where it is in doubt."),
 ]
 Decimal = Annotated[
     str | None, Option(metavar="CHAR", help='The decimal sign, "." or ",", where it is in doubt.')

@@ -1,23 +1,19 @@
 """What every file format is read into: a header, then blocks of rows."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from adclick.ingest.cells import Cells
+from adclick.ingest.totals import leading_totals
 from adclick.scoring import Bools
 
 Lines = NDArray[np.int64]
-
-_TOTAL = re.compile(
-    r"(grand )?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|average)\s*(:.*|\(.*\))?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -27,7 +23,7 @@ class Block:
     share_read: float
     # By line: why the row's cells cannot be trusted to stand under their headers.
     misshapen: dict[int, str] = field(default_factory=dict)
-    # The lines of the total rows that close the table.
+    # The lines of the total rows that open or close the table.
     totals: tuple[int, ...] = ()
 
     def where(self, keep: Bools) -> "Block":
@@ -48,33 +44,39 @@ class Source(Protocol):
         """The rows below the header. A block holds at least the `needed` columns."""
 
 
-def tidied(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Drop a spreadsheet's empty rows, and mark its closing totals."""
-    last = None
-    for block in map(_without_empty_rows, blocks):
+def tidied(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:
+    """Drop a spreadsheet's empty rows and repeated headers, and mark the totals at either end."""
+    # Files that were joined end to end bring their byte order marks along.
+    names = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in map(str.strip, header)]
+    # Two blocks are held back, for the last may be too short to tell what a usual row is.
+    held: list[Block] = []
+    for block in blocks:
+        block = _without(_without(block, [[""]] * len(header)), names)
         if len(block.lines):
-            if last:
-                yield last
-            last = block
-    if last:
-        yield replace(last, totals=tuple(_closing_totals(last)))
+            held += [block] if held else _with_totals([block], step=1)
+            if len(held) > 2:
+                yield held.pop(0)
+    if held:
+        yield from _with_totals(held, step=-1)
 
 
-def _without_empty_rows(block: Block) -> Block:
-    empty = ~np.isin(block.lines, list(block.misshapen))
-    for cells in block.columns.values():
-        empty &= np.asarray(pc.equal(pc.utf8_trim_whitespace(cells.text), ""))
-        if not empty.any():
+def _without(block: Block, texts: Sequence[Sequence[str]]) -> Block:
+    """Drop the rows in which each cell is one of its column's `texts`."""
+    found = ~np.isin(block.lines, list(block.misshapen))
+    for place, cells in block.columns.items():
+        found &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells.text), pa.array(texts[place])))
+        if not found.any():
             return block
-    return block.where(~empty)
+    return block.where(~found)
 
 
-def _closing_totals(block: Block) -> Iterator[int]:
-    for row in reversed(range(len(block.lines))):
-        texts = (cells.text for cells in block.columns.values())
-        column = next((text for text in texts if text[row].as_py().strip()), None)
-        if column is None or not _TOTAL.fullmatch(column[row].as_py().strip()):
-            return
-        if pc.index(column, column[row]).as_py() < row:
-            return  # it is one of the column's values, like the brand Total
-        yield int(block.lines[row])
+def _with_totals(blocks: Sequence[Block], step: int) -> list[Block]:
+    columns = [
+        pa.concat_arrays([block.columns[place].text for block in blocks])[::step]
+        for place in blocks[0].columns
+    ]
+    lines = np.concatenate([block.lines for block in blocks])[::step][: leading_totals(columns)]
+    return [
+        replace(block, totals=(*block.totals, *np.intersect1d(lines, block.lines).tolist()))
+        for block in blocks
+    ]

@@ -39,7 +39,7 @@ class DelimitedFile:
             guesses, key=lambda sep: (guesses[sep].columns_found, guesses[sep].filled_cells)
         )
         if not guesses[self._separator].filled_cells:
-            raise DataError(f"{file.path.name} is empty.")
+            raise DataError(f"{file.name} is empty.")
         (header, self._header_line), *below = rows[self._separator][guesses[self._separator].row :]
         # Some exports end each row with a separator, but not the header.
         padded = [len(cells) for cells, _ in below if not any(cells[len(header) :])]
@@ -48,7 +48,7 @@ class DelimitedFile:
         self.description = f"{file.encoding}, {SEPARATORS[self._separator]}-separated"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        return tidied(_read_ahead(self._blocks()))
+        return tidied(_read_ahead(self._blocks()), self.header)
 
     def _blocks(self) -> Generator[Block]:
         with self._file.open() as text:

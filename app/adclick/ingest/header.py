@@ -1,5 +1,6 @@
 """Finding the header row, and the wanted columns in it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -61,6 +62,12 @@ def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str) -
     found = [cell.strip() for cell in header if cell.strip()]
     places = [column.places(header) for column in wanted]
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
+        numbers = sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in found)
+        if len(missing) == len(wanted) and 2 * numbers >= len(found) > 0:
+            raise DataError(
+                f"The first row holds values, not names: {listed(found)}. "
+                "Add a row above it that names the columns."
+            )
         absences = " ".join(_absence(column, found) for column in missing)
         raise DataError(f"{absences}\nThe file's columns are {listed(found)}.\n{advice}")
     for column, at in zip(wanted, places, strict=True):

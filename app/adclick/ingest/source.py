@@ -1,17 +1,23 @@
 """The one way into a user's file, whatever its format."""
 
+import hashlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from adclick.errors import DataError
+from adclick.files import checksum
 from adclick.ingest import limits
+from adclick.ingest.arrow import read_parquet
 from adclick.ingest.blocks import Source
 from adclick.ingest.delimited import DelimitedFile
 from adclick.ingest.header import Wanted
-from adclick.ingest.parquet import ParquetFile
+from adclick.ingest.json_lines import JsonLinesFile
+from adclick.ingest.parts import Parts
+from adclick.ingest.stored import ZIP, StoredFile, is_table
 from adclick.ingest.text_file import TextFile
-from adclick.ingest.workbook import WorkbookFile
+from adclick.ingest.workbook import XLS, WorkbookFile
 
 # Told the name of the step under way, and the share of it that is done, where that is known.
 Progress = Callable[[str, float | None], None]
@@ -23,43 +29,59 @@ def no_progress(step: str, share: float | None) -> None:
 
 @dataclass(frozen=True)
 class TableFile:
+    """A file, or a folder of part files."""
+
     path: Path
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
 
+    @property
+    def name(self) -> str:
+        return self.path.name or self.path.resolve().name
+
+    def checksum(self) -> str:
+        """A file's SHA-256, or that of the checksums of a folder's parts."""
+        sums = "".join(map(checksum, self._files()))
+        return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
+
     def open(self, wanted: Sequence[Wanted]) -> Source:
         if self.decimal not in (None, ".", ","):
             raise DataError('--decimal takes "." or ",".')
-        source = self._reader(wanted)
+        try:
+            files = self._files()
+            limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
+            parts = [(file.name, self._reader(StoredFile(file), wanted)) for file in files]
+        except OSError as error:
+            raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        source = Parts(parts) if self.path.is_dir() else parts[0][1]
         limits.check_columns(len(source.header))
         return source
 
-    def _reader(self, wanted: Sequence[Wanted]) -> Source:
-        # The first bytes decide, for exports often have the wrong ending.
-        start = self._first_bytes()
-        if start == b"PK\x03\x04":
-            return WorkbookFile(self.path, wanted, self.sheet)
-        if start == b"\xd0\xcf\x11\xe0":
-            raise DataError(
-                f"{self.path.name} is an old .xls workbook, or has a password. "
-                "Save it as .xlsx with no password, or as CSV."
-            )
-        if self.sheet is not None:
-            raise DataError(f"--sheet is for workbooks, and {self.path.name} is not one.")
-        if start == b"PAR1":
-            return ParquetFile(self.path)
-        gzipped = start.startswith(b"\x1f\x8b")
-        return DelimitedFile(TextFile(self.path, self.encoding, gzipped), wanted)
+    def _files(self) -> list[Path]:
+        if not self.path.exists():
+            raise DataError(f"There is no file {self.path}.")
+        if self.path.is_file():
+            return [self.path]
+        if not self.path.is_dir():
+            raise DataError(f"{self.path} is a pipe or a device. Name a saved file.")
+        found = (file for file in self.path.rglob("*") if is_table(file.relative_to(self.path)))
+        if files := sorted(file for file in found if file.is_file() and file.stat().st_size):
+            return files
+        raise DataError(f"The folder {self.path} holds no table.")
 
-    def _first_bytes(self) -> bytes:
-        try:
-            if not self.path.exists():
-                raise DataError(f"There is no file {self.path}.")
-            if not self.path.is_file():
-                raise DataError(f"{self.path} is a folder or a pipe. Name a saved file.")
-            limits.check_size(self.path.name, self.path.stat().st_size, limits.FILE_BYTES)
-            with self.path.open("rb") as file:
-                return file.read(4)
-        except OSError as error:
-            raise DataError(f"Cannot read {self.path}: {error.strerror}.") from error
+    def _reader(self, file: StoredFile, wanted: Sequence[Wanted]) -> Source:
+        # The first bytes decide, for exports often have the wrong ending.
+        if file.start.startswith((ZIP, XLS)):
+            return WorkbookFile(file, wanted, self.sheet)
+        if self.sheet is not None:
+            raise DataError(f"--sheet is for workbooks, and {file.name} is not one.")
+        if file.start.startswith(b"PAR1"):
+            return read_parquet(file)
+        text = TextFile(file, self.encoding)
+        start = file.start.decode(text.encoding, "replace").lstrip("\ufeff \t\r\n")
+        if re.match(r"%PDF|<(\?xml|!doctype|html|table)", start, re.IGNORECASE):
+            raise DataError(f"{file.name} is a web page, XML or PDF. Save its table as CSV.")
+        if re.match(r'(\[\s*)?\{\s*"', start):
+            return JsonLinesFile(text)
+        return DelimitedFile(text, wanted)

@@ -1,10 +1,11 @@
-"""Excel workbooks."""
+"""Workbooks: xlsx, xls and ods."""
 
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 from python_calamine import (
@@ -12,6 +13,7 @@ from python_calamine import (
     CalamineSheet,
     CalamineWorkbook,
     CellError,
+    PasswordError,
     SheetVisibleEnum,
 )
 
@@ -20,8 +22,11 @@ from adclick.ingest import limits
 from adclick.ingest.blocks import Block, tidied
 from adclick.ingest.cells import Cells
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
+from adclick.ingest.stored import ZIP, StoredFile
+from adclick.ingest.xlsx import inspect_sheet
 from adclick.text import listed, quoted
 
+XLS = b"\xd0\xcf\x11\xe0"
 _BLOCK_CELLS = 200_000
 
 
@@ -29,11 +34,11 @@ class WorkbookFile:
     line_word = "row"
     comma_separated = False
 
-    def __init__(self, path: Path, wanted: Sequence[Wanted], sheet_name: str | None) -> None:
-        sheets = _read_sheets(path, sheet_name)
+    def __init__(self, file: StoredFile, wanted: Sequence[Wanted], sheet_name: str | None) -> None:
+        sheets = _read_sheets(file, sheet_name)
         if not sheets:
-            raise DataError(f"{path.name} is empty.")
-        tops = [_top_rows(sheet) for sheet in sheets]
+            raise DataError(f"{file.name} is empty.")
+        tops = [sheet.top_rows() for sheet in sheets]
         guesses = [guess_header(top, wanted) for top in tops]
         complete = [
             sheet.name
@@ -50,50 +55,69 @@ class WorkbookFile:
         self.description = f"workbook, sheet {quoted(self._sheet.name)}"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        return tidied(self._blocks())
+        return tidied(self._blocks(), self.header)
 
     def _blocks(self) -> Iterator[Block]:
-        rows = islice(_rows(self._sheet), self._header_row, None)
+        rows = islice(self._sheet.rows(), self._header_row, None)
         line = self._header_row + 1
         while chunk := list(islice(rows, _BLOCK_CELLS // len(self.header))):
             columns = {i: Cells(list(cells)) for i, cells in enumerate(zip(*chunk, strict=True))}
             end = line + len(chunk)
-            yield Block(np.arange(line, end), columns, end / (self._sheet.total_height + 2))
+            yield Block(np.arange(line, end), columns, end / (self._sheet.cells.total_height + 2))
             line = end
 
 
-def _read_sheets(path: Path, chosen: str | None) -> list[CalamineSheet]:
+@dataclass(frozen=True)
+class _Sheet:
+    name: str
+    uncalculated: dict[int, list[int]]
+    cells: CalamineSheet
+
+    def rows(self) -> Iterator[list[Any]]:
+        # By default calamine reads #DIV/0! as an empty cell, which would be imputed without a word.
+        left = (self.cells.start or (0, 0))[1]
+        right = max([self.cells.total_width, *map(max, self.uncalculated.values())])
+        for number, row in enumerate(self.cells.iter_rows(preserve_errors=True)):
+            cells = [cell.value if isinstance(cell, CellError) else cell for cell in row]
+            cells += [""] * (right + 1 - left - len(cells))
+            for column in self.uncalculated.get(number, ()):
+                if column >= left:
+                    cells[column - left] = "#UNCALCULATED"
+            yield cells
+
+    def top_rows(self) -> list[list[str]]:
+        return [Cells(row).text.to_pylist() for row in islice(self.rows(), TOP_ROWS)]
+
+
+def _read_sheets(file: StoredFile, chosen: str | None) -> list[_Sheet]:
     """The chosen sheet, or else every visible one, unless it is empty."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-        limits.check_size(f"Unpacked, {path.name}", unpacked, limits.WORKBOOK_BYTES)
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            names = [
-                sheet.name
-                for sheet in workbook.sheets_metadata
-                if (
-                    sheet.name.casefold() == chosen.casefold()
-                    if chosen
-                    else sheet.visible == SheetVisibleEnum.Visible
-                )
-            ]
-            if chosen and not names:
-                raise DataError(
-                    f"There is no sheet {quoted(chosen)}. "
-                    f"The sheets are {listed(workbook.sheet_names)}."
-                )
-            sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
-    except (zipfile.BadZipFile, CalamineError) as error:
-        raise DataError(f"{path.name} cannot be read as an xlsx workbook: {error}.") from error
-    return [sheet for sheet in sheets if sheet.height]
+        with file.seekable() as stream:
+            archive = zipfile.ZipFile(stream) if file.start.startswith(ZIP) else None
+            size = sum(m.file_size for m in archive.infolist()) if archive else stream.seek(0, 2)
+            limits.check_size(f"Unpacked, {file.name}", size, limits.WORKBOOK_BYTES)
+            stream.seek(0)
+            with CalamineWorkbook.from_filelike(stream) as workbook:
+                sheets = [
+                    _Sheet(
+                        name,
+                        inspect_sheet(archive, name) if archive else {},
+                        workbook.get_sheet_by_name(name, load_merged_cells=False),
+                    )
+                    for name in _sheet_names(workbook, chosen)
+                ]
+    except (zipfile.BadZipFile, CalamineError, ParseError, KeyError) as error:
+        locked = isinstance(error, PasswordError)
+        cause = "has a password" if locked else "is damaged, has a password, or is no workbook"
+        raise DataError(f"{file.name} {cause}. Save it as plain .xlsx, or as CSV.") from error
+    return [sheet for sheet in sheets if sheet.cells.height]
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
-    # By default calamine reads #DIV/0! as an empty cell, which would be imputed without a word.
-    for row in sheet.iter_rows(preserve_errors=True):
-        yield [cell.value if isinstance(cell, CellError) else cell for cell in row]
-
-
-def _top_rows(sheet: CalamineSheet) -> list[list[str]]:
-    return [Cells(row).text.to_pylist() for row in islice(_rows(sheet), TOP_ROWS)]
+def _sheet_names(workbook: CalamineWorkbook, chosen: str | None) -> list[str]:
+    if not chosen:
+        return [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    if names := [name for name in workbook.sheet_names if name.casefold() == chosen.casefold()]:
+        return names
+    raise DataError(
+        f"There is no sheet {quoted(chosen)}. The sheets are {listed(workbook.sheet_names)}."
+    )
