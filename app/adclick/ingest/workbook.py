@@ -76,7 +76,7 @@ class _Sheet:
     def rows(self) -> Iterator[list[Any]]:
         # By default calamine reads #DIV/0! as an empty cell, which would be imputed without a word.
         left = (self.cells.start or (0, 0))[1]
-        right = max([self.cells.total_width, *map(max, self.uncalculated.values())])
+        right = max([self.cells.total_width, *(max(at) for at in self.uncalculated.values())])
         for number, row in enumerate(self.cells.iter_rows(preserve_errors=True)):
             cells = [cell.value if isinstance(cell, CellError) else cell for cell in row]
             cells += [""] * (right + 1 - left - len(cells))

@@ -51,7 +51,7 @@ def _refuse_stray_cell(xml: bytes, name: str) -> None:
 
 def _area(cells: list[bytes]) -> int:
     rows, columns = zip((0, 0), *map(_place, cells), strict=True)
-    return (max(rows) + 1) * (max(columns) + 1)
+    return int((max(rows) + 1) * (max(columns) + 1))
 
 
 def _place(cell: bytes) -> tuple[int, int]:
