@@ -21,8 +21,8 @@ def drawn(seed, rows=200):
 @given(st.integers(0, 10_000), st.sampled_from([0, 0.2, 0.5, 0.9]), st.sampled_from([1, 20]))
 def test_figures_are_scikit_learns(seed, threshold, weight):
     scores, clicked = drawn(seed)
-    found = evaluate(Scores(scores, clicked, weight), threshold, "file", 0.3, None)
-    weights = np.where(clicked, 1, weight)
+    weights = np.random.default_rng(seed).integers(1, weight + 1, 200).astype(float)
+    found = evaluate(Scores(scores, clicked, weights), threshold, "file", 0.3, None)
     for name, measure, given_as in [
         ("accuracy", metrics.accuracy_score, scores >= threshold),
         ("precision", metrics.precision_score, scores >= threshold),
@@ -38,8 +38,8 @@ def test_figures_are_scikit_learns(seed, threshold, weight):
         )
     constant = metrics.log_loss(clicked, np.full(200, 0.3), sample_weight=weights)
     assert found.baseline.log_loss == pytest.approx(constant)
-    assert found.calibration == pytest.approx(weights @ scores / clicked.sum())
-    assert found.normalized_entropy == pytest.approx(found.log_loss / stats.entropy([0.3, 0.7]))
+    assert found.calibration == pytest.approx(weights @ scores / (weights @ clicked))
+    assert found.normalized_entropy == pytest.approx(found.log_loss / constant)
 
 
 def test_lift_by_decile():
@@ -59,6 +59,25 @@ def test_intervals():
         stats.bernoulli.logpmf(clicked, scores), stats.bernoulli.logpmf(clicked, 0.3)
     )
     assert found.verdict.interval == pytest.approx(tuple(paired.confidence_interval()))
+
+
+def test_the_interval_of_the_area_is_as_wide_as_the_bootstraps():
+    scores, clicked = drawn(0, rows=400)
+    draws = np.random.default_rng(0).integers(0, 400, (300, 400))
+    spread = np.std([metrics.roc_auc_score(clicked[rows], scores[rows]) for rows in draws])
+    for groups in (None, np.arange(400)):
+        found = evaluate(Scores(scores, clicked, None, groups), 0.5, "file", 0.3, None)
+        assert np.ptp(found.intervals["roc_auc"]) == pytest.approx(2 * 1.96 * spread, rel=0.15)
+
+
+def test_copies_count_as_one_in_every_interval():
+    scores, clicked = drawn(0)
+    once = evaluate(Scores(scores, clicked), 0.5, "file", 0.3, None)
+    rows = np.tile(np.arange(200), 5)
+    copied = evaluate(Scores(scores[rows], clicked[rows], None, rows), 0.5, "file", 0.3, None)
+    assert copied.verdict.interval == pytest.approx(once.verdict.interval)
+    for name, interval in once.intervals.items():
+        assert copied.intervals[name] == pytest.approx(interval, abs=0.005)
 
 
 def test_undefined_figures_are_none():

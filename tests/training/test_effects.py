@@ -41,3 +41,13 @@ def test_terms_that_cannot_be_estimated_leave_the_others_standing(cli):
         assert found[term]["note"].startswith("Not estimated")
     fit = smf.logit(f"{FORMULA} + Visits", table.query("Device != '3'")).fit(disp=False)
     assert found["age"]["coefficient"] == pytest.approx(fit.params["Age"], rel=1e-5)
+
+
+def test_rows_of_one_visitor_count_as_one(cli):
+    table = TABLE.assign(Visitor=np.arange(len(TABLE)) // 3)
+    robust = {
+        "cov_type": "cluster",
+        "cov_kwds": {"groups": table["Visitor"], "use_correction": False},
+    }
+    fit = smf.logit(FORMULA, table).fit(disp=False, **robust)
+    assert effects(cli, table)["age"]["std_error"] == pytest.approx(fit.bse["Age"], rel=1e-5)

@@ -69,6 +69,11 @@ def test_one_blank_does_not_make_null_score_wildly(cli):
     assert probability(time_on_site=33, salary=np.nan) == pytest.approx(typical, abs=0.2)
 
 
+def test_a_later_model_goes_on_accepting_null(cli):
+    cli.train(visitors().assign(Salary=lambda table: table["Salary"].mask(table.index == 5)))
+    assert [f["accepts_null"] for f in cli.train(visitors())["features"]] == [False, True]
+
+
 def test_pooled_levels_are_not_published(cli):
     levels = cli.train(mixed(), *MIXED_OPTIONS)["features"][2]["levels"]
     assert sorted(levels) == ["3", "desktop", "phone"]

@@ -30,6 +30,14 @@ def train(
     time_column: Annotated[
         str | None, Option(metavar="COLUMN", help="Test on the latest rows, by this column.")
     ] = None,
+    group: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Keep rows with one value on one side of every split. "
+            "[default: a visitor's id that repeats]",
+        ),
+    ] = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -43,7 +51,7 @@ def train(
         Option(
             metavar="NUMBER|f1",
             help="Predict a click from this probability up; f1 tunes it. "
-            "[default: 0.5, or the click rate where that is under 5%]",
+            "[default: 0.5, or the click rate where 0.5 would reach few]",
         ),
     ] = None,
     click_value: Annotated[
@@ -82,6 +90,7 @@ def train(
         features=choose_features(feature or [], categorical or []),
         target=choose_target(target, positive),
         time_column=time_column,
+        group=group,
         test_size=test_size,
         seed=seed,
         threshold=parse_threshold(threshold, click_value, impression_cost),

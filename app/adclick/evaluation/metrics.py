@@ -1,7 +1,6 @@
 """The evaluation, computed in one place for the card, the service, the report and files."""
 
-import math
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -88,6 +87,10 @@ class Evaluation(Record):
     verdict: Comparison
     cross_validation: CrossValidation | None = None
 
+    def suspecting(self, suspects: dict[str, str]) -> Self:
+        changes = {"result": "suspect", "suspects": suspects} if suspects else {}
+        return self.model_copy(update={"verdict": self.verdict.model_copy(update=changes)})
+
 
 def evaluate(
     scores: Scores, threshold: float, method: Method, training_rate: float, costs: Costs | None
@@ -98,7 +101,7 @@ def evaluate(
     click = _class_figures(tp, fp, fn)
     constant = scores.answering(training_rate)
     click_rate, log_loss = scores.mean(scores.clicked), scores.mean(scores.losses)
-    entropy = -sum(share * math.log(share) for share in (training_rate, 1 - training_rate))
+    constant_loss = constant.mean(constant.losses)
     auc = roc_auc(scores)
     return Evaluation(
         method=method,
@@ -123,13 +126,13 @@ def evaluate(
         log_loss=log_loss,
         brier_score=scores.mean((scores.probabilities - scores.clicked) ** 2),
         calibration=_ratio(scores.mean(scores.probabilities), click_rate),
-        normalized_entropy=_ratio(log_loss, entropy),
+        normalized_entropy=_ratio(log_loss, constant_loss),
         lift_by_decile=_lift_by_decile(scores),
         intervals=_intervals(scores, threshold, auc),
         baseline=Baseline(
             click_rate=training_rate,
             accuracy=scores.mean(scores.clicked == (training_rate >= 0.5)),
-            log_loss=constant.mean(constant.losses),
+            log_loss=constant_loss,
         ),
         verdict=compare(scores, constant),
     )
@@ -157,12 +160,12 @@ def _lift_by_decile(scores: Scores) -> list[float] | None:
 
 
 def _intervals(scores: Scores, threshold: float, auc: float | None) -> dict[str, Interval | None]:
-    selected, clicked, weights = scores.probabilities >= threshold, scores.clicked, scores.weights
+    selected, clicked = scores.probabilities >= threshold, scores.clicked
     log_loss = mean_interval(scores, scores.losses)
     return {
-        "accuracy": share_interval(selected == clicked, weights),
-        "precision": share_interval(clicked[selected], weights[selected]),
-        "recall": share_interval(selected[clicked], weights[clicked]),
+        "accuracy": share_interval(scores, selected == clicked, slice(None)),
+        "precision": share_interval(scores, clicked, selected),
+        "recall": share_interval(scores, selected, clicked),
         "roc_auc": auc_interval(auc, scores),
         "log_loss": (max(0.0, log_loss[0]), log_loss[1]) if log_loss else None,
     }

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from adclick.features import Record
 from adclick.scoring import Bools, Floats
+
+Codes = NDArray[np.intp]
 
 
 class ConfusionMatrix(Record):
@@ -25,28 +28,21 @@ class Ranking:
     non_clicks: Floats
 
 
-@dataclass(frozen=True)
 class Scores:
-    probabilities: Floats
-    clicked: Bools
-    # Where a file kept only a share of its non-clicks, each stands for this many.
-    non_click_weight: float = 1.0
+    """A row stands for `weights` impressions. Rows of one group are not independent."""
 
-    @cached_property
-    def weights(self) -> Floats:
-        return np.where(self.clicked, 1.0, self.non_click_weight)
-
-    @cached_property
-    def clicks(self) -> int:
-        return int(np.count_nonzero(self.clicked))
-
-    @property
-    def non_clicks(self) -> int:
-        return len(self.clicked) - self.clicks
-
-    @property
-    def total_weight(self) -> float:
-        return self.clicks + self.non_clicks * self.non_click_weight
+    def __init__(
+        self,
+        probabilities: Floats,
+        clicked: Bools,
+        weights: Floats | None = None,
+        groups: Codes | None = None,
+    ) -> None:
+        self.probabilities, self.clicked, self.groups = probabilities, clicked, groups
+        self.weights = np.ones(len(clicked)) if weights is None else weights
+        self.clicks = float(self.weights @ clicked)
+        self.non_clicks = float(self.weights @ ~clicked)
+        self.total_weight = self.clicks + self.non_clicks
 
     @cached_property
     def losses(self) -> Floats:
@@ -58,28 +54,23 @@ class Scores:
     @cached_property
     def ranking(self) -> Ranking:
         """Starts at a threshold that selects nobody."""
-        thresholds, rows = np.unique(self.probabilities, return_counts=True)
-        of_clicks = np.sort(self.probabilities[self.clicked])
-        clicks = (self.clicks - np.searchsorted(of_clicks, thresholds))[::-1]
-        non_clicks = (rows[::-1].cumsum() - clicks) * self.non_click_weight
-        return Ranking(np.r_[np.inf, thresholds[::-1]], np.r_[0.0, clicks], np.r_[0.0, non_clicks])
+        thresholds = np.r_[np.unique(self.probabilities), np.inf]
+        clicks, others = (self._reaching(thresholds, r) for r in (self.clicked, ~self.clicked))
+        return Ranking(thresholds[::-1], clicks[::-1], others[::-1])
 
     def mean(self, values: Floats | Bools) -> float | None:
         return float(self.weights @ values / self.total_weight) if len(values) else None
 
-    def answering(self, probability: float) -> "Scores":
-        """The same rows, scored by a model that always gives one answer."""
-        return Scores(np.full(len(self.clicked), probability), self.clicked, self.non_click_weight)
+    def answering(self, probabilities: float | Floats) -> "Scores":
+        """The same rows, scored by another model, or by one that always gives one answer."""
+        answers = np.broadcast_to(probabilities, len(self.clicked))
+        return Scores(answers, self.clicked, self.weights, self.groups)
 
     def confusion_matrix(self, threshold: float) -> ConfusionMatrix:
         selected = self.probabilities >= threshold
-        tp = int(np.count_nonzero(selected & self.clicked))
-        fp = int(np.count_nonzero(selected)) - tp
+        tp, fp = (float(self.weights @ (selected & r)) for r in (self.clicked, ~self.clicked))
         return ConfusionMatrix(
-            tn=round((self.non_clicks - fp) * self.non_click_weight),
-            fp=round(fp * self.non_click_weight),
-            fn=self.clicks - tp,
-            tp=tp,
+            tn=round(self.non_clicks - fp), fp=round(fp), fn=round(self.clicks - tp), tp=round(tp)
         )
 
     def gains(self, shares: Floats) -> Floats:
@@ -87,3 +78,11 @@ class Scores:
         ranking = self.ranking
         targeted = (ranking.clicks + ranking.non_clicks) / self.total_weight
         return np.interp(shares, targeted, ranking.clicks / self.clicks)
+
+    def _reaching(self, thresholds: Floats, rows: Bools) -> Floats:
+        probabilities, weights = self.probabilities[rows], self.weights[rows]
+        if np.any(weights != weights[:1]):  # else the slow argsort is needless
+            weights = weights[np.argsort(probabilities)]
+        from_the_top = np.r_[weights[::-1].cumsum()[::-1], 0.0]
+        reached: Floats = from_the_top[np.searchsorted(np.sort(probabilities), thresholds)]
+        return reached

@@ -1,25 +1,29 @@
-"""95% intervals, and the test that decides whether one model beats another."""
+"""95% intervals, and the test that decides whether one model beats another.
+
+The rows of a group count as one: their errors are added up before they are squared.
+"""
 
 import math
 from typing import Literal
 
 import numpy as np
-from scipy.special import stdtrit
 
-from adclick.evaluation.scores import Scores
+from adclick.evaluation.scores import Codes, Scores
 from adclick.features import Record
 from adclick.scoring import Bools, Floats
 
 Interval = tuple[float, float]
-_Z = 1.959963984540054
+Z = 1.959963984540054
 
 
 class Comparison(Record):
     """A model's gain in log loss over a rival on the same rows."""
 
-    result: Literal["better", "not_shown", "worse"]
+    result: Literal["better", "not_shown", "worse", "suspect"]
     gain: float | None
     interval: Interval | None
+    # By column: how it gives the outcome away. With any, the result is "suspect".
+    suspects: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 def compare(model: Scores, rival: Scores) -> Comparison:
@@ -34,35 +38,77 @@ def compare(model: Scores, rival: Scores) -> Comparison:
 
 
 def mean_interval(scores: Scores, values: Floats) -> Interval | None:
-    """The normal interval of a weighted mean; Student's wider one where the rows are few."""
-    rows, mean = len(values), scores.mean(values)
-    if mean is None or rows < 2:
+    if (mean := scores.mean(values)) is None:
         return None
-    spread = np.linalg.norm(scores.weights * (values - mean)) / scores.total_weight
-    errors = stdtrit(rows - 1, 0.975) if rows < 30 else _Z
-    margin = float(errors * spread * math.sqrt(rows / (rows - 1)))
-    return mean - margin, mean + margin
+    errors = scores.weights * (values - mean) / scores.total_weight
+    return interval_around(mean, _by_group(errors, scores.groups))
 
 
-def share_interval(hits: Bools, weights: Floats) -> Interval | None:
-    """Wilson's interval. Unequal weights count as fewer rows, by Kish's formula."""
+def interval_around(estimate: float, errors: Floats) -> Interval | None:
+    """From each independent unit's part in the error; by Student's t where they are few."""
+    if (units := len(errors)) < 2:
+        return None
+    factor = Z
+    if units < 30:
+        from scipy.special import stdtrit  # a service seldom needs it, and it takes 20 MB
+
+        factor = stdtrit(units - 1, 0.975)
+    margin = float(factor * np.linalg.norm(errors) * math.sqrt(units / (units - 1)))
+    return estimate - margin, estimate + margin
+
+
+def share_interval(scores: Scores, hits: Bools, among: Bools | slice) -> Interval | None:
+    """Wilson's interval, for as many independent rows as would be equally sure."""
+    hits, weights = hits[among], scores.weights[among]
     if not len(hits):
         return None
+    groups = None if scores.groups is None else scores.groups[among]
+    parts = weights / weights.sum()
     share = float(weights @ hits / weights.sum())
-    pull = _Z**2 / float(weights.sum() ** 2 / (weights @ weights))
+    rows = 1 / np.square(_by_group(parts, groups)).sum()  # Kish's formula
+    if groups is not None and rows > 1.5 and 0 < share < 1:
+        variance = np.square(_by_group(parts * (hits - share), groups)).sum()
+        rows = share * (1 - share) / max(variance, share * (1 - share) / weights.sum())
+    pull = Z**2 / rows
     center = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(0.0, center - margin), min(1.0, center + margin)
+    return _as_shares((center - margin, center + margin))
 
 
 def auc_interval(auc: float | None, scores: Scores) -> Interval | None:
     """Hanley and McNeil's interval, which says nothing of a perfect ranking."""
     if auc is None or not 0 < auc < 1:
         return None
+    if scores.groups is not None:
+        return _as_shares(interval_around(auc, _by_group(_auc_errors(auc, scores), scores.groups)))
+    clicks, non_clicks = int(scores.clicked.sum()), int((~scores.clicked).sum())
     variance = (
         auc * (1 - auc)
-        + (scores.clicks - 1) * (auc / (2 - auc) - auc**2)
-        + (scores.non_clicks - 1) * (2 * auc**2 / (1 + auc) - auc**2)
-    ) / (scores.clicks * scores.non_clicks)
-    margin = _Z * math.sqrt(max(variance, 0))
-    return max(0.0, auc - margin), min(1.0, auc + margin)
+        + (clicks - 1) * (auc / (2 - auc) - auc**2)
+        + (non_clicks - 1) * (2 * auc**2 / (1 + auc) - auc**2)
+    ) / (clicks * non_clicks)
+    margin = Z * math.sqrt(max(variance, 0))
+    return _as_shares((auc - margin, auc + margin))
+
+
+def _auc_errors(auc: float, scores: Scores) -> Floats:
+    """DeLong's: how much of the other outcome each row is ranked rightly against."""
+    ranking = scores.ranking
+    place = np.searchsorted(-ranking.thresholds, -scores.probabilities)
+    clicks_above, others_above = (
+        (counts[place] + counts[place - 1]) / 2 / counts[-1]
+        for counts in (ranking.clicks, ranking.non_clicks)
+    )
+    of_clicks = (1 - others_above - auc) / scores.clicks
+    of_others = (clicks_above - auc) / scores.non_clicks
+    return np.asarray(scores.weights * np.where(scores.clicked, of_clicks, of_others))
+
+
+def _by_group(values: Floats, groups: Codes | None) -> Floats:
+    if groups is None:
+        return values
+    return np.bincount(groups, values).astype(float)[np.bincount(groups) > 0]
+
+
+def _as_shares(interval: Interval | None) -> Interval | None:
+    return interval and (max(0.0, interval[0]), min(1.0, interval[1]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from adclick.evaluation.metrics import Evaluation
-from adclick.text import counted, figure, percent
+from adclick.text import counted, figure, listed, percent, quoted
 
 Rows = list[list[str]]
 
@@ -23,6 +23,7 @@ _VERDICTS = {
     "better": "The model is better than always answering the average click rate",
     "not_shown": "The model is not shown to be better than always answering the average click rate",
     "worse": "The model is worse than always answering the average click rate",
+    "suspect": "The model is suspect, and its figures mean nothing",
 }
 
 
@@ -33,6 +34,14 @@ def tested_on(evaluation: Evaluation) -> str:
 def verdict(evaluation: Evaluation) -> list[str]:
     """The headline, then the few sentences that back it."""
     sentences = [f"{_VERDICTS[evaluation.verdict.result]}."]
+    if suspects := evaluation.verdict.suspects:
+        return [
+            f"{listed(list(suspects))} {'gives' if len(suspects) == 1 else 'give'} the outcome "
+            f"away. {sentences[0]}",
+            *(f"{quoted(column)} {how}." for column, how in suspects.items()),
+            "A column that is filled in after the click is unknown when the ad is chosen. "
+            "Train again without it.",
+        ]
     if not evaluation.rows:
         return [*sentences, "The table has too few clicks or non-clicks to test on."]
     common = "click" if evaluation.baseline.click_rate >= 0.5 else "no click"

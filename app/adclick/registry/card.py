@@ -42,6 +42,7 @@ class Training(Record):
     test_size: float
     seed: int
     time_column: str | None
+    group_column: str | None = None
     scaler: Scaler
     solver: Solver
     negative_sample_rate: float
@@ -133,7 +134,9 @@ class Card(Record):
         )
 
     def evaluate(self, scores: Scores, threshold: float, method: Method) -> Evaluation:
-        return evaluate(scores, threshold, method, self.evaluation.baseline.click_rate, self.costs)
+        found = evaluate(scores, threshold, method, self.evaluation.baseline.click_rate, self.costs)
+        # A live prediction is made before its outcome, so nothing can give that away.
+        return found if method == "live" else found.suspecting(self.evaluation.verdict.suspects)
 
 
 def contract(features: Sequence[FeatureSpec], target: Target) -> str:

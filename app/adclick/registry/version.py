@@ -42,8 +42,9 @@ class Model:
     @cached_property
     def _holdout(self) -> Scores:
         with _reading(self.path), np.load(_verified(self.path, self.card, HOLDOUT)) as arrays:
-            weight = 1 / self.card.training.negative_sample_rate
-            return Scores(arrays["scores"], arrays["labels"], weight)
+            clicked, rate = arrays["labels"], self.card.training.negative_sample_rate
+            weights = np.where(clicked, 1, 1 / rate)
+            return Scores(arrays["scores"], clicked, weights, arrays.get("groups"))
 
 
 def library_versions() -> dict[str, str]:
@@ -52,7 +53,10 @@ def library_versions() -> dict[str, str]:
 
 def write_version(path: Path, card: Card, pipeline: Any, holdout: Scores, report: str) -> Card:
     joblib.dump(pipeline, path / PIPELINE)
-    np.savez(path / HOLDOUT, scores=holdout.probabilities, labels=holdout.clicked)
+    arrays: dict[str, Any] = {"scores": holdout.probabilities, "labels": holdout.clicked}
+    if holdout.groups is not None:
+        arrays["groups"] = holdout.groups
+    np.savez(path / HOLDOUT, **arrays)
     checksums = {name: checksum(path / name) for name in (PIPELINE, HOLDOUT)}
     card = card.model_copy(update={"checksums": checksums})
     (path / CARD).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -6,48 +6,74 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from adclick.errors import DataError
+from adclick.evaluation.scores import Codes
+from adclick.evaluation.uncertainty import Z
 from adclick.features import EMPTY_LEVEL, POOLED_LEVEL, Categorical, Feature, Numeric, level_of
 from adclick.registry.card import Effect
 from adclick.scoring import Bools, Floats, odds
 from adclick.text import figure, listed, quoted
+from adclick.training.leaks import parts_the_outcomes
 from adclick.training.logit import Estimate, estimate
 
-_MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
+# A step of the fit multiplies each pair of features in each row, and each triple of terms.
+_MOST_ROWS, _MOST_PRODUCTS, _MOST_LEVEL_TERMS = 200_000, 10_000_000, 800
 
 
 @dataclass(frozen=True)
 class _Term:
     name: str
+    # In the sample.
     values: Floats | Bools
     # What a yes-or-no term is compared with; None for a quantity.
     baseline: str | None = None
+    # Why it has no estimate, where it alone is the cause. All training rows decide that.
+    obstacle: str | None = None
+
+    @property
+    def spread(self) -> float:
+        return 1.0 if self.baseline or not np.ptp(self.values) else float(self.values.std())
+
+    def column(self) -> sparse.csc_array:
+        center = 0 if self.baseline else np.median(self.values)
+        return sparse.csc_array(((self.values - center) / self.spread)[:, None])
 
 
 def estimate_effects(
-    features: Sequence[Feature], rows: pd.DataFrame, clicked: Bools, baselines: Mapping[str, str]
+    features: Sequence[Feature],
+    rows: pd.DataFrame,
+    clicked: Bools,
+    groups: Codes | None,
+    baselines: Mapping[str, str],
 ) -> tuple[list[Effect], list[str]]:
     """The effects, and a note where they rest on a sample."""
-    width = sum(len(f.levels) + 2 if isinstance(f, Categorical) else 2 for f in features)
-    sample = _sample(clicked, min(_MOST_ROWS, _MOST_CELLS // width))
+    sample = _sample(clicked, min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
     notes = []
     if len(sample) < len(clicked):
         notes.append(f"Effects are estimated on a sample of {len(sample):,} training rows.")
-    rows, clicked = rows.iloc[sample], clicked[sample]
+    most_levels = _most_levels([len(f.levels) for f in features if isinstance(f, Categorical)])
     terms: list[_Term] = []
     for feature in features:
+        values = rows[feature.name]
         if isinstance(feature, Numeric):
-            terms += _number_terms(feature, rows[feature.name])
+            terms += _number_terms(feature, values.to_numpy(), clicked, sample)
         else:
-            terms += _level_terms(feature, rows[feature.name], clicked, baselines.get(feature.name))
+            chosen = baselines.get(feature.name)
+            terms += _level_terms(feature, most_levels, values, clicked, sample, chosen)
     if not terms:
         return [], notes
-    estimates = estimate(np.column_stack([term.values for term in terms]).astype(float), clicked)
+    estimates = estimate(
+        sparse.hstack([term.column() for term in terms]),
+        clicked[sample],
+        np.ones(len(sample)),
+        None if groups is None else groups[sample],
+    )
     return [_effect(term, found) for term, found in zip(terms, estimates, strict=True)], notes
 
 
-def _sample(clicked: Bools, most: int) -> np.ndarray:
+def _sample(clicked: Bools, most: int) -> Codes:
     """Sampling by outcome keeps the rare clicks, and moves only the intercept."""
     if len(clicked) <= most:
         return np.arange(len(clicked))
@@ -57,53 +83,83 @@ def _sample(clicked: Bools, most: int) -> np.ndarray:
     return np.concatenate([rare, generator.choice(common, most - len(rare), replace=False)])
 
 
-def _number_terms(feature: Numeric, values: pd.Series) -> Iterator[_Term]:
-    yield _Term(feature.name, values.fillna(feature.median).to_numpy())
-    if values.isna().any():
-        yield _Term(f"{feature.name}={EMPTY_LEVEL}", values.isna().to_numpy(), "the median")
+def _most_levels(counts: list[int]) -> int:
+    """For each category, so that all together have few enough."""
+    fitting = (n for n in range(100, 1, -1) if np.minimum(counts, n).sum() <= _MOST_LEVEL_TERMS)
+    return next(fitting, 1)
+
+
+def _number_terms(
+    feature: Numeric, values: Floats, clicked: Bools, sample: Codes
+) -> Iterator[_Term]:
+    obstacle = None
+    if parts_the_outcomes(values[sample], clicked[sample]) and parts_the_outcomes(values, clicked):
+        obstacle = "it parts clicks from non-clicks perfectly, so its odds ratio has no limit"
+    yield _Term(feature.name, np.nan_to_num(values[sample], nan=feature.median), None, obstacle)
+    if (empty := np.isnan(values)).any():
+        name, obstacle = f"{feature.name}={EMPTY_LEVEL}", _one_outcome(clicked[empty].mean())
+        yield _Term(name, empty[sample], "the median", obstacle)
 
 
 def _level_terms(
-    feature: Categorical, values: pd.Series, clicked: Bools, chosen: str | None
+    feature: Categorical,
+    most: int,
+    values: pd.Series,
+    clicked: Bools,
+    sample: Codes,
+    chosen: str | None,
 ) -> list[_Term]:
-    members = {level: (values == level).to_numpy() for level in feature.levels}
-    members[EMPTY_LEVEL] = values.isna().to_numpy()
-    members[POOLED_LEVEL] = ~np.any(list(members.values()), axis=0)
-    members = {level: rows for level, rows in members.items() if rows.any()}
+    wanted = None if chosen is None else (level_of(chosen) or EMPTY_LEVEL).casefold()
+    names = [lv for n, lv in enumerate(feature.levels) if n < most or lv.casefold() == wanted]
+    places = pd.Index(names).get_indexer(values.cat.categories)
+    names += [POOLED_LEVEL, EMPTY_LEVEL]
+    codes = np.r_[np.where(places < 0, len(names) - 2, places), len(names) - 1][values.cat.codes]
+    rows, clicks = (np.bincount(codes, counted, len(names)) for counted in (None, clicked))
+    present = np.flatnonzero(rows).tolist()
     if chosen is None:
         # Against a level with one outcome only, every other odds ratio would be infinite.
-        baseline = max(
-            members, key=lambda k: (0 < clicked[members[k]].mean() < 1, members[k].sum())
+        baseline = max(present, key=lambda code: (0 < clicks[code] < rows[code], rows[code]))
+    elif (baseline := next((c for c in present if names[c].casefold() == wanted), -1)) < 0:
+        raise DataError(
+            f"--baseline: {feature.name} has no level {quoted(chosen)} with rows enough. "
+            f"Its levels are {listed([names[code] for code in present])}."
         )
-    else:
-        wanted = (level_of(chosen) or EMPTY_LEVEL).casefold()
-        if not (baseline := next((k for k in members if k.casefold() == wanted), "")):
-            raise DataError(
-                f"--baseline: {feature.name} has no level {quoted(chosen)} with rows enough. "
-                f"Its levels are {listed(list(members))}."
-            )
+    codes = codes[sample]
     return [
-        _Term(f"{feature.name}={level}", rows, baseline)
-        for level, rows in members.items()
-        if level != baseline
+        _Term(
+            f"{feature.name}={names[code]}",
+            codes == code,
+            names[baseline],
+            _one_outcome(clicks[code] / rows[code]),
+        )
+        for code in present
+        if code != baseline
     ]
+
+
+def _one_outcome(click_rate: float) -> str | None:
+    return {0.0: "none of its rows is a click", 1.0: "each of its rows is a click"}.get(click_rate)
 
 
 def _effect(term: _Term, found: Estimate | str) -> Effect:
     if isinstance(found, str):
-        return Effect(term=term.name, baseline=term.baseline, note=f"Not estimated: {found}.")
+        note = f"Not estimated: {term.obstacle or found}."
+        return Effect(term=term.name, baseline=term.baseline, note=note)
+    coefficient, std_error = found.coefficient / term.spread, found.std_error / term.spread
+    p_value = math.erfc(abs(coefficient) / std_error / math.sqrt(2)) if std_error > 0 else 1.0
     step = 1.0 if term.baseline else _sensible_step(term.values)
     return Effect(
         term=term.name,
         baseline=term.baseline,
         step=step,
-        coefficient=found.coefficient,
-        std_error=found.std_error,
-        p_value=found.p_value,
-        odds_ratio=odds(found.coefficient),
-        ci_low=odds(found.low),
-        ci_high=odds(found.high),
-        sentence=_sentence(term, step, found),
+        coefficient=coefficient,
+        std_error=std_error,
+        p_value=p_value,
+        odds_ratio=odds(coefficient),
+        ci_low=odds(coefficient - Z * std_error),
+        ci_high=odds(coefficient + Z * std_error),
+        sentence=_claim(term, step, coefficient)
+        + ("." if p_value < 0.05 else ", which may be no more than noise."),
     )
 
 
@@ -113,17 +169,15 @@ def _sensible_step(values: Floats | Bools) -> float:
     return max(step, 1) if np.all(values % 1 == 0) else step
 
 
-def _sentence(term: _Term, step: float, found: Estimate) -> str:
-    rising = found.coefficient >= 0
-    factor = odds(abs(found.coefficient) * step)
+def _claim(term: _Term, step: float, coefficient: float) -> str:
+    rising = coefficient >= 0
+    factor = odds(abs(coefficient) * step)
     times = figure(factor, 2 if factor and 2 <= factor < 10 else 3)
     if times == "1":
         times = "less than 1.01"
     if term.baseline is None:
         change = f"{figure(step)} {'more' if rising else 'less'} {term.name}"
-        claim = f"Each {change} multiplies the odds of a click by {times}"
-    else:
-        feature, level = term.name.split("=", 1)
-        higher, lower = (level, term.baseline) if rising else (term.baseline, level)
-        claim = f"For {feature}, {higher} has {times} times the odds of a click that {lower} has"
-    return claim + ("." if found.p_value < 0.05 else ", which may be no more than noise.")
+        return f"Each {change} multiplies the odds of a click by {times}"
+    feature, level = term.name.split("=", 1)
+    higher, lower = (level, term.baseline) if rising else (term.baseline, level)
+    return f"For {feature}, {higher} has {times} times the odds of a click that {lower} has"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from adclick.evaluation.metrics import Costs, evaluate
@@ -20,6 +21,7 @@ from adclick.scoring import Scorer
 from adclick.text import counted, figure, percent, quoted
 from adclick.training import cross_validation, profile
 from adclick.training.effects import estimate_effects
+from adclick.training.leaks import how_it_leaks
 from adclick.training.options import TrainingOptions
 from adclick.training.pipeline import FEWEST_LEVEL_ROWS, MOST_LEVELS, fit_pipeline, probabilities_of
 from adclick.training.split import Split
@@ -60,23 +62,27 @@ def fit_model(
     scorer = Scorer(features, parameters)
 
     progress("Testing", None)
-    out_of_fold = cache(lambda: cross_validation.out_of_fold(rows, clicked, gaps, options))
-    threshold = choose_threshold(options.threshold, click_rate, out_of_fold)
+    out_of_fold = cache(lambda: cross_validation.out_of_fold(table, split.train, gaps, options))
+    of_clicks, _ = scorer.score_columns(
+        rows.iloc[np.flatnonzero(clicked)[:: len(rows) // 10**6 + 1]]
+    )
+    threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
     if len(split.test):
         probabilities = probabilities_of(pipeline, table.features.iloc[split.test])
-        holdout = Scores(probabilities, table.clicked[split.test], non_click_weight)
+        holdout = cross_validation.scores_of(table, split.test, probabilities, options)
     else:
         holdout = out_of_fold()
     costs = options.threshold if isinstance(options.threshold, Costs) else None
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, costs)
+    leaks = {f.column: how_it_leaks(table.features[f.name], table.clicked) for f in features}
+    evaluation = evaluation.suspecting({column: how for column, how in leaks.items() if how})
     if split.method != "time_split":  # shuffled folds would train on the future
-        spread = cross_validation.repeated(
-            table.features, table.clicked, gaps, options, threshold.value
-        )
+        spread = cross_validation.repeated(table, gaps, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
 
     progress("Estimating effects", None)
-    effects, effect_notes = estimate_effects(features, rows, clicked, options.baselines)
+    groups = None if table.groups is None else table.groups[split.train]
+    effects, effect_notes = estimate_effects(features, rows, clicked, groups, options.baselines)
     population = rows[profile.population_sample(clicked, options.negative_sample_rate)]
     card = Card(
         version="unsaved",
@@ -104,6 +110,7 @@ def fit_model(
             test_size=options.test_size,
             seed=options.seed,
             time_column=options.time_column,
+            group_column=table.group_column,
             scaler=options.scaler,
             solver=options.solver,
             negative_sample_rate=options.negative_sample_rate,
@@ -112,7 +119,7 @@ def fit_model(
         evaluation=evaluation,
         effects=effects,
         notes=_feature_notes(features, rows, empty_cells)
-        + _method_notes(options, split)
+        + _method_notes(options, table, split)
         + effect_notes,
         parameters=parameters,
         average_parts={name: scorer.column_parts(name, rows[name]).mean() for name in rows},
@@ -142,8 +149,14 @@ def _feature_notes(
     return notes
 
 
-def _method_notes(options: TrainingOptions, split: Split) -> list[str]:
+def _method_notes(options: TrainingOptions, table: Table, split: Split) -> list[str]:
     notes = []
+    if table.groups is not None:
+        column = table.group_column
+        alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
+        apart = "" if split.method == "time_split" else "stay on one side of each split, and "
+        groups = counted(len(pd.unique(table.groups)), "group")
+        notes.append(f"{alike} {apart}count as one in the intervals: {groups}.")
     if split.method == "cross_validation":
         why = "The table has no row to spare for a test. " if options.test_size else ""
         notes.append(f"{why}Every row trained the model, so the evaluation is cross-validated.")

@@ -1,88 +1,106 @@
 """An unpenalised logistic fit that sets aside the terms that the data cannot estimate."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import null_space, qr
-from statsmodels.discrete.discrete_model import Logit
+from scipy import sparse
+from scipy.linalg import LinAlgError, cho_factor, cho_solve, eigh, qr
+from scipy.special import expit
 
+from adclick.evaluation.scores import Codes
 from adclick.scoring import Bools, Floats
 
 _COLLINEAR = "it is constant, or other terms already hold the same information"
-_SEPARATED = "it parts clicks from non-clicks perfectly, so its odds ratio has no limit"
+_UNDECIDED = "together with the other terms it fits some rows exactly, so it has no finite estimate"
 # Log-odds beyond this, on the right side, are a perfect prediction.
 _CERTAIN = 15
+_MOST_STEPS = 25
 
 
 @dataclass(frozen=True)
 class Estimate:
     coefficient: float
     std_error: float
-    p_value: float
-    low: float
-    high: float
 
 
-def estimate(terms: Floats, clicked: Bools) -> list[Estimate | str]:
-    """For each column of `terms`, its estimate or the reason that it has none.
+def estimate(
+    terms: Any, clicked: Bools, weights: Floats, groups: Codes | None
+) -> list[Estimate | str]:
+    """For each column of the sparse `terms`, its estimate or the reason that it has none.
 
-    Rows that some term predicts perfectly drive its coefficient to infinity, and then say nothing
-    of the other terms. Leaving them out gives the limit that those others tend to.
+    Rows that some terms predict perfectly drive their coefficients to infinity, and then say
+    nothing of the other terms. Leaving them out gives the limit that those others tend to.
     """
-    causes: dict[int, str] = {}
-    rows = np.ones(len(clicked), dtype=bool)
-    for column, values in enumerate(terms.T):
-        members = values == 1
-        if np.all(members | (values == 0)) and len(set(clicked[members])) == 1:
-            causes[column] = f"{'each' if clicked[members][0] else 'none'} of its rows is a click"
-            rows &= ~members
-
-    cause = _COLLINEAR
-    while len(set(clicked[rows])) == 2:
-        design, scales = _standardised(terms[rows])
-        tangled, basis = _independent(design)
-        for column in np.flatnonzero(tangled[1:]).tolist():
-            causes.setdefault(column, cause)
-        fit = _fit(design[:, basis], clicked[rows])
-        if fit is None:
-            break
-        if fit.mle_retvals["converged"] and np.all(fit.bse < 1e3):
-            figures = np.full((design.shape[1], 5), np.nan)
-            figures[basis] = np.column_stack([fit.params, fit.bse, fit.pvalues, fit.conf_int()])
-            figures[1:, [0, 1, 3, 4]] /= scales[:, None]
-            return [causes.get(i) or Estimate(*row) for i, row in enumerate(figures[1:].tolist())]
-        certain = np.where(clicked[rows], 1, -1) * fit.fittedvalues > _CERTAIN
+    design = sparse.hstack([np.ones((len(clicked), 1)), terms], format="csr")
+    causes = dict.fromkeys(_independent(design)[0], _COLLINEAR)
+    rows = ~_of_a_level_with_one_outcome(design, clicked)
+    while clicked[rows].any() and not clicked[rows].all():
+        tangled, basis = _independent(design[rows])
+        causes = dict.fromkeys(tangled, _UNDECIDED) | causes
+        fitted = design[rows][:, basis]
+        coefficients, covariance = _newton(fitted, clicked[rows], weights[rows])
+        log_odds = fitted @ coefficients
+        if covariance is not None:
+            if groups is not None:
+                residuals = weights[rows] * (clicked[rows] - expit(log_odds))
+                covariance = _robust(covariance, fitted, residuals, groups[rows])
+            estimates = map(
+                Estimate, coefficients.tolist(), np.sqrt(covariance.diagonal()).tolist()
+            )
+            found: dict[int, Estimate | str] = dict(zip(basis, estimates, strict=True))
+            return [causes.get(column) or found[column] for column in range(1, design.shape[1])]
+        certain = np.where(clicked[rows], log_odds, -log_odds) > _CERTAIN
         if not certain.any():
-            return [causes.get(i, "the fit does not converge") for i in range(terms.shape[1])]
-        rows[rows], cause = ~certain, _SEPARATED
-    return [causes.get(column, _SEPARATED) for column in range(terms.shape[1])]
+            break
+        rows[rows] = ~certain
+    return [causes.get(column, _UNDECIDED) for column in range(1, design.shape[1])]
 
 
-def _standardised(terms: Floats) -> tuple[Floats, Floats]:
-    """With an intercept in front, and the scale of each term."""
-    varies = np.ptp(terms, axis=0) > 0
-    scales = np.where(varies, terms.std(axis=0), 1)
-    return np.c_[np.ones(len(terms)), varies * (terms - terms.mean(axis=0)) / scales], scales
+def _of_a_level_with_one_outcome(design: Any, clicked: Bools) -> Bools:
+    ones = (design == 1).astype(float)
+    rows, clicks = ones.sum(axis=0), ones.T @ clicked
+    is_level = rows == (design != 0).sum(axis=0)
+    return np.asarray(ones @ (is_level & ((clicks == 0) | (clicks == rows))) > 0)
 
 
-def _independent(design: Floats) -> tuple[Bools, np.ndarray]:
+def _independent(design: Any) -> tuple[list[int], list[int]]:
     """The columns that take part in a linear dependence, and columns enough to span them all."""
-    products = design.T @ design
-    dependences = null_space(products, rcond=1e-11)
+    products = (design.T @ design).toarray()
+    lengths = np.sqrt(products.diagonal()).clip(1e-9)
+    products /= np.outer(lengths, lengths)
+    sizes, directions = eigh(products)
+    dependences = directions[:, sizes < 1e-11 * sizes[-1]]
     pivots = qr(products, mode="r", pivoting=True)[1]
-    basis = np.sort(pivots[: len(products) - dependences.shape[1]])
-    return np.linalg.norm(dependences, axis=1) > 1e-4, basis
+    basis = sorted(pivots[: len(products) - dependences.shape[1]].tolist())
+    return np.flatnonzero(np.linalg.norm(dependences, axis=1) > 1e-6).tolist(), basis
 
 
-def _fit(design: Floats, clicked: Bools) -> Any:
-    # statsmodels warns of separation even where it converges; the caller judges the result.
-    with warnings.catch_warnings(action="ignore"):
-        model = Logit(clicked.astype(float), design, check_rank=False)
+def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Floats | None]:
+    """The coefficients, and their covariance where they have converged."""
+    signs = np.where(clicked, -1, 1)
+
+    def loss(coefficients: Floats) -> float:
+        return float(weights @ np.logaddexp(0, signs * (design @ coefficients)))
+
+    coefficients = np.zeros(design.shape[1])
+    for _ in range(_MOST_STEPS):
+        chances = expit(design @ coefficients)
+        hessian = design.T @ (sparse.diags_array(weights * chances * (1 - chances)) @ design)
         try:
-            fit = model.fit(disp=False, maxiter=50)
-            fit.bse  # noqa: B018 (computed here, where its warnings are silenced)
-        except np.linalg.LinAlgError:
-            return None
-    return fit
+            factor = cho_factor(hessian.toarray())
+        except LinAlgError:
+            break
+        step = cho_solve(factor, design.T @ (weights * (clicked - chances)))
+        if np.abs(step).max() < 1e-7:
+            return coefficients + step, cho_solve(factor, np.eye(len(step)))
+        while loss(coefficients + step) > loss(coefficients) * (1 + 1e-9):
+            step /= 2
+        coefficients = coefficients + step
+    return coefficients, None
+
+
+def _robust(covariance: Floats, design: Any, residuals: Floats, groups: Codes) -> Floats:
+    """The sandwich estimate, in which a group's rows count as one."""
+    by_group = sparse.csr_array((residuals, (groups, np.arange(len(groups))))) @ design
+    return np.asarray(covariance @ (by_group.T @ by_group).toarray() @ covariance)

@@ -19,6 +19,7 @@ class TrainingOptions:
     features: list[FeatureSpec] = field(default_factory=lambda: list(DEFAULT_FEATURES))
     target: Target = field(default_factory=Target)
     time_column: str | None = None
+    group: str | None = None
     test_size: float = 0.2
     seed: int = 0
     threshold: ThresholdChoice = None

@@ -1,15 +1,20 @@
 """Which rows train the model, and which test it."""
 
 import math
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from sklearn.model_selection import ShuffleSplit
+from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 
 from adclick.errors import DataError
 from adclick.evaluation.metrics import Method
+from adclick.evaluation.scores import Codes
 from adclick.ingest.table import Table
+from adclick.scoring import Bools
 from adclick.text import counted, quoted
 from adclick.training.options import TrainingOptions
 
@@ -32,19 +37,55 @@ def split_rows(table: Table, options: TrainingOptions) -> Split:
             f"{counted(count, 'row')} is {outcome}. A model needs both outcomes to learn from."
         )
     everything = Split(np.arange(count), np.arange(0), "cross_validation")
-    training_rows = count - math.ceil(options.test_size * count)
-    if not 0 < training_rows < count:
+    if table.times is not None and options.test_size:
+        if not np.ptp(table.times):
+            raise DataError(
+                f"{quoted(options.time_column or '')} has one value in every row, so no row is "
+                "later than another. Name another column, or leave out --time-column."
+            )
+        training_rows = count - math.ceil(options.test_size * count)
+        return split_by_time(table, training_rows) if training_rows else everything
+    group_of_row, groups = _numbered(table.groups, count)
+    if not 0 < math.ceil(options.test_size * groups) < groups:
         return everything
-    if table.times is None:
-        # train_test_split's own rows, but in the file's order, in which they are quicker to copy.
-        splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
-        held_out = np.zeros(count, dtype=bool)
-        held_out[next(splitter.split(everything.train))[1]] = True
-        train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        # A tiny table may have no row to spare.
-        fits = has_both_outcomes(table.clicked[train])
-        return Split(train, test, "random_split") if fits else everything
-    return split_by_time(table, training_rows)
+    # train_test_split's own rows, but in the file's order, in which they are quicker to copy.
+    splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
+    train, test = _parted(group_of_row, groups, next(splitter.split(np.empty(groups)))[1])
+    # A tiny table may have no row to spare.
+    fits = has_both_outcomes(table.clicked[train])
+    return Split(train, test, "random_split") if fits else everything
+
+
+def folds(
+    clicked: Bools, groups: Codes | None, most: int, repeats: int, seed: int
+) -> Iterator[tuple[Rows, Rows]]:
+    """The rows to fit on and to test on. A group stays whole, and clicks are spread evenly."""
+    group_of_row, count = _numbered(groups, len(clicked))
+    has_click, has_other = (np.bincount(group_of_row, rows) > 0 for rows in (clicked, ~clicked))
+    if (splits := min(most, int(has_click.sum()), int(has_other.sum()))) < 2:
+        return
+    splitter = RepeatedStratifiedKFold(n_splits=splits, n_repeats=repeats, random_state=seed)
+    with warnings.catch_warnings(action="ignore"):  # that few groups are without a click
+        held_out = [test for _, test in splitter.split(has_click, has_click)]
+    for chosen in held_out:
+        train, test = _parted(group_of_row, count, chosen)
+        if has_both_outcomes(clicked[train]):
+            yield train, test
+
+
+def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
+    """Each row's group, counted from 0, and how many there are."""
+    if groups is None:
+        return np.arange(rows), rows
+    codes, distinct = pd.factorize(groups)
+    return codes, len(distinct)
+
+
+def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Rows, Rows]:
+    is_chosen = np.zeros(groups, dtype=bool)
+    is_chosen[chosen] = True
+    held_out = is_chosen[group_of_row]
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
 def split_by_time(table: Table, training_rows: int) -> Split:
@@ -58,5 +99,5 @@ def split_by_time(table: Table, training_rows: int) -> Split:
     return Split(train, test, "time_split")
 
 
-def has_both_outcomes(clicked: NDArray[np.bool_]) -> bool:
+def has_both_outcomes(clicked: Bools) -> bool:
     return bool(clicked.any() and not clicked.all())

@@ -9,10 +9,12 @@ from adclick.errors import DataError
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
 from adclick.registry.card import Card, ThresholdSource
+from adclick.scoring import Floats
 from adclick.text import figure, percent
 from adclick.training.options import ThresholdChoice
 
 RARE_CLICKS = 0.05
+FEWEST_REACHED = 0.2
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,9 @@ class Threshold:
 
 
 def choose_threshold(
-    choice: ThresholdChoice, click_rate: float, out_of_fold: Callable[[], Scores]
+    choice: ThresholdChoice, click_rate: float, of_clicks: Floats, out_of_fold: Callable[[], Scores]
 ) -> Threshold:
+    """`of_clicks` holds the probabilities that the model gives the clicks that it learned from."""
     if isinstance(choice, Costs):
         return Threshold(
             choice.impression_cost / choice.click_value,
@@ -45,6 +48,9 @@ def choose_threshold(
             f"the click rate: where only {percent(click_rate)} click, 0.5 would select next to "
             "nobody",
         )
+    if (reached := float(np.mean(of_clicks >= 0.5))) < FEWEST_REACHED and click_rate < 0.5:
+        reason = f"the click rate: 0.5 would reach only {percent(reached)} of those who click"
+        return Threshold(click_rate, "click_rate", reason)
     return Threshold(0.5, "default", "the default")
 
 

@@ -10,7 +10,8 @@ from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.ingest.table import read_table
 from adclick.registry.card import Card, contract
 from adclick.registry.folder import ModelFolder
-from adclick.text import figure, printable, quoted
+from adclick.text import figure, listed, printable, quoted
+from adclick.training.copies import groups_of_copies
 from adclick.training.fit import fit_model
 from adclick.training.options import TrainingOptions
 from adclick.training.publish import Published, publish
@@ -40,9 +41,13 @@ def train(
         options.features,
         options.target,
         time_column=options.time_column,
+        group=options.group,
+        find_group=True,
         skip_bad_rows=skip_bad_rows,
         progress=progress,
     )
+    if table.groups is None:
+        table = replace(table, groups=groups_of_copies(table.features, table.clicked))
     notes = list(table.notes)
     earlier = _predecessor(folder, options)
     if options.threshold is None and earlier and chosen_by_user(earlier) is not None:
@@ -80,6 +85,8 @@ def _objection(new: Card, promote: bool, current: Card | None) -> str | None:
         return "--no-promote was given"
     if current is None:
         return None
+    if suspects := new.evaluation.verdict.suspects:
+        return f"it rests on {listed(list(suspects))}, which gives the outcome away"
     if new.contract != current.contract:
         return f"it would break the callers of {current.version}, which {_difference(current, new)}"
     if new.evaluation.verdict.result != "better":
