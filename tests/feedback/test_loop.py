@@ -77,6 +77,43 @@ def test_a_shift_is_flagged_and_retraining_recovers(cli, serve, database):
     assert "Both models on the latest 1,000 rows" in cli(*RETRAIN).out
 
 
+def crossed(count, seed):
+    """Mobile clicks ad A and desktop ad B."""
+    generator = np.random.default_rng(seed)
+    device, ad = generator.choice(["Mobile", "Desktop"], count), generator.choice(["A", "B"], count)
+    chance = np.where((device == "Mobile") == (ad == "A"), 0.2, 0.03)
+    return pd.DataFrame({"device": device, "ad": ad, "Clicked": generator.random(count) < chance})
+
+
+@pytest.mark.parametrize("explored", [0, 0.05])
+def test_retraining_does_not_forget_whom_it_never_saw(cli, serve, explored):
+    first = crossed(3000, seed=0)
+    first["Clicked"] = np.random.default_rng(1).random(3000) < np.where(
+        first["ad"] == "B", 0.6, 0.3
+    )
+    cli.train(first, "--categorical=device", "--categorical=ad", "--threshold=0.45")
+    server, table = serve(*RECORD), crossed(8000, seed=2)
+    answer = server.answer("/predict/batch", {"columns": table[["device", "ad"]].to_dict("list")})
+    table["id"] = answer["ids"]
+    shown = np.array(answer["predictions"], bool) | (
+        np.random.default_rng(3).random(8000) < explored
+    )
+    outcomes = table[shown].rename(columns=str.lower)[["id", "clicked"]]
+    server.answer("/feedback", outcomes.to_dict("records"))
+    printed = cli(*RETRAIN).out
+    assert ("never gets feedback" in printed) == (not explored)
+    assert ("It is now the current model" in printed) == bool(explored)
+
+
+def test_retraining_skips_absurd_values_and_keeps_one_baseline(cli, models, serve):
+    table = visitors(600, seed=1, intercept=-19)
+    table.loc[7, "Salary"] = 1e12
+    show_ads(serve(*RECORD), table)
+    card = cli.json(*RETRAIN)
+    assert (card["rows"]["skipped"], card["features"][1]["maximum"] < 1e6) == (1, True)
+    assert card["evaluation"]["baseline"] == card["previous"]["evaluation"]["baseline"]
+
+
 def test_retraining_refuses_feedback_that_cannot_be_trusted(cli, models, serve):
     assert "Nothing is recorded" in cli.refusal(*RETRAIN)
     server = serve(*RECORD)

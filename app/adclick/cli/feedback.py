@@ -26,7 +26,7 @@ def retrain(
     """Train on recorded feedback, and promote the result if it beats the current model."""
     from adclick.cli import summary
     from adclick.evaluation.wording import comparison_table
-    from adclick.feedback.settled import settled_rows
+    from adclick.feedback.settled import latest_traffic, settled_rows
     from adclick.registry.folder import ModelFolder
     from adclick.training import retrain as retraining
 
@@ -35,7 +35,8 @@ def retrain(
     current = folder.load()
     with closing(database):
         rows = settled_rows(database, current.card, settings.click_window)
-        result = retraining.retrain(folder, current, rows)
+        traffic = latest_traffic(database, current.card, settings.click_window)
+        result = retraining.retrain(folder, current, rows, traffic)
     card, objection = result.published.card, result.published.objection
     if as_json:
         err.say(*result.notes, *summary.saved(card, objection, models))

@@ -15,6 +15,7 @@ from adclick.registry.card import Card
 from adclick.scoring import Bools, Floats
 
 _PART_ROWS = 20_000
+_TRAFFIC_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,28 @@ def settled_rows(database: Database, card: Card, click_window: float) -> Iterato
         for part in connection.execute(query).partitions():
             features, clicked, times = zip(*part, strict=True)
             yield SettledRows(feature_columns(card, features), np.array(clicked), np.array(times))
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The latest predictions whose click window has passed, whether they got feedback or not."""
+
+    columns: dict[str, list[Value]]
+    has_feedback: Bools
+
+
+def latest_traffic(database: Database, card: Card, click_window: float) -> Traffic:
+    row = predictions.c
+    query = (
+        select(row.features, row.clicked)
+        .where(row.contract == card.contract, row.predicted_at <= time.time() - click_window)
+        .order_by(row.predicted_at.desc())
+        .limit(_TRAFFIC_ROWS)
+    )
+    with database.transaction() as connection:
+        rows = connection.execute(query).all()
+    has_feedback = np.array([clicked is not None for _, clicked in rows], dtype=bool)
+    return Traffic(feature_columns(card, [features for features, _ in rows]), has_feedback)
 
 
 def feature_columns(card: Card, stored: Sequence[str]) -> dict[str, list[Value]]:

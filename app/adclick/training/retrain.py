@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from adclick.errors import DataError
-from adclick.evaluation.metrics import Evaluation
+from adclick.evaluation.metrics import Evaluation, evaluate
 from adclick.evaluation.uncertainty import Comparison, compare
 from adclick.features import FeatureSpec
-from adclick.feedback.settled import SettledRows
+from adclick.feedback.settled import SettledRows, Traffic
 from adclick.ingest.categories import LevelReader
 from adclick.ingest.cells import Cells
 from adclick.ingest.outliers import absurd_values
@@ -20,7 +20,8 @@ from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Model
 from adclick.scoring import Bools
-from adclick.text import counted, percent
+from adclick.text import counted, listed, percent
+from adclick.training.coverage import uncovered_share
 from adclick.training.fit import fit_model
 from adclick.training.options import TrainingOptions
 from adclick.training.publish import Published, publish
@@ -40,7 +41,9 @@ class Retrained:
     notes: list[str]
 
 
-def retrain(folder: ModelFolder, current: Model, parts: Iterable[SettledRows]) -> Retrained:
+def retrain(
+    folder: ModelFolder, current: Model, parts: Iterable[SettledRows], traffic: Traffic
+) -> Retrained:
     old = current.card
     table = _table(old, parts)
     _check_outcomes(table.clicked)
@@ -55,18 +58,32 @@ def retrain(folder: ModelFolder, current: Model, parts: Iterable[SettledRows]) -
     )
     fitted = fit_model(table, split, options, "recorded feedback")
     probabilities, _ = current.scorer.score_columns(table.features.iloc[split.test])
-    rival = replace(fitted.holdout, probabilities=probabilities)
+    rival = fitted.holdout.answering(probabilities)
     comparison = compare(fitted.holdout, rival)
+    kinds = {f.name: float if f.kind == "numeric" else "category" for f in old.features}
+    visitors = pd.DataFrame(traffic.columns).astype(kinds)
+    unknown = uncovered_share(
+        visitors, current.scorer.score_columns(visitors)[0], traffic.has_feedback
+    )
 
     def objection(now_current: Card | None) -> str | None:
         if now_current is None or now_current.version != old.version:
             return f"{old.version} stopped being the current model while this one was trained"
+        if suspects := fitted.card.evaluation.verdict.suspects:
+            return f"it rests on {listed(list(suspects))}, which gives the outcome away"
+        if unknown:
+            return (
+                f"{percent(unknown)} of the recorded visitors are of a kind that never gets "
+                "feedback, so it is unproven for them. Show the ad to a small random share of "
+                "all visitors, send their feedback too, and retrain"
+            )
         if comparison.result != "better":
             return f"it is not shown to be better than {old.version}"
         return None
 
     published = publish(fitted, folder, objection)
-    on_same_rows = old.evaluate(rival, old.threshold, "time_split")
+    click_rate = fitted.card.evaluation.baseline.click_rate  # one baseline for both
+    on_same_rows = evaluate(rival, old.threshold, "time_split", click_rate, old.costs)
     return Retrained(published, on_same_rows, comparison, table.notes)
 
 

@@ -1,0 +1,42 @@
+"""Visitors of a kind that feedback never covers. Nothing shows what a model is worth for them."""
+
+import numpy as np
+import pandas as pd
+from sklearn.tree import DecisionTreeRegressor
+
+from adclick.scoring import Bools, Floats
+
+_REAL_SHARE = 0.05
+_FEWEST_EXPECTED, _ENOUGH_FEEDBACK = 14, 15
+
+
+def uncovered_share(traffic: pd.DataFrame, probabilities: Floats, has_feedback: Bools) -> float:
+    """The share of such visitors in the traffic, or 0 where it is slight.
+
+    A small tree looks for them in half of the rows, and the other half checks what it found. Most
+    callers show the ad by the probability, so the tree may split on that too.
+    """
+    seen = np.random.default_rng(0).random(len(traffic)) < 0.5
+    if has_feedback.all() or has_feedback[seen].sum() < _FEWEST_EXPECTED:
+        return 0.0
+    columns = [_as_numbers(traffic[name], has_feedback, seen) for name in traffic]
+    inputs = np.column_stack([probabilities, *columns]).clip(-1e30, 1e30)
+    tree = DecisionTreeRegressor(max_leaf_nodes=16, min_samples_leaf=0.02, random_state=0)
+    chances = tree.fit(inputs[seen], has_feedback[seen]).predict(inputs[~seen])
+
+    usual = has_feedback.mean()
+    hardly_any = min(0.01, usual / 20)
+    found = has_feedback[~seen][chances < hardly_any]
+    share = len(found) / len(chances)
+    if share < _REAL_SHARE or len(found) * usual < _FEWEST_EXPECTED:
+        return 0.0
+    return share if found.mean() < hardly_any and found.sum() < _ENOUGH_FEEDBACK else 0.0
+
+
+def _as_numbers(column: pd.Series, has_feedback: Bools, seen: Bools) -> Floats:
+    """A level becomes its share of feedback, so that one split can part any set of levels."""
+    if column.dtype.kind == "f":
+        return np.asarray(column)
+    codes, levels = pd.factorize(column, use_na_sentinel=False)
+    rows, hits = (np.bincount(codes[seen], w, len(levels)) for w in (None, has_feedback[seen]))
+    return np.asarray(((hits + has_feedback.mean()) / (rows + 1))[codes])
