@@ -72,5 +72,7 @@ def group_codes(ids: Hashes, chosen: bool) -> NDArray[np.intp] | None:
 
 
 def _repeats(ids: Hashes) -> int:
-    ranked = np.sort(ids)
+    """Spares a column of unique ids the full count. Half a hash can only overstate them."""
+    ranked = ids.astype(np.uint32)
+    ranked.sort()
     return int(np.count_nonzero(ranked[1:] == ranked[:-1]))

@@ -16,7 +16,7 @@ from adclick.ingest.blocks import Block, Lines
 from adclick.ingest.categories import LevelReader
 from adclick.ingest.dates import read_times
 from adclick.ingest.faults import Faults
-from adclick.ingest.groups import Hashes, group_codes, hashed, id_places
+from adclick.ingest.groups import group_codes, hashed, id_places
 from adclick.ingest.labels import read_labels, sole_tick
 from adclick.ingest.numbers import IS_A_BOUND
 from adclick.ingest.outliers import absurd_values
@@ -158,7 +158,7 @@ class _Gathered:
         id_places: Sequence[int],
     ) -> None:
         self._timed = timed
-        self._ids: dict[int, list[Hashes]] = {place: [] for place in id_places}
+        self._ids = {place: bytearray() for place in id_places}  # grows in place
         self._columns = columns
         self._numbers: dict[str, list[Floats]] = defaultdict(list)
         self._levels = {f.name: LevelReader(f.column) for f in features if f.kind == "categorical"}
@@ -186,13 +186,13 @@ class _Gathered:
         if self._timed:
             self.time_text.append(block.columns[columns.other_places[1]].text)
         for place, ids in self._ids.items():
-            ids.append(hashed(block.columns[place].text))
+            ids.extend(hashed(block.columns[place].text).data)
 
     def groups(self, keep: Bools, chosen: bool) -> tuple[NDArray[np.intp] | None, str | None]:
         """Of several id columns, the one with the largest groups: a visitor's, not an order's."""
         found = []
         for place in list(self._ids):
-            ids = np.concatenate(self._ids.pop(place))
+            ids = np.frombuffer(self._ids.pop(place), np.uint64)
             if (codes := group_codes(ids if keep.all() else ids[keep], chosen)) is not None:
                 found.append((codes, self._columns.source.header[place].strip()))
         return min(found, key=lambda pair: pair[0].max()) if found else (None, None)
