@@ -40,6 +40,7 @@ ROWS = visitors(40).to_csv(index=False, header=False)
         (ROWS, ["first row holds values, not names"]),
         ("<html><table><tr><td>Salary", ["web page"]),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), ["is not text"]),
+        ('// export\n{"Salary": 1}', ["Line 1", "JSON object"]),
         ('[{"Salary": 1}]', ["no list around"]),
         ('{"Salary": 1}\n{"Salary":', ["Line 2", "JSON object"]),
     ],

@@ -82,6 +82,6 @@ class TableFile:
         start = file.start.decode(text.encoding, "replace").lstrip("\ufeff \t\r\n")
         if re.match(r"%PDF|<(\?xml|!doctype|html|table)", start, re.IGNORECASE):
             raise DataError(f"{file.name} is a web page, XML or PDF. Save its table as CSV.")
-        if re.match(r'(\[\s*)?\{\s*"', start):
+        if re.search(r'^(\[\s*)?\{\s*"[^"]', start, re.MULTILINE):
             return JsonLinesFile(text)
         return DelimitedFile(text, wanted)
