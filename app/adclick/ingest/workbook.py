@@ -77,9 +77,9 @@ class _Sheet:
         # By default calamine reads #DIV/0! as an empty cell, which would be imputed without a word.
         left = (self.cells.start or (0, 0))[1]
         right = max([self.cells.total_width, *(max(at) for at in self.uncalculated.values())])
-        rows = self.cells.iter_rows(preserve_errors=True)
+        rows: Iterator[list[Any]] = self.cells.iter_rows(preserve_errors=True)
         for number, row in enumerate(rows):
-            cells: list[Any] = [c.value if isinstance(c, CellError) else c for c in row]
+            cells = [cell.value if isinstance(cell, CellError) else cell for cell in row]
             cells += [""] * (right + 1 - left - len(cells))
             for column in self.uncalculated.get(number, ()):
                 if column >= left:
