@@ -18,15 +18,17 @@ from adclick.registry.card import Card
 from adclick.scoring import Bools
 
 
-def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> int:
+def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[int, str]:
+    """The count of rows, and the arguments with which `train` makes a like model of them."""
     if path.exists():  # its rows may have been pruned from the database since
         raise DataError(f"{path} exists already. Give another name, or remove it first.")
-    written = 0
+    written, moments = 0, set[float]()
 
     def blocks() -> Iterator[list[Cells]]:
         nonlocal written
         for part in parts:
             written += len(part.clicked)
+            moments.update(part.times[[0, -1]])
             columns = [
                 pa.array(part.columns[f.name], pa.float64() if f.kind == "numeric" else pa.string())
                 for f in card.features
@@ -43,12 +45,11 @@ def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> int:
 
     # The rows are personal data, and as private in the file as in the database.
     write_table(path, _header(card), blocks(), mode=0o600)
-    return written
+    return written, _training_arguments(path, card, by_time=len(moments) > 1)
 
 
-def training_arguments(path: Path, card: Card) -> str:
-    """What makes `adclick train` read the exported file into a model that takes the same calls."""
-    words = [str(path), "--time-column", _header(card)[-1]]
+def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
+    words = [str(path), "--time-column", _header(card)[-1]] if by_time else [str(path)]
     if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
         for feature in card.features:
             option = "--feature" if feature.kind == "numeric" else "--categorical"

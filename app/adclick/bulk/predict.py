@@ -21,13 +21,12 @@ from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.registry.version import Model
 from adclick.scoring import Bools, Column
 
-ADDED_COLUMNS = ("probability", "prediction", "not_scored")
+ADDED_COLUMNS = ("probability", "prediction", "not_scored", "out_of_range")
 
 
 @dataclass
 class Tally:
     added_columns: list[str]
-    out_of_range_column: str
     description: str = ""
     rows: int = 0
     not_scored: int = 0
@@ -54,9 +53,7 @@ def predict_file(
             rows += len(block.lines)
             if output:
                 check_workbook_rows(rows)
-    tally = Tally(
-        [unused_name(name, header) for name in ADDED_COLUMNS], unused_name("out_of_range", header)
-    )
+    tally = Tally([unused_name(name, header) for name in ADDED_COLUMNS])
 
     def scored_blocks() -> Iterator[list[Cells]]:
         for block in source.blocks(places):
@@ -64,7 +61,7 @@ def predict_file(
             added = _score(block, columns, model, threshold, tally)
             yield [*(block.columns[place] for place in places), *added]
 
-    write_table(output, [*header, *tally.added_columns, tally.out_of_range_column], scored_blocks())
+    write_table(output, header + tally.added_columns, scored_blocks())
     tally.description = columns.description()
     return tally
 

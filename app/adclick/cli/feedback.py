@@ -60,7 +60,7 @@ def export(
     click_window: shared.ClickWindow = None,
 ) -> None:
     """Write the settled rows as a file that `adclick train` reads."""
-    from adclick.bulk.export import export_rows, training_arguments
+    from adclick.bulk.export import export_rows
     from adclick.cli.summary import command
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
@@ -68,9 +68,10 @@ def export(
     settings, database = _open(models, click_window)
     card = ModelFolder(models).load().card
     with closing(database):
-        count = export_rows(file, card, settled_rows(database, card, settings.click_window))
+        rows = settled_rows(database, card, settings.click_window)
+        count, arguments = export_rows(file, card, rows)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
-    out.say(f"To train on them: {command(f'train {training_arguments(file, card)}', models)}")
+    out.say(f"To train on them: {command(f'train {arguments}', models)}")
 
 
 def prune(

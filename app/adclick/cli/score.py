@@ -39,7 +39,7 @@ def predict(
         tally = predict_file(
             TableFile(file, sheet, encoding, decimal), output, model, cut, progress
         )
-    probability, prediction, reason = tally.added_columns
+    probability, prediction, reason, outside = tally.added_columns
     err.say(
         f"Read as {tally.description}.",
         f"Scored {counted(tally.rows - tally.not_scored, 'row')} with {model.card.version} at "
@@ -49,7 +49,7 @@ def predict(
     if tally.not_scored:
         err.say(f"Could not score {counted(tally.not_scored, 'row')}: see the column {reason}.")
     for name, rows in tally.out_of_range.items():
-        err.say(f"In {counted(rows, 'row')}, {name} is outside what training saw.")
+        err.say(f"In {counted(rows, 'row')}, {name} is outside what training saw: see {outside}.")
 
 
 def evaluate(
@@ -64,7 +64,6 @@ def evaluate(
     """Test the current model on a table whose outcomes are known."""
     from adclick.bulk.evaluate import evaluate_file
     from adclick.cli.summary import show_evaluation
-    from adclick.files import checksum
     from adclick.ingest.source import TableFile
     from adclick.registry.folder import ModelFolder
 
@@ -73,7 +72,7 @@ def evaluate(
         source = TableFile(file, sheet, encoding, decimal)
         evaluation, table = evaluate_file(source, model, skip_bad_rows, progress)
     version, notes = model.card.version, table.notes
-    if checksum(file) == model.card.data.sha256:
+    if source.checksum() == model.card.data.sha256:
         notes.append(f"{version} was trained on this very file, so these figures flatter it.")
     if as_json:
         err.say(*notes)

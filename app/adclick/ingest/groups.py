@@ -55,7 +55,7 @@ def hashed(text: Any) -> Hashes:
 def group_codes(ids: Hashes, chosen: bool) -> NDArray[np.intp] | None:
     """A code for each row. None where the user has not `chosen` the column, and it is no group."""
     enough = len(ids) / 20
-    if not chosen and 2 * _repeats(ids) <= enough:
+    if not chosen and _repeats(ids) <= enough:
         return None
     distinct, codes, rows = np.unique(ids, return_inverse=True, return_counts=True)
     # An id that stands for nobody fills far more rows than a visitor's does.
@@ -63,7 +63,7 @@ def group_codes(ids: Hashes, chosen: bool) -> NDArray[np.intp] | None:
     nobody = suspect & (rows > 10 * np.median(rows))
     nobody |= np.isin(distinct, hashed(pa.array(EMPTY_WORDS)))
     real = rows[~nobody]
-    if not chosen and (len(real) < _FEWEST_IDS or real[real > 1].sum() <= enough):
+    if not chosen and (len(real) < _FEWEST_IDS or real.sum() - len(real) <= enough):
         return None
     alone = nobody[codes]
     codes = (np.cumsum(~nobody) - 1)[codes]

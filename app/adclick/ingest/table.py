@@ -72,7 +72,7 @@ def read_table(
         progress("Reading", block.share_read)
         gathered.add(block)
     if not sum(map(len, gathered.lines)):
-        raise DataError(f"{file.path.name} has a header but no rows.")
+        raise DataError(f"{file.name} has a header but no rows.")
 
     progress("Checking", None)
     faults, notes = gathered.faults, gathered.notes()
@@ -101,9 +101,7 @@ def read_table(
         if not skip_bad_rows or bad.all():
             needed = bad.all() or IS_A_BOUND in faults.describe()
             way_on = "" if needed else ", or pass --skip-bad-rows to go on without them"
-            raise DataError(
-                f"{file.path.name} has {rows}:\n{faults.describe()}\nMend them{way_on}."
-            )
+            raise DataError(f"{file.name} has {rows}:\n{faults.describe()}\nMend them{way_on}.")
         notes.append(f"Skipped {rows}:\n{faults.describe()}")
     if unlabelled := int((~labelled & ~bad).sum()):
         notes.append(f"Skipped {counted(unlabelled, 'row')} with no {quoted(target.column)}.")

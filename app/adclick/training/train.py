@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from adclick.features import Feature, column_key
-from adclick.files import checksum
 from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.ingest.table import read_table
 from adclick.registry.card import Card, contract
@@ -58,9 +57,9 @@ def train(
     if earlier:
         options = replace(options, keep_nullable=earlier.nullable)
     split = split_rows(table, options)
-    name = printable(file.path.name.encode(errors="surrogateescape").decode(errors="replace"))
+    name = printable(file.name.encode(errors="surrogateescape").decode(errors="replace"))
     with ThreadPoolExecutor() as pool:
-        digest = pool.submit(checksum, file.path)
+        digest = pool.submit(file.checksum)
         fitted = fit_model(table, split, options, name, digest.result, progress)
     if earlier and figure(earlier.threshold) != figure(fitted.card.threshold):
         notes.append(
