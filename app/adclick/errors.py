@@ -1,6 +1,10 @@
 """What a user can mend. Messages are in the user's terms, and know neither HTTP nor terminals."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_on_command_line = False
 
 
 class AdclickError(Exception):
@@ -22,3 +26,19 @@ class DatabaseError(AdclickError):
 def is_shortage(error: BaseException) -> bool:
     """Whether the process ran out of something, which says nothing of the file that it read."""
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+def option(keyword: str) -> str:
+    """An option as its caller spells it: skip_bad_rows in Python, --skip-bad-rows in a shell."""
+    flag = "feature" if keyword == "features" else keyword.replace("_", "-")
+    return f"--{flag}" if _on_command_line else keyword
+
+
+@contextmanager
+def on_command_line() -> Iterator[None]:
+    global _on_command_line  # not a context variable, since a file is read on another thread
+    _on_command_line = True
+    try:
+        yield
+    finally:
+        _on_command_line = False

@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
-from adclick.features import DEFAULT_FEATURES, Target
 from adclick.ingest.source import TableFile
 from adclick.ingest.table import read_table
+from adclick.model.inputs import DEFAULT_FEATURES, Target
 from tests.support import saved, visitors
 
 IDS = [f"visitor-{'x' * (row % 5 * 4)}{row % 50}" for row in range(200)]

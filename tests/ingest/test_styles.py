@@ -15,10 +15,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target, choose_features
 from adclick.ingest import delimited
 from adclick.ingest.source import TableFile
 from adclick.ingest.table import read_table
+from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, choose_features
 from tests.support import COLUMNS, saved, visitors
 
 FEATURES = [*DEFAULT_FEATURES, FeatureSpec(name="country", column="Country", kind="categorical")]

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from adclick.errors import DataError
-from adclick.features import Target, choose_features
 from adclick.ingest.source import TableFile
 from adclick.ingest.table import read_table
+from adclick.model.inputs import Target, choose_features
 from tests.support import saved
 
 COLUMNS = {"Value": [1, 2, 3, 4], "Kind": list("abab"), "Clicked": [1, 0, 1, 0]}

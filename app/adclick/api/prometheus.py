@@ -17,7 +17,7 @@ from adclick.api.answers import Metrics
 from adclick.api.telemetry import PROBABILITIES, SECONDS, Totals
 from adclick.evaluation.drift import Status
 from adclick.evaluation.metrics import Evaluation
-from adclick.scoring import Floats
+from adclick.model.arrays import Floats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

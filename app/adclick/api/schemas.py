@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, WithJson
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
-from adclick.features import LARGEST_NUMBER, Categorical, Feature, Numeric
+from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.settings import Settings
 from adclick.text import figure, listed, quoted

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from adclick.api.schemas import Schemas
 from adclick.registry.card import Card
-from adclick.registry.version import Model
+from adclick.registry.version import Version
 from adclick.serving.watch import FolderState
 from adclick.settings import Settings
 
@@ -17,7 +17,7 @@ class Served:
     """All that a request needs of one version, so that no answer mixes two."""
 
     def __init__(self, card: Card, settings: Settings) -> None:
-        self.model = Model(card, settings.models / card.version)
+        self.model = Version(card, settings.models / card.version)
         self.version = card.version
         self.threshold = card.threshold if settings.threshold is None else settings.threshold
         shown = card.rounded()

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from adclick.api.answers import Usage
-from adclick.scoring import Floats
+from adclick.model.arrays import Floats
 from adclick.serving.counters import Counters
 
 # A histogram holds a count up to each bound, a count beyond the last, and the sum.

@@ -2,15 +2,16 @@
 
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
+from adclick.ingest.dataset import Dataset
 from adclick.ingest.rows import MODEL_ADVICE
 from adclick.ingest.source import Progress, TableFile, no_progress
-from adclick.ingest.table import Table, read_table
-from adclick.registry.version import Model
+from adclick.ingest.table import read_table
+from adclick.registry.version import Version
 
 
 def evaluate_file(
-    file: TableFile, model: Model, skip_bad_rows: bool, progress: Progress = no_progress
-) -> tuple[Evaluation, Table]:
+    file: TableFile, model: Version, skip_bad_rows: bool, progress: Progress = no_progress
+) -> tuple[Evaluation, Dataset]:
     card = model.card
     table = read_table(
         file,

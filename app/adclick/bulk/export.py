@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from adclick.bulk.writers import unused_name, write_table
 from adclick.errors import DataError
-from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target
 from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
 from adclick.ingest.labels import opposite_of
+from adclick.model.arrays import Bools
+from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
 from adclick.registry.card import Card
-from adclick.scoring import Bools
 
 
 def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[int, str]:

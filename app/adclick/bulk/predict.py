@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from adclick.bulk.writers import check_workbook_rows, unused_name, write_table
 from adclick.errors import DataError
-from adclick.features import Categorical
 from adclick.ingest.blocks import Block
 from adclick.ingest.categories import LevelReader
 from adclick.ingest.cells import Cells
 from adclick.ingest.rows import MODEL_ADVICE, FeatureColumns, why_required
 from adclick.ingest.source import Progress, TableFile, no_progress
-from adclick.registry.version import Model
-from adclick.scoring import Bools, Column
+from adclick.model.arrays import Bools, Column
+from adclick.model.inputs import Categorical
+from adclick.registry.version import Version
 
 ADDED_COLUMNS = ("probability", "prediction", "not_scored", "out_of_range")
 
@@ -36,7 +36,7 @@ class Tally:
 def predict_file(
     file: TableFile,
     output: Path | None,
-    model: Model,
+    model: Version,
     threshold: float,
     progress: Progress = no_progress,
 ) -> Tally:
@@ -67,7 +67,7 @@ def predict_file(
 
 
 def _score(
-    block: Block, columns: FeatureColumns, model: Model, threshold: float, tally: Tally
+    block: Block, columns: FeatureColumns, model: Version, threshold: float, tally: Tally
 ) -> list[Cells]:
     reasons = np.full(len(block.lines), None, dtype=object)
     refused = np.zeros(len(block.lines), dtype=bool)

@@ -8,7 +8,7 @@ import typer
 
 from adclick.cli import feedback, score, serve, train, versions
 from adclick.cli.terminal import err
-from adclick.errors import AdclickError
+from adclick.errors import AdclickError, on_command_line
 
 app = typer.Typer(
     help="Train an ad-click model on a table, and serve it over HTTP.",
@@ -39,7 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)  # or a tenth of the start goes to collections that find nothing
     try:
-        app(arguments, prog_name="adclick")
+        with on_command_line():
+            app(arguments, prog_name="adclick")
     except AdclickError as error:
         err.say(f"Error: {error}")
         sys.exit(2)

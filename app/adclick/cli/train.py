@@ -80,9 +80,9 @@ def train(
 ) -> None:
     """Train a model on a table, test it, and save it as a new version."""
     from adclick.cli import summary
-    from adclick.features import choose_features
     from adclick.ingest.labels import choose_target
     from adclick.ingest.source import TableFile
+    from adclick.model.inputs import choose_features
     from adclick.registry.folder import ModelFolder
     from adclick.training.options import TrainingOptions, parse_baselines, parse_threshold
 

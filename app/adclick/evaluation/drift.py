@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field
 from scipy.special import chdtri
 
-from adclick.features import EMPTY_LEVEL, Record, Value, level_of, rounded
-from adclick.scoring import Column
+from adclick.model.arrays import Column
+from adclick.model.inputs import EMPTY_LEVEL, Value, level_of, rounded
+from adclick.model.record import Record
 
 Status = Literal["stable", "shifted", "drifted", "insufficient_data"]
 

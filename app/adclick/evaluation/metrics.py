@@ -13,7 +13,7 @@ from adclick.evaluation.uncertainty import (
     mean_interval,
     share_interval,
 )
-from adclick.features import Record
+from adclick.model.record import Record
 
 Method = Literal["random_split", "time_split", "cross_validation", "file", "live"]
 

@@ -4,12 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from adclick.features import Record
-from adclick.scoring import Bools, Floats
-
-Codes = NDArray[np.intp]
+from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.record import Record
 
 
 class ConfusionMatrix(Record):

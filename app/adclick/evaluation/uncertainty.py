@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from adclick.evaluation.scores import Codes, Scores
-from adclick.features import Record
-from adclick.scoring import Bools, Floats
+from adclick.evaluation.scores import Scores
+from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.record import Record
 
 Interval = tuple[float, float]
 Z = 1.959963984540054

@@ -13,8 +13,8 @@ from adclick.evaluation.scores import Scores
 from adclick.feedback.database import Database
 from adclick.feedback.schema import predictions
 from adclick.feedback.settled import feature_columns
+from adclick.model.arrays import Floats
 from adclick.registry.card import Card
-from adclick.scoring import Floats
 
 # Beyond the click window, so that a day of rows has settled however long the window is.
 PERIOD = 24 * 3600

@@ -12,10 +12,10 @@ from functools import partial
 from typing import TypeVar
 
 from adclick.errors import AdclickError, DatabaseError
-from adclick.features import Value
 from adclick.feedback import store
 from adclick.feedback.database import Database
 from adclick.feedback.live import Recent, read_recent
+from adclick.model.inputs import Value
 from adclick.registry.card import Card
 from adclick.settings import Settings
 

@@ -8,11 +8,11 @@ import numpy as np
 import orjson
 from sqlalchemy import select
 
-from adclick.features import Value
 from adclick.feedback.database import Database
 from adclick.feedback.schema import predictions
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import Value
 from adclick.registry.card import Card
-from adclick.scoring import Bools, Floats
 
 _PART_ROWS = 20_000
 _TRAFFIC_ROWS = 50_000

@@ -7,9 +7,9 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, delete, insert, select, update
 
-from adclick.features import Value, level_of
 from adclick.feedback.database import PATIENCE, Database
 from adclick.feedback.schema import is_id, new_id, predictions
+from adclick.model.inputs import Value, level_of
 from adclick.registry.card import Card
 
 Row = dict[str, Any]

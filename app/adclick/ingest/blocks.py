@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from adclick.ingest.cells import Cells
 from adclick.ingest.totals import leading_totals
-from adclick.scoring import Bools
+from adclick.model.arrays import Bools
 
 Lines = NDArray[np.int64]
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from adclick.errors import DataError
-from adclick.features import level_of
 from adclick.ingest import limits
 from adclick.ingest.cells import Cells
-from adclick.scoring import Bools
+from adclick.model.arrays import Bools
+from adclick.model.inputs import level_of
 from adclick.text import quoted
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
 
 # How a workbook's formula with no stored result begins.
 UNCALCULATED = "#UNCALCULATED"

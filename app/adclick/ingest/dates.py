@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from adclick.errors import DataError
-from adclick.scoring import Floats
+from adclick.model.arrays import Floats
 from adclick.text import quoted
 
 _TWO_SMALL_NUMBERS = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)\b"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adclick.scoring import Floats
+from adclick.model.arrays import Floats
 
 # Each unit's length in seconds, and its spellings.
 _UNITS = {86400: "d|days?", 3600: "h|hrs?|hours?", 60: "m|mins?|minutes?", 1: "s|secs?|seconds?"}

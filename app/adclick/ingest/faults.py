@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from adclick.ingest.blocks import Lines
-from adclick.scoring import Bools
+from adclick.model.arrays import Bools
 from adclick.text import counted
 
 _SHOWN = 10

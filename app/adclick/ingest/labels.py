@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from adclick.errors import DataError
-from adclick.features import Target, level_of
-from adclick.scoring import Bools
+from adclick.model.arrays import Bools
+from adclick.model.inputs import Target, level_of
 from adclick.text import listed, quoted
 
 _WORDS = {

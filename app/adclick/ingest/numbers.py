@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adclick.errors import DataError
-from adclick.features import EMPTY_WORDS, LARGEST_NUMBER
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.cells import Cells
 from adclick.ingest.currency import CURRENCY, signs_in
 from adclick.ingest.durations import read_minutes
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import EMPTY_WORDS, LARGEST_NUMBER
 from adclick.text import quoted
 
 OTHER_SIGN = {".": ",", ",": "."}

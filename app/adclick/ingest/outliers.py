@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
 
 _SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
 

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from adclick.errors import DataError
-from adclick.features import Categorical, FeatureSpec
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.categories import rounded_ids
 from adclick.ingest.cells import Cells
@@ -14,7 +13,8 @@ from adclick.ingest.currency import ColumnCurrency
 from adclick.ingest.header import Wanted, find_columns
 from adclick.ingest.numbers import decide_decimal, read_numbers, why_unreadable
 from adclick.ingest.source import TableFile
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import Categorical, FeatureSpec
 from adclick.text import listed, quoted
 
 MODEL_ADVICE = "The model needs the columns that it was trained on. Rename the file's to match."

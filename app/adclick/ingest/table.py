@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,9 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from adclick.errors import DataError
-from adclick.features import FeatureSpec, Target
 from adclick.ingest.blocks import Block, Lines
 from adclick.ingest.categories import LevelReader
+from adclick.ingest.dataset import Dataset, single_impressions
 from adclick.ingest.dates import read_times
 from adclick.ingest.faults import Faults
 from adclick.ingest.groups import group_codes, hashed, id_places
@@ -22,25 +21,11 @@ from adclick.ingest.numbers import IS_A_BOUND
 from adclick.ingest.outliers import absurd_values
 from adclick.ingest.rows import FeatureColumns, why_required
 from adclick.ingest.source import Progress, TableFile, no_progress
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import FeatureSpec, Target
 from adclick.text import counted, figure, quoted
 
 TRAINING_ADVICE = "Choose columns with --feature, --categorical and --target."
-
-
-@dataclass(frozen=True)
-class Table:
-    """`features` has a column for each feature name, with NaN for empty cells."""
-
-    features: pd.DataFrame
-    clicked: Bools
-    times: Floats | None
-    skipped: int
-    # How the file was read, and what was left out.
-    notes: list[str]
-    # Rows with one code share an id in `group_column`. Codes run from 0, with no gaps.
-    groups: NDArray[np.intp] | None = None
-    group_column: str | None = None
 
 
 def read_table(
@@ -55,7 +40,7 @@ def read_table(
     required: Sequence[str] = (),
     advice: str = TRAINING_ADVICE,
     progress: Progress = no_progress,
-) -> Table:
+) -> Dataset:
     """`required` names the features in which an empty cell makes a bad row.
 
     `group` names the column of ids. Without it, `find_group` looks for one.
@@ -109,9 +94,10 @@ def read_table(
     if not keep.any():
         raise DataError(f"No usable row has a value in {quoted(target.column)}.")
     groups, group_column = gathered.groups(keep, chosen=bool(group))
-    return Table(
+    return Dataset(
         features=frame if keep.all() else frame[keep].reset_index(drop=True),
         clicked=clicked[keep],
+        weights=single_impressions(keep.sum()),
         times=None if times is None else times[keep],
         skipped=int((~keep).sum()),
         notes=notes,

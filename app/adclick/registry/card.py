@@ -11,8 +11,9 @@ from typing import Literal, Self
 from adclick.evaluation.drift import Histogram
 from adclick.evaluation.metrics import Costs, Evaluation, Method, evaluate
 from adclick.evaluation.scores import Scores
-from adclick.features import Feature, FeatureSpec, Numeric, Record, Target, column_key, rounded
-from adclick.scoring import Parameters, Slope, odds
+from adclick.model.inputs import Feature, FeatureSpec, Numeric, Target, column_key, rounded
+from adclick.model.record import Record
+from adclick.model.scorer import Parameters, Slope, odds
 from adclick.text import counted, percent
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from filelock import FileLock
 from adclick.errors import ModelError
 from adclick.files import put_in_place, replace_text, sync
 from adclick.registry.card import Card
-from adclick.registry.version import Model, load_version, read_card
+from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
 _VERSION = re.compile(r"v[1-9][0-9]*|demo")
@@ -50,7 +50,7 @@ class ModelFolder:
             "`adclick promote VERSION` chooses the one to serve."
         )
 
-    def load(self, version: str | None = None) -> Model:
+    def load(self, version: str | None = None) -> Version:
         return load_version(self.locate(version))
 
     def readable_card(self, version: str | None) -> Card | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from adclick.scoring import LevelWeights, Parameters, Slope
+from adclick.model.scorer import LevelWeights, Parameters, Slope
 
 
 def fold(pipeline: Any) -> Parameters:

@@ -17,14 +17,14 @@ from adclick.errors import ModelError, is_shortage
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.files import checksum
+from adclick.model.scorer import Scorer
 from adclick.registry.card import FORMAT, Card
 from adclick.registry.folding import fold
-from adclick.scoring import Scorer
 
 CARD, PIPELINE, HOLDOUT, REPORT = "model.json", "pipeline.joblib", "holdout.npz", "report.html"
 
 
-class Model:
+class Version:
     """A version that is ready to score."""
 
     def __init__(self, card: Card, path: Path) -> None:
@@ -84,7 +84,7 @@ def check_version(path: Path) -> Card:
     return card
 
 
-def load_version(path: Path) -> Model:
+def load_version(path: Path) -> Version:
     card = read_card(path)
     with _reading(path):
         pickled = _verified(path, card, PIPELINE)
@@ -92,7 +92,7 @@ def load_version(path: Path) -> Model:
         native = all(card.libraries[n] == metadata.version(n) for n in ("scikit-learn", "numpy"))
         if native and fold(joblib.load(pickled)) != card.parameters:
             raise _damaged(path, f"{CARD} and {PIPELINE} hold different weights")
-        return Model(card, path)
+        return Version(card, path)
 
 
 def _verified(path: Path, card: Card, name: str) -> io.BytesIO:

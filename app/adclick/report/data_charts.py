@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from adclick.features import Categorical, Feature, Numeric
+from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.report.chart import BLUE, ORANGE, OUTCOMES, PERCENTS, Chart, finish, new_axes
 from adclick.report.sample import Points

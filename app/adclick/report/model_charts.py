@@ -6,12 +6,13 @@ import numpy as np
 from matplotlib.ticker import NullFormatter
 from scipy.special import expit
 
-from adclick.features import Feature, Numeric
+from adclick.model.arrays import Column, Floats
+from adclick.model.inputs import Feature, Numeric
+from adclick.model.scorer import Scorer
 from adclick.registry.card import Card, Effect
 from adclick.report.chart import BLUE, FIGURES, GREY, PERCENTS, Chart, finish, new_axes
 from adclick.report.data_charts import MOST_LEVELS, level_axes, scatter
 from adclick.report.sample import Points
-from adclick.scoring import Column, Floats, Scorer
 from adclick.text import figure, shortened
 
 _MOST_TERMS = 20

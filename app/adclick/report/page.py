@@ -7,14 +7,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adclick.evaluation import wording
 from adclick.evaluation.scores import Scores
-from adclick.features import Feature
+from adclick.model.inputs import Feature
+from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.report.chart import chart_style
 from adclick.report.data_charts import data_charts
 from adclick.report.model_charts import model_charts
 from adclick.report.quality_charts import quality_charts
 from adclick.report.sample import MOST_OF_EACH_OUTCOME, Points
-from adclick.scoring import Scorer
 from adclick.text import figure, shortened
 
 _MOST_FEATURES = 6

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from adclick.evaluation.scores import Scores
+from adclick.model.arrays import Floats
 from adclick.report.chart import BLUE, GREY, PERCENTS, Chart, finish, new_axes
-from adclick.scoring import Floats
 from adclick.text import percent
 
 _CURVE_POINTS = 400

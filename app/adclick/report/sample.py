@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from adclick.scoring import Bools
+from adclick.model.arrays import Bools
 
 MOST_OF_EACH_OUTCOME = 600
 

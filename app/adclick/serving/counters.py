@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adclick.scoring import Floats
+from adclick.model.arrays import Floats
 
 Key = tuple[str, ...]
 

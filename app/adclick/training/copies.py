@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from adclick.evaluation.scores import Codes
-from adclick.scoring import Bools
+from adclick.model.arrays import Bools, Codes
 
 _MOST_ROWS = 200_000
 _FEWEST_ORIGINALS = 30

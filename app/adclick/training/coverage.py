@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeRegressor
 
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
 
 _REAL_SHARE = 0.05
 _FEWEST_EXPECTED, _ENOUGH_FEEDBACK = 14, 15

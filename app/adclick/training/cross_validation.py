@@ -6,8 +6,8 @@ import numpy as np
 
 from adclick.evaluation.metrics import CrossValidation, Spread, roc_auc
 from adclick.evaluation.scores import Scores
-from adclick.ingest.table import Table
-from adclick.scoring import Floats
+from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Floats
 from adclick.training.options import TrainingOptions
 from adclick.training.pipeline import fit_pipeline, probabilities_of
 from adclick.training.split import Rows, folds
@@ -18,7 +18,9 @@ REPEATS = 5
 MOST_ROWS_TO_REPEAT = 5_000
 
 
-def scores_of(table: Table, rows: Rows, probabilities: Floats, options: TrainingOptions) -> Scores:
+def scores_of(
+    table: Dataset, rows: Rows, probabilities: Floats, options: TrainingOptions
+) -> Scores:
     clicked = table.clicked[rows]
     weights = np.where(clicked, 1, 1 / options.negative_sample_rate)
     return Scores(
@@ -26,7 +28,9 @@ def scores_of(table: Table, rows: Rows, probabilities: Floats, options: Training
     )
 
 
-def out_of_fold(table: Table, rows: Rows, gaps: Sequence[str], options: TrainingOptions) -> Scores:
+def out_of_fold(
+    table: Dataset, rows: Rows, gaps: Sequence[str], options: TrainingOptions
+) -> Scores:
     """Each row's score; or none at all, where one outcome has a single row."""
     tested = list(_tested(table, rows, gaps, options, repeats=1))
     rows = np.concatenate([rows[:0], *(test for test, _ in tested)])
@@ -34,7 +38,7 @@ def out_of_fold(table: Table, rows: Rows, gaps: Sequence[str], options: Training
 
 
 def repeated(
-    table: Table, gaps: Sequence[str], options: TrainingOptions, threshold: float
+    table: Dataset, gaps: Sequence[str], options: TrainingOptions, threshold: float
 ) -> CrossValidation | None:
     """How far the figures of a small table move from one split to the next."""
     if len(table.clicked) > MOST_ROWS_TO_REPEAT:
@@ -62,7 +66,7 @@ def repeated(
 
 
 def _tested(
-    table: Table, rows: Rows, gaps: Sequence[str], options: TrainingOptions, repeats: int
+    table: Dataset, rows: Rows, gaps: Sequence[str], options: TrainingOptions, repeats: int
 ) -> Iterator[tuple[Rows, Floats]]:
     groups = None if table.groups is None else table.groups[rows]
     for train, test in folds(table.clicked[rows], groups, FOLDS, repeats, options.seed):

@@ -9,11 +9,11 @@ import pandas as pd
 from scipy import sparse
 
 from adclick.errors import DataError
-from adclick.evaluation.scores import Codes
 from adclick.evaluation.uncertainty import Z
-from adclick.features import EMPTY_LEVEL, POOLED_LEVEL, Categorical, Feature, Numeric, level_of
+from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.inputs import EMPTY_LEVEL, POOLED_LEVEL, Categorical, Feature, Numeric, level_of
+from adclick.model.scorer import odds
 from adclick.registry.card import Effect
-from adclick.scoring import Bools, Floats, odds
 from adclick.text import figure, listed, quoted
 from adclick.training.leaks import parts_the_outcomes
 from adclick.training.logit import Estimate, estimate

@@ -11,13 +11,13 @@ import pandas as pd
 
 from adclick.evaluation.metrics import Costs, evaluate
 from adclick.evaluation.scores import Scores
-from adclick.features import Categorical, Feature
+from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
-from adclick.ingest.table import Table
+from adclick.model.inputs import Categorical, Feature
+from adclick.model.scorer import Scorer
 from adclick.registry.card import Card, DataSource, RowCounts, Training
 from adclick.registry.folding import fold
 from adclick.registry.version import library_versions
-from adclick.scoring import Scorer
 from adclick.text import counted, figure, percent, quoted
 from adclick.training import cross_validation, profile
 from adclick.training.effects import estimate_effects
@@ -33,12 +33,12 @@ class Fitted:
     card: Card
     pipeline: Any
     holdout: Scores
-    table: Table
+    table: Dataset
     split: Split
 
 
 def fit_model(
-    table: Table,
+    table: Dataset,
     split: Split,
     options: TrainingOptions,
     source_name: str,
@@ -149,7 +149,7 @@ def _feature_notes(
     return notes
 
 
-def _method_notes(options: TrainingOptions, table: Table, split: Split) -> list[str]:
+def _method_notes(options: TrainingOptions, table: Dataset, split: Split) -> list[str]:
     notes = []
     if table.groups is not None:
         column = table.group_column

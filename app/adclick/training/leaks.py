@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
 
 _MOST_ROWS = 200_000
 # Chance must have given this many exceptions to a rule, for their absence to be one in a million.

@@ -8,8 +8,7 @@ from scipy import sparse
 from scipy.linalg import LinAlgError, cho_factor, cho_solve, eigh, qr
 from scipy.special import expit
 
-from adclick.evaluation.scores import Codes
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 
 _COLLINEAR = "it is constant, or other terms already hold the same information"
 _UNDECIDED = "together with the other terms it fits some rows exactly, so it has no finite estimate"

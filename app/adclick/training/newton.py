@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
 from adclick.training.split import has_both_outcomes
 
 _SAMPLE_ROWS = 200_000

@@ -6,7 +6,7 @@ from typing import Literal
 
 from adclick.errors import AdclickError
 from adclick.evaluation.metrics import Costs
-from adclick.features import DEFAULT_FEATURES, FeatureSpec, Target
+from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
 from adclick.registry.card import Scaler, Solver
 from adclick.text import quoted
 

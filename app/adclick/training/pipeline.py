@@ -17,8 +17,8 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from adclick.errors import DataError
 from adclick.evaluation.scores import Scores
-from adclick.features import EMPTY_LEVEL, FeatureSpec
-from adclick.scoring import Bools, Floats
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import EMPTY_LEVEL, FeatureSpec
 from adclick.training import newton
 from adclick.training.options import TrainingOptions
 

@@ -5,9 +5,10 @@ import pandas as pd
 
 from adclick.errors import DataError
 from adclick.evaluation.drift import Histogram
-from adclick.features import Categorical, Feature, FeatureSpec, Numeric
 from adclick.ingest.categories import check_learnable
-from adclick.scoring import Floats, Parameters
+from adclick.model.arrays import Floats
+from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
+from adclick.model.scorer import Parameters
 from adclick.text import quoted
 
 _SAMPLE_ROWS = 200_000

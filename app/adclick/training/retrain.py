@@ -10,16 +10,16 @@ import pandas as pd
 from adclick.errors import DataError
 from adclick.evaluation.metrics import Evaluation, evaluate
 from adclick.evaluation.uncertainty import Comparison, compare
-from adclick.features import FeatureSpec
 from adclick.feedback.settled import SettledRows, Traffic
 from adclick.ingest.categories import LevelReader
 from adclick.ingest.cells import Cells
+from adclick.ingest.dataset import Dataset
 from adclick.ingest.outliers import absurd_values
-from adclick.ingest.table import Table
+from adclick.model.arrays import Bools
+from adclick.model.inputs import FeatureSpec
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
-from adclick.registry.version import Model
-from adclick.scoring import Bools
+from adclick.registry.version import Version
 from adclick.text import counted, listed, percent
 from adclick.training.coverage import uncovered_share
 from adclick.training.fit import fit_model
@@ -42,7 +42,7 @@ class Retrained:
 
 
 def retrain(
-    folder: ModelFolder, current: Model, parts: Iterable[SettledRows], traffic: Traffic
+    folder: ModelFolder, current: Version, parts: Iterable[SettledRows], traffic: Traffic
 ) -> Retrained:
     old = current.card
     table = _table(old, parts)
@@ -87,7 +87,7 @@ def retrain(
     return Retrained(published, on_same_rows, comparison, table.notes)
 
 
-def _table(card: Card, parts: Iterable[SettledRows]) -> Table:
+def _table(card: Card, parts: Iterable[SettledRows]) -> Dataset:
     frames, clicks, times = [], [], []
     levels = {f.name: LevelReader(f.column) for f in card.features if f.kind == "categorical"}
     for part in parts:
@@ -110,9 +110,10 @@ def _table(card: Card, parts: Iterable[SettledRows]) -> Table:
     for name, reader in levels.items():
         frame[name] = reader.levels()
     skipped = int((~keep).sum())
-    return Table(
+    return Dataset(
         features=frame.loc[keep, [feature.name for feature in card.features]],
         clicked=np.concatenate(clicks)[keep],
+        weights=np.ones(count - skipped),
         times=np.concatenate(times)[keep],
         skipped=skipped,
         notes=[f"Skipped {counted(skipped, 'row')} with an absurd value."] if skipped else [],
@@ -136,7 +137,7 @@ def _check_outcomes(clicked: Bools) -> None:
         )
 
 
-def _split(table: Table, current: Card) -> Split:
+def _split(table: Dataset, current: Card) -> Split:
     assert table.times is not None
     count = len(table.times)
     # Whatever the current model learned from, export or feedback, is older than the model.

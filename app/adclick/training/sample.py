@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from adclick.features import DEFAULT_FEATURES, Target
+from adclick.model.inputs import DEFAULT_FEATURES, Target
 
 
 def generate_visitors(count: int = 1000, seed: int = 0) -> pd.DataFrame:

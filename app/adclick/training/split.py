@@ -12,9 +12,8 @@ from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 
 from adclick.errors import DataError
 from adclick.evaluation.metrics import Method
-from adclick.evaluation.scores import Codes
-from adclick.ingest.table import Table
-from adclick.scoring import Bools
+from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Bools, Codes
 from adclick.text import counted, quoted
 from adclick.training.options import TrainingOptions
 
@@ -28,7 +27,7 @@ class Split:
     method: Method
 
 
-def split_rows(table: Table, options: TrainingOptions) -> Split:
+def split_rows(table: Dataset, options: TrainingOptions) -> Split:
     count = len(table.clicked)
     if not has_both_outcomes(table.clicked):
         outcome = "a click" if table.clicked[0] else "no click"
@@ -88,7 +87,7 @@ def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Rows, Rows
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
-def split_by_time(table: Table, training_rows: int) -> Split:
+def split_by_time(table: Dataset, training_rows: int) -> Split:
     assert table.times is not None
     train, test = np.split(np.argsort(table.times, kind="stable"), [training_rows])
     if not has_both_outcomes(table.clicked[train]):

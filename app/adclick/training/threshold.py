@@ -8,8 +8,8 @@ import numpy as np
 from adclick.errors import DataError
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
+from adclick.model.arrays import Floats
 from adclick.registry.card import Card, ThresholdSource
-from adclick.scoring import Floats
 from adclick.text import figure, percent
 from adclick.training.options import ThresholdChoice
 

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from adclick.features import Feature, column_key
 from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.ingest.table import read_table
+from adclick.model.inputs import Feature, column_key
 from adclick.registry.card import Card, contract
 from adclick.registry.folder import ModelFolder
 from adclick.text import figure, listed, printable, quoted

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from adclick.errors import AdclickError
+from adclick.model.record import Record
 from adclick.text import quoted
 
 Kind = Literal["numeric", "categorical"]
@@ -24,12 +25,6 @@ POOLED_LEVEL = "(other)"
 EMPTY_WORDS = frozenset(
     {"", "-", "--", "\u2013", "—", "n/a", "#n/a", "null", "nan", r"\n", EMPTY_LEVEL}
 )
-
-
-class Record(BaseModel):
-    """A part of the model card: it never changes, and holds no NaN."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 class FeatureSpec(Record):

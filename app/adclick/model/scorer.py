@@ -5,14 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from adclick.features import EMPTY_LEVEL, Categorical, Feature, Numeric, Record, Value, level_of
-
-Floats = NDArray[np.float64]
-Bools = NDArray[np.bool_]
-# A list, an array or a pandas column. None and NaN are empty cells.
-Column = Any
+from adclick.model.arrays import Bools, Column, Floats
+from adclick.model.inputs import EMPTY_LEVEL, Categorical, Feature, Numeric, Value, level_of
+from adclick.model.record import Record
 
 
 class Slope(Record):

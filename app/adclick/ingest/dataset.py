@@ -1,0 +1,49 @@
+"""Checked rows with their outcomes, whether from a file, a DataFrame or the database."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from adclick.evaluation.scores import Scores
+from adclick.model.arrays import Bools, Codes, Floats
+
+
+@dataclass(frozen=True)
+class Dataset:
+    # A column for each input's name: floats, or a pandas category. NaN is an empty cell.
+    features: pd.DataFrame
+    clicked: Bools
+    # How many impressions each row stands for.
+    weights: Floats
+    times: Floats | None = None
+    # Rows with one code are not independent: they share an id in `group_column`, or are copies.
+    groups: Codes | None = None
+    group_column: str | None = None
+    skipped: int = 0
+    # How the rows were read, and what was left out. They may quote cells.
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.clicked)
+
+    def take(self, rows: Codes | Bools | slice) -> Self:
+        return replace(
+            self,
+            features=self.features.iloc[rows],
+            clicked=self.clicked[rows],
+            weights=self.weights[rows],
+            times=None if self.times is None else self.times[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+    def scored(self, probabilities: Floats, negative_sample_rate: float = 1) -> Scores:
+        """Where a file kept only a share of its non-clicks, each counts for those left out too."""
+        weights = np.where(self.clicked, self.weights, self.weights / negative_sample_rate)
+        return Scores(probabilities, self.clicked, weights, self.groups)
+
+
+def single_impressions(rows: int) -> Floats:
+    """Weights of 1, which take no memory."""
+    return np.broadcast_to(1.0, rows)
