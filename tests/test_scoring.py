@@ -1,3 +1,5 @@
+import io
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -6,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adclick.registry.folder import ModelFolder
-from tests.support import MIXED_OPTIONS, mixed
+from tests.support import MIXED_OPTIONS, mixed, saved
 
 NUMBERS = st.floats(-100, 200) | st.floats(-1e100, 1e100)
 ROW = st.fixed_dictionaries(
@@ -18,7 +20,6 @@ ROW = st.fixed_dictionaries(
 )
 
 
-@pytest.mark.filterwarnings("ignore:Found unknown categories")
 @pytest.mark.parametrize(
     "options",
     [MIXED_OPTIONS, [*MIXED_OPTIONS, "--scaler=minmax", "--solver=sgd"], ["--feature=Visits"]],
@@ -36,3 +37,27 @@ def test_the_scorer_gives_the_pipelines_probabilities(cli, tmp_path, options):
         np.testing.assert_allclose([scorer.score_row(row)[0] for row in rows], expected, 0, 1e-9)
 
     check()
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["3", "14", "007"],
+        ["3", "14", ""],
+        ["1.50", "2", "2.0"],
+        ["True", "FALSE", "false"],
+        ["Phone", "phone", " PHONE", "Smart  TV", "smart tv", "N/A", "-"],
+        ["NA", "EU", "ＡＰＡＣ", "apac", "ılık", "ilik"],  # noqa: RUF001
+        ["=a", "'=a", "3", "3.0", "x"],
+    ],
+)
+def test_the_pipeline_alone_scores_what_pandas_reads_of_the_training_file(cli, spellings):
+    generator = np.random.default_rng(0)
+    places = generator.integers(0, len(spellings), 300)
+    clicked = generator.random(300) < (places + 1) / 8
+    file = saved(pd.DataFrame({"Ad Code": np.array(spellings)[places], "Clicked": clicked * 1}))
+    cli.train(file, "--categorical=Ad Code", "--test-size=0")
+    ours = pd.read_csv(io.StringIO(cli("predict", file).out))["probability"].to_numpy()
+    frame, pipeline = pd.read_csv(file), joblib.load("models/v1/pipeline.joblib")
+    for form in (frame, frame.rename(columns={"Ad Code": "ad_code"})):
+        assert pipeline.predict_proba(form)[:, 1] == pytest.approx(ours, abs=1e-9)

@@ -115,14 +115,6 @@ def test_a_version_is_a_name_and_never_a_path(cli, models):
     assert "no version" in cli.refusal("promote", "../models/v2")
 
 
-def test_a_pickle_of_another_scikit_learn_is_never_opened(models, monkeypatch):
-    row = {"age": None, "visits": 2, "device": "phone"}
-    native = ModelFolder(models).load("v3").scorer.score_row(row)
-    edit_card(models / "v3", lambda card: card["libraries"].update({"scikit-learn": "0.1"}))
-    monkeypatch.setattr("joblib.load", lambda file: pytest.fail("unpickled"))
-    assert ModelFolder(models).load("v3").scorer.score_row(row) == native
-
-
 def test_trainings_at_once_get_separate_versions(cli):
     command = [*ADCLICK, "train", saved(visitors()), "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
@@ -143,11 +135,11 @@ def test_a_killed_training_leaves_the_folder_usable(cli, models, step):
 
 
 def test_a_full_disk_leaves_the_folder_as_it_was(cli, models, monkeypatch):
-    def full(path, **arrays):
-        Path(path).write_bytes(b"half")
+    def full(path, content):
+        path.write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = set(models.rglob("*"))
-    monkeypatch.setattr("numpy.savez", full)
+    monkeypatch.setattr("pathlib.Path.write_bytes", full)
     assert "No space left on device" in cli.refusal("train", saved(visitors()))
     assert set(models.rglob("*")) == before

@@ -4,11 +4,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, log_loss
 from sklearn.model_selection import train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from adclick.ingest.dataset import Dataset
+from adclick.training.learn import learn
 from adclick.training.options import TrainingOptions
-from adclick.training.pipeline import fit_pipeline
 from tests.support import (
     COLUMNS,
     MIXED_OPTIONS,
@@ -43,9 +49,29 @@ def test_rare_clicks_are_calibrated(count):
     table = visitors(count, intercept=-28.5)
     rows, clicked = table[COLUMNS].set_axis(list(VISITOR), axis=1), table["Clicked"].to_numpy(bool)
     assert clicked.mean() < 0.0005
-    pipeline, _ = fit_pipeline(rows, clicked, [], TrainingOptions())
-    assert pipeline.predict_proba(rows)[:, 1].sum() == pytest.approx(clicked.sum(), rel=0.001)
-    assert pipeline[-1].coef_ == pytest.approx(plain_pipeline().fit(rows, clicked)[-1].coef_, 1e-3)
+    model = learn(Dataset(rows, clicked, np.ones(count)), TrainingOptions())
+    probabilities, _ = model.scorer.score_columns(rows)
+    assert probabilities.sum() == pytest.approx(clicked.sum(), rel=0.001)
+    plain = plain_pipeline().fit(rows, clicked)
+    assert [line.weight for line in model.parameters.terms] == pytest.approx(
+        plain[-1].coef_[0] / plain[0].scale_, 1e-3
+    )
+
+
+def test_gaps_and_categories_are_fitted_as_plain_scikit_learn_would(cli):
+    table = mixed()
+    cli.train(table, *MIXED_OPTIONS, "--test-size=0")
+    plain = make_pipeline(
+        make_column_transformer(
+            (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), ["Age", "Visits"]),
+            (MissingIndicator(), ["Age"]),
+            (OneHotEncoder(min_frequency=10), ["Device"]),
+        ),
+        LogisticRegression(tol=1e-8),
+    ).fit(table, table["Clicked"])
+    assert pipeline_probabilities("models/v1", table) == pytest.approx(
+        plain.predict_proba(table)[:, 1], abs=1e-5
+    )
 
 
 def test_the_pipeline_holds_nothing_of_adclick(trained):
@@ -77,8 +103,8 @@ def test_a_later_model_goes_on_accepting_null(cli):
 def test_pooled_levels_are_not_published(cli):
     levels = cli.train(mixed(), *MIXED_OPTIONS)["features"][2]["levels"]
     assert sorted(levels) == ["3", "desktop", "phone"]
-    for name in ("model.json", "report.html"):
-        assert "fridge" not in Path("models/v1", name).read_text()
+    for name in ("model.json", "report.html", "pipeline.joblib"):
+        assert b"fridge" not in Path("models/v1", name).read_bytes().lower()
 
 
 def test_levels_are_capped(cli):

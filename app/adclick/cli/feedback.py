@@ -37,7 +37,7 @@ def retrain(
         rows = settled_rows(database, current.card, settings.click_window)
         traffic = latest_traffic(database, current.card, settings.click_window)
         result = retraining.retrain(folder, current, rows, traffic)
-    card, objection = result.published.card, result.published.objection
+    card, objection = result.card, result.objection
     if as_json:
         err.say(*result.notes, *summary.saved(card, objection, models))
         rival = {"version": current.card.version, "evaluation": result.current.model_dump()}

@@ -79,7 +79,7 @@ def demo(
         trained = train(
             TableFile(sample), TrainingOptions(), ModelFolder(settings.models), version=DEMO_VERSION
         )
-        card = trained.published.card
+        card = trained.card
         out.say("Trained the version demo on generated visitors.", *verdict(card.evaluation)[:2])
         out.say(f"Report: {settings.models / card.version / 'report.html'}")
         server.serve(settings, partial(_suggest_request, with_key=bool(settings.api_key)))

@@ -111,7 +111,7 @@ def train(
             promote=not no_promote,
             progress=progress,
         )
-    card, objection = trained.published.card, trained.published.objection
+    card, objection = trained.card, trained.objection
     if as_json:
         err.say(*trained.notes, *summary.saved(card, objection, models))
         print_json({**card.model_dump(mode="json"), "promoted": objection is None})

@@ -20,8 +20,6 @@ _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "eva
 
 def versions(models: shared.Models = shared.DEFAULT_MODELS, as_json: shared.AsJson = False) -> None:
     """List the saved versions, and mark the current one."""
-    from adclick.registry.version import check_version
-
     folder = _open(models)
     entries: list[dict[str, Any]] = []
     rows = [["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]]
@@ -29,7 +27,7 @@ def versions(models: shared.Models = shared.DEFAULT_MODELS, as_json: shared.AsJs
         entry: dict[str, Any] = {"version": version, "current": version == folder.current()}
         name = f"{version} *" if entry["current"] else version
         try:
-            card = check_version(folder.locate(version))
+            card = folder.load(version).card
         except ModelError as error:
             entries.append({**entry, "error": str(error)})
             rows.append([name, "cannot be loaded"])

@@ -8,7 +8,8 @@ from pydantic import Field
 from scipy.special import chdtri
 
 from adclick.model.arrays import Column
-from adclick.model.inputs import EMPTY_LEVEL, Value, level_of, rounded
+from adclick.model.inputs import rounded
+from adclick.model.names import EMPTY_LEVEL, Value, level_of
 from adclick.model.record import Record
 
 Status = Literal["stable", "shifted", "drifted", "insufficient_data"]

@@ -15,7 +15,7 @@ from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback import store
 from adclick.feedback.database import Database
 from adclick.feedback.live import Recent, read_recent
-from adclick.model.inputs import Value
+from adclick.model.names import Value
 from adclick.registry.card import Card
 from adclick.settings import Settings
 

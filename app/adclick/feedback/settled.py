@@ -11,7 +11,7 @@ from sqlalchemy import select
 from adclick.feedback.database import Database
 from adclick.feedback.schema import predictions
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import Value
+from adclick.model.names import Value
 from adclick.registry.card import Card
 
 _PART_ROWS = 20_000

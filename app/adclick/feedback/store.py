@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from adclick.feedback.database import PATIENCE, Database
 from adclick.feedback.schema import is_id, new_id, predictions
-from adclick.model.inputs import Value, level_of
+from adclick.model.names import Value, level_of
 from adclick.registry.card import Card
 
 Row = dict[str, Any]

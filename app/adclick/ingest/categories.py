@@ -14,7 +14,7 @@ from adclick.errors import DataError
 from adclick.ingest import limits
 from adclick.ingest.cells import Cells
 from adclick.model.arrays import Bools
-from adclick.model.inputs import level_of
+from adclick.model.names import level_of
 from adclick.text import quoted
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")

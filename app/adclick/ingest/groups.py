@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from adclick.model.inputs import EMPTY_WORDS, column_key
+from adclick.model.names import EMPTY_WORDS, column_key
 
 Hashes = NDArray[np.uint64]
 

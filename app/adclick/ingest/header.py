@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from adclick.errors import DataError
-from adclick.model.inputs import column_key
+from adclick.model.names import column_key
 from adclick.text import listed, quoted
 
 # How far down a header is looked for.

@@ -7,7 +7,8 @@ import pandas as pd
 
 from adclick.errors import DataError
 from adclick.model.arrays import Bools
-from adclick.model.inputs import Target, level_of
+from adclick.model.inputs import Target
+from adclick.model.names import level_of
 from adclick.text import listed, quoted
 
 _WORDS = {

@@ -16,7 +16,8 @@ from adclick.ingest.cells import Cells
 from adclick.ingest.currency import CURRENCY, signs_in
 from adclick.ingest.durations import read_minutes
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import EMPTY_WORDS, LARGEST_NUMBER
+from adclick.model.inputs import LARGEST_NUMBER
+from adclick.model.names import EMPTY_WORDS
 from adclick.text import quoted
 
 OTHER_SIGN = {".": ",", ",": "."}

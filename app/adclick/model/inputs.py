@@ -1,30 +1,33 @@
-"""The one owner of feature names, kinds, ranges and levels."""
+"""What a caller sends: each input's name, kind and range, and how a cell becomes its value.
 
+The value of a number is a float, with NaN for an empty cell. That of a category is a code: its
+level's place, then one for an empty cell, then one for any other level.
+"""
+
+import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
-from typing import Annotated, Literal, Self
+from functools import cached_property
+from itertools import repeat
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from adclick.errors import AdclickError
+from adclick.model.arrays import Bools, Codes, Column, Floats
+from adclick.model.names import level_of, level_steps, snake_case
 from adclick.model.record import Record
+from adclick.model.steps import Step, applying, in_turn
 from adclick.text import quoted
 
 Kind = Literal["numeric", "categorical"]
-Value = float | str | None
 
 # Far beyond any real value, yet small enough that no weighted sum overflows.
 LARGEST_NUMBER = 1e100
 # Beside the features, a request holds `threshold`, and the drift figures hold `probability`.
 RESERVED_NAMES = ("threshold", "probability")
-EMPTY_LEVEL = "(empty)"
-POOLED_LEVEL = "(other)"
-# "NA" and "None" are absent: as categories they are North America, and an answer.
-EMPTY_WORDS = frozenset(
-    {"", "-", "--", "\u2013", "—", "n/a", "#n/a", "null", "nan", r"\n", EMPTY_LEVEL}
-)
 
 
 class FeatureSpec(Record):
@@ -54,12 +57,28 @@ class Numeric(FeatureSpec):
     median: float
     maximum: float
 
+    @cached_property
+    def shown_range(self) -> tuple[float, float]:
+        """It also decides what is out of range, or a caller could search for the exact ends."""
+        return rounded(self.minimum, ROUND_FLOOR), rounded(self.maximum, ROUND_CEILING)
+
+    def read(self, cell: Any) -> tuple[float, bool]:
+        """The value, and whether it lies outside what training saw."""
+        if cell is None:
+            return math.nan, False
+        low, high = self.shown_range
+        return cell, not low <= cell <= high
+
+    def read_all(self, column: Column) -> tuple[Floats, Bools]:
+        values, (low, high) = np.asarray(column, dtype=np.float64), self.shown_range
+        return values, (values < low) | (values > high)
+
+    def step(self) -> Step:
+        return applying("numpy.asarray", dtype=float)
+
     def rounded(self) -> Self:
-        values = {
-            "minimum": rounded(self.minimum, ROUND_FLOOR),
-            "median": rounded(self.median),
-            "maximum": rounded(self.maximum, ROUND_CEILING),
-        }
+        low, high = self.shown_range
+        values = {"minimum": low, "median": rounded(self.median), "maximum": high}
         return self.model_copy(update=values)
 
 
@@ -69,6 +88,38 @@ class Categorical(FeatureSpec):
     kind: Literal["categorical"] = "categorical"
     accepts_null: bool
     levels: list[str]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        exact = {level: code for code, level in enumerate(self.levels)}
+        return {level.casefold(): code for level, code in exact.items()} | exact
+
+    def read(self, cell: Any) -> tuple[int, bool]:
+        if (code := self._codes.get(cell)) is not None:
+            return code, False
+        empty = len(self.levels)
+        if (level := level_of(cell)) is None:
+            return empty, not self.accepts_null
+        code = self._codes.get(level.casefold(), empty + 1)
+        return code, code > empty
+
+    def read_all(self, column: Column) -> tuple[Codes, Bools]:
+        empty = len(self.levels)
+        if hasattr(column, "cat"):  # pandas holds each distinct level once
+            distinct, _ = self.read_all([*column.cat.categories, None])
+            codes = distinct[column.cat.codes]
+        else:
+            cells = list(column)
+            codes = np.fromiter(map(self._codes.get, cells, repeat(-1)), np.intp, len(cells))
+            missed = np.flatnonzero(codes < 0)
+            codes[missed] = [self.read(cells[row])[0] for row in missed.tolist()]
+        return codes, codes >= empty + self.accepts_null
+
+    def step(self) -> Step:
+        return in_turn(*level_steps(self.levels, self.accepts_null))
+
+    def rounded(self) -> Self:
+        return self
 
 
 Feature = Annotated[Numeric | Categorical, Field(discriminator="kind")]
@@ -107,24 +158,3 @@ def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[
 def rounded(value: float, way: str = ROUND_HALF_EVEN) -> float:
     """To three significant digits, for a value that may be one visitor's own."""
     return float(Context(prec=3, rounding=way).create_decimal(repr(float(value))))
-
-
-def snake_case(column: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", column))
-    return re.sub(r"[\W_]+", "_", words).strip("_").lower()
-
-
-def column_key(column: str) -> str:
-    """What stays of a header when its case and spacing are set aside."""
-    return re.sub(r"[\s_.\ufeff-]+", "", unicodedata.normalize("NFKC", column)).casefold()
-
-
-def level_of(value: Value) -> str | None:
-    """A category's one spelling, whether it came from a CSV file, a workbook or JSON."""
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
-    if value is None or text.lower() in EMPTY_WORDS:
-        return None
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    # Drop the zeros of 3.0, and the apostrophe that keeps a formula from running in a CSV file.
-    return re.sub(r"^(-?\d+)(?:\.0+|,00?)$|^'(?=[-+=@])", r"\1", text)

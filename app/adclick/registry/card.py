@@ -11,16 +11,17 @@ from typing import Literal, Self
 from adclick.evaluation.drift import Histogram
 from adclick.evaluation.metrics import Costs, Evaluation, Method, evaluate
 from adclick.evaluation.scores import Scores
-from adclick.model.inputs import Feature, FeatureSpec, Numeric, Target, column_key, rounded
+from adclick.model.inputs import Feature, FeatureSpec, Target
+from adclick.model.names import column_key
+from adclick.model.pipeline import Solver
 from adclick.model.record import Record
-from adclick.model.scorer import Parameters, Slope, odds
+from adclick.model.scorer import Parameters, odds
+from adclick.model.terms.line import Scaler
 from adclick.text import counted, percent
 
-FORMAT = 1
+FORMAT = 2
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
 
-Scaler = Literal["standard", "minmax"]
-Solver = Literal["lbfgs", "sgd"]
 ThresholdSource = Literal["default", "click_rate", "given", "cost", "f1"]
 
 
@@ -109,18 +110,15 @@ class Card(Record):
 
     def rounded(self) -> Self:
         """For callers: it holds no visitor's exact value, and gives the same probabilities."""
-        slopes, parts, intercept = {}, dict(self.average_parts), self.parameters.intercept
-        for name, slope in self.parameters.numeric.items():
-            center = rounded(slope.center)
-            shift = slope.weight * (center - slope.center)
-            slopes[name] = Slope(center=center, weight=slope.weight, empty=slope.empty - shift)
-            parts[name] -= shift
+        terms, parts, intercept = [], dict(self.average_parts), self.parameters.intercept
+        for term in self.parameters.terms:
+            shown, shift = term.rounded()
+            terms.append(shown)
+            parts[term.inputs[0]] -= shift
             intercept += shift
         changes = {
-            "features": [f.rounded() if isinstance(f, Numeric) else f for f in self.features],
-            "parameters": self.parameters.model_copy(
-                update={"numeric": slopes, "intercept": intercept}
-            ),
+            "features": [feature.rounded() for feature in self.features],
+            "parameters": Parameters(intercept=intercept, terms=terms),
             "average_parts": parts,
             "histograms": {name: bins.rounded() for name, bins in self.histograms.items()},
         }

@@ -1,4 +1,4 @@
-"""The files of one version: writing them, and loading them with every check."""
+"""The files of one version, and loading them with every check."""
 
 import hashlib
 import io
@@ -6,26 +6,26 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 
 from adclick.errors import ModelError, is_shortage
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
-from adclick.files import checksum
+from adclick.model.pipeline import describe_pipeline
 from adclick.model.scorer import Scorer
+from adclick.registry import format_1
 from adclick.registry.card import FORMAT, Card
-from adclick.registry.folding import fold
+from adclick.registry.inert import ForeignNameError, read_inert
+from adclick.text import quoted
 
 CARD, PIPELINE, HOLDOUT, REPORT = "model.json", "pipeline.joblib", "holdout.npz", "report.html"
 
 
 class Version:
-    """A version that is ready to score."""
+    """A saved model that is ready to score."""
 
     def __init__(self, card: Card, path: Path) -> None:
         self.card = card
@@ -43,56 +43,58 @@ class Version:
     def _holdout(self) -> Scores:
         with _reading(self.path), np.load(_verified(self.path, self.card, HOLDOUT)) as arrays:
             clicked, rate = arrays["labels"], self.card.training.negative_sample_rate
-            weights = np.where(clicked, 1, 1 / rate)
+            weights = arrays.get("weights", np.where(clicked, 1, 1 / rate))
             return Scores(arrays["scores"], clicked, weights, arrays.get("groups"))
 
 
-def library_versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("adclick", "scikit-learn", "numpy", "joblib")}
-
-
-def write_version(path: Path, card: Card, pipeline: Any, holdout: Scores, report: str) -> Card:
-    joblib.dump(pipeline, path / PIPELINE)
+def holdout_file(holdout: Scores) -> bytes:
     arrays: dict[str, Any] = {"scores": holdout.probabilities, "labels": holdout.clicked}
+    if (holdout.weights != 1).any():
+        arrays["weights"] = holdout.weights
     if holdout.groups is not None:
         arrays["groups"] = holdout.groups
-    np.savez(path / HOLDOUT, **arrays)
-    checksums = {name: checksum(path / name) for name in (PIPELINE, HOLDOUT)}
-    card = card.model_copy(update={"checksums": checksums})
-    (path / CARD).write_text(card.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    (path / REPORT).write_text(report, encoding="utf-8")
-    return card
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
 
 
 def read_card(path: Path) -> Card:
     with _reading(path):
-        document = json.loads((path / CARD).read_bytes())
-        if document["format"] > FORMAT:
-            raise ModelError(
-                f"Model {path.name} has format {document['format']}, newer than the format "
-                f"{FORMAT} that this adclick reads. Upgrade adclick, or run `adclick rollback`."
-            )
-        # The folder's name is the version's, also where it was copied under another.
-        return Card.model_validate({**document, "version": path.name})
-
-
-def check_version(path: Path) -> Card:
-    """The card of a version whose pipeline is whole, without the wait for scikit-learn."""
-    card = read_card(path)
-    with _reading(path):
-        _verified(path, card, PIPELINE)
-    return card
+        return _card(path, json.loads((path / CARD).read_bytes()))
 
 
 def load_version(path: Path) -> Version:
-    card = read_card(path)
+    """Only where the card holds the weights of the pipeline."""
     with _reading(path):
-        pickled = _verified(path, card, PIPELINE)
-        # A pickle is only good in the libraries that wrote it. Elsewhere the card's copy serves.
-        native = all(card.libraries[n] == metadata.version(n) for n in ("scikit-learn", "numpy"))
-        if native and fold(joblib.load(pickled)) != card.parameters:
-            raise _damaged(path, f"{CARD} and {PIPELINE} hold different weights")
-        return Version(card, path)
+        stored = json.loads((path / CARD).read_bytes())
+        card = _card(path, stored)
+        file = _verified(path, card, PIPELINE)
+    try:
+        pipeline = read_inert(file)
+        if stored["format"] == 1:
+            agrees = format_1.parameters_of(pipeline) == stored["parameters"]
+        else:
+            expected = describe_pipeline(card.features, card.parameters, card.training.solver)
+            agrees = not any(expected.differences(pipeline))
+    except ForeignNameError as error:
+        cause = f"{PIPELINE} names {quoted(str(error))}, which is no part of a model"
+        raise _damaged(path, cause) from None
+    except Exception as error:  # a pickle can go wrong in any way
+        raise _damaged(path, f"{PIPELINE} is not the pipeline of {CARD}") from error
+    if not agrees:
+        raise _damaged(path, f"{CARD} and {PIPELINE} hold different weights")
+    return Version(card, path)
+
+
+def _card(path: Path, stored: dict[str, Any]) -> Card:
+    if stored["format"] > FORMAT:
+        raise ModelError(
+            f"Model {path.name} has format {stored['format']}, newer than the format "
+            f"{FORMAT} that this adclick reads. Upgrade adclick, or run `adclick rollback`."
+        )
+    document = format_1.upgraded(stored) if stored["format"] == 1 else stored
+    # The folder's name is the version's, also where it was copied under another.
+    return Card.model_validate({**document, "version": path.name})
 
 
 def _verified(path: Path, card: Card, name: str) -> io.BytesIO:

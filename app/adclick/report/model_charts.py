@@ -40,7 +40,7 @@ def model_charts(
 def _probabilities(card: Card, scorer: Scorer, varied: dict[str, Column]) -> Floats:
     """With the other features held at their training average."""
     held = sum(part for name, part in card.average_parts.items() if name not in varied)
-    parts = sum(scorer.column_parts(name, values) for name, values in varied.items())
+    parts = sum(scorer.parts(varied).values())
     return np.asarray(expit(card.parameters.intercept + held + parts))
 
 

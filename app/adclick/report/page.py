@@ -43,10 +43,8 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
 
 
 def _strongest(card: Card, scorer: Scorer, points: Points) -> list[Feature]:
-    def sway(feature: Feature) -> float:
-        return float(scorer.column_parts(feature.name, points.features[feature.name]).std())
-
-    strongest = sorted(card.features, key=sway, reverse=True)[:_MOST_FEATURES]
+    parts = scorer.parts(points.features)
+    strongest = sorted(card.features, key=lambda f: -parts[f.name].std())[:_MOST_FEATURES]
     return [feature for feature in card.features if feature in strongest]
 
 

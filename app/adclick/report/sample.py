@@ -18,14 +18,13 @@ class Points:
     sampled: bool
 
     @classmethod
-    def sample(cls, features: pd.DataFrame, clicked: Bools, rows: np.ndarray) -> Self:
+    def sample(cls, features: pd.DataFrame, clicked: Bools) -> Self:
         """Each outcome is sampled on its own, or rare clicks would vanish from the plots."""
         generator = np.random.default_rng(0)
-        of_clicks = clicked[rows]
         kept = np.concatenate(
             [
                 generator.choice(group, min(len(group), MOST_OF_EACH_OUTCOME), replace=False)
-                for group in (rows[~of_clicks], rows[of_clicks])
+                for group in (np.flatnonzero(~clicked), np.flatnonzero(clicked))
             ]
         )
-        return cls(features.iloc[kept], clicked[kept], len(kept) < len(rows))
+        return cls(features.iloc[kept], clicked[kept], len(kept) < len(clicked))

@@ -1,16 +1,16 @@
 """Scoring rows with models that were fitted without them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from adclick.evaluation.metrics import CrossValidation, Spread, roc_auc
 from adclick.evaluation.scores import Scores
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Codes, Floats
+from adclick.training.learn import learn
 from adclick.training.options import TrainingOptions
-from adclick.training.pipeline import fit_pipeline, probabilities_of
-from adclick.training.split import Rows, folds
+from adclick.training.split import folds
 
 FOLDS = 5
 REPEATS = 5
@@ -18,33 +18,23 @@ REPEATS = 5
 MOST_ROWS_TO_REPEAT = 5_000
 
 
-def scores_of(
-    table: Dataset, rows: Rows, probabilities: Floats, options: TrainingOptions
-) -> Scores:
-    clicked = table.clicked[rows]
-    weights = np.where(clicked, 1, 1 / options.negative_sample_rate)
-    return Scores(
-        probabilities, clicked, weights, None if table.groups is None else table.groups[rows]
-    )
-
-
-def out_of_fold(
-    table: Dataset, rows: Rows, gaps: Sequence[str], options: TrainingOptions
-) -> Scores:
+def out_of_fold(data: Dataset, options: TrainingOptions) -> Scores:
     """Each row's score; or none at all, where one outcome has a single row."""
-    tested = list(_tested(table, rows, gaps, options, repeats=1))
-    rows = np.concatenate([rows[:0], *(test for test, _ in tested)])
-    return scores_of(table, rows, np.concatenate([[], *(found for _, found in tested)]), options)
+    probabilities = np.full(len(data), np.nan)
+    for rows, found in _tested(data, options, repeats=1):
+        probabilities[rows] = found
+    tested = ~np.isnan(probabilities)
+    return data.take(tested).scored(probabilities[tested], options.negative_sample_rate)
 
 
-def repeated(
-    table: Dataset, gaps: Sequence[str], options: TrainingOptions, threshold: float
-) -> CrossValidation | None:
+def repeated(data: Dataset, options: TrainingOptions, threshold: float) -> CrossValidation | None:
     """How far the figures of a small table move from one split to the next."""
-    if len(table.clicked) > MOST_ROWS_TO_REPEAT:
+    if len(data) > MOST_ROWS_TO_REPEAT:
         return None
-    tested = _tested(table, np.arange(len(table.clicked)), gaps, options, REPEATS)
-    scores = [scores_of(table, test, found, options) for test, found in tested]
+    scores = [
+        data.take(rows).scored(found, options.negative_sample_rate)
+        for rows, found in _tested(data, options, REPEATS)
+    ]
     figures = [
         (fold.mean((fold.probabilities >= threshold) == fold.clicked), auc, fold.mean(fold.losses))
         for fold in scores
@@ -66,10 +56,8 @@ def repeated(
 
 
 def _tested(
-    table: Dataset, rows: Rows, gaps: Sequence[str], options: TrainingOptions, repeats: int
-) -> Iterator[tuple[Rows, Floats]]:
-    groups = None if table.groups is None else table.groups[rows]
-    for train, test in folds(table.clicked[rows], groups, FOLDS, repeats, options.seed):
-        train, test = rows[train], rows[test]
-        pipeline, _ = fit_pipeline(table.features.iloc[train], table.clicked[train], gaps, options)
-        yield test, probabilities_of(pipeline, table.features.iloc[test])
+    data: Dataset, options: TrainingOptions, repeats: int
+) -> Iterator[tuple[Codes, Floats]]:
+    for train, test in folds(data.clicked, data.groups, FOLDS, repeats, options.seed):
+        scorer = learn(data.take(train), options).scorer
+        yield test, scorer.score_columns(data.features.iloc[test])[0]

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.evaluation.uncertainty import Z
+from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes, Floats
-from adclick.model.inputs import EMPTY_LEVEL, POOLED_LEVEL, Categorical, Feature, Numeric, level_of
+from adclick.model.inputs import Categorical, Feature, Numeric
+from adclick.model.names import EMPTY_LEVEL, POOLED_LEVEL, level_of
 from adclick.model.scorer import odds
 from adclick.registry.card import Effect
 from adclick.text import figure, listed, quoted
@@ -42,13 +44,10 @@ class _Term:
 
 
 def estimate_effects(
-    features: Sequence[Feature],
-    rows: pd.DataFrame,
-    clicked: Bools,
-    groups: Codes | None,
-    baselines: Mapping[str, str],
+    features: Sequence[Feature], data: Dataset, baselines: Mapping[str, str]
 ) -> tuple[list[Effect], list[str]]:
     """The effects, and a note where they rest on a sample."""
+    clicked = data.clicked
     sample = _sample(clicked, min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
     notes = []
     if len(sample) < len(clicked):
@@ -56,7 +55,7 @@ def estimate_effects(
     most_levels = _most_levels([len(f.levels) for f in features if isinstance(f, Categorical)])
     terms: list[_Term] = []
     for feature in features:
-        values = rows[feature.name]
+        values = data.features[feature.name]
         if isinstance(feature, Numeric):
             terms += _number_terms(feature, values.to_numpy(), clicked, sample)
         else:
@@ -67,8 +66,8 @@ def estimate_effects(
     estimates = estimate(
         sparse.hstack([term.column() for term in terms]),
         clicked[sample],
-        np.ones(len(sample)),
-        None if groups is None else groups[sample],
+        data.weights[sample],
+        None if data.groups is None else data.groups[sample],
     )
     return [_effect(term, found) for term, found in zip(terms, estimates, strict=True)], notes
 
@@ -111,9 +110,8 @@ def _level_terms(
 ) -> list[_Term]:
     wanted = None if chosen is None else (level_of(chosen) or EMPTY_LEVEL).casefold()
     names = [lv for n, lv in enumerate(feature.levels) if n < most or lv.casefold() == wanted]
-    places = pd.Index(names).get_indexer(values.cat.categories)
-    names += [POOLED_LEVEL, EMPTY_LEVEL]
-    codes = np.r_[np.where(places < 0, len(names) - 2, places), len(names) - 1][values.cat.codes]
+    codes, _ = Categorical(**{**dict(feature), "levels": names}).read_all(values)
+    names += [EMPTY_LEVEL, POOLED_LEVEL]
     rows, clicks = (np.bincount(codes, counted, len(names)) for counted in (None, clicked))
     present = np.flatnonzero(rows).tolist()
     if chosen is None:
@@ -121,7 +119,7 @@ def _level_terms(
         baseline = max(present, key=lambda code: (0 < clicks[code] < rows[code], rows[code]))
     elif (baseline := next((c for c in present if names[c].casefold() == wanted), -1)) < 0:
         raise DataError(
-            f"--baseline: {feature.name} has no level {quoted(chosen)} with rows enough. "
+            f"{option('baseline')}: {feature.name} has no level {quoted(chosen)} with rows enough. "
             f"Its levels are {listed([names[code] for code in present])}."
         )
     codes = codes[sample]

@@ -1,169 +1,143 @@
-"""One training run: from a table to a model that is fitted, tested and described, but not saved."""
+"""One training run: from a dataset to a model that is fitted, tested and described."""
 
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from importlib import metadata
 
 import numpy as np
-import pandas as pd
 
-from adclick.evaluation.metrics import Costs, evaluate
+from adclick.evaluation.metrics import Evaluation, evaluate
 from adclick.evaluation.scores import Scores
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
-from adclick.model.inputs import Categorical, Feature
-from adclick.model.scorer import Scorer
 from adclick.registry.card import Card, DataSource, RowCounts, Training
-from adclick.registry.folding import fold
-from adclick.registry.version import library_versions
-from adclick.text import counted, figure, percent, quoted
-from adclick.training import cross_validation, profile
+from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
+from adclick.report.page import render_report
+from adclick.report.sample import Points
+from adclick.text import figure
+from adclick.training import cross_validation, notes, profile
 from adclick.training.effects import estimate_effects
+from adclick.training.export import pipeline_file
 from adclick.training.leaks import how_it_leaks
+from adclick.training.learn import Learned, learn
 from adclick.training.options import TrainingOptions
-from adclick.training.pipeline import FEWEST_LEVEL_ROWS, MOST_LEVELS, fit_pipeline, probabilities_of
 from adclick.training.split import Split
-from adclick.training.threshold import choose_threshold
+from adclick.training.threshold import Threshold, choose_threshold
+
+_LIBRARIES = "adclick", "scikit-learn", "numpy", "pandas", "joblib"
+_SAMPLE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Fitted:
-    card: Card
-    pipeline: Any
+    # Given the version's name, which is known only when it is saved.
+    card: Callable[[str], Card]
+    report: Callable[[Card], str]
+    files: dict[str, bytes]
     holdout: Scores
-    table: Dataset
-    split: Split
 
 
 def fit_model(
-    table: Dataset,
+    data: Dataset,
     split: Split,
     options: TrainingOptions,
-    source_name: str,
-    source_checksum: Callable[[], str | None] = lambda: None,
+    source: tuple[str, str | None],
     progress: Progress = no_progress,
 ) -> Fitted:
-    rows, clicked = table.features.iloc[split.train], table.clicked[split.train]
-    profile.check_features(options.features, rows)
-    empty_cells = {name: int(n) for name, n in table.features.isna().sum().items() if n}
-    gaps = [*empty_cells, *options.keep_nullable]
-    non_click_weight = 1 / options.negative_sample_rate
-    click_rate = float(clicked.sum() / (clicked.sum() + (~clicked).sum() * non_click_weight))
+    """`source` is the name and the checksum of what `data` was read from."""
+    train, test = data.take(split.train), data.take(split.test)
+    profile.check_features(options.features, train.features)
+    empty_cells = {name: int(n) for name, n in data.features.isna().sum().items() if n}
+    options = replace(options, keep_nullable=[*empty_cells, *options.keep_nullable])
 
     progress("Fitting", None)
-    pipeline, losses = fit_pipeline(rows, clicked, gaps, options)
-    parameters = fold(pipeline)
-    features = [
-        profile.describe_feature(spec, rows[spec.name], spec.name in gaps, parameters)
-        for spec in options.features
-    ]
-    scorer = Scorer(features, parameters)
-
+    model = learn(train, options)
     progress("Testing", None)
-    out_of_fold = cache(lambda: cross_validation.out_of_fold(table, split.train, gaps, options))
-    of_clicks, _ = scorer.score_columns(
-        rows.iloc[np.flatnonzero(clicked)[:: len(rows) // 10**6 + 1]]
-    )
-    threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
-    if len(split.test):
-        probabilities = probabilities_of(pipeline, table.features.iloc[split.test])
-        holdout = cross_validation.scores_of(table, split.test, probabilities, options)
-    else:
-        holdout = out_of_fold()
-    costs = options.threshold if isinstance(options.threshold, Costs) else None
-    evaluation = evaluate(holdout, threshold.value, split.method, click_rate, costs)
-    leaks = {f.column: how_it_leaks(table.features[f.name], table.clicked) for f in features}
+    threshold, holdout, evaluation = _test(model, train, test, split, options)
+    leaks = {f.column: how_it_leaks(data.features[f.name], data.clicked) for f in model.features}
     evaluation = evaluation.suspecting({column: how for column, how in leaks.items() if how})
     if split.method != "time_split":  # shuffled folds would train on the future
-        spread = cross_validation.repeated(table, gaps, options, threshold.value)
+        spread = cross_validation.repeated(data, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
 
     progress("Estimating effects", None)
-    groups = None if table.groups is None else table.groups[split.train]
-    effects, effect_notes = estimate_effects(features, rows, clicked, groups, options.baselines)
-    population = rows[profile.population_sample(clicked, options.negative_sample_rate)]
-    card = Card(
-        version="unsaved",
-        created_at=datetime.now(UTC),
-        threshold=threshold.value,
-        threshold_source=threshold.source,
-        threshold_note=f"The threshold is {figure(threshold.value)}, {threshold.reason}.",
-        costs=costs,
-        features=features,
-        target=options.target,
-        data=DataSource(
-            name=source_name,
-            sha256=source_checksum(),
-            clicks=int(table.clicked.sum()),
-            non_clicks=int((~table.clicked).sum()),
-            empty_cells=empty_cells,
-        ),
-        rows=RowCounts(
-            read=len(table.clicked) + table.skipped,
-            skipped=table.skipped,
-            train=len(split.train),
-            test=len(split.test),
-        ),
-        training=Training(
-            test_size=options.test_size,
-            seed=options.seed,
-            time_column=options.time_column,
-            group_column=table.group_column,
-            scaler=options.scaler,
-            solver=options.solver,
-            negative_sample_rate=options.negative_sample_rate,
-            loss_by_epoch=losses,
-        ),
-        evaluation=evaluation,
-        effects=effects,
-        notes=_feature_notes(features, rows, empty_cells)
-        + _method_notes(options, table, split)
-        + effect_notes,
-        parameters=parameters,
-        average_parts={name: scorer.column_parts(name, rows[name]).mean() for name in rows},
-        histograms=profile.histograms(features, population, scorer.score_columns(population)[0]),
-        libraries=library_versions(),
-        checksums={},
+    effects, effect_notes = estimate_effects(model.features, train, options.baselines)
+    remarks = notes.on_features(model, train, empty_cells) + notes.on_method(options, data, split)
+    sample = train.take(slice(None, None, len(train) // _SAMPLE_ROWS + 1))
+    parts = model.scorer.parts(sample.features)
+    average_parts = {name: np.average(parts[name], weights=sample.weights) for name in parts}
+    bins = profile.histograms(model.features, model.scorer, sample, options.negative_sample_rate)
+    files = {
+        PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
+        HOLDOUT: holdout_file(holdout),
+    }
+    points = (
+        Points.sample(train.features, train.clicked),
+        Points.sample(test.features, test.clicked),
     )
-    return Fitted(card, pipeline, holdout, table, split)
 
-
-def _feature_notes(
-    features: list[Feature], rows: pd.DataFrame, empty_cells: dict[str, int]
-) -> list[str]:
-    notes = []
-    for feature in features:
-        column = quoted(feature.column)
-        if empty := empty_cells.get(feature.name):
-            filling = "a level of their own" if isinstance(feature, Categorical) else "the median"
-            notes.append(f"{column} has {counted(empty, 'empty cell')}, imputed as {filling}.")
-        if isinstance(feature, Categorical) and (
-            pooled := rows[feature.name].nunique() - len(feature.levels)
-        ):
-            notes.append(
-                f"{column} has {counted(pooled, 'level')} pooled as one, for having under "
-                f"{FEWEST_LEVEL_ROWS} rows or for being beyond the cap of {MOST_LEVELS}."
-            )
-    return notes
-
-
-def _method_notes(options: TrainingOptions, table: Dataset, split: Split) -> list[str]:
-    notes = []
-    if table.groups is not None:
-        column = table.group_column
-        alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
-        apart = "" if split.method == "time_split" else "stay on one side of each split, and "
-        groups = counted(len(pd.unique(table.groups)), "group")
-        notes.append(f"{alike} {apart}count as one in the intervals: {groups}.")
-    if split.method == "cross_validation":
-        why = "The table has no row to spare for a test. " if options.test_size else ""
-        notes.append(f"{why}Every row trained the model, so the evaluation is cross-validated.")
-    if options.negative_sample_rate < 1:
-        notes.append(
-            f"The file kept {percent(options.negative_sample_rate)} of its non-clicks. The "
-            "probabilities are corrected for that, and the evaluation counts each non-click "
-            f"{figure(1 / options.negative_sample_rate)} times."
+    def card(version: str) -> Card:
+        return Card(
+            version=version,
+            created_at=datetime.now(UTC),
+            threshold=threshold.value,
+            threshold_source=threshold.source,
+            threshold_note=f"The threshold is {figure(threshold.value)}, {threshold.reason}.",
+            costs=threshold.costs,
+            features=model.features,
+            target=options.target,
+            data=DataSource(
+                name=source[0],
+                sha256=source[1],
+                clicks=round(data.weights[data.clicked].sum()),
+                non_clicks=round(data.weights[~data.clicked].sum()),
+                empty_cells=empty_cells,
+            ),
+            rows=RowCounts(
+                read=len(data) + data.skipped,
+                skipped=data.skipped,
+                train=len(split.train),
+                test=len(split.test),
+            ),
+            training=Training(
+                test_size=options.test_size,
+                seed=options.seed,
+                time_column=options.time_column,
+                group_column=data.group_column,
+                scaler=options.scaler,
+                solver=options.solver,
+                negative_sample_rate=options.negative_sample_rate,
+                loss_by_epoch=model.loss_by_epoch,
+            ),
+            evaluation=evaluation,
+            effects=effects,
+            notes=remarks + effect_notes,
+            parameters=model.parameters,
+            average_parts=average_parts,
+            histograms=bins,
+            libraries={name: metadata.version(name) for name in _LIBRARIES},
+            checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
         )
-    return notes
+
+    return Fitted(card, lambda card: render_report(card, holdout, *points), files, holdout)
+
+
+def _test(
+    model: Learned, train: Dataset, test: Dataset, split: Split, options: TrainingOptions
+) -> tuple[Threshold, Scores, Evaluation]:
+    rate = options.negative_sample_rate
+    clicks = train.weights[train.clicked].sum()
+    click_rate = float(clicks / (clicks + (train.weights.sum() - clicks) / rate))
+    out_of_fold = cache(lambda: cross_validation.out_of_fold(train, options))
+    clickers = train.take(np.flatnonzero(train.clicked)[:: len(train) // _SAMPLE_ROWS + 1])
+    of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
+    threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
+    if len(test):
+        holdout = test.scored(model.scorer.score_columns(test.features)[0], rate)
+    else:
+        holdout = out_of_fold()
+    evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
+    return threshold, holdout, evaluation

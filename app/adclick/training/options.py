@@ -7,7 +7,8 @@ from typing import Literal
 from adclick.errors import AdclickError
 from adclick.evaluation.metrics import Costs
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
-from adclick.registry.card import Scaler, Solver
+from adclick.model.pipeline import Solver
+from adclick.model.terms.line import Scaler
 from adclick.text import quoted
 
 # A number, a break-even point, a rule, or None to leave it to the click rate.

@@ -1,20 +1,25 @@
 """What the training rows looked like, as far as the card keeps it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from adclick.errors import DataError
 from adclick.evaluation.drift import Histogram
 from adclick.ingest.categories import check_learnable
+from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
-from adclick.model.scorer import Parameters
+from adclick.model.scorer import Scorer
 from adclick.text import quoted
 
+FEWEST_LEVEL_ROWS = 10
+MOST_LEVELS = 100
 _SAMPLE_ROWS = 200_000
 
 
-def check_features(specs: list[FeatureSpec], rows: pd.DataFrame) -> None:
+def check_features(specs: Sequence[FeatureSpec], rows: pd.DataFrame) -> None:
     for spec in specs:
         if rows[spec.name].isna().all():
             raise DataError(f"{quoted(spec.column)} has no value in any training row.")
@@ -22,33 +27,50 @@ def check_features(specs: list[FeatureSpec], rows: pd.DataFrame) -> None:
             check_learnable(spec.column, rows[spec.name])
 
 
-def describe_feature(
-    spec: FeatureSpec, values: pd.Series, had_gaps: bool, parameters: Parameters
-) -> Feature:
-    common = {**spec.model_dump(), "accepts_null": had_gaps}
-    if spec.kind == "numeric":
-        present = values.dropna() if had_gaps else values
-        median = present.iloc[:: len(present) // _SAMPLE_ROWS + 1].median()
-        return Numeric(**common, minimum=present.min(), median=median, maximum=present.max())
-    unpooled = parameters.categorical[spec.name].levels
-    levels = [level for level in values.value_counts().index if level in unpooled]
-    return Categorical(**common, levels=levels)
+def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool) -> Feature:
+    column, common = data.features[spec.name], {**spec.model_dump(), "accepts_null": accepts_null}
+    if spec.kind == "categorical":
+        return Categorical(**common, levels=_common_levels(column, data.weights))
+    values, weights = column.to_numpy(), data.weights
+    if accepts_null:
+        present = ~np.isnan(values)
+        values, weights = values[present], weights[present]
+    if not len(values):  # a fold of a nearly empty column
+        values, weights = np.zeros(1), np.ones(1)
+    median = _median(values, weights)
+    return Numeric(**common, minimum=np.min(values), median=median, maximum=np.max(values))
 
 
 def histograms(
-    features: list[Feature], rows: pd.DataFrame, probabilities: Floats
+    features: list[Feature], scorer: Scorer, data: Dataset, negative_sample_rate: float
 ) -> dict[str, Histogram]:
+    """Of rows that look like live traffic: the clicks are thinned as the non-clicks were."""
+    draws = np.random.default_rng(0).random(len(data))
+    share = min(1, _SAMPLE_ROWS / len(data))
+    rows = data.features[draws < np.where(data.clicked, share * negative_sample_rate, share)]
     by_name = {
         feature.name: Histogram.of_levels(rows[feature.name], feature.levels)
         if isinstance(feature, Categorical)
         else Histogram.of_numbers(rows[feature.name].to_numpy())
         for feature in features
     }
-    return {**by_name, "probability": Histogram.of_numbers(probabilities)}
+    return {**by_name, "probability": Histogram.of_numbers(scorer.score_columns(rows)[0])}
 
 
-def population_sample(clicked: np.ndarray, negative_sample_rate: float) -> np.ndarray:
-    """Rows that look like live traffic: the clicks are thinned as the non-clicks were."""
-    draws = np.random.default_rng(0).random(len(clicked))
-    share = min(1, _SAMPLE_ROWS / len(clicked))
-    return np.asarray(draws < np.where(clicked, share * negative_sample_rate, share))
+def _common_levels(column: pd.Series, weights: Floats) -> list[str]:
+    names = column.cat.categories
+    empty, *rows = np.bincount(column.cat.codes.astype(np.intp) + 1, weights, len(names) + 1)
+    ranked = sorted(zip(rows, names, strict=True), reverse=True)
+    common = [name for count, name in ranked if count >= FEWEST_LEVEL_ROWS]
+    # The pool counts as a level, and so may the empty cells.
+    return common[: MOST_LEVELS - 1 - int(empty >= FEWEST_LEVEL_ROWS)]
+
+
+def _median(values: Floats, weights: Floats) -> float:
+    if weights.max() == 1:
+        return float(np.median(values))
+    lower, upper = (
+        sign * np.quantile(sign * values, 0.5, weights=weights, method="inverted_cdf")
+        for sign in (1, -1)
+    )
+    return float(lower + upper) / 2

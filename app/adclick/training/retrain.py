@@ -20,11 +20,11 @@ from adclick.model.inputs import FeatureSpec
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
-from adclick.text import counted, listed, percent
+from adclick.text import counted, percent
 from adclick.training.coverage import uncovered_share
 from adclick.training.fit import fit_model
 from adclick.training.options import TrainingOptions
-from adclick.training.publish import Published, publish
+from adclick.training.publish import publish
 from adclick.training.split import Split, has_both_outcomes, split_by_time
 from adclick.training.threshold import chosen_by_user
 
@@ -34,7 +34,8 @@ FEWEST_TEST_ROWS = 40
 
 @dataclass(frozen=True)
 class Retrained:
-    published: Published
+    card: Card
+    objection: str | None
     # The current model on the rows that tested the new one.
     current: Evaluation
     comparison: Comparison
@@ -56,7 +57,7 @@ def retrain(
         solver=old.training.solver,
         keep_nullable=old.nullable,
     )
-    fitted = fit_model(table, split, options, "recorded feedback")
+    fitted = fit_model(table, split, options, ("recorded feedback", None))
     probabilities, _ = current.scorer.score_columns(table.features.iloc[split.test])
     rival = fitted.holdout.answering(probabilities)
     comparison = compare(fitted.holdout, rival)
@@ -66,11 +67,9 @@ def retrain(
         visitors, current.scorer.score_columns(visitors)[0], traffic.has_feedback
     )
 
-    def objection(now_current: Card | None) -> str | None:
+    def objection(new: Card, now_current: Card | None) -> str | None:
         if now_current is None or now_current.version != old.version:
             return f"{old.version} stopped being the current model while this one was trained"
-        if suspects := fitted.card.evaluation.verdict.suspects:
-            return f"it rests on {listed(list(suspects))}, which gives the outcome away"
         if unknown:
             return (
                 f"{percent(unknown)} of the recorded visitors are of a kind that never gets "
@@ -81,10 +80,10 @@ def retrain(
             return f"it is not shown to be better than {old.version}"
         return None
 
-    published = publish(fitted, folder, objection)
-    click_rate = fitted.card.evaluation.baseline.click_rate  # one baseline for both
+    card, reason = publish(fitted, folder, objection)
+    click_rate = card.evaluation.baseline.click_rate  # one baseline for both
     on_same_rows = evaluate(rival, old.threshold, "time_split", click_rate, old.costs)
-    return Retrained(published, on_same_rows, comparison, table.notes)
+    return Retrained(card, reason, on_same_rows, comparison, table.notes)
 
 
 def _table(card: Card, parts: Iterable[SettledRows]) -> Dataset:

@@ -7,57 +7,54 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Method
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes
 from adclick.text import counted, quoted
 from adclick.training.options import TrainingOptions
 
-Rows = NDArray[np.intp]
-
 
 @dataclass(frozen=True)
 class Split:
-    train: Rows
-    test: Rows
+    train: Codes
+    test: Codes
     method: Method
 
 
-def split_rows(table: Dataset, options: TrainingOptions) -> Split:
-    count = len(table.clicked)
-    if not has_both_outcomes(table.clicked):
-        outcome = "a click" if table.clicked[0] else "no click"
+def split_rows(data: Dataset, options: TrainingOptions) -> Split:
+    count = len(data.clicked)
+    if not has_both_outcomes(data.clicked):
+        outcome = "a click" if data.clicked[0] else "no click"
         raise DataError(
             f"{quoted(options.target.column)} has only one class: each of the "
             f"{counted(count, 'row')} is {outcome}. A model needs both outcomes to learn from."
         )
     everything = Split(np.arange(count), np.arange(0), "cross_validation")
-    if table.times is not None and options.test_size:
-        if not np.ptp(table.times):
+    if data.times is not None and options.test_size:
+        if not np.ptp(data.times):
             raise DataError(
                 f"{quoted(options.time_column or '')} has one value in every row, so no row is "
-                "later than another. Name another column, or leave out --time-column."
+                f"later than another. Name another column, or leave out {option('time_column')}."
             )
         training_rows = count - math.ceil(options.test_size * count)
-        return split_by_time(table, training_rows) if training_rows else everything
-    group_of_row, groups = _numbered(table.groups, count)
+        return split_by_time(data, training_rows) if training_rows else everything
+    group_of_row, groups = _numbered(data.groups, count)
     if not 0 < math.ceil(options.test_size * groups) < groups:
         return everything
     # train_test_split's own rows, but in the file's order, in which they are quicker to copy.
     splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
     train, test = _parted(group_of_row, groups, next(splitter.split(np.empty(groups)))[1])
     # A tiny table may have no row to spare.
-    fits = has_both_outcomes(table.clicked[train])
+    fits = has_both_outcomes(data.clicked[train])
     return Split(train, test, "random_split") if fits else everything
 
 
 def folds(
     clicked: Bools, groups: Codes | None, most: int, repeats: int, seed: int
-) -> Iterator[tuple[Rows, Rows]]:
+) -> Iterator[tuple[Codes, Codes]]:
     """The rows to fit on and to test on. A group stays whole, and clicks are spread evenly."""
     group_of_row, count = _numbered(groups, len(clicked))
     has_click, has_other = (np.bincount(group_of_row, rows) > 0 for rows in (clicked, ~clicked))
@@ -80,17 +77,17 @@ def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
     return codes, len(distinct)
 
 
-def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Rows, Rows]:
+def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Codes, Codes]:
     is_chosen = np.zeros(groups, dtype=bool)
     is_chosen[chosen] = True
     held_out = is_chosen[group_of_row]
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
-def split_by_time(table: Dataset, training_rows: int) -> Split:
-    assert table.times is not None
-    train, test = np.split(np.argsort(table.times, kind="stable"), [training_rows])
-    if not has_both_outcomes(table.clicked[train]):
+def split_by_time(data: Dataset, training_rows: int) -> Split:
+    assert data.times is not None
+    train, test = np.split(np.argsort(data.times, kind="stable"), [training_rows])
+    if not has_both_outcomes(data.clicked[train]):
         raise DataError(
             "The earlier rows, which train the model, hold only one class. "
             "A model needs both clicks and non-clicks to learn from."

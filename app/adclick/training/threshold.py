@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
-from adclick.model.arrays import Floats
 from adclick.registry.card import Card, ThresholdSource
 from adclick.text import figure, percent
 from adclick.training.options import ThresholdChoice
@@ -22,18 +21,20 @@ class Threshold:
     value: float
     source: ThresholdSource
     reason: str
+    costs: Costs | None = None
 
 
 def choose_threshold(
-    choice: ThresholdChoice, click_rate: float, of_clicks: Floats, out_of_fold: Callable[[], Scores]
+    choice: ThresholdChoice, click_rate: float, of_clicks: Scores, out_of_fold: Callable[[], Scores]
 ) -> Threshold:
-    """`of_clicks` holds the probabilities that the model gives the clicks that it learned from."""
+    """`of_clicks` scores the clicks that the model learned from."""
     if isinstance(choice, Costs):
         return Threshold(
             choice.impression_cost / choice.click_value,
             "cost",
             f"where an impression that costs {figure(choice.impression_cost)} breaks even on a "
             f"click worth {figure(choice.click_value)}",
+            choice,
         )
     if choice == "f1":
         return Threshold(
@@ -48,7 +49,8 @@ def choose_threshold(
             f"the click rate: where only {percent(click_rate)} click, 0.5 would select next to "
             "nobody",
         )
-    if (reached := float(np.mean(of_clicks >= 0.5))) < FEWEST_REACHED and click_rate < 0.5:
+    reached = of_clicks.mean(of_clicks.probabilities >= 0.5) or 0
+    if reached < FEWEST_REACHED and click_rate < 0.5:
         reason = f"the click rate: 0.5 would reach only {percent(reached)} of those who click"
         return Threshold(click_rate, "click_rate", reason)
     return Threshold(0.5, "default", "the default")
@@ -60,7 +62,9 @@ def chosen_by_user(card: Card) -> float | Costs | None:
 
 def _best_f1(scores: Scores) -> float:
     if not scores.clicks:
-        raise DataError("--threshold f1 needs at least two clicks and two non-clicks to train on.")
+        raise DataError(
+            f"{option('threshold')} f1 needs two clicks and two non-clicks to train on."
+        )
     ranking = scores.ranking
     f1 = 2 * ranking.clicks / (ranking.clicks + ranking.non_clicks + scores.clicks)
     return float(ranking.thresholds[np.argmax(f1)])

@@ -1,40 +1,46 @@
 """`adclick train`: from a file to a saved version."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from adclick.errors import option
 from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.ingest.table import read_table
-from adclick.model.inputs import Feature, column_key
+from adclick.model.inputs import Feature
+from adclick.model.names import column_key
 from adclick.registry.card import Card, contract
 from adclick.registry.folder import ModelFolder
-from adclick.text import figure, listed, printable, quoted
+from adclick.text import figure, printable, quoted
 from adclick.training.copies import groups_of_copies
 from adclick.training.fit import fit_model
 from adclick.training.options import TrainingOptions
-from adclick.training.publish import Published, publish
+from adclick.training.publish import publish
 from adclick.training.split import split_rows
 from adclick.training.threshold import chosen_by_user
 
 
 @dataclass(frozen=True)
 class Trained:
-    published: Published
+    card: Card
+    # Why a saved version was not promoted.
+    objection: str | None
     # Of the file and the earlier model. They quote cells, so the card does not keep them.
     notes: list[str]
+    report: Callable[[], str]
 
 
 def train(
     file: TableFile,
     options: TrainingOptions,
-    folder: ModelFolder,
+    folder: ModelFolder | None,
     *,
     skip_bad_rows: bool = False,
     promote: bool = True,
     version: str | None = None,
     progress: Progress = no_progress,
 ) -> Trained:
+    """With no folder, nothing is saved."""
     table = read_table(
         file,
         options.features,
@@ -48,7 +54,7 @@ def train(
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))
     notes = list(table.notes)
-    earlier = _predecessor(folder, options)
+    earlier = _predecessor(folder, options) if folder else None
     if options.threshold is None and earlier and chosen_by_user(earlier) is not None:
         options = replace(options, threshold=chosen_by_user(earlier))
         notes.append(
@@ -58,18 +64,18 @@ def train(
         options = replace(options, keep_nullable=earlier.nullable)
     split = split_rows(table, options)
     name = printable(file.name.encode(errors="surrogateescape").decode(errors="replace"))
-    with ThreadPoolExecutor() as pool:
-        digest = pool.submit(file.checksum)
-        fitted = fit_model(table, split, options, name, digest.result, progress)
-    if earlier and figure(earlier.threshold) != figure(fitted.card.threshold):
+    fitted = fit_model(table, split, options, (name, file.checksum()), progress)
+    progress("Saving", None)
+    if folder:
+        card, objection = publish(fitted, folder, partial(_objection, promote), version)
+    else:
+        card, objection = fitted.card("unsaved"), None
+    if earlier and figure(earlier.threshold) != figure(card.threshold):
         notes.append(
             f"The threshold moves from {figure(earlier.threshold)} in {earlier.version} "
-            f"to {figure(fitted.card.threshold)}."
+            f"to {figure(card.threshold)}."
         )
-    progress("Saving", None)
-    return Trained(
-        publish(fitted, folder, partial(_objection, fitted.card, promote), version), notes
-    )
+    return Trained(card, objection, notes, partial(fitted.report, card))
 
 
 def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Card | None:
@@ -79,13 +85,11 @@ def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Card | None:
     return next((card for card in cards if card and card.contract == wanted), None)
 
 
-def _objection(new: Card, promote: bool, current: Card | None) -> str | None:
+def _objection(promote: bool, new: Card, current: Card | None) -> str | None:
     if not promote:
-        return "--no-promote was given"
+        return f"{option('no_promote')} was given"
     if current is None:
         return None
-    if suspects := new.evaluation.verdict.suspects:
-        return f"it rests on {listed(list(suspects))}, which gives the outcome away"
     if new.contract != current.contract:
         return f"it would break the callers of {current.version}, which {_difference(current, new)}"
     if new.evaluation.verdict.result != "better":

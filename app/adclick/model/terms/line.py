@@ -1,0 +1,90 @@
+"""A number as a straight line."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from adclick.model.arrays import Floats
+from adclick.model.inputs import Numeric, rounded
+from adclick.model.steps import Step, applying, in_turn, side_by_side
+from adclick.model.terms.term import Term, Values
+
+Scaler = Literal["standard", "minmax"]
+
+
+class Line(Term):
+    """Adds `weight * (value - center)` to the log-odds, and `empty` for an empty cell."""
+
+    kind: Literal["line"] = "line"
+    scaler: Scaler
+    center: float
+    scale: float
+    # What the fit takes an empty cell for. None where there is none.
+    fill: float | None
+    weight: float = 0
+    empty: float = 0
+
+    @classmethod
+    def of(cls, number: Numeric, values: Floats, weights: Floats, scaler: Scaler) -> Self:
+        center, scale = number.minimum, number.maximum - number.minimum
+        if scaler == "standard" and scale:
+            values = np.nan_to_num(values, nan=number.median) if number.accepts_null else values
+            center = np.average(values, weights=weights)
+            scale = math.sqrt(np.average(np.square(values - center), weights=weights))
+        fill = number.median if number.accepts_null else None
+        return cls(inputs=(number.name,), scaler=scaler, center=center, scale=scale or 1, fill=fill)
+
+    def one(self, row: Values) -> float:
+        value: float = row[self.inputs[0]]
+        return self.empty if math.isnan(value) else self.weight * (value - self.center)
+
+    def many(self, columns: Values) -> Floats:
+        values = columns[self.inputs[0]]
+        return np.where(np.isnan(values), self.empty, self.weight * (values - self.center))
+
+    def design(self, columns: Values) -> Floats:
+        values: Floats = columns[self.inputs[0]]
+        if self.fill is None:
+            return ((values - self.center) / self.scale)[:, None]
+        scaled = (np.nan_to_num(values, nan=self.fill) - self.center) / self.scale
+        # Scaled too, the indicator of a single blank would be huge, and `null` would score wildly.
+        return np.column_stack([scaled, np.isnan(values)])
+
+    def fitted(self, coefficients: Floats) -> Self:
+        slope, *for_being_empty = coefficients.tolist()
+        weight = slope / self.scale
+        empty = (
+            0.0 if self.fill is None else weight * (self.fill - self.center) + for_being_empty[0]
+        )
+        return self.model_copy(update={"weight": weight, "empty": empty})
+
+    def exported(self) -> tuple[Step, list[float]]:
+        if self.fill is None:
+            return scaler_of([self]), [self.weight * self.scale]
+        line = in_turn(applying("numpy.nan_to_num", True, nan=self.center), scaler_of([self]))
+        step = side_by_side((line, [0]), (applying("numpy.isnan"), [0]))
+        return step, [self.weight * self.scale, self.empty]
+
+    def rounded(self) -> tuple[Self, float]:
+        center = rounded(self.center)
+        shift = self.weight * (center - self.center)
+        fill = self.fill and rounded(self.fill)
+        shown = {"center": center, "scale": rounded(self.scale), "fill": fill}
+        return self.model_copy(update={**shown, "empty": self.empty - shift}), shift
+
+
+def scaler_of(lines: Sequence[Line]) -> Step:
+    centers, scales = [line.center for line in lines], [line.scale for line in lines]
+    if lines[0].scaler == "standard":
+        learned = {"mean_": centers, "scale_": scales, "var_": [scale * scale for scale in scales]}
+        return Step("preprocessing.StandardScaler", learned=learned)
+    learned = {
+        "data_min_": centers,
+        "data_max_": [line.center + line.scale for line in lines],
+        "data_range_": scales,
+        "min_": [-line.center / line.scale for line in lines],
+        "scale_": [1 / scale for scale in scales],
+    }
+    return Step("preprocessing.MinMaxScaler", learned=learned)

@@ -1,0 +1,77 @@
+"""Reads a joblib file as plain data. Nothing that it names is imported, so none of it can run.
+
+Each object comes back as a stand-in that has its attributes, and each array as a list.
+"""
+
+import io
+import math
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+
+# By package. scikit-learn's names are given without their modules, which move between releases.
+_OUR_NAMES = {
+    "sklearn": "ColumnTransformer CyHalfBinomialLoss FunctionTransformer LogisticRegression "
+    "MinMaxScaler MissingIndicator OneHotEncoder OrdinalEncoder Pipeline SGDClassifier "
+    "SimpleImputer StandardScaler",
+    "numpy": "_reconstruct asarray digitize dot dtype float64 isnan nan_to_num ndarray scalar tile",
+    "pandas": "DataFrame DataFrame.map DataFrame.rename NDFrame.astype NDFrame.fillna "
+    "NDFrame.filter NDFrame.replace",
+    "builtins": "float object slice str",
+    "joblib": "NumpyArrayWrapper",
+    "functools": "partial",
+    "string": "capwords",
+    "unicodedata": "normalize",
+}
+
+
+class ForeignNameError(Exception):
+    """The file asks for a class or a function that no pipeline of ours holds."""
+
+
+def read_inert(file: io.BytesIO) -> Any:
+    return _Reader(file).load()
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._file = file
+
+    def find_class(self, module: str, name: str) -> type:
+        if name not in _OUR_NAMES.get(module.partition(".")[0], "").split():
+            raise ForeignNameError(f"{module}.{name}")
+        # A class of its own each time, since a pickle can set attributes on what it is given.
+        is_array = name in ("NumpyArrayWrapper", "_reconstruct")
+        return type(name, (_Array if is_array else _StandIn,), {"_file": self._file})
+
+
+class _StandIn:
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state if isinstance(state, dict) else {"state": state})
+
+
+class _Array(list[Any]):
+    _file: io.BytesIO
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__()
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple):  # NumPy's own form, which holds the objects last
+            self.extend(state[-1])
+            return
+        # joblib writes the content next: objects as a pickle, and numbers as padded bytes.
+        code, byte_order = state["dtype"].arguments[0], state["dtype"].state[1]
+        if not re.fullmatch(r"[bfiu]\d", code):
+            self.extend(read_inert(self._file))
+            return
+        self._file.read(self._file.read(1)[0])
+        dtype, shape = np.dtype(byte_order + code), state["shape"]
+        content = self._file.read(math.prod(map(int, shape)) * dtype.itemsize)
+        self.extend(np.frombuffer(content, dtype).reshape(shape, order=state["order"]).tolist())
