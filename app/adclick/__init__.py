@@ -1,1 +1,23 @@
 """Train an ad-click model on a table and serve it over HTTP."""
+
+from typing import TYPE_CHECKING
+
+from adclick.errors import AdclickError
+
+if TYPE_CHECKING:
+    from adclick.library import Model, load, train
+
+__all__ = ["AdclickError", "Model", "load", "train"]
+
+
+def __getattr__(name: str) -> object:
+    """The library loads pandas, which neither the service nor `adclick --help` should wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'adclick' has no attribute {name!r}")
+    from adclick import library
+
+    return getattr(library, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

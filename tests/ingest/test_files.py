@@ -14,7 +14,7 @@ import xlsxwriter
 
 from adclick.errors import DataError
 from adclick.ingest import delimited, limits
-from adclick.ingest.arrow import ArrowTable
+from adclick.ingest.frame import TableFrame
 from adclick.ingest.header import Wanted
 from adclick.ingest.source import TableFile
 
@@ -113,11 +113,8 @@ def test_a_json_key_may_first_come_late():
     assert rows == [["Esso", ""]] * 500 + [["7", "21234567891234567"]]
 
 
-def test_an_arrow_table_is_a_source():
-    def batches(names, rows):
-        return TABLE.select(names).to_batches(rows)
-
-    assert rows_of(ArrowTable("a table", TABLE.column_names, len(TABLE), batches)) == ROWS
+def test_a_frame_is_a_source():
+    assert rows_of(TableFrame(FRAME).open([])) == ROWS
 
 
 @pytest.mark.parametrize("write", ["to_csv", "to_parquet"])

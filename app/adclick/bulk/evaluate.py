@@ -1,26 +1,42 @@
-"""A saved model against a labelled file."""
+"""A model against a labelled table."""
+
+from pydantic import Field
 
 from adclick.evaluation.metrics import Evaluation
-from adclick.evaluation.scores import Scores
-from adclick.ingest.dataset import Dataset
 from adclick.ingest.rows import MODEL_ADVICE
-from adclick.ingest.source import Progress, TableFile, no_progress
+from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
-from adclick.registry.version import Version
+from adclick.model.scorer import Scorer
+from adclick.registry.card import Card
+from adclick.text import quoted
 
 
-def evaluate_file(
-    file: TableFile, model: Version, skip_bad_rows: bool, progress: Progress = no_progress
-) -> tuple[Evaluation, Dataset]:
-    card = model.card
-    table = read_table(
-        file,
+class TableEvaluation(Evaluation):
+    """The figures, with how the table was read."""
+
+    notes: list[str] = Field(exclude=True)
+    skipped: int = Field(exclude=True)
+
+
+def evaluate_table(
+    table: Table, card: Card, skip_bad_rows: bool, progress: Progress = no_progress
+) -> TableEvaluation:
+    rows = read_table(
+        table,
         card.features,
         card.target,
+        likely_group=card.training.group_column,
+        find_group=True,
         skip_bad_rows=skip_bad_rows,
         required=[feature.name for feature in card.features if not feature.accepts_null],
         advice=MODEL_ADVICE,
         progress=progress,
     )
-    probabilities, _ = model.scorer.score_columns(table.features)
-    return card.evaluate(Scores(probabilities, table.clicked), card.threshold, "file"), table
+    probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)
+    evaluation = card.evaluate(rows.scored(probabilities), card.threshold, "file")
+    notes = list(rows.notes)
+    if rows.group_column:
+        notes.append(f"In the intervals, rows with one {quoted(rows.group_column)} count as one.")
+    if card.data.sha256 and table.checksum() == card.data.sha256:
+        notes.append(f"{card.version} was trained on this very file, so these figures flatter it.")
+    return TableEvaluation(**dict(evaluation), notes=notes, skipped=rows.skipped)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from adclick.bulk.writers import unused_name, write_table
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
 from adclick.ingest.labels import opposite_of
@@ -40,7 +40,7 @@ def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[i
         if not written:
             raise DataError(
                 "No recorded row has settled. A row settles once it has feedback and "
-                "--click-window has passed since its prediction."
+                f"{option('click_window')} has passed since its prediction."
             )
 
     # The rows are personal data, and as private in the file as in the database.
@@ -52,8 +52,8 @@ def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
     words = [str(path), "--time-column", _header(card)[-1]] if by_time else [str(path)]
     if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
         for feature in card.features:
-            option = "--feature" if feature.kind == "numeric" else "--categorical"
-            words += [option, f"{feature.name}={feature.column}"]
+            flag = "--feature" if feature.kind == "numeric" else "--categorical"
+            words += [flag, f"{feature.name}={feature.column}"]
     if card.target.column != Target().column:
         words += ["--target", card.target.column]
     if card.target.positive:

@@ -1,7 +1,7 @@
-"""Scoring a file of any length: every row goes out as it came, with its prediction added."""
+"""Scoring a table of any length. Every row gets a prediction, or the reason that it has none."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,17 +11,25 @@ import pandas as pd
 import pyarrow as pa
 
 from adclick.bulk.writers import check_workbook_rows, unused_name, write_table
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block
-from adclick.ingest.categories import LevelReader
 from adclick.ingest.cells import Cells
+from adclick.ingest.faults import Faults, Why
+from adclick.ingest.frame import TableFrame
 from adclick.ingest.rows import MODEL_ADVICE, FeatureColumns, why_required
 from adclick.ingest.source import Progress, TableFile, no_progress
-from adclick.model.arrays import Bools, Column
-from adclick.model.inputs import Categorical
-from adclick.registry.version import Version
+from adclick.model.arrays import Bools
+from adclick.model.scorer import Scorer
+from adclick.registry.card import Card
 
-ADDED_COLUMNS = ("probability", "prediction", "not_scored", "out_of_range")
+_ADDED = pa.schema(
+    {
+        "probability": "float64",
+        "prediction": "int8",
+        "not_scored": "string",
+        "out_of_range": "string",
+    }
+)
 
 
 @dataclass
@@ -36,13 +44,17 @@ class Tally:
 def predict_file(
     file: TableFile,
     output: Path | None,
-    model: Version,
+    card: Card,
     threshold: float,
     progress: Progress = no_progress,
 ) -> Tally:
-    columns = FeatureColumns(file, model.card.features, [], MODEL_ADVICE)
+    """Every row goes out as it came, with its prediction added."""
+    columns = FeatureColumns(file, card.features, [], MODEL_ADVICE)
+    scorer = Scorer(card.features, card.parameters)
     if output and output.exists() and output.samefile(file.path):
-        raise DataError("The output would overwrite the input. Give --output another name.")
+        raise DataError(
+            f"The output would overwrite the input. Give {option('output')} another name."
+        )
     source, header = columns.source, columns.source.header
     places = range(len(header))
     if output is None or output.suffix.lower() == ".xlsx":
@@ -53,12 +65,12 @@ def predict_file(
             rows += len(block.lines)
             if output:
                 check_workbook_rows(rows)
-    tally = Tally([unused_name(name, header) for name in ADDED_COLUMNS])
+    tally = Tally([unused_name(name, header) for name in _ADDED.names])
 
     def scored_blocks() -> Iterator[list[Cells]]:
         for block in source.blocks(places):
             progress("Scoring", block.share_read)
-            added = _score(block, columns, model, threshold, tally)
+            added = map(Cells, _score(block, columns, card, scorer, threshold, tally))
             yield [*(block.columns[place] for place in places), *added]
 
     write_table(output, header + tally.added_columns, scored_blocks())
@@ -66,28 +78,51 @@ def predict_file(
     return tally
 
 
+def predict_frame(table: TableFrame, card: Card, threshold: float, details: bool) -> pd.DataFrame:
+    """Without `details` no column says why a row has no probability, so such a row is refused."""
+    columns = FeatureColumns(table, card.features, [], MODEL_ADVICE)
+    scorer, tally = Scorer(card.features, card.parameters), Tally(_ADDED.names)
+    batches = [
+        pa.record_batch(_score(block, columns, card, scorer, threshold, tally), schema=_ADDED)
+        for block in columns.source.blocks(list(columns.places.values()))
+    ]
+    scored = pa.Table.from_batches(batches, _ADDED).to_pandas().set_axis(table.frame.index)
+    if details:
+        return scored.astype({"prediction": "Int64"})
+    if tally.not_scored:
+        faults, reasons = Faults(columns.source.locate), scored["not_scored"]
+        faults.add(np.arange(len(scored)), reasons.notna().to_numpy(), lambda at: reasons.iloc[at])
+        raise DataError(
+            f"{table.name} has {faults.describe()}\nMend them, or pass details=True to leave "
+            "them unscored, with the reason in the column not_scored."
+        )
+    return scored[["probability", "prediction"]].astype({"prediction": int})
+
+
 def _score(
-    block: Block, columns: FeatureColumns, model: Version, threshold: float, tally: Tally
-) -> list[Cells]:
+    block: Block,
+    columns: FeatureColumns,
+    card: Card,
+    scorer: Scorer,
+    threshold: float,
+    tally: Tally,
+) -> list[pa.Array]:
     reasons = np.full(len(block.lines), None, dtype=object)
     refused = np.zeros(len(block.lines), dtype=bool)
 
-    def complain(at_fault: Bools, why: Callable[[int], str]) -> None:
+    def complain(at_fault: Bools, why: Why) -> None:
         for row in np.flatnonzero(at_fault & ~refused).tolist():
             reasons[row], refused[row] = why(row), True
 
     complain(np.isin(block.lines, block.totals), lambda row: "a total, not a visitor")
-    values: dict[str, Column] = dict(columns.numbers(block, complain))
-    for feature in model.card.features:
-        if isinstance(feature, Categorical):
-            reader = LevelReader(feature.column)
-            reader.add(block.columns[columns.places[feature.name]])
-            values[feature.name] = np.asarray(reader.levels())
+    columns.add(block, complain)
+    values = {name: np.asarray(column) for name, column in columns.take().items()}
+    for feature in card.features:
         if not feature.accepts_null:
             complain(pd.isna(values[feature.name]), partial(why_required, feature))
 
     probabilities = np.zeros(len(refused))
-    probabilities[~refused], flags = model.scorer.score_and_flag(
+    probabilities[~refused], flags = scorer.score_and_flag(
         {name: column[~refused] for name, column in values.items()}
     )
     tally.rows += len(refused)
@@ -98,8 +133,8 @@ def _score(
         tally.out_of_range[name] += len(rows)
         outside[rows] += np.where(outside[rows] == "", name, f" {name}")
     return [
-        Cells(pa.array(probabilities, mask=refused)),
-        Cells(pa.array((probabilities >= threshold).astype(np.int8), mask=refused)),
-        Cells(pa.array(reasons, pa.string())),
-        Cells(pa.array(outside, pa.string(), mask=outside == "")),
+        pa.array(probabilities, mask=refused),
+        pa.array((probabilities >= threshold).astype(np.int8), mask=refused),
+        pa.array(reasons, pa.string()),
+        pa.array(outside, pa.string(), mask=outside == ""),
     ]

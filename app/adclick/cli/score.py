@@ -28,16 +28,16 @@ def predict(
     """Write each row of a table with its probability and prediction added."""
     from adclick.bulk.predict import predict_file
     from adclick.ingest.source import TableFile
-    from adclick.registry.folder import ModelFolder
+    from adclick.library import load
     from adclick.settings import Settings
 
     chosen = Settings.from_options(threshold=threshold).threshold
-    model = ModelFolder(models).load()
+    model = load(models)
     cut = model.card.threshold if chosen is None else chosen
     # A bar would be drawn over rows that go to the same terminal.
     with progress_bar(hidden=output is None and out.console.is_terminal) as progress:
         tally = predict_file(
-            TableFile(file, sheet, encoding, decimal), output, model, cut, progress
+            TableFile(file, sheet, encoding, decimal), output, model.card, cut, progress
         )
     probability, prediction, reason, outside = tally.added_columns
     err.say(
@@ -62,21 +62,23 @@ def evaluate(
     as_json: shared.AsJson = False,
 ) -> None:
     """Test the current model on a table whose outcomes are known."""
-    from adclick.bulk.evaluate import evaluate_file
     from adclick.cli.summary import show_evaluation
-    from adclick.ingest.source import TableFile
-    from adclick.registry.folder import ModelFolder
+    from adclick.library import load
 
-    model = ModelFolder(models).load()
+    model = load(models)
     with progress_bar() as progress:
-        source = TableFile(file, sheet, encoding, decimal)
-        evaluation, table = evaluate_file(source, model, skip_bad_rows, progress)
-    version, notes = model.card.version, table.notes
-    if source.checksum() == model.card.data.sha256:
-        notes.append(f"{version} was trained on this very file, so these figures flatter it.")
+        evaluation = model.evaluate(
+            file,
+            sheet=sheet,
+            encoding=encoding,
+            decimal=decimal,
+            skip_bad_rows=skip_bad_rows,
+            progress=progress,
+        )
+    version, notes = model.card.version, evaluation.notes
     if as_json:
         err.say(*notes)
-        rows = {"read": evaluation.rows + table.skipped, "skipped": table.skipped}
+        rows = {"read": evaluation.rows + evaluation.skipped, "skipped": evaluation.skipped}
         print_json(
             {
                 "model_version": version,

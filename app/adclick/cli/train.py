@@ -15,9 +15,10 @@ def train(
     positive: Annotated[
         str | None, Option(metavar="VALUE", help="The outcome that counts as a click.")
     ] = None,
-    feature: Annotated[
+    features: Annotated[
         list[str] | None,
         Option(
+            "--feature",
             metavar="[NAME=]COLUMN",
             help="A column of numbers to learn from; repeat for more. "
             '[default: "Time Spent on Site" and "Salary"]',
@@ -79,38 +80,13 @@ def train(
     as_json: shared.AsJson = False,
 ) -> None:
     """Train a model on a table, test it, and save it as a new version."""
-    from adclick.cli import summary
-    from adclick.ingest.labels import choose_target
-    from adclick.ingest.source import TableFile
-    from adclick.model.inputs import choose_features
-    from adclick.registry.folder import ModelFolder
-    from adclick.training.options import TrainingOptions, parse_baselines, parse_threshold
-
-    options = TrainingOptions(
-        features=choose_features(feature or [], categorical or []),
-        target=choose_target(target, positive),
-        time_column=time_column,
-        group=group,
-        test_size=test_size,
-        seed=seed,
-        threshold=parse_threshold(threshold, click_value, impression_cost),
-        negative_sample_rate=negative_sample_rate,
-        baselines=parse_baselines(baseline or []),
-        scaler=scaler,
-        solver=solver,
-    )
+    keywords = {name: value for name, value in locals().items() if name not in ("file", "as_json")}
     with progress_bar() as progress:
         progress("Starting", None)
-        from adclick.training import train as training
+        from adclick import library
+        from adclick.cli import summary
 
-        trained = training.train(
-            TableFile(file, sheet, encoding, decimal),
-            options,
-            ModelFolder(models),
-            skip_bad_rows=skip_bad_rows,
-            promote=not no_promote,
-            progress=progress,
-        )
+        trained = library.train(file, **keywords, progress=progress)
     card, objection = trained.card, trained.objection
     if as_json:
         err.say(*trained.notes, *summary.saved(card, objection, models))

@@ -32,13 +32,14 @@ class Block:
 
 
 class Source(Protocol):
-    """An opened file. It can be read more than once."""
+    """An opened table. It can be read more than once."""
 
     header: list[str]
     description: str
-    # What a message calls a position in this format.
-    line_word: str
     comma_separated: bool
+
+    def locate(self, line: int, /) -> str:
+        """What a message calls a row, so that the user finds it."""
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
         """The rows below the header. A block holds at least the `needed` columns."""
@@ -48,10 +49,14 @@ def tidied(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:
     """Drop a spreadsheet's empty rows and repeated headers, and mark the totals at either end."""
     # Files that were joined end to end bring their byte order marks along.
     names = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in map(str.strip, header)]
+    blocks = (_without(_without(block, [[""]] * len(header)), names) for block in blocks)
+    return totals_marked(blocks)
+
+
+def totals_marked(blocks: Iterable[Block]) -> Iterator[Block]:
     # Two blocks are held back, for the last may be too short to tell what a usual row is.
     held: list[Block] = []
     for block in blocks:
-        block = _without(_without(block, [[""]] * len(header)), names)
         if len(block.lines):
             held += [block] if held else _with_totals([block], step=1)
             if len(held) > 2:

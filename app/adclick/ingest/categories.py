@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.ingest import limits
 from adclick.ingest.cells import Cells
+from adclick.ingest.faults import Complain
 from adclick.model.arrays import Bools
+from adclick.model.inputs import FeatureSpec
 from adclick.model.names import level_of
 from adclick.text import quoted
 
@@ -52,7 +54,29 @@ class LevelReader:
         return pd.Categorical.from_codes(recoded[codes], pd.Index(names, dtype=object))
 
 
-def rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
+class CategoryColumn:
+    """A feature's levels, block by block."""
+
+    def __init__(self, feature: FeatureSpec) -> None:
+        self._column, self._reader = feature.column, LevelReader(feature.column)
+        self._known_levels = getattr(feature, "levels", [])  # only a trained model has any
+
+    def add(self, cells: Cells, complain: Complain) -> None:
+        def why(row: int) -> str:
+            return (
+                f"{quoted(cells.text[row].as_py())} in {quoted(self._column)} is an id that a "
+                "float or a spreadsheet rounded; get it from its source again, and keep it as text"
+            )
+
+        complain(_rounded_ids(cells, self._known_levels), why)
+        self._reader.add(cells)
+
+    def take(self) -> pd.Categorical:
+        reader, self._reader = self._reader, LevelReader(self._column)
+        return reader.levels()
+
+
+def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     """A spreadsheet shows a long id as 1.2021E+17, and turns digits past the 15th to zeros."""
     encoded = cells.text.dictionary_encode()
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
@@ -76,5 +100,5 @@ def check_learnable(column: str, values: pd.Series) -> None:
         raise DataError(
             f"{quoted(column)} has {len(rows):,} different values in {rows.sum():,} rows. Nearly "
             "unique values, like names or ids, say nothing of the next visitor. Leave it out, or "
-            "use --feature if it is a quantity."
+            f"use {option('features')} if it is a quantity."
         )

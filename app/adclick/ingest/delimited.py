@@ -27,7 +27,7 @@ csv.field_size_limit(limits.LINE_LENGTH)
 
 
 class DelimitedFile:
-    line_word = "line"
+    locate = "line {}".format
 
     def __init__(self, file: TextFile, wanted: Sequence[Wanted]) -> None:
         self._file = file

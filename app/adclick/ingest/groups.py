@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from adclick.ingest.blocks import Block
+from adclick.ingest.header import Wanted
+from adclick.model.arrays import Bools, Codes
 from adclick.model.names import EMPTY_WORDS, column_key
 
 Hashes = NDArray[np.uint64]
@@ -23,13 +26,29 @@ _FEWEST_IDS = 20
 _FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
-def id_places(header: Sequence[str]) -> list[int]:
-    """The columns that are named as a person's or a row's id."""
-    return [
-        place
-        for place, name in enumerate(header)
-        if _ID_NAME.fullmatch(column_key(name)) and header.count(name) == 1
-    ]
+class IdColumns:
+    """The `chosen` column, or else, to `find` one, those named as a person's or a row's id."""
+
+    def __init__(self, header: Sequence[str], chosen: str | None, find: bool) -> None:
+        self.places = Wanted(chosen).places(header)[:1] if chosen else []
+        self._header, self._chosen = header, bool(self.places)
+        if find and not self._chosen:
+            named = [name for name in header if _ID_NAME.fullmatch(column_key(name))]
+            self.places = [header.index(name) for name in named if header.count(name) == 1]
+        self._ids = {place: bytearray() for place in self.places}  # grows in place
+
+    def add(self, block: Block) -> None:
+        for place, ids in self._ids.items():
+            ids.extend(hashed(block.columns[place].text).data)
+
+    def groups(self, keep: Bools) -> tuple[Codes | None, str | None]:
+        """Of several id columns, the one with the largest groups: a visitor's, not an order's."""
+        found = []
+        for place in self.places:
+            ids = np.frombuffer(self._ids.pop(place), np.uint64)
+            if (codes := group_codes(ids if keep.all() else ids[keep], self._chosen)) is not None:
+                found.append((codes, self._header[place].strip()))
+        return min(found, key=lambda pair: pair[0].max()) if found else (None, None)
 
 
 def hashed(text: Any) -> Hashes:
@@ -52,7 +71,7 @@ def hashed(text: Any) -> Hashes:
     return hashes
 
 
-def group_codes(ids: Hashes, chosen: bool) -> NDArray[np.intp] | None:
+def group_codes(ids: Hashes, chosen: bool) -> Codes | None:
     """A code for each row. None where the user has not `chosen` the column, and it is no group."""
     enough = len(ids) / 20
     if not chosen and _repeats(ids) <= enough:

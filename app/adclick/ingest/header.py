@@ -58,18 +58,23 @@ def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> Hea
     return next(guess for guess in guesses if guess.filled_cells >= 0.75 * best.filled_cells)
 
 
+def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
+    """Refuse a file that has no header row."""
+    found = [cell.strip() for cell in header if cell.strip()]
+    numbers = sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in found)
+    if 2 * numbers >= len(found) > 0 and not any(column.places(header) for column in wanted):
+        raise DataError(
+            f"The first row holds values, not names: {listed(found)}. "
+            "Add a row above it that names the columns."
+        )
+
+
 def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str) -> list[int]:
     found = [cell.strip() for cell in header if cell.strip()]
     places = [column.places(header) for column in wanted]
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
-        numbers = sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in found)
-        if len(missing) == len(wanted) and 2 * numbers >= len(found) > 0:
-            raise DataError(
-                f"The first row holds values, not names: {listed(found)}. "
-                "Add a row above it that names the columns."
-            )
         absences = " ".join(_absence(column, found) for column in missing)
-        raise DataError(f"{absences}\nThe file's columns are {listed(found)}.\n{advice}")
+        raise DataError(f"{absences}\nThe table's columns are {listed(found)}.\n{advice}")
     for column, at in zip(wanted, places, strict=True):
         if len(at) > 1:
             raise DataError(

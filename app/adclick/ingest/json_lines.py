@@ -17,7 +17,7 @@ _BLOCK_CELLS = 200_000
 
 
 class JsonLinesFile:
-    line_word = "line"
+    locate = "line {}".format
     comma_separated = False
     description = "JSON Lines"
 

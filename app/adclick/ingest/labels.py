@@ -1,15 +1,19 @@
 """The outcome column, read as click or no click."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
+from adclick.ingest.blocks import Block, Lines
+from adclick.ingest.categories import LevelReader
+from adclick.ingest.faults import Faults
 from adclick.model.arrays import Bools
 from adclick.model.inputs import Target
 from adclick.model.names import level_of
-from adclick.text import listed, quoted
+from adclick.text import counted, listed, quoted
 
 _WORDS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "pass"], True),
@@ -27,7 +31,39 @@ def opposite_of(positive: str) -> str:
     return "yes" if positive in _WORDS else f"not {positive}"
 
 
-def sole_tick(labels: pd.Categorical, target: Target) -> str | None:
+class OutcomeColumn:
+    def __init__(self, target: Target, place: int) -> None:
+        self._target, self._place, self._reader = target, place, LevelReader(target.column)
+        # The lines whose outcome cell holds no outcome.
+        self._untrusted: list[int] = []
+
+    def add(self, block: Block) -> None:
+        cells = block.columns[self._place]
+        self._reader.add(cells)
+        self._untrusted += [*block.misshapen, *block.lines[cells.uncalculated()]]
+
+    def read(self, lines: Lines, faults: Faults, notes: list[str]) -> tuple[Bools, Bools]:
+        """Which rows are clicks, and which have an outcome at all."""
+        labels, column = self._reader.levels(), quoted(self._target.column)
+        # A bad row's outcome may be another column's cell, or a second header. It counts only
+        # where the good rows alone do not show both outcomes.
+        bad = faults.among(lines)
+        if bad.any() and (labels[~bad].value_counts() > 0).sum() > 1:
+            labels[bad] = np.nan
+        labels[np.isin(lines, self._untrusted)] = np.nan
+        labelled = ~labels.isna()
+        if (tick := _sole_tick(labels, self._target)) and (blanks := int((~labelled & ~bad).sum())):
+            notes.append(
+                f"{column} holds only {quoted(tick)}: read {counted(blanks, 'blank')} as no click."
+            )
+            return labelled, labelled | ~bad
+        clicked, strays = _read_labels(labels, self._target, lambda row: faults.locate(lines[row]))
+        fault = f"in {column} is not a yes-or-no outcome"
+        faults.add(lines, strays, lambda row: f"{quoted(labels[row])} {fault}")
+        return clicked, labelled
+
+
+def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
     """The word for a click, where the column holds no other: its blanks then mean no click."""
     rows = labels.value_counts()
     if (rows > 0).sum() != 1:
@@ -38,8 +74,8 @@ def sole_tick(labels: pd.Categorical, target: Target) -> str | None:
     return word if is_tick else None
 
 
-def read_labels(
-    labels: pd.Categorical, target: Target, lines: np.ndarray, line_word: str
+def _read_labels(
+    labels: pd.Categorical, target: Target, locate: Callable[[int], str]
 ) -> tuple[Bools, Bools]:
     """Which rows are clicks, and which hold a stray word in a column of yes and no."""
     rows = labels.value_counts().sort_values(ascending=False)
@@ -63,7 +99,7 @@ def read_labels(
         odd = strays[0] if standard and len(strays) < len(values) else values[2]
         raise DataError(
             f"{column} holds {len(values):,} different values ({listed(values, 6)}), such as "
-            f"{quoted(odd)} on {line_word} {lines[np.argmax(labels == odd)]:,}. One row must be "
+            f"{quoted(odd)} on {locate(int(np.argmax(labels == odd)))}. One row must be "
             "one yes-or-no outcome: one visitor or impression, not a count of clicks."
         )
     clicks = [value for value in values if value.casefold() == target.positive]
@@ -71,7 +107,7 @@ def read_labels(
         raise DataError(
             f"{column} holds {listed(values)}, and never {quoted(target.positive)}."
             if target.positive
-            else f"{column} holds {listed(values)}. Say which means a click, with --positive VALUE "
-            "when training, or write the column as 1 and 0."
+            else f"{column} holds {listed(values)}. Say which means a click, with "
+            f"{option('positive')} when training, or write the column as 1 and 0."
         )
     return labels.isin(clicks), np.zeros(len(labels), dtype=bool)

@@ -1,34 +1,32 @@
-"""Numbers as spreadsheets write them. The decimal sign is decided once for a whole file."""
+"""Numbers as spreadsheets write them. The decimal sign is decided once for a whole table."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.cells import Cells
-from adclick.ingest.currency import CURRENCY, signs_in
+from adclick.ingest.currency import CURRENCY, ColumnCurrency
 from adclick.ingest.durations import read_minutes
+from adclick.ingest.faults import Complain
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import LARGEST_NUMBER
+from adclick.model.inputs import LARGEST_NUMBER, FeatureSpec
 from adclick.model.names import EMPTY_WORDS
 from adclick.text import quoted
 
 OTHER_SIGN = {".": ",", ",": "."}
 _EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", "?"])
-IS_A_BOUND = (
-    "is a bound, not a number; write one number for all such cells, or use --categorical. "
-    "Leaving these rows out would bias the model"
-)
+WOULD_BIAS = "Leaving these rows out would bias the model"
+_BOUND = re.compile(r"([<>≤≥]=?|[oO]ver|[uU]nder) ?\D{0,3}\d.*|.*\d[kK]? ?\+")
 # Why a cell is unreadable, by its look.
 _CAUSES = {
-    re.compile(r"([<>≤≥]=?|[oO]ver|[uU]nder) ?\D{0,3}\d.*|.*\d[kK]? ?\+"): IS_A_BOUND,
     re.compile(r"\d+:\d\d([.,]\d+)?"): (
         "reads two ways, as hours and minutes or as minutes and seconds; write it as h:mm:ss"
     ),
@@ -37,13 +35,58 @@ _CAUSES = {
 }
 
 
-class Numbers(NamedTuple):
-    """`values` is NaN where a cell is empty or `unreadable`."""
+class NumberColumn:
+    """A feature's numbers, block by block."""
 
-    values: Floats
-    unreadable: Bools
-    currency_signs: Any
-    has_durations: bool = False
+    def __init__(self, feature: FeatureSpec, decimal: str) -> None:
+        self.feature, self._decimal = feature, decimal
+        self.has_durations = False
+        self._currency = ColumnCurrency()
+        self._blocks: list[Floats] = []
+
+    def add(self, cells: Cells, complain: Complain) -> None:
+        stored, text = cells.numbers_and_text()
+        values, unreadable, foreign = self._parse(text)
+        values = np.where(np.isnan(stored), values, stored)
+        unreadable = unreadable | (np.abs(values) > LARGEST_NUMBER)
+        negative = (values < 0) & ~unreadable & self.feature.never_negative
+
+        def why(row: int) -> str:
+            cell = cells.text[row].as_py().strip()
+            if foreign[row]:
+                cause = f"is not in the column's currency, {self._currency.sign}; convert it"
+            else:
+                cause = "is below zero" if negative[row] else _why_unreadable(cell, self._decimal)
+            return f"{quoted(cell)} in {quoted(self.feature.column)} {cause}"
+
+        complain(bad := unreadable | negative | foreign, why)
+        self._blocks.append(np.where(bad, np.nan, values))
+
+    def take(self) -> Floats:
+        blocks, self._blocks = self._blocks, []
+        return np.concatenate(blocks)
+
+    def _parse(self, text: Any) -> tuple[Floats, Bools, Bools]:
+        """The values, which cells are unreadable, and which are in another currency."""
+        decimal = self._decimal
+        with suppress(pa.ArrowInvalid):  # most blocks hold plain numbers, and need no pattern
+            if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
+                plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
+                none = np.zeros(len(text), bool)
+                return _as_floats(plain, pc.not_equal(plain, "")), none, none
+        bare = _bare(text)
+        readable = pc.match_substring_regex(bare, _pattern(decimal))
+        digits = pc.replace_substring_regex(bare, f"[{OTHER_SIGN[decimal]} '\u2019]", "")
+        values = _as_floats(pc.replace_substring(digits, ",", "."), readable)
+        # 12% is 0.12, as the workbook behind it would hold it.
+        values = np.where(pc.match_substring(text, "%"), values / 100, values)
+        unreadable = ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
+        if unreadable.any():
+            rest = pc.utf8_trim_whitespace(pc.utf8_normalize(text.filter(unreadable), "NFKC"))
+            values[unreadable] = minutes = read_minutes(rest, decimal, self.has_durations)
+            self.has_durations |= not np.isnan(minutes).all()
+        foreign = self._currency.foreign(pc.if_else(readable, text, None))
+        return values, unreadable & np.isnan(values), foreign
 
 
 def _pattern(decimal: str) -> str:
@@ -74,46 +117,22 @@ def decide_decimal(source: Source, places: Sequence[int]) -> str:
         return bystanders.pop()
     if doubt and not source.comma_separated:
         raise DataError(
-            f"{doubt} may hold decimals or thousands, and nothing in the file settles which. "
-            'Name the decimal sign: --decimal "." or --decimal ",".'
+            f"{doubt} may hold decimals or thousands, and nothing in the table settles which. "
+            f'Name the decimal sign, "." or ",", with {option("decimal")}.'
         )
     return "."
 
 
-def read_numbers(cells: Cells, decimal: str, among_durations: bool) -> Numbers:
-    stored, text = cells.numbers_and_text()
-    parsed = _parse(text, decimal, among_durations)
-    values = np.where(np.isnan(stored), parsed.values, stored)
-    unreadable = parsed.unreadable | (np.abs(values) > LARGEST_NUMBER)
-    return parsed._replace(values=np.where(unreadable, np.nan, values), unreadable=unreadable)
-
-
-def why_unreadable(text: str, decimal: str) -> str:
+def _why_unreadable(text: str, decimal: str) -> str:
     if _fits(_bare(pa.array([text])))[OTHER_SIGN[decimal]][0] and OTHER_SIGN[decimal] in text:
-        return f'is not written with "{decimal}" as its decimal sign (see --decimal)'
+        return f'is not written with "{decimal}" as its decimal sign (see {option("decimal")})'
+    if _BOUND.fullmatch(text):
+        return (
+            "is a bound, not a number; write one number for all such cells, or use "
+            f"{option('categorical')}. {WOULD_BIAS}"
+        )
     causes = (cause for look, cause in _CAUSES.items() if look.fullmatch(text))
     return next(causes, "is not a usable number")
-
-
-def _parse(text: Any, decimal: str, among_durations: bool) -> Numbers:
-    with suppress(pa.ArrowInvalid):  # most blocks hold plain numbers, and need no pattern
-        if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
-            plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
-            values = _as_floats(plain, pc.not_equal(plain, ""))
-            return Numbers(values, np.zeros(len(text), bool), pa.nulls(len(text), pa.string()))
-    bare = _bare(text)
-    readable = pc.match_substring_regex(bare, _pattern(decimal))
-    digits = pc.replace_substring_regex(bare, f"[{OTHER_SIGN[decimal]} '\u2019]", "")
-    values = _as_floats(pc.replace_substring(digits, ",", "."), readable)
-    # 12% is 0.12, as the workbook behind it would hold it.
-    values = np.where(pc.match_substring(text, "%"), values / 100, values)
-    unreadable = ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
-    signs = signs_in(pc.if_else(readable, text, None))
-    if not unreadable.any():
-        return Numbers(values, unreadable, signs)
-    rest = pc.utf8_trim_whitespace(pc.utf8_normalize(text.filter(unreadable), "NFKC"))
-    values[unreadable] = minutes = read_minutes(rest, decimal, among_durations)
-    return Numbers(values, unreadable & np.isnan(values), signs, not np.isnan(minutes).all())
 
 
 def _as_floats(text: Any, keep: Any) -> Floats:

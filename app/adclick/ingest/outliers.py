@@ -1,8 +1,10 @@
 """Values absurdly far from the rest of their column, as a lost decimal point leaves them."""
 
 import numpy as np
+import pandas as pd
 
 from adclick.model.arrays import Bools, Floats
+from adclick.text import figure, quoted
 
 _SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
 
@@ -14,12 +16,9 @@ def absurd_values(values: Floats) -> Bools:
     the leap must be to count.
     """
     absurd = np.zeros(len(values), dtype=bool)
-    if _plainly_fine(values):
+    if _plainly_fine(values) or np.isnan(values).all():
         return absurd
-    present = values[~np.isnan(values)]
-    if not len(present):
-        return absurd
-    distances = np.abs(values - np.median(present))
+    distances = np.abs(values - np.nanmedian(values))
     ranked = np.sort(distances[distances > 0])
     first = max(5, len(ranked) * 3 // 4)
     if len(ranked) <= first:
@@ -28,6 +27,13 @@ def absurd_values(values: Floats) -> Bools:
     needed = (15 * below / ranked[len(ranked) // 2]).clip(_SMALLEST_LEAP, _LARGEST_LEAP)
     leaps = above[above > needed * below]
     return distances >= leaps[0] if len(leaps) else absurd
+
+
+def why_absurd(column: str, values: pd.Series, row: int) -> str:
+    return (
+        f"{figure(values[row])} in {quoted(column)} is absurdly far from the usual "
+        f"{figure(values.median())}; was a decimal point lost, or is it a code for unknown?"
+    )
 
 
 def _plainly_fine(values: Floats) -> bool:

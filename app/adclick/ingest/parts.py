@@ -16,7 +16,7 @@ class Parts:
                 f"{first_name} and {other} have different headers, so the folder is not one "
                 "table. Name one file, or give every part the same header."
             )
-        self.header, self.line_word = first.header, first.line_word
+        self.header, self.locate = first.header, first.locate
         self.comma_separated = all(part.comma_separated for _, part in parts)
         self.description = f"{counted(len(parts), 'part')}, {first.description}"
 

@@ -1,4 +1,4 @@
-"""The one way into a user's file, whatever its format."""
+"""The one way into a user's table, whatever its format."""
 
 import hashlib
 import re
@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.files import checksum
 from adclick.ingest import limits
-from adclick.ingest.arrow import read_parquet
 from adclick.ingest.blocks import Source
 from adclick.ingest.delimited import DelimitedFile
+from adclick.ingest.frame import TableFrame
 from adclick.ingest.header import Wanted
 from adclick.ingest.json_lines import JsonLinesFile
+from adclick.ingest.parquet import ParquetFile
 from adclick.ingest.parts import Parts
 from adclick.ingest.stored import ZIP, StoredFile, is_table
 from adclick.ingest.text_file import TextFile
@@ -46,8 +47,6 @@ class TableFile:
         return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
 
     def open(self, wanted: Sequence[Wanted]) -> Source:
-        if self.decimal not in (None, ".", ","):
-            raise DataError('--decimal takes "." or ",".')
         try:
             files = self._files()
             limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
@@ -75,9 +74,9 @@ class TableFile:
         if file.start.startswith((ZIP, XLS)):
             return WorkbookFile(file, wanted, self.sheet)
         if self.sheet is not None:
-            raise DataError(f"--sheet is for workbooks, and {file.name} is not one.")
+            raise DataError(f"{option('sheet')} is for workbooks, and {file.name} is not one.")
         if file.start.startswith(b"PAR1"):
-            return read_parquet(file)
+            return ParquetFile(file)
         text = TextFile(file, self.encoding)
         start = file.start.decode(text.encoding, "replace").lstrip("\ufeff \t\r\n")
         if re.match(r"%PDF|<(\?xml|!doctype|html|table)", start, re.IGNORECASE):
@@ -85,3 +84,6 @@ class TableFile:
         if re.search(r'^(\[\s*)?\{\s*"[^"]', start, re.MULTILINE):
             return JsonLinesFile(text)
         return DelimitedFile(text, wanted)
+
+
+Table = TableFile | TableFrame

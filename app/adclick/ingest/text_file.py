@@ -9,7 +9,7 @@ from typing import TextIO
 
 import chardet
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.ingest import limits
 from adclick.ingest.stored import StoredFile
 from adclick.text import quoted
@@ -19,7 +19,7 @@ _ENCODINGS += [f"cp{page}" for page in range(1250, 1258)]
 _NOT_ASCII = re.compile("[^\0-\x7f]")
 # What Turkish and Central European letters turn into when they are read as Windows-1252.
 _GARBLED = re.compile("[ðþýÐÞÝŸ\ufffd]|[£¥³¹ªº¼¾Œ][a-zà-ÿ]")
-_ADVICE = 'Save it as "CSV UTF-8", or name its encoding with --encoding'
+_ADVICE = 'Save it as "CSV UTF-8", or name its encoding with'
 
 
 class TextFile:
@@ -48,7 +48,7 @@ class TextFile:
                     line = next((n for n, s in enumerate(lines_of(text), 1) if "\ufffd" in s), 1)
             raise DataError(
                 f"Line {line:,} of {self.name} is not {self.encoding} text: a character is cut, "
-                f"or the file has another encoding. {_ADVICE}."
+                f"or the file has another encoding. {_ADVICE} {option('encoding')}."
             ) from error
 
     def _detect_encoding(self) -> str:
@@ -84,8 +84,9 @@ def _encoding_of(sample: bytes, name: str) -> str:
     if (tied or len(set(_NOT_ASCII.findall(western))) == 1) and not _GARBLED.search(western):
         return "Windows-1252"
     raise DataError(
-        f"The encoding of {name} is unsure. {_ADVICE}, such as cp1252 (Western), "
-        "cp1250 (Central European), cp1254 (Turkish), gbk (Chinese) or cp932 (Japanese)."
+        f"The encoding of {name} is unsure. {_ADVICE} {option('encoding')}, such as cp1252 "
+        "(Western), cp1250 (Central European), cp1254 (Turkish), gbk (Chinese) "
+        "or cp932 (Japanese)."
     )
 
 

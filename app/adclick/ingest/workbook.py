@@ -17,10 +17,10 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
 from adclick.ingest import limits
 from adclick.ingest.blocks import Block, tidied
-from adclick.ingest.cells import Cells
+from adclick.ingest.cells import UNCALCULATED, Cells
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
 from adclick.ingest.stored import ZIP, StoredFile
 from adclick.ingest.xlsx import inspect_sheet
@@ -31,7 +31,7 @@ _BLOCK_CELLS = 200_000
 
 
 class WorkbookFile:
-    line_word = "row"
+    locate = "row {}".format
     comma_separated = False
 
     def __init__(self, file: StoredFile, wanted: Sequence[Wanted], sheet_name: str | None) -> None:
@@ -47,7 +47,8 @@ class WorkbookFile:
         ]
         if len(complete) > 1:
             raise DataError(
-                f"The sheets {listed(complete)} all hold the columns. Choose one with --sheet."
+                f"The sheets {listed(complete)} all hold the columns. "
+                f"Choose one with {option('sheet')}."
             )
         best = guesses.index(max(guesses))
         self._sheet, self._header_row = sheets[best], guesses[best].row + 1
@@ -83,7 +84,7 @@ class _Sheet:
             cells += [""] * (right + 1 - left - len(cells))
             for column in self.uncalculated.get(number, ()):
                 if column >= left:
-                    cells[column - left] = "#UNCALCULATED"
+                    cells[column - left] = UNCALCULATED
             yield cells
 
     def top_rows(self) -> list[list[str]]:

@@ -1,10 +1,13 @@
 """What the user asked of a training run."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from adclick.errors import AdclickError
+from pydantic import TypeAdapter, ValidationError
+
+from adclick.errors import AdclickError, option
 from adclick.evaluation.metrics import Costs
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
 from adclick.model.pipeline import Solver
@@ -33,50 +36,65 @@ class TrainingOptions:
 
     def __post_init__(self) -> None:
         if not 0 <= self.test_size < 1:
-            raise AdclickError("--test-size is a share, from 0 to below 1: 0.2 tests on a fifth.")
+            raise AdclickError(
+                f"{option('test_size')} is a share, from 0 to below 1: 0.2 tests on a fifth."
+            )
         if not 0 <= self.seed < 2**32:
-            raise AdclickError(f"--seed must be from 0 to {2**32 - 1}.")
+            raise AdclickError(f"{option('seed')} must be from 0 to {2**32 - 1}.")
         if not 1e-6 <= self.negative_sample_rate <= 1:
             raise AdclickError(
-                "--negative-sample-rate is the share of non-clicks that the file kept: "
-                "from 0.000001 to 1."
+                f"{option('negative_sample_rate')} is the share of non-clicks that the table "
+                "kept: from 0.000001 to 1."
             )
         categories = [feature.name for feature in self.features if feature.kind == "categorical"]
         for name in self.baselines.keys() - categories:
             raise AdclickError(
-                f"--baseline names {quoted(name)}, which is not a categorical feature "
+                f"{option('baseline')} names {quoted(name)}, which is not a categorical feature "
                 f"({', '.join(categories) or 'there is none'})."
             )
 
 
+def checked(keyword: str, value: object, kind: Any) -> Any:
+    """The value as that type. A caller in Python may pass anything."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise AdclickError(f"{option(keyword)}: {error.errors()[0]['msg']}.") from None
+
+
 def parse_threshold(
-    threshold: str | None, click_value: float | None, impression_cost: float | None
+    threshold: float | str | None, click_value: float | None, impression_cost: float | None
 ) -> ThresholdChoice:
     if click_value is None and impression_cost is None:
         if threshold is None:
             return None
-        if threshold.lower() == "f1":
+        if str(threshold).lower() == "f1":
             return "f1"
         try:
             number = float(threshold)
-        except ValueError:
+        except (TypeError, ValueError):
             number = math.nan
         if not 0 <= number <= 1:
-            raise AdclickError("--threshold takes a number from 0 to 1, or f1.")
+            raise AdclickError(f"{option('threshold')} takes a number from 0 to 1, or f1.")
         return number
+    value, cost = option("click_value"), option("impression_cost")
     if click_value is None or impression_cost is None:
-        raise AdclickError("--click-value and --impression-cost go together: give both.")
+        raise AdclickError(f"{value} and {cost} go together: give both.")
     if threshold is not None:
-        raise AdclickError("The costs set the threshold: give them or --threshold, not both.")
+        raise AdclickError(
+            f"The costs set the threshold: give them or {option('threshold')}, not both."
+        )
+    click_value = float(checked("click_value", click_value, float))
+    impression_cost = float(checked("impression_cost", impression_cost, float))
     if not 0 <= impression_cost < click_value < 1e15:
         raise AdclickError(
-            "--impression-cost must be at least 0 and below --click-value, or no ad can pay. "
+            f"{cost} must be at least 0 and below {value}, or no ad can pay. "
             "It is the cost of one impression, not of a thousand."
         )
     return Costs(click_value=click_value, impression_cost=impression_cost)
 
 
-def parse_baselines(options: list[str]) -> dict[str, str]:
-    if any("=" not in option for option in options):
-        raise AdclickError("--baseline takes NAME=LEVEL, as in day=weekend.")
-    return dict(option.split("=", 1) for option in options)
+def parse_baselines(pairs: Sequence[str]) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs):
+        raise AdclickError(f"{option('baseline')} takes NAME=LEVEL, as in day=weekend.")
+    return dict(pair.split("=", 1) for pair in pairs)

@@ -1,0 +1,87 @@
+"""A pandas DataFrame, read as the same table in a file would be."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from adclick.ingest.blocks import Block, Source, tidied, totals_marked
+from adclick.ingest.cells import Cells
+from adclick.ingest.header import Wanted
+from adclick.text import shortened
+
+_BLOCK_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class TableFrame:
+    frame: pd.DataFrame
+    decimal: str | None = None
+    # Whether to keep the empty rows and repeated headers, which a file's reader passes over.
+    every_row: bool = False
+    name = "DataFrame"
+
+    def checksum(self) -> None:
+        return None
+
+    def open(self, wanted: Sequence[Wanted]) -> Source:
+        return _OpenFrame(self.frame, self.every_row)
+
+
+def column_name(label: object) -> str:
+    """A column's label may be anything, such as a number, or a tuple of levels."""
+    return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
+
+
+class _OpenFrame:
+    """Its lines are the rows' positions, from 0."""
+
+    description = "a DataFrame"
+    comma_separated = False
+
+    def __init__(self, frame: pd.DataFrame, every_row: bool) -> None:
+        self._index, self._every_row = frame.index, every_row
+        self.header = [column_name(label) for label in frame.columns]
+        self._columns = [column for _, column in frame.items()]
+        # A named index is a column too: it often holds the visitor's id, or the time.
+        for level, label in enumerate(frame.index.names):
+            if label is not None and column_name(label) not in self.header:
+                self.header.append(column_name(label))
+                self._columns.append(pd.Series(frame.index.get_level_values(level)))
+
+    def locate(self, line: int) -> str:
+        label = shortened(repr(self._index[line : line + 1].tolist()[0]))
+        return f"index {label}" if self._index.is_unique else f"index {label} (position {line})"
+
+    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        blocks = self._blocks()
+        return totals_marked(blocks) if self._every_row else tidied(blocks, self.header)
+
+    def _blocks(self) -> Iterator[Block]:
+        rows = len(self._index)
+        for start in range(0, rows, _BLOCK_ROWS):
+            end = min(start + _BLOCK_ROWS, rows)
+            cells = (_cells(column.iloc[start:end]) for column in self._columns)
+            yield Block(np.arange(start, end), dict(enumerate(cells)), end / rows)
+
+
+def _cells(column: pd.Series) -> Cells:
+    typed = column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype)
+    if not typed or isinstance(column.dtype, pd.SparseDtype):
+        column = column.astype(object).where(column.notna(), None)
+        # Arrow would refuse mixed values, or make them one type.
+        if pd.api.types.infer_dtype(column) != "string":
+            return Cells([_plain(value) for value in column])
+    values = pa.array(column)
+    return Cells(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.Timedelta | np.timedelta64):
+        return pd.Timedelta(value).to_pytimedelta()
+    if isinstance(value, np.floating):
+        return float(str(value))  # a direct cast makes 0.1 into 0.10000000149
+    return value.tolist() if isinstance(value, np.ndarray) else value

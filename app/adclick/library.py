@@ -1,0 +1,194 @@
+"""adclick from Python: `train`, `load` and `Model`. The commands call these too."""
+
+import html
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from adclick.bulk.evaluate import TableEvaluation, evaluate_table
+from adclick.bulk.predict import predict_frame
+from adclick.errors import AdclickError, ModelError, option
+from adclick.evaluation import wording
+from adclick.files import replace_text
+from adclick.ingest.frame import TableFrame, column_name
+from adclick.ingest.labels import choose_target
+from adclick.ingest.source import Progress, Table, TableFile, no_progress
+from adclick.model.inputs import choose_features
+from adclick.model.pipeline import Solver
+from adclick.model.terms.line import Scaler
+from adclick.registry.card import Card
+from adclick.registry.folder import ModelFolder
+from adclick.registry.version import REPORT
+from adclick.text import printable
+from adclick.training.options import TrainingOptions, checked, parse_baselines, parse_threshold
+
+FilePath = str | os.PathLike[str]
+# A column's label: usually text, but a DataFrame's may be anything.
+Label = Any
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A trained model. `train` and `load` make one."""
+
+    card: Card
+    _report: Callable[[], str]
+    # How the training table was read. They may quote its cells, so they are not saved.
+    notes: list[str] = field(default_factory=list)
+    # Why `train` saved this version without making it the current one.
+    objection: str | None = None
+
+    def predict(
+        self,
+        frame: pd.DataFrame,
+        *,
+        threshold: float | None = None,
+        decimal: str | None = None,
+        details: bool = False,
+    ) -> pd.DataFrame:
+        """Each row's `probability` and `prediction`, under the frame's index.
+
+        A row that cannot be scored raises an error. With `details` it gets no probability
+        instead, and the columns `not_scored` and `out_of_range` are added.
+        """
+        if not isinstance(frame, pd.DataFrame):
+            raise AdclickError("predict takes a pandas DataFrame. `adclick predict` scores a file.")
+        cut = self.card.threshold if threshold is None else checked("threshold", threshold, float)
+        if not 0 <= cut <= 1:
+            raise AdclickError("threshold takes a number from 0 to 1.")
+        return predict_frame(TableFrame(frame, decimal, every_row=True), self.card, cut, details)
+
+    def evaluate(
+        self,
+        data: pd.DataFrame | FilePath,
+        *,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        skip_bad_rows: bool = False,
+        progress: Progress = no_progress,
+    ) -> TableEvaluation:
+        """The model's figures on a table whose outcomes are known."""
+        table = _table(data, sheet, encoding, decimal)
+        return evaluate_table(table, self.card, skip_bad_rows, progress)
+
+    def save_report(self, path: FilePath) -> Path:
+        """Write the report, a page to open in a browser."""
+        file = Path(path).expanduser()
+        file = file / REPORT if file.is_dir() else file
+        try:
+            replace_text(file, self._report())
+        except OSError as error:
+            raise ModelError(f"Cannot save the report as {file}: {error}.") from error
+        return file
+
+    def __repr__(self) -> str:
+        return "\n".join(self._summary())
+
+    def _repr_html_(self) -> str:
+        headline, *lines = map(html.escape, self._summary())
+        # Notebooks would typeset what stands between two dollar signs, but never inside <pre>.
+        style = "white-space: pre-wrap; font-family: inherit"
+        return f'<pre style="{style}"><strong>{headline}</strong>\n' + "\n".join(lines) + "</pre>"
+
+    def _summary(self) -> list[str]:
+        card = self.card
+        parts = [*wording.verdict(card.evaluation), card.row_summary(), *self.notes, *card.notes]
+        if self.objection:
+            parts.append(f"{card.version} is saved, but was not promoted: {self.objection}.")
+        return [printable(line) for part in parts for line in part.split("\n")]
+
+
+def load(models: FilePath = "models", version: str | None = None) -> Model:
+    """A version from a model folder; by default, the current one."""
+    saved = ModelFolder(Path(models).expanduser()).load(checked("version", version, str | None))
+    return Model(saved.card, partial((saved.path / REPORT).absolute().read_text, encoding="utf-8"))
+
+
+def train(
+    data: pd.DataFrame | FilePath,
+    *,
+    models: FilePath | None = None,
+    target: Label = "Clicked",
+    positive: object = None,
+    features: Label | Iterable[Label] = None,
+    categorical: Label | Iterable[Label] = None,
+    time_column: Label = None,
+    group: Label = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    skip_bad_rows: bool = False,
+    test_size: float = 0.2,
+    seed: int = 0,
+    threshold: float | str | None = None,
+    click_value: float | None = None,
+    impression_cost: float | None = None,
+    negative_sample_rate: float = 1,
+    baseline: Mapping[Label, object] | Iterable[str] | None = None,
+    scaler: Scaler = "standard",
+    solver: Solver = "lbfgs",
+    no_promote: bool = False,
+    progress: Progress = no_progress,
+) -> Model:
+    """Train a model on a DataFrame or a file, and test it. With `models`, save it in that folder.
+
+    The keywords are the options that `adclick train --help` explains.
+    """
+    table = _table(data, sheet, encoding, decimal)
+    specs = choose_features(_names(features), _names(categorical))
+    if isinstance(baseline, Mapping):
+        names = {spec.column: spec.name for spec in specs}
+        baseline = [f"{names.get(column_name(k), k)}={level}" for k, level in baseline.items()]
+    options = TrainingOptions(
+        features=specs,
+        target=choose_target(column_name(target), _name(positive)),
+        time_column=_name(time_column),
+        group=_name(group),
+        test_size=checked("test_size", test_size, float),
+        seed=checked("seed", seed, int),
+        threshold=parse_threshold(threshold, click_value, impression_cost),
+        negative_sample_rate=checked("negative_sample_rate", negative_sample_rate, float),
+        baselines=parse_baselines(_names(baseline)),
+        scaler=checked("scaler", scaler, Scaler),
+        solver=checked("solver", solver, Solver),
+    )
+    from adclick.training import train as training  # slow to import, and needless to `load`
+
+    trained = training.train(
+        table,
+        options,
+        None if models is None else ModelFolder(Path(models).expanduser()),
+        skip_bad_rows=skip_bad_rows,
+        promote=not no_promote,
+        progress=progress,
+    )
+    objection = None if models is None else trained.objection
+    return Model(trained.card, trained.report, trained.notes, objection)
+
+
+def _table(data: object, sheet: str | None, encoding: str | None, decimal: str | None) -> Table:
+    if isinstance(data, str | os.PathLike):
+        name = checked("sheet", sheet, str | None)
+        return TableFile(Path(data).expanduser(), name, encoding, decimal)
+    if not isinstance(data, pd.DataFrame):
+        kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
+        raise AdclickError(f"The table must be a pandas DataFrame or a path, not {kind}.")
+    if sheet is not None or encoding is not None:
+        raise AdclickError(f"{option('sheet')} and {option('encoding')} are only for files.")
+    return TableFrame(data, decimal)
+
+
+def _name(label: Label) -> str | None:
+    return None if label is None else column_name(label)
+
+
+def _names(labels: Label | Iterable[Label]) -> list[str]:
+    if labels is None:
+        return []
+    return list(map(column_name, labels if pd.api.types.is_list_like(labels) else [labels]))
