@@ -196,7 +196,7 @@ def test_other_code_pages_are_read_or_refused(encoding, brands, sure):
     if sure:
         assert read() == rows
     else:
-        with pytest.raises(DataError, match="--encoding"):
+        with pytest.raises(DataError, match="with encoding"):
             read()
 
 

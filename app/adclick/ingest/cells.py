@@ -66,12 +66,10 @@ class Cells:
             return values
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
-        if isinstance(values.type, pa.BaseExtensionType):  # such as a UUID
-            return values.to_pylist()
         if pa.types.is_duration(values.type):
             return values.cast(pa.duration("us"), safe=False).to_pylist()
-        if pa.types.is_interval(values.type):
-            return values.to_pylist()
+        if isinstance(values.type, pa.BaseExtensionType) or pa.types.is_interval(values.type):
+            return values.to_pylist()  # such as a UUID
         if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
             return values
         try:

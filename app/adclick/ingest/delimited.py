@@ -35,9 +35,7 @@ class DelimitedFile:
             top = "".join(islice(lines_of(text), TOP_ROWS)).removeprefix("\ufeff")
         rows = {separator: _top_rows(top, separator) for separator in SEPARATORS}
         guesses = {sep: guess_header([cells for cells, _ in rows[sep]], wanted) for sep in rows}
-        self._separator = max(
-            guesses, key=lambda sep: (guesses[sep].columns_found, guesses[sep].filled_cells)
-        )
+        self._separator = max(guesses, key=guesses.__getitem__)
         if not guesses[self._separator].filled_cells:
             raise DataError(f"{file.name} is empty.")
         (header, self._header_line), *below = rows[self._separator][guesses[self._separator].row :]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from adclick.errors import DataError
@@ -36,7 +36,7 @@ class HeaderGuess:
 
     columns_found: int
     filled_cells: int
-    row: int
+    row: int = field(compare=False)
 
 
 def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> HeaderGuess:
@@ -49,10 +49,8 @@ def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> Hea
         )
         for row, cells in enumerate(rows)
     ]
-    best = max(guesses, key=lambda g: (g.columns_found, g.filled_cells), default=None)
-    if best is None:
-        return HeaderGuess(0, 0, 0)
-    if best.columns_found:
+    best = max(guesses, default=HeaderGuess(0, 0, 0))
+    if best.columns_found or not guesses:
         return best
     # With no name to go by, a header may well have an empty corner cell.
     return next(guess for guess in guesses if guess.filled_cells >= 0.75 * best.filled_cells)

@@ -33,7 +33,7 @@ def inspect_sheet(archive: ZipFile, name: str) -> dict[int, list[int]]:
     if b"</f>" in xml:
         # A program that cannot calculate stores no result, or stores 0 and asks for a calculation.
         results = b"<v ?/>|<v></v>" + (b"|<v>0</v>" if b'fullCalcOnLoad="1"' in book else b"")
-        for row, column in map(_place, re.findall(_NO_RESULT % results, xml)):
+        for row, column in _places(re.findall(_NO_RESULT % results, xml)):
             places[row].append(column)
     return places
 
@@ -50,10 +50,9 @@ def _refuse_stray_cell(xml: bytes, name: str) -> None:
 
 
 def _area(cells: list[bytes]) -> int:
-    rows, columns = zip((0, 0), *map(_place, cells), strict=True)
+    rows, columns = zip((0, 0), *_places(cells), strict=True)
     return int((max(rows) + 1) * (max(columns) + 1))
 
 
-def _place(cell: bytes) -> tuple[int, int]:
-    row, column = xl_cell_to_rowcol(cell.decode())
-    return row, column
+def _places(cells: list[bytes]) -> list[tuple[int, int]]:
+    return [xl_cell_to_rowcol(cell.decode()) for cell in cells]
