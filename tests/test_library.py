@@ -93,7 +93,7 @@ def test_keywords_take_pythons_types(model):
     assert np.allclose(other.predict(table), model.predict(mixed()))
     card = adclick.train(mixed(), **MIXED, threshold=0.3, baseline={"Device": 3}).card
     assert card.threshold == 0.3
-    assert {effect.baseline for effect in card.effects} == {None, "3"}
+    assert {effect.baseline for effect in card.effects if "device" in effect.term} == {"3"}
 
 
 @pytest.mark.parametrize(

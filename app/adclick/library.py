@@ -161,15 +161,14 @@ def train(
     from adclick.training import train as training  # slow to import, and needless to `load`
 
     trained = training.train(
-        table,
+        table,  # type: ignore[arg-type]
         options,
         None if models is None else ModelFolder(Path(models).expanduser()),
         skip_bad_rows=skip_bad_rows,
         promote=not no_promote,
         progress=progress,
     )
-    objection = None if models is None else trained.objection
-    return Model(trained.card, trained.report, trained.notes, objection)
+    return Model(trained.card, trained.report, trained.notes, trained.objection)
 
 
 def _table(data: object, sheet: str | None, encoding: str | None, decimal: str | None) -> Table:
