@@ -71,6 +71,7 @@ def mixing(table):
         lambda t: t.assign(Age=pd.to_timedelta(t.Age, unit="min")),
         lambda t: t.assign(Age=pd.to_timedelta(t.Age, unit="min").astype(object)),
         lambda t: t.assign(Tags=[[1, "a"]] * len(t), Band=pd.cut(t.Visits, 3), Turn=1j),
+        lambda t: t.assign(Note=pd.Series(["cut \ud83d"] * len(t), dtype=object)),
         lambda t: t.set_index(["Device", "Visits"]),
         lambda t: t.set_axis(["same"] * len(t)),
     ],

@@ -84,7 +84,7 @@ class Model:
         try:
             replace_text(file, self._report())
         except OSError as error:
-            raise ModelError(f"Cannot save the report as {file}: {error}.") from error
+            raise ModelError(f"Cannot save the report as {file}: {error.strerror}.") from error
         return file
 
     def __repr__(self) -> str:

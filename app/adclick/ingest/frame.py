@@ -1,6 +1,7 @@
 """A pandas DataFrame, read as the same table in a file would be."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,14 +73,17 @@ def _cells(column: pd.Series) -> Cells:
     typed = column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype)
     if not typed or isinstance(column.dtype, pd.SparseDtype):
         column = column.astype(object).where(column.notna(), None)
-        # Arrow would refuse mixed values, or make them one type.
-        if pd.api.types.infer_dtype(column) != "string":
-            return Cells([_plain(value) for value in column])
-    values = pa.array(column)
-    return Cells(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
+    # Arrow would refuse mixed values, or make them one type.
+    if column.dtype != object or pd.api.types.infer_dtype(column) == "string":
+        with suppress(UnicodeEncodeError):
+            values = pa.array(column)
+            return Cells(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
+    return Cells([_plain(value) for value in column])
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, str):  # it may hold half of an emoji, which Arrow refuses
+        return value.encode(errors="backslashreplace").decode()
     if isinstance(value, pd.Timedelta | np.timedelta64):
         return pd.Timedelta(value).to_pytimedelta()
     if isinstance(value, np.floating):
