@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -181,11 +180,14 @@ def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):
     assert [line["level"] for line in server.lines()] == ["info", "info"]
 
 
-def test_serving_loads_no_library_that_only_training_needs(models):
-    code = (
-        "import sys; from adclick.api.app import create_app; from adclick.settings import Settings;"
-        "create_app(Settings()); print(*sys.modules)"
-    )
-    loaded = set(support.run(sys.executable, "-c", code).split())
-    assert not loaded & {"matplotlib", "statsmodels", "python_calamine", "sqlalchemy"}
-    assert not Path("adclick-data").exists()
+@pytest.mark.parametrize("options", [[], ["--record"]])
+def test_serving_loads_no_library_that_only_training_needs(models, serve, options):
+    server = serve(*options)
+    server.answer("/predict/batch", {"instances": [VISITOR] * 200})
+    drift = server.answer("/metrics?threshold=0.3").get("drift")
+    assert not options or drift["salary"]["status"] == "drifted"
+    # Each of these has compiled parts, which the process maps once it imports them.
+    mapped = Path(f"/proc/{server.process.pid}/maps").read_text()
+    heavy = "numpy", "sklearn", "scipy", "pandas", "pyarrow", "matplotlib", "python_calamine"
+    assert [name for name in heavy if f"/{name}/" in mapped] == ["numpy"]
+    assert ("sqlite3" in mapped) == Path("adclick-data").exists() == bool(options)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 
-from adclick.evaluation.drift import Histogram
+from adclick.evaluation.drift import Histogram, chi_square_tail
 
 
 @pytest.mark.parametrize(("shift", "status"), [(0, "stable"), (0.4, "shifted"), (1, "drifted")])
@@ -43,3 +43,9 @@ def test_a_flag_that_flips_is_drift(usual):
 
 def test_values_in_a_column_that_was_empty_are_drift():
     assert Histogram.of_numbers(np.full(500, np.nan)).drift([1.0] * 500).status == "drifted"
+
+
+@pytest.mark.parametrize("degrees", range(1, 22))
+def test_the_chi_square_tail_is_scipys(degrees):
+    for value in (0.01, 1, 10.83, 45, 1e5):
+        assert chi_square_tail(value, degrees) == pytest.approx(chi2.sf(value, degrees))

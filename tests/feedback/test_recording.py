@@ -153,3 +153,12 @@ def test_a_database_of_a_newer_release_is_left_alone(cli, serve, sql):
     serve("--record").stop()
     sql("UPDATE adclick_schema_version SET version_num = '9999'")
     assert "newer adclick" in cli.refusal("prune", "--older-than=0")
+
+
+def test_a_level_is_stored_no_longer_than_it_was_sent(cli, serve, sql):
+    cli("promote", "v3")
+    levels = ["\ufdfa" * 55, 3, 10**30]
+    instances = [{"age": 1, "visits": 1, "device": level} for level in levels]
+    ids = serve("--record").answer("/predict/batch", {"instances": instances})["ids"]
+    stored = dict(sql("SELECT id, features FROM adclick_predictions"))
+    assert [json.loads(stored[id_])["device"] for id_ in ids] == list(map(str, levels))

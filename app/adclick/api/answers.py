@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.metrics import Evaluation
+from adclick.serving.telemetry import Usage
 
 
 class Json(Response):
@@ -68,15 +69,6 @@ class Health(BaseModel):
     status: Literal["ok", "degraded"] = Field(description="Predictions are served in both.")
     model_version: str = Field(description="The version that is serving.")
     problems: list[str] = Field([], description="Only when degraded: what is wrong.")
-
-
-class Usage(BaseModel):
-    """Since the service started, over all its workers."""
-
-    predictions: int = Field(description="Rows scored.")
-    unrecorded: int = Field(description="Rows that were to be recorded, but got no id.")
-    requests: dict[str, dict[str, int]] = Field(description="By route, then by status.")
-    out_of_range: dict[str, int] = Field(description="Rows, by feature.")
 
 
 class Live(BaseModel):

@@ -1,31 +1,22 @@
-"""The FastAPI app, and the gate through which each request passes: key, count and log."""
+"""The FastAPI app: its routes and its middleware, around one Predictor."""
 
-import hmac
-import logging
 from collections.abc import Iterator
 from importlib import metadata
-from time import perf_counter
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
-from fastapi.routing import APIRoute
-from starlette.types import Message, Receive, Scope, Send
+from fastapi import FastAPI
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp
 
-from adclick.api import openapi
+from adclick.api import middleware, openapi
+from adclick.api.bodies import BodyReader
 from adclick.api.failures import EXPECTED, answer_error
-from adclick.api.routes import docs, feedback, predictions, status
-from adclick.api.service import Service
+from adclick.api.routes import OPEN_PATHS, ROUTES
 from adclick.serving.counters import Counters
+from adclick.serving.predictor import Predictor
 from adclick.serving.watch import FolderState, folder_states
 from adclick.settings import Settings
-
-access_log = logging.getLogger("adclick.access")
-
-_ROUTERS = predictions.router, feedback.router, status.router, docs.router
-_ROUTES = [route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute)]
-_PATHS = {route.path for route in _ROUTES}
-_OPEN_PATHS = {"/health", *(route.path for route in _ROUTES if route in docs.router.routes)}
-_POSTS = {route.path: route.endpoint for route in _ROUTES if route.methods == {"POST"}}
 
 
 def create_app(
@@ -35,86 +26,51 @@ def create_app(
 ) -> FastAPI:
     """One of several workers is given the folder's states, and its part of the counters."""
     states = states or folder_states(settings.models)
-    return _Application(Service(settings, states, counters or Counters()))
+    predictor = Predictor(settings, states, counters or Counters())
+    app = _Application(settings, predictor)
+    app.router.routes += ROUTES  # `include_router` would hide them in a nested router
+    # Each wraps those before it.
+    if settings.api_key:
+        app.add_middleware(middleware.RequireKey, settings.api_key)
+    app.add_middleware(middleware.CountAndLog, predictor.telemetry, settings.access_log)
+    if settings.root_path:
+        app.add_middleware(middleware.StripPrefix, settings.root_path)
+    return app
 
 
 class _Application(FastAPI):
-    def __init__(self, service: Service) -> None:
-        self.service, settings = service, service.settings
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
-        self._prefix, self._log_access = settings.root_path, settings.access_log
-        self._described = service.serving.now
+    def __init__(self, settings: Settings, predictor: Predictor) -> None:
         super().__init__(
             title="adclick",
             summary="Predicts whether a visitor will click an ad.",
             version=metadata.version("adclick"),
-            servers=[{"url": self._prefix}] if self._prefix else None,
+            servers=[{"url": settings.root_path}] if settings.root_path else None,
             openapi_url=None,  # `routes.docs` serves the docs, with no outside assets
             redirect_slashes=False,
-            generate_unique_id_function=lambda route: route.name,
             exception_handlers=dict.fromkeys(EXPECTED, answer_error),
-            lifespan=lambda app: service.running(),
+            # Looking for an OpenTelemetry provider would take a tenth of each request's time.
+            telemetry={"tracing": False, "metrics": False, "logs": False},
+            lifespan=lambda app: predictor.running(),
         )
-        for router in _ROUTERS:
-            self.include_router(router)
+        self.settings, self.predictor = settings, predictor
+        self.bodies = BodyReader(settings.max_body_bytes)
+        self._described = predictor.versions.current
+
+    def build_middleware_stack(self) -> ASGIApp:
+        """Without FastAPI's outer layers, which cost 5%: faults and limits are handled by ours."""
+        app: ASGIApp = AsyncExitStackMiddleware(self.router)
+        app = middleware.CallPosts(ExceptionMiddleware(app, self.exception_handlers))
+        for layer, arguments, options in reversed(self.user_middleware):
+            app = layer(app, *arguments, **options)
+        return app
 
     def openapi(self) -> dict[str, Any]:
-        served = self.service.serving.now
-        if not self.openapi_schema or served is not self._described:
-            self.openapi_schema, self._described = None, served
+        version = self.predictor.versions.current
+        if not self.openapi_schema or version is not self._described:
+            self.openapi_schema, self._described = None, version
             document = super().openapi()
-            document["info"]["description"] = f"Serving model {served.version}."
-            openapi.add_bodies(document, served.schemas)
-            if self._key:
-                openapi.add_key(document, _OPEN_PATHS)
+            document["info"]["description"] = f"Serving model {version.card.version}."
+            openapi.add_bodies(document, version.schemas)
+            if self.settings.api_key:
+                openapi.add_key(document, OPEN_PATHS)
         return super().openapi()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await super().__call__(scope, receive, send)
-            return
-        started, scope["app"] = perf_counter(), self
-        # A proxy may or may not have stripped the prefix.
-        if (path := scope["path"]) not in _PATHS:
-            path = scope["path"] = path.removeprefix(self._prefix) or "/"
-        request = Request(scope, receive)
-        try:
-            if self._key and path not in _OPEN_PATHS:
-                _check_key(request, self._key)
-            if scope["method"] != "POST" or path not in _POSTS:
-                await self._route(scope, receive, send, started)
-                return
-            # These read their own bodies, so FastAPI's layers would add nothing but time.
-            response = await _POSTS[path](request)
-        except Exception as error:
-            response = await answer_error(request, error)
-        self._count(scope, response.status_code, started)
-        await response(scope, receive, send)
-
-    async def _route(self, scope: Scope, receive: Receive, send: Send, started: float) -> None:
-        async def send_counted(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                self._count(scope, message["status"], started)
-            await send(message)
-
-        await super().__call__(scope, receive, send_counted)
-
-    def _count(self, scope: Scope, status_code: int, started: float) -> None:
-        """Before the answer leaves, so that the caller's next scrape includes it."""
-        seconds = perf_counter() - started
-        # An unknown path may hold anything, a visitor's values included.
-        route = scope["path"] if scope["path"] in _PATHS else "other"
-        self.service.telemetry.count_request(route, status_code, seconds)
-        if self._log_access:
-            access_log.info("%s %s %d %.1f ms", scope["method"], route, status_code, seconds * 1000)
-
-
-def _check_key(request: Request, key: bytes) -> None:
-    header = next((v for name, v in request.scope["headers"] if name == b"authorization"), b"")
-    scheme, _, token = header.partition(b" ")
-    if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), key):
-        raise HTTPException(
-            401,
-            "The API key is missing or wrong. Send the header Authorization: Bearer KEY.",
-            {"WWW-Authenticate": "Bearer"},
-        )

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -34,9 +33,9 @@ class BodyReader:
 
     async def read(self, request: Request) -> Any:
         self._check_head(request)
-        body = bytearray()
+        body, receive = bytearray(), request.receive
         while True:
-            message = await request.receive()
+            message = await receive()
             if message["type"] != "http.request":
                 raise HTTPException(400, "The connection closed before the body had arrived.")
             if OVERLOADED in request.scope:
@@ -85,9 +84,11 @@ class BodyReader:
 
 def validated(schema: TypeAdapter[Any], document: Any) -> Any:
     # pydantic builds a fault for each unknown key, so it is asked for them only where they are few.
-    with suppress(ValidationError):
+    try:
         if (known := schema.validator.validate_python(document, extra="ignore")) == document:
             return known
+    except ValidationError:
+        pass
     _refuse_crowded(document, ["body"])
     try:
         return schema.validator.validate_python(document)

@@ -4,7 +4,6 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
-from typing import Any
 
 
 class JsonLines(logging.Formatter):
@@ -18,13 +17,9 @@ class JsonLines(logging.Formatter):
         return json.dumps(line)
 
 
-def log_config() -> dict[str, Any]:
-    plain = {"format": "%(asctime)s %(levelname)-5s %(message)s", "datefmt": "%H:%M:%S"}
-    return {
-        "version": 1,
-        "disable_existing_loggers": False,
-        "formatters": {"line": plain if sys.stderr.isatty() else {"()": JsonLines}},
-        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
-        "root": {"handlers": ["stderr"], "level": "WARNING"},
-        "loggers": {"adclick": {"level": "INFO"}},
-    }
+def start_logging() -> None:
+    plain = logging.Formatter("%(asctime)s %(levelname)-5s %(message)s", "%H:%M:%S")
+    handler = logging.StreamHandler()
+    handler.setFormatter(plain if sys.stderr.isatty() else JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("adclick").setLevel(logging.INFO)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from adclick.api.schemas import Schemas
+from adclick.serving.schemas import Schemas
 
 _REFERENCE = "#/components/schemas/{model}"
 

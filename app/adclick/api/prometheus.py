@@ -1,7 +1,7 @@
 """The metrics in Prometheus's text format."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, get_args
 
 from prometheus_client import generate_latest
@@ -14,10 +14,11 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from adclick.api.answers import Metrics
-from adclick.api.telemetry import PROBABILITIES, SECONDS, Totals
 from adclick.evaluation.drift import Status
 from adclick.evaluation.metrics import Evaluation
 from adclick.model.arrays import Floats
+from adclick.serving.predictor import Predictor
+from adclick.serving.telemetry import PROBABILITIES, SECONDS, Totals
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -25,69 +26,61 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 Samples = Mapping[Any, float | None]
 
 
-@dataclass(frozen=True)
-class Scrape:
-    metrics: Metrics
-    totals: Totals
-    model_failed: bool
-    # None where recording is off.
-    recording_up: bool | None
+def text(metrics: Metrics, totals: Totals, predictor: Predictor) -> bytes:
+    families = [*_traffic(totals), *_model(metrics, bool(predictor.versions.problem))]
+    if predictor.recorder:
+        families += _recording(metrics, predictor.recorder.healthy)
+    return generate_latest(SimpleNamespace(collect=lambda: families))
 
-    def text(self) -> bytes:
-        return generate_latest(self)
 
-    def collect(self) -> Iterable[Metric]:
-        yield from self._traffic()
-        yield from self._model()
-        if self.recording_up is not None:
-            yield from self._recording()
+def _traffic(totals: Totals) -> Iterator[Metric]:
+    usage = totals.usage
+    requests = {
+        (route, status): count
+        for route, statuses in usage.requests.items()
+        for status, count in statuses.items()
+    }
+    seconds = {(route,): cells for route, cells in totals.seconds_by_route.items()}
+    outside = {(name,): rows for name, rows in usage.out_of_range.items()}
+    yield _counter("requests", "Requests answered.", requests, "route", "status")
+    yield _histogram("request_duration_seconds", "Time to answer.", SECONDS, seconds, "route")
+    yield _counter("predictions", "Rows scored.", {(): usage.predictions})
+    yield _histogram(
+        "probability", "Probabilities given.", PROBABILITIES, {(): totals.probabilities}
+    )
+    yield _counter("out_of_range", "Values that training did not see.", outside, "feature")
 
-    def _traffic(self) -> Iterator[Metric]:
-        usage = self.metrics.service
-        requests = {
-            (route, status): count
-            for route, statuses in usage.requests.items()
-            for status, count in statuses.items()
-        }
-        seconds = {(route,): cells for route, cells in self.totals.seconds_by_route.items()}
-        outside = {(name,): rows for name, rows in usage.out_of_range.items()}
-        yield _counter("requests", "Requests answered.", requests, "route", "status")
-        yield _histogram("request_duration_seconds", "Time to answer.", SECONDS, seconds, "route")
-        yield _counter("predictions", "Rows scored.", {(): usage.predictions})
-        yield _histogram(
-            "probability", "Probabilities given.", PROBABILITIES, {(): self.totals.probabilities}
-        )
-        yield _counter("out_of_range", "Values that training did not see.", outside, "feature")
 
-    def _model(self) -> Iterator[Metric]:
-        version, figures = self.metrics.model_version, _figures(self.metrics.evaluation)
-        yield _gauge("model_info", "The version that is serving.", {(version,): 1}, "version")
-        yield _gauge(
-            "model_load_failed", "1 while the current version cannot load.", {(): self.model_failed}
-        )
-        yield _gauge("evaluation", "The model on its held-out rows.", figures, "metric")
+def _model(metrics: Metrics, model_failed: bool) -> Iterator[Metric]:
+    version, figures = metrics.model_version, _figures(metrics.evaluation)
+    yield _gauge("model_info", "The version that is serving.", {(version,): 1}, "version")
+    yield _gauge(
+        "model_load_failed", "1 while the current version cannot load.", {(): model_failed}
+    )
+    yield _gauge("evaluation", "The model on its held-out rows.", figures, "metric")
 
-    def _recording(self) -> Iterator[Metric]:
-        live, drift = self.metrics.live, self.metrics.drift or {}
-        yield _gauge("recording_up", "1 while predictions are stored.", {(): self.recording_up})
-        yield _counter(
-            "unrecorded_predictions", "Rows that got no id.", {(): self.metrics.service.unrecorded}
-        )
-        if live:
-            states = "predictions", "shown", "clicked", "pending"
-            rows = {(state,): getattr(live, state) for state in states}
-            yield _gauge("live_rows", "Recent recorded rows.", rows, "state")
-        if live and live.evaluation:
-            figures = _figures(live.evaluation)
-            yield _gauge("live_evaluation", "The model on settled rows.", figures, "metric")
-        psi = {(name,): found.psi for name, found in drift.items()}
-        statuses = {
-            (name, status): found.status == status
-            for name, found in drift.items()
-            for status in get_args(Status)
-        }
-        yield _gauge("drift_psi", "Population stability index.", psi, "feature")
-        yield _gauge("drift_status", "1 for the status that holds.", statuses, "feature", "status")
+
+def _recording(metrics: Metrics, recording_up: bool) -> Iterator[Metric]:
+    live, drift = metrics.live, metrics.drift or {}
+    yield _gauge("recording_up", "1 while predictions are stored.", {(): recording_up})
+    yield _counter(
+        "unrecorded_predictions", "Rows that got no id.", {(): metrics.service.unrecorded}
+    )
+    if live:
+        states = "predictions", "shown", "clicked", "pending"
+        rows = {(state,): getattr(live, state) for state in states}
+        yield _gauge("live_rows", "Recent recorded rows.", rows, "state")
+    if live and live.evaluation:
+        figures = _figures(live.evaluation)
+        yield _gauge("live_evaluation", "The model on settled rows.", figures, "metric")
+    psi = {(name,): found.psi for name, found in drift.items()}
+    statuses = {
+        (name, status): found.status == status
+        for name, found in drift.items()
+        for status in get_args(Status)
+    }
+    yield _gauge("drift_psi", "Population stability index.", psi, "feature")
+    yield _gauge("drift_status", "1 for the status that holds.", statuses, "feature", "status")
 
 
 def _figures(evaluation: Evaluation) -> Samples:

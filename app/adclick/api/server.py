@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import logging.config
 import os
 import signal
 import socket
@@ -16,7 +15,7 @@ import uvicorn
 
 from adclick.api.app import create_app
 from adclick.api.connection import Connections
-from adclick.api.logs import log_config
+from adclick.api.logs import start_logging
 from adclick.api.workers import Workers
 from adclick.errors import AdclickError, DatabaseError
 from adclick.serving.counters import Counters
@@ -34,9 +33,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None
     family, address = settings.address
     if settings.record:
         _check_recording(settings)
-    logging.config.dictConfig(log_config())
-    # scikit-learn imports pandas wherever it can, and unpickling needs none of those 80 MB.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    start_logging()
     looks = folder_states(settings.models)
     states = chain([next(looks)], looks)
     with _listen(family, address) as listener:
@@ -50,6 +47,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None
 def _work(
     settings: Settings, listener: socket.socket, states: Iterator[FolderState], counters: Counters
 ) -> None:
+    start_logging()  # a spawned worker inherits none
     connections: Any = Connections(settings)
     config = uvicorn.Config(
         create_app(settings, states, counters),
@@ -57,7 +55,7 @@ def _work(
         http=connections,
         ws="none",
         lifespan="on",
-        log_config=log_config(),
+        log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,

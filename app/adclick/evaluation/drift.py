@@ -1,11 +1,11 @@
 """The population stability index (PSI): how far recent values have moved from training's."""
 
+import math
 from collections import Counter
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field
-from scipy.special import chdtri
 
 from adclick.model.arrays import Column
 from adclick.model.inputs import rounded
@@ -18,6 +18,14 @@ FEWEST_ROWS = 100
 SHIFTED, DRIFTED = 0.1, 0.25
 # A PSI that chance alone reaches more often than this is not reported as a shift.
 _FALSE_ALARMS = 0.001
+
+
+def chi_square_tail(value: float, degrees: int) -> float:
+    """The chance of a larger value. This finite sum is exact, and spares the service SciPy."""
+    half = value / 2
+    powers = np.arange(degrees % 2 / 2, degrees / 2)
+    tail = sum(math.exp(p * math.log(half) - half - math.lgamma(p + 1)) for p in powers)
+    return tail + (math.erfc(math.sqrt(half)) if degrees % 2 else 0)
 
 
 class Drift(Record):
@@ -58,8 +66,8 @@ class Histogram(Record):
         psi = float((now - before) @ np.log(now / before))
         if psi < SHIFTED:
             return Drift(psi=psi, status="stable")
-        noise = chdtri(used.sum() - 1, _FALSE_ALARMS) * (1 / trained.sum() + 1 / recent.sum())
-        if psi < noise:
+        chi_square = psi / (1 / trained.sum() + 1 / recent.sum())
+        if chi_square_tail(chi_square, int(used.sum()) - 1) > _FALSE_ALARMS:
             return Drift(psi=psi, status="insufficient_data")
         return Drift(psi=psi, status="shifted" if psi <= DRIFTED else "drifted")
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,21 +59,15 @@ class Recorder:
     def healthy(self) -> bool:
         return self._problem is None and not self._overdue()
 
-    async def record(
+    def record(
         self,
         card: Card,
-        visitors: Sequence[Mapping[str, Value]],
+        visitors: Iterable[Mapping[str, Value]],
         probabilities: Sequence[float],
         threshold: float,
-    ) -> list[str] | None:
-        """The predictions' ids, once they are committed; or None."""
-        # While a commit hangs, a wait for the next would only slow every caller down.
-        if self._overdue():
-            return None
-        rows = store.new_rows(card, visitors, probabilities, threshold)
-        if await self._commit(rows, (), PREDICTION_WAIT) is None:
-            return None
-        return [row["id"] for row in rows]
+    ) -> Awaitable[list[str | None]]:
+        """Each prediction's id once it is committed, or else None. The wait holds only the rows."""
+        return self._ids_of(store.new_rows(card, visitors, probabilities, threshold))
 
     async def label(self, outcomes: Sequence[store.Outcome]) -> set[str]:
         """The ids that are known, once their outcomes are committed."""
@@ -105,6 +99,12 @@ class Recorder:
                         await self._arrived.wait()
         finally:
             self._database.close()
+
+    async def _ids_of(self, rows: Sequence[store.Row]) -> list[str | None]:
+        # While a commit hangs, a wait for the next would only slow every caller down.
+        if self._overdue() or await self._commit(rows, (), PREDICTION_WAIT) is None:
+            return [None] * len(rows)
+        return [row["id"] for row in rows]
 
     async def _commit(
         self, rows: Sequence[store.Row], outcomes: Sequence[store.Outcome], wait: float

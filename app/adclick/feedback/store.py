@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from adclick.feedback.database import PATIENCE, Database
 from adclick.feedback.schema import is_id, new_id, predictions
-from adclick.model.names import Value, level_of
+from adclick.model.names import Value
 from adclick.registry.card import Card
 
 Row = dict[str, Any]
@@ -27,19 +27,14 @@ def new_rows(
     probabilities: Iterable[float],
     threshold: float,
 ) -> list[Row]:
-    now = time.time()
+    now, contract = time.time(), card.contract
     return [
         {
             "id": new_id(now),
             "predicted_at": now,
             "version": card.version,
-            "contract": card.contract,
-            "features": orjson.dumps(
-                {
-                    f.name: visitor[f.name] if f.kind == "numeric" else level_of(visitor[f.name])
-                    for f in card.features
-                }
-            ).decode(),
+            "contract": contract,
+            "features": _as_json(card, visitor),
             "probability": probability,
             "threshold": threshold,
         }
@@ -81,6 +76,15 @@ def prune(database: Database, before: float) -> int:
             deleted = connection.execute(delete(predictions).where(predictions.c.id.in_(ids)))
         total += deleted.rowcount
         time.sleep(time.monotonic() - started)  # SQLite has one writer: give the service its turn
+
+
+def _as_json(card: Card, visitor: Mapping[str, Value]) -> str:
+    """A level is the text that was sent. Readers normalise it, which can make it far longer."""
+    values = {}
+    for feature in card.features:
+        value = visitor[feature.name]
+        values[feature.name] = value if feature.kind == "numeric" or value is None else str(value)
+    return orjson.dumps(values).decode()
 
 
 def _label(connection: Connection, ids: list[str], clicks: set[str]) -> set[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from adclick.model.arrays import Floats
 
-Key = tuple[str, ...]
+Key = tuple[Any, ...]
 
 _VALUE_BYTES = _INDEX_BYTES = 2**19
 BLOCK_BYTES = _VALUE_BYTES + _INDEX_BYTES

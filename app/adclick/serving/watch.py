@@ -45,12 +45,8 @@ def folder_states(models: Path) -> Iterator[FolderState]:
                 state = FolderState(state.card, problem)
 
 
-def _stamp(path: Path) -> tuple[str, int | None, int | None]:
+def _stamp(path: Path) -> tuple[str, list[int]]:
     """Not the name alone: a folder that was replaced or damaged keeps its name."""
-    return path.name, _changed_at(path / CARD), _changed_at(path / PIPELINE)
-
-
-def _changed_at(file: Path) -> int | None:
     with suppress(OSError):
-        return file.stat().st_ctime_ns
-    return None
+        return path.name, [(path / file).stat().st_ctime_ns for file in (CARD, PIPELINE)]
+    return path.name, []

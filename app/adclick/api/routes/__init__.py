@@ -1,1 +1,12 @@
-"""The endpoints. Those that take a body take only the request, and `app` calls them directly."""
+"""The endpoints. They reach the worker's state as attributes of `request.app`."""
+
+from fastapi.routing import APIRoute
+
+from adclick.api.routes import docs, feedback, predictions, status
+
+_FILES = predictions, feedback, status, docs
+ROUTES = [route for file in _FILES for route in file.router.routes if isinstance(route, APIRoute)]
+for route in ROUTES:
+    route.operation_id = route.name
+# These need no key.
+OPEN_PATHS = {"/health", *(route.path for route in ROUTES if route in docs.router.routes)}

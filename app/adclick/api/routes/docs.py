@@ -8,18 +8,16 @@ from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 
 from adclick.api.answers import Json
 
-SCRIPT, STYLE, ICON = (
-    "/docs/swagger-ui-bundle.js",
-    "/docs/swagger-ui.css",
-    "/docs/favicon-32x32.png",
-)
+SCRIPT = "/docs/swagger-ui-bundle.js"
+STYLE = "/docs/swagger-ui.css"
+ICON = "/docs/favicon-32x32.png"
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
 async def home(request: Request) -> RedirectResponse:
-    return RedirectResponse(f"{request.app.service.settings.root_path}/docs")
+    return RedirectResponse(f"{request.app.settings.root_path}/docs")
 
 
 @router.get("/openapi.json")
@@ -29,7 +27,7 @@ async def schema(request: Request) -> Json:
 
 @router.get("/docs")
 async def page(request: Request) -> HTMLResponse:
-    root = request.app.service.settings.root_path
+    root = request.app.settings.root_path
     return get_swagger_ui_html(
         title="adclick",
         openapi_url=f"{root}/openapi.json",
@@ -44,5 +42,5 @@ async def page(request: Request) -> HTMLResponse:
 @router.get(STYLE)
 @router.get(ICON)
 async def asset(request: Request) -> FileResponse:
-    name = request.scope["path"].removeprefix("/docs/")
+    name = request.scope["route"].path.removeprefix("/docs/")
     return FileResponse(str(files("fastapi_swagger.resources") / name))

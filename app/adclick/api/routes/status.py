@@ -7,11 +7,11 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from adclick.api import prometheus
 from adclick.api.answers import Health, Json, Live, Metrics, errors
-from adclick.api.service import Service
-from adclick.api.serving import Served
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
+from adclick.serving.live import LiveVersion
+from adclick.serving.predictor import Predictor
 
 router = APIRouter(tags=["Status"])
 
@@ -19,9 +19,9 @@ router = APIRouter(tags=["Status"])
 @router.get("/health", response_model=Health)
 async def health(request: Request) -> Json:
     """200 whenever predictions are served, also where something else is wrong."""
-    service: Service = request.app.service
-    answer = {"status": "ok", "model_version": service.serving.now.version}
-    if problems := service.problems():
+    predictor: Predictor = request.app.predictor
+    answer = {"status": "ok", "model_version": predictor.versions.current.card.version}
+    if problems := list(predictor.problems()):
         return Json({**answer, "status": "degraded", "problems": problems})
     return Json(answer)
 
@@ -29,8 +29,7 @@ async def health(request: Request) -> Json:
 @router.get("/model", response_model=Card)
 async def model(request: Request) -> Response:
     """The card of the version that is serving. Values from the training rows have three digits."""
-    service: Service = request.app.service
-    return Response(service.serving.now.shown_card, media_type=Json.media_type)
+    return Response(request.app.predictor.versions.current.shown_card, media_type=Json.media_type)
 
 
 @router.get(
@@ -49,26 +48,23 @@ async def metrics(
     ] = None,
 ) -> Response:
     """The model's evaluation and the service's counts: JSON, or text for Prometheus."""
-    service: Service = request.app.service
-    served, recorder = service.serving.now, service.recorder
-    if threshold is not None and service.settings.open_to_all and not served.model.card.is_demo:
+    predictor: Predictor = request.app.predictor
+    version, recorder = predictor.versions.current, predictor.recorder
+    if threshold is not None and request.app.settings.open_to_all and not version.card.is_demo:
         raise HTTPException(
             403,
             "A threshold just above and just below a visitor's probability would give away "
             "whether they clicked. To use ?threshold= from other machines, set ADCLICK_API_KEY.",
         )
-    evaluation = await asyncio.to_thread(_held_out, served, threshold)
-    recorded = await _recorded(service, served, threshold) if recorder else {}
-    totals = service.telemetry.totals()
+    evaluation = await asyncio.to_thread(_held_out, version, threshold)
+    recorded = await _recorded(predictor, version, threshold)
+    totals = predictor.telemetry.totals()
     answer = Metrics(
-        model_version=served.version, evaluation=evaluation, service=totals.usage, **recorded
+        model_version=version.card.version, evaluation=evaluation, service=totals.usage, **recorded
     )
     if (form or _accepted(request)) == "json":
         return Json(answer.model_dump(exclude=None if recorder else {"live", "drift"}))
-    scrape = prometheus.Scrape(
-        answer, totals, bool(service.serving.problem), recorder.healthy if recorder else None
-    )
-    return Response(scrape.text(), media_type=prometheus.CONTENT_TYPE)
+    return Response(prometheus.text(answer, totals, predictor), media_type=prometheus.CONTENT_TYPE)
 
 
 def _accepted(request: Request) -> str:
@@ -78,23 +74,24 @@ def _accepted(request: Request) -> str:
     return "prometheus" if scraper else "json"
 
 
-def _held_out(served: Served, threshold: float | None) -> Evaluation:
+def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation:
     if threshold is not None:
-        return served.model.evaluation_at(threshold)
+        return version.evaluation_at(threshold)
     try:
-        return served.model.evaluation_at(served.threshold)
+        return version.evaluation_at(version.threshold)
     except ModelError:  # a scrape must not fail just when the folder is in trouble
-        return served.model.card.evaluation
+        return version.card.evaluation
 
 
-async def _recorded(service: Service, served: Served, threshold: float | None) -> dict[str, Any]:
-    assert service.recorder
-    card = served.model.card
-    if not (recent := await service.recorder.recent(card)):
+async def _recorded(
+    predictor: Predictor, version: LiveVersion, threshold: float | None
+) -> dict[str, Any]:
+    card, recorder = version.card, predictor.recorder
+    if not (recorder and (recent := await recorder.recent(card))):
         return {}
     evaluation = None
     if len(recent.settled.clicked):
-        cut = served.threshold if threshold is None else threshold
+        cut = version.threshold if threshold is None else threshold
         evaluation = await asyncio.to_thread(card.evaluate, recent.settled, cut, "live")
     live = Live(since=recent.since, until=recent.until, **recent.counts, evaluation=evaluation)
     return {"live": live, "drift": recent.drift}

@@ -33,7 +33,10 @@ class Schemas:
     def __init__(self, card: Card, settings: Settings) -> None:
         # The schema is open to all, so where there is a key it tells nothing of the training data.
         public = settings.api_key is None
-        fields = {feature.name: _field(feature, public) for feature in card.features}
+        fields: dict[str, Any] = {}
+        self.example: dict[str, Any] = {}
+        for feature in card.features:
+            fields[feature.name], self.example[feature.name] = _field(feature, public)
         rows = Field(max_length=settings.max_batch_rows, fail_fast=True)
         columns = {name: _list_of(field, rows) for name, field in fields.items()}
         self.visitor = _request("PredictionRequest", fields)
@@ -41,7 +44,6 @@ class Schemas:
             "BatchOfInstances", {"instances": _list_of(_object("Visitor", fields), rows)}
         )
         self.columns = _request("BatchOfColumns", {"columns": _object("Columns", columns)})
-        self.example = {feature.name: _example(feature, public) for feature in card.features}
 
         outcome = _object(
             "Feedback",
@@ -69,21 +71,22 @@ def _list_of(item: Any, limits: Any) -> Any:
     return Annotated[list[item], limits]
 
 
-def _field(feature: Feature, public: bool) -> Any:
-    value = _number(feature) if isinstance(feature, Numeric) else _level(feature)
-    description = f"From the column {quoted(feature.column)}."
-    if public and isinstance(feature, Numeric):
-        description += f" Training saw {figure(feature.minimum)} to {figure(feature.maximum)}."
-    elif public and isinstance(feature, Categorical) and feature.levels:
-        description += f" Training saw {listed(feature.levels)}. Any other is accepted too."
+def _field(feature: Feature, public: bool) -> tuple[Any, Any]:
+    """Its annotation, and an example."""
+    value: Any
+    if isinstance(feature, Numeric):
+        lowest = 0 if feature.never_negative else -LARGEST_NUMBER
+        value = Annotated[float, Field(ge=lowest, le=LARGEST_NUMBER)]
+        seen = f" Training saw {figure(feature.minimum)} to {figure(feature.maximum)}."
+        example: float | str = feature.median if public else 1
+    else:
+        value, levels = _level(feature), feature.levels
+        seen = f" Training saw {listed(levels)}. Any other is accepted too." if levels else ""
+        example = levels[0] if public and levels else "example"
+    description = f"From the column {quoted(feature.column)}.{seen if public else ''}"
     if feature.accepts_null:
         value, description = value | None, f"{description} Send null where it is unknown."
-    return Annotated[value, Field(description=_as_plain_markdown(description))]
-
-
-def _number(feature: Numeric) -> Any:
-    lowest = 0 if feature.never_negative else -LARGEST_NUMBER
-    return Annotated[float, Field(ge=lowest, le=LARGEST_NUMBER)]
+    return Annotated[value, Field(description=_as_plain_markdown(description))], example
 
 
 def _level(feature: Categorical) -> Any:
@@ -112,12 +115,6 @@ def _level(feature: Categorical) -> Any:
     return Annotated[
         str, GetPydanticSchema(lambda source, handler: schema), WithJsonSchema({"anyOf": kinds})
     ]
-
-
-def _example(feature: Feature, public: bool) -> float | str:
-    if isinstance(feature, Numeric):
-        return feature.median if public else 1
-    return feature.levels[0] if public and feature.levels else "example"
 
 
 def _as_plain_markdown(text: str) -> str:

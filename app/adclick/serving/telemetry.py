@@ -7,14 +7,23 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from pydantic import BaseModel, Field
 
-from adclick.api.answers import Usage
 from adclick.model.arrays import Floats
 from adclick.serving.counters import Counters
 
 # A histogram holds a count up to each bound, a count beyond the last, and the sum.
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
+
+
+class Usage(BaseModel):
+    """Since the service started, over all its workers."""
+
+    predictions: int = Field(description="Rows scored.")
+    unrecorded: int = Field(description="Rows that were to be recorded, but got no id.")
+    requests: dict[str, dict[str, int]] = Field(description="By route, then by status.")
+    out_of_range: dict[str, int] = Field(description="Rows, by feature.")
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class Telemetry:
         self._unrecorded = self._cells(("unrecorded",))
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        histogram = self._cells(("requests", route, str(status)), len(SECONDS) + 2)
+        histogram = self._cells(("requests", route, status), len(SECONDS) + 2)
         histogram[bisect_left(SECONDS, seconds)] += 1
         histogram[-1] += seconds
 
@@ -61,7 +70,7 @@ class Telemetry:
         for (kind, *labels), values in sorted(totals.items()):
             if kind == "requests":
                 route, status = labels
-                requests[route][status] = int(values[:-1].sum())
+                requests[route][str(status)] = int(values[:-1].sum())
                 seconds[route] = seconds.get(route, 0) + values
             elif kind == "out_of_range":
                 out_of_range[labels[0]] = int(values[0])

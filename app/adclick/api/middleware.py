@@ -1,0 +1,105 @@
+"""What every request passes on its way to a route, as plain ASGI middleware."""
+
+import hmac
+import logging
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from time import perf_counter
+
+from fastapi import HTTPException, Request
+from pydantic import SecretStr
+from starlette.routing import Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from adclick.api.failures import answer_error
+from adclick.api.routes import OPEN_PATHS, ROUTES
+from adclick.serving.telemetry import Telemetry
+
+access_log = logging.getLogger("adclick.access")
+
+# Their endpoints take only the request. A path with parameters is left to the router.
+_POSTS = {r.path: r for r in ROUTES if r.methods == {"POST"} and not r.param_convertors}
+_NO_ROUTE = "other"
+_WRONG_KEY = "The API key is missing or wrong. Send the header Authorization: Bearer KEY."
+
+
+@dataclass
+class StripPrefix:
+    """A proxy may or may not have stripped it."""
+
+    app: ASGIApp
+    prefix: str
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path", "").startswith(self.prefix) and _template(scope) == _NO_ROUTE:
+            scope["path"] = scope["path"].removeprefix(self.prefix) or "/"
+        await self.app(scope, receive, send)
+
+
+@dataclass
+class CountAndLog:
+    app: ASGIApp
+    telemetry: Telemetry
+    logs: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = perf_counter()
+
+        def send_counted(message: Message) -> Awaitable[None]:
+            # Before the answer leaves, so that the caller's next scrape includes it.
+            if message["type"] == "http.response.start":
+                route, status = _template(scope), message["status"]
+                seconds = perf_counter() - started
+                self.telemetry.count_request(route, status, seconds)
+                if self.logs:
+                    access_log.info(
+                        "%s %s %d %.1f ms", scope["method"], route, status, seconds * 1e3
+                    )
+            return send(message)
+
+        try:
+            await self.app(scope, receive, send_counted)
+        except Exception as error:  # not left to uvicorn, which would log its message
+            if scope["type"] != "http":
+                raise
+            response = await answer_error(Request(scope), error)
+            await response(scope, receive, send_counted)
+
+
+@dataclass
+class RequireKey:
+    app: ASGIApp
+    key: SecretStr
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and not (self._has_key(scope) or _template(scope) in OPEN_PATHS):
+            raise HTTPException(401, _WRONG_KEY, {"WWW-Authenticate": "Bearer"})
+        await self.app(scope, receive, send)
+
+    def _has_key(self, scope: Scope) -> bool:
+        header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+        scheme, _, token = header.partition(b" ")
+        key = self.key.get_secret_value().encode()
+        return scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), key)
+
+
+@dataclass
+class CallPosts:
+    """Innermost, and only for speed: FastAPI would give the same answers in twice the time."""
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and (route := _POSTS.get(scope["path"])):
+            scope["route"] = route
+            response = await route.endpoint(Request(scope, receive))
+            await response(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+
+def _template(scope: Scope) -> str:
+    """Never the path itself, which may hold anything, a visitor's values included."""
+    route = scope.get("route")
+    route = route or next((r for r in ROUTES if r.matches(scope)[0] != Match.NONE), None)
+    return route.path if route else _NO_ROUTE
