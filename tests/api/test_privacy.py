@@ -51,6 +51,6 @@ def test_no_exact_value_is_shown_or_can_be_searched_for(cli, serve):
         assert server.answer("/predict", {**VISITOR, "salary": value})["out_of_range"] == outside
 
     weights = card["parameters"]
-    parts = [s["weight"] * (VISITOR[name] - s["center"]) for name, s in weights["numeric"].items()]
+    parts = [t["weight"] * (VISITOR[t["inputs"][0]] - t["center"]) for t in weights["terms"]]
     probability = server.answer("/predict", VISITOR)["probability"]
     assert expit(weights["intercept"] + sum(parts)) == pytest.approx(probability)
