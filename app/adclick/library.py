@@ -161,7 +161,7 @@ def train(
     from adclick.training import train as training  # slow to import, and needless to `load`
 
     trained = training.train(
-        table,  # type: ignore[arg-type]
+        table,
         options,
         None if models is None else ModelFolder(Path(models).expanduser()),
         skip_bad_rows=skip_bad_rows,

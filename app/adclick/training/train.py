@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from adclick.errors import option
-from adclick.ingest.source import Progress, TableFile, no_progress
+from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.inputs import Feature
 from adclick.model.names import column_key
@@ -31,7 +31,7 @@ class Trained:
 
 
 def train(
-    file: TableFile,
+    file: Table,
     options: TrainingOptions,
     folder: ModelFolder | None,
     *,
