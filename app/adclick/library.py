@@ -133,6 +133,7 @@ def train(
     baseline: Mapping[Label, object] | Iterable[str] | None = None,
     scaler: Scaler = "standard",
     solver: Solver = "lbfgs",
+    plain: bool = False,
     no_promote: bool = False,
     progress: Progress = no_progress,
 ) -> Model:
@@ -157,6 +158,7 @@ def train(
         baselines=parse_baselines(_names(baseline)),
         scaler=checked("scaler", scaler, Scaler),
         solver=checked("solver", solver, Solver),
+        plain=plain,
     )
     from adclick.training import train as training  # slow to import, and needless to `load`
 

@@ -74,6 +74,9 @@ def train(
     solver: Annotated[
         Literal["lbfgs", "sgd"], Option(help="sgd fits by gradient descent.")
     ] = "lbfgs",
+    plain: Annotated[
+        bool, Option("--plain", help="Straight lines, no pairs, and the default penalty.")
+    ] = False,
     no_promote: Annotated[
         bool, Option("--no-promote", help="Save the model, but do not make it current.")
     ] = False,

@@ -105,7 +105,7 @@ def evaluate(
     auc = roc_auc(scores)
     return Evaluation(
         method=method,
-        rows=len(scores.clicked),
+        rows=scores.table_rows,
         threshold=threshold,
         confusion_matrix=matrix,
         accuracy=_ratio(tn + tp, visitors),

@@ -34,7 +34,9 @@ class Scores:
         clicked: Bools,
         weights: Floats | None = None,
         groups: Codes | None = None,
+        table_rows: int | None = None,
     ) -> None:
+        self.table_rows = len(clicked) if table_rows is None else table_rows
         self.probabilities, self.clicked, self.groups = probabilities, clicked, groups
         self.weights = np.ones(len(clicked)) if weights is None else weights
         self.clicks = float(self.weights @ clicked)
@@ -61,7 +63,7 @@ class Scores:
     def answering(self, probabilities: float | Floats) -> "Scores":
         """The same rows, scored by another model, or by one that always gives one answer."""
         answers = np.broadcast_to(probabilities, len(self.clicked))
-        return Scores(answers, self.clicked, self.weights, self.groups)
+        return Scores(answers, self.clicked, self.weights, self.groups, self.table_rows)
 
     def confusion_matrix(self, threshold: float) -> ConfusionMatrix:
         selected = self.probabilities >= threshold

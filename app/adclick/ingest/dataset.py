@@ -21,12 +21,19 @@ class Dataset:
     # Rows with one code are not independent: they share an id in `group_column`, or are copies.
     groups: Codes | None = None
     group_column: str | None = None
+    # Where the table counts impressions, each of its rows is here as its clicks, and next as its
+    # non-clicks. This numbers the table's row of each, and `groups` keeps the two together.
+    origins: Codes | None = None
     skipped: int = 0
     # How the rows were read, and what was left out. They may quote cells.
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.clicked)
+
+    @property
+    def table_rows(self) -> int:
+        return len(self) if self.origins is None else len(pd.unique(self.origins))
 
     def take(self, rows: Codes | Bools | slice) -> Self:
         return replace(
@@ -36,12 +43,13 @@ class Dataset:
             weights=self.weights[rows],
             times=None if self.times is None else self.times[rows],
             groups=None if self.groups is None else self.groups[rows],
+            origins=None if self.origins is None else self.origins[rows],
         )
 
     def scored(self, probabilities: Floats, negative_sample_rate: float = 1) -> Scores:
         """Where a file kept only a share of its non-clicks, each counts for those left out too."""
         weights = np.where(self.clicked, self.weights, self.weights / negative_sample_rate)
-        return Scores(probabilities, self.clicked, weights, self.groups)
+        return Scores(probabilities, self.clicked, weights, self.groups, self.table_rows)
 
 
 def single_impressions(rows: int) -> Floats:

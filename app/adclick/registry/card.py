@@ -45,6 +45,8 @@ class Training(Record):
     seed: int
     time_column: str | None
     group_column: str | None = None
+    impressions_column: str | None = None
+    plain: bool = False
     scaler: Scaler
     solver: Solver
     negative_sample_rate: float

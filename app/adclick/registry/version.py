@@ -44,7 +44,9 @@ class Version:
         with _reading(self.path), np.load(_verified(self.path, self.card, HOLDOUT)) as arrays:
             clicked, rate = arrays["labels"], self.card.training.negative_sample_rate
             weights = arrays.get("weights", np.where(clicked, 1, 1 / rate))
-            return Scores(arrays["scores"], clicked, weights, arrays.get("groups"))
+            return Scores(
+                arrays["scores"], clicked, weights, arrays.get("groups"), self.card.evaluation.rows
+            )
 
 
 def holdout_file(holdout: Scores) -> bytes:

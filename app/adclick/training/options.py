@@ -24,6 +24,7 @@ class TrainingOptions:
     target: Target = field(default_factory=Target)
     time_column: str | None = None
     group: str | None = None
+    impressions: str | None = None
     test_size: float = 0.2
     seed: int = 0
     threshold: ThresholdChoice = None
@@ -31,8 +32,13 @@ class TrainingOptions:
     baselines: dict[str, str] = field(default_factory=dict)
     scaler: Scaler = "standard"
     solver: Solver = "lbfgs"
+    plain: bool = False
     # Features that go on accepting null though the table has no gap in them, for callers' sake.
     keep_nullable: list[str] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.plain or self.solver == "sgd"
 
     def __post_init__(self) -> None:
         if not 0 <= self.test_size < 1:

@@ -55,6 +55,7 @@ def retrain(
         threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
         scaler=old.training.scaler,
         solver=old.training.solver,
+        plain=old.training.plain,
         keep_nullable=old.nullable,
     )
     fitted = fit_model(table, split, options, ("recorded feedback", None))
