@@ -50,6 +50,22 @@ def mixed(count=600, seed=0):
     return pd.DataFrame({"Age": age, "Visits": visits, "Device": device, "Clicked": clicked * 1})
 
 
+def crossed(count, seed):
+    """Mobile clicks ad A and desktop ad B."""
+    generator = np.random.default_rng(seed)
+    device, ad = generator.choice(["Mobile", "Desktop"], count), generator.choice(["A", "B"], count)
+    chance = np.where((device == "Mobile") == (ad == "A"), 0.2, 0.03)
+    return pd.DataFrame({"device": device, "ad": ad, "Clicked": generator.random(count) < chance})
+
+
+def shaped(count=6000):
+    """`mixed`, where age has a hill, and visits count on phones alone."""
+    table = mixed(count)
+    log_odds = 1 - ((table["Age"].fillna(30) - 45) / 15) ** 2
+    log_odds += (table["Device"] == "phone") * (table["Visits"] - 3)
+    return table.assign(Clicked=np.random.default_rng(1).random(count) < expit(log_odds))
+
+
 def plain_pipeline():
     return make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=10_000))
 

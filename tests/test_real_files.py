@@ -5,11 +5,13 @@ import io
 import pandas as pd
 import pytest
 
+import adclick
 from tests.support import pipeline_probabilities
 
 
 def options(target, numbers, categories=""):
     return [
+        "--plain",
         f"--target={target}",
         *(f"--feature={column}" for column in numbers.split()),
         *(f"--categorical={column}" for column in categories.split()),
@@ -49,7 +51,7 @@ def test_the_case_study_from_file_to_answer(cli, real, serve, tmp_path):
     [
         ("facebook_ads.xlsx", [], (43, 5, 9, 43)),
         ("facebook_ads_currency.csv", [], (43, 5, 9, 43)),
-        ("facebook_ads_lost_decimals.csv", ["--skip-bad-rows"], (10, 2, 1, 7)),
+        ("facebook_ads_lost_decimals.csv", ["--skip-bad-rows", "--plain"], (10, 2, 1, 7)),
         (
             "Facebook_Ads_2.csv",
             options("Clicked", "time_spent_on_site Salary", "Country"),
@@ -119,6 +121,26 @@ def test_eight_students_train(cli, real, tmp_path):
     )
     (tmp_path / "new.csv").write_text("Hours Studied\n1\n6\n")
     assert pd.read_csv(io.StringIO(cli("predict", "new.csv").out))["prediction"].tolist() == [0, 1]
+
+
+# With no model, and with the best of three kinds of boosting, as means over three seeds.
+@pytest.mark.parametrize(
+    ("name", "target", "numbers", "no_model", "boosting"),
+    [
+        ("avazu.csv", "click", [], 0.4704, 0.4323),
+        ("criteo.tsv", "label", [f"I{n}" for n in range(1, 14)], 0.5132, 0.4519),
+        ("social_network_ads.csv", "Purchased", ["Age", "EstimatedSalary"], 0.6567, 0.2510),
+    ],
+)
+def test_the_default_model_nears_boosting(real, name, target, numbers, no_model, boosting):
+    header = pd.read_csv(real / name, sep=None, engine="python", nrows=0)
+    others = [column for column in header if column not in (target, *numbers, "User ID", "Gender")]
+    models = [
+        adclick.train(real / name, target=target, features=numbers, categorical=others, seed=seed)
+        for seed in range(3)
+    ]
+    loss = sum(model.card.evaluation.log_loss for model in models) / 3
+    assert (no_model - loss) / (no_model - boosting) > 0.88
 
 
 def test_gradient_descent_comes_close(cli, real):

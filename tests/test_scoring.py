@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adclick.registry.folder import ModelFolder
-from tests.support import MIXED_OPTIONS, mixed, saved
+from tests.support import MIXED_OPTIONS, mixed, saved, shaped
 
 NUMBERS = st.floats(-100, 200) | st.floats(-1e100, 1e100)
 ROW = st.fixed_dictionaries(
@@ -21,11 +21,16 @@ ROW = st.fixed_dictionaries(
 
 
 @pytest.mark.parametrize(
-    "options",
-    [MIXED_OPTIONS, [*MIXED_OPTIONS, "--scaler=minmax", "--solver=sgd"], ["--feature=Visits"]],
+    ("table", "options"),
+    [
+        (mixed(), MIXED_OPTIONS),
+        (shaped(), MIXED_OPTIONS),
+        (mixed(), [*MIXED_OPTIONS, "--scaler=minmax", "--solver=sgd"]),
+        (mixed(), ["--feature=Visits"]),
+    ],
 )
-def test_the_scorer_gives_the_pipelines_probabilities(cli, tmp_path, options):
-    names = [feature["name"] for feature in cli.train(mixed(), *options)["features"]]
+def test_the_scorer_gives_the_pipelines_probabilities(cli, tmp_path, table, options):
+    names = [feature["name"] for feature in cli.train(table, *options)["features"]]
     scorer = ModelFolder(tmp_path / "models").load().scorer
     pipeline = joblib.load("models/v1/pipeline.joblib")
 

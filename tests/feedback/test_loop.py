@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
-from tests.support import COLUMNS, MIXED_OPTIONS, VISITOR, eventually, mixed, visitors
+from tests.support import COLUMNS, MIXED_OPTIONS, VISITOR, crossed, eventually, mixed, visitors
 
 RECORD = "--record", "--click-window=0"
 RETRAIN = "retrain", "--click-window=0"
@@ -75,14 +75,6 @@ def test_a_shift_is_flagged_and_retraining_recovers(cli, serve, database):
     assert after["roc_auc"] > before["roc_auc"] - 0.05
     assert set(drift.values()) == {"stable"}
     assert "Both models on the latest 1,000 rows" in cli(*RETRAIN).out
-
-
-def crossed(count, seed):
-    """Mobile clicks ad A and desktop ad B."""
-    generator = np.random.default_rng(seed)
-    device, ad = generator.choice(["Mobile", "Desktop"], count), generator.choice(["A", "B"], count)
-    chance = np.where((device == "Mobile") == (ad == "A"), 0.2, 0.03)
-    return pd.DataFrame({"device": device, "ad": ad, "Clicked": generator.random(count) < chance})
 
 
 @pytest.mark.parametrize("explored", [0, 0.05])

@@ -60,7 +60,7 @@ def test_rare_clicks_are_calibrated(count):
 
 def test_gaps_and_categories_are_fitted_as_plain_scikit_learn_would(cli):
     table = mixed()
-    cli.train(table, *MIXED_OPTIONS, "--test-size=0")
+    cli.train(table, *MIXED_OPTIONS, "--test-size=0", "--plain")
     plain = make_pipeline(
         make_column_transformer(
             (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), ["Age", "Visits"]),
@@ -107,9 +107,11 @@ def test_pooled_levels_are_not_published(cli):
         assert b"fridge" not in Path("models/v1", name).read_bytes().lower()
 
 
-def test_levels_are_capped(cli):
+def test_only_a_plain_model_caps_its_levels(cli):
     table = visitors(6000).assign(Page=[f"page {n % 150}" for n in range(6000)])
-    assert len(cli.train(table, "--categorical=Page")["features"][0]["levels"]) == 99
+    for options, levels in [(["--plain"], 99), ([], 150)]:
+        card = cli.train(table, "--categorical=Page", *options)
+        assert len(card["features"][0]["levels"]) == levels
 
 
 def test_a_time_column_holds_out_the_latest_rows(cli):

@@ -8,8 +8,8 @@ from adclick.text import counted, figure, listed, percent, quoted
 Rows = list[list[str]]
 
 WHY_EFFECTS_DIFFER = (
-    "These effects come from an unpenalised fit; the served weights are pulled a little toward "
-    "zero, which steadies the predictions."
+    "These effects are the straight-line summary: an unpenalised fit with no curves or pairs. The "
+    "served model is penalised, so its weights lie nearer zero, and much nearer where rows are few."
 )
 _GAIN = "Gain in log loss"
 _ROWS = {
@@ -81,7 +81,7 @@ def confusion_table(evaluation: Evaluation) -> Rows:
 
 
 def class_table(evaluation: Evaluation) -> Rows:
-    rows = [["", "Precision", "Recall", "F1", "Rows"]]
+    rows = [["", "Precision", "Recall", "F1", "Count"]]
     for name, figures in evaluation.per_class.items():
         shares = map(percent, (figures.precision, figures.recall, figures.f1))
         rows.append([name.replace("_", " ").capitalize(), *shares, f"{figures.rows:,}"])

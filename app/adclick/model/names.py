@@ -31,6 +31,8 @@ def column_key(column: str) -> str:
 
 def level_of(value: Value) -> str | None:
     """A category's one spelling, whether it came from a CSV file, a workbook or JSON."""
+    if isinstance(value, str) and len(value) > len("false") and value.isascii() and value.isalnum():
+        return value  # as most ids are, which spares them the steps below
     text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
     if value is None or text.lower() in EMPTY_WORDS:
         return None

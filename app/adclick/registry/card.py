@@ -128,10 +128,13 @@ class Card(Record):
 
     def row_summary(self) -> str:
         data, rows = self.data, self.rows
+        total, table = data.clicks + data.non_clicks, counted(rows.read - rows.skipped, "row")
+        if self.training.impressions_column:
+            table = f"{counted(total, 'impression')} in {table}"
         return (
-            f"Of {counted(rows.read - rows.skipped, 'row')}, {data.clicks:,} clicked "
-            f"({percent(data.clicks / (data.clicks + data.non_clicks))}) and {data.non_clicks:,} "
-            f"did not. {rows.train:,} trained the model and {rows.test:,} were held out."
+            f"Of {table}, {data.clicks:,} clicked ({percent(data.clicks / total)}) and "
+            f"{data.non_clicks:,} did not. {counted(rows.train, 'row')} trained the model and "
+            f"{rows.test:,} were held out."
         )
 
     def evaluate(self, scores: Scores, threshold: float, method: Method) -> Evaluation:

@@ -16,7 +16,8 @@ _OUR_NAMES = {
     "sklearn": "ColumnTransformer CyHalfBinomialLoss FunctionTransformer LogisticRegression "
     "MinMaxScaler MissingIndicator OneHotEncoder OrdinalEncoder Pipeline SGDClassifier "
     "SimpleImputer StandardScaler",
-    "numpy": "_reconstruct asarray digitize dot dtype float64 isnan nan_to_num ndarray scalar tile",
+    "numpy": "_reconstruct asarray digitize dot dtype float64 interp isnan nan_to_num "
+    "ndarray scalar",
     "pandas": "DataFrame DataFrame.map DataFrame.rename NDFrame.astype NDFrame.fillna "
     "NDFrame.filter NDFrame.replace",
     "builtins": "float object slice str",

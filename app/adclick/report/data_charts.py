@@ -43,12 +43,12 @@ def scatter(across: Numeric, up: Numeric, points: Points) -> Axes:
 
 def _balance(card: Card) -> Chart:
     counts = card.data.non_clicks, card.data.clicks
-    axes = new_axes(y_label="Rows")
+    axes = new_axes(y_label="Impressions")
     bars = axes.bar([0, 1], counts, 0.6, color=[BLUE, ORANGE])
     axes.set_xticks([0, 1], [label for _, label, _, _ in OUTCOMES])
     axes.bar_label(bars, [f"{count:,} ({percent(count / sum(counts))})" for count in counts])
     axes.margins(y=0.1)
-    return finish(axes, "Class balance", "How many rows of the table have each outcome.")
+    return finish(axes, "Class balance", "How many impressions have each outcome.")
 
 
 def _distribution(feature: Numeric, points: Points) -> Chart:

@@ -64,7 +64,8 @@ def _draw(axes: Axes, x: Floats, y: Floats, style: str = "-") -> None:
 
 def _calibration(scores: Scores) -> tuple[Floats, Floats]:
     count = min(10, max(2, len(scores.clicked) // 20))
-    edges = np.quantile(scores.probabilities, np.arange(1, count) / count)
+    shares = np.arange(1, count) / count
+    edges = np.quantile(scores.probabilities, shares, weights=scores.weights, method="inverted_cdf")
     groups = np.searchsorted(edges, scores.probabilities)
     weight, predicted, observed = (
         np.bincount(groups, scores.weights * values)

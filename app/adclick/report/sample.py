@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from adclick.model.arrays import Bools
+from adclick.model.arrays import Bools, Floats
 
 MOST_OF_EACH_OUTCOME = 600
 
@@ -18,13 +18,15 @@ class Points:
     sampled: bool
 
     @classmethod
-    def sample(cls, features: pd.DataFrame, clicked: Bools) -> Self:
+    def sample(cls, features: pd.DataFrame, clicked: Bools, weights: Floats) -> Self:
         """Each outcome is sampled on its own, or rare clicks would vanish from the plots."""
         generator = np.random.default_rng(0)
-        kept = np.concatenate(
-            [
-                generator.choice(group, min(len(group), MOST_OF_EACH_OUTCOME), replace=False)
-                for group in (np.flatnonzero(~clicked), np.flatnonzero(clicked))
-            ]
-        )
-        return cls(features.iloc[kept], clicked[kept], len(kept) < len(clicked))
+        kept = []
+        for rows in (np.flatnonzero(~clicked), np.flatnonzero(clicked)):
+            impressions = weights[rows]
+            count = min(round(impressions.sum()), MOST_OF_EACH_OUTCOME)
+            if impressions.sum() == len(rows):
+                kept += generator.choice(rows, count, replace=False).tolist()
+            else:
+                kept += generator.choice(rows, count, p=impressions / impressions.sum()).tolist()
+        return cls(features.iloc[kept], clicked[kept], len(kept) < weights.sum())

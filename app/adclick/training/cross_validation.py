@@ -15,7 +15,9 @@ from adclick.training.split import folds
 FOLDS = 5
 REPEATS = 5
 # Above this, one split is steady enough.
-MOST_ROWS_TO_REPEAT = 5_000
+MOST_ROWS = 5_000
+# Each fold chooses its model anew, which above this takes too long to repeat.
+MOST_CELLS_TO_REPEAT = 1_500
 
 
 def out_of_fold(data: Dataset, options: TrainingOptions) -> Scores:
@@ -29,11 +31,12 @@ def out_of_fold(data: Dataset, options: TrainingOptions) -> Scores:
 
 def repeated(data: Dataset, options: TrainingOptions, threshold: float) -> CrossValidation | None:
     """How far the figures of a small table move from one split to the next."""
-    if len(data) > MOST_ROWS_TO_REPEAT:
+    if data.table_rows > MOST_ROWS:
         return None
+    repeats = REPEATS if options.is_plain or data.features.size <= MOST_CELLS_TO_REPEAT else 1
     scores = [
         data.take(rows).scored(found, options.negative_sample_rate)
-        for rows, found in _tested(data, options, REPEATS)
+        for rows, found in _tested(data, options, repeats)
     ]
     figures = [
         (fold.mean((fold.probabilities >= threshold) == fold.clicked), auc, fold.mean(fold.losses))
@@ -46,8 +49,8 @@ def repeated(data: Dataset, options: TrainingOptions, threshold: float) -> Cross
         Spread(mean=values.mean(), std=values.std(ddof=1)) for values in np.array(figures).T
     )
     return CrossValidation(
-        folds=len(scores) // REPEATS,
-        repeats=REPEATS,
+        folds=len(scores) // repeats,
+        repeats=repeats,
         threshold=threshold,
         accuracy=accuracy,
         roc_auc=area,

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from adclick.errors import DataError, option
@@ -19,6 +18,7 @@ from adclick.registry.card import Effect
 from adclick.text import figure, listed, quoted
 from adclick.training.leaks import parts_the_outcomes
 from adclick.training.logit import Estimate, estimate
+from adclick.training.split import thinned
 
 # A step of the fit multiplies each pair of features in each row, and each triple of terms.
 _MOST_ROWS, _MOST_PRODUCTS, _MOST_LEVEL_TERMS = 200_000, 10_000_000, 800
@@ -47,20 +47,20 @@ def estimate_effects(
     features: Sequence[Feature], data: Dataset, baselines: Mapping[str, str]
 ) -> tuple[list[Effect], list[str]]:
     """The effects, and a note where they rest on a sample."""
-    clicked = data.clicked
-    sample = _sample(clicked, min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
-    notes = []
-    if len(sample) < len(clicked):
-        notes.append(f"Effects are estimated on a sample of {len(sample):,} training rows.")
+    # Sampling by outcome moves only the intercept.
+    sample, _ = thinned(data, min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
+    clicked, notes = data.clicked, []
+    if len(sample) < len(data):
+        rows = data.take(sample).table_rows
+        notes.append(f"Effects are estimated on a sample of {rows:,} training rows.")
     most_levels = _most_levels([len(f.levels) for f in features if isinstance(f, Categorical)])
     terms: list[_Term] = []
     for feature in features:
-        values = data.features[feature.name]
         if isinstance(feature, Numeric):
-            terms += _number_terms(feature, values.to_numpy(), clicked, sample)
+            terms += _number_terms(feature, data.features[feature.name].to_numpy(), clicked, sample)
         else:
             chosen = baselines.get(feature.name)
-            terms += _level_terms(feature, most_levels, values, clicked, sample, chosen)
+            terms += _level_terms(feature, most_levels, data, sample, chosen)
     if not terms:
         return [], notes
     estimates = estimate(
@@ -70,16 +70,6 @@ def estimate_effects(
         None if data.groups is None else data.groups[sample],
     )
     return [_effect(term, found) for term, found in zip(terms, estimates, strict=True)], notes
-
-
-def _sample(clicked: Bools, most: int) -> Codes:
-    """Sampling by outcome keeps the rare clicks, and moves only the intercept."""
-    if len(clicked) <= most:
-        return np.arange(len(clicked))
-    generator = np.random.default_rng(0)
-    rare, common = sorted((np.flatnonzero(clicked), np.flatnonzero(~clicked)), key=len)
-    rare = generator.choice(rare, min(len(rare), most // 2), replace=False)
-    return np.concatenate([rare, generator.choice(common, most - len(rare), replace=False)])
 
 
 def _most_levels(counts: list[int]) -> int:
@@ -103,16 +93,17 @@ def _number_terms(
 def _level_terms(
     feature: Categorical,
     most: int,
-    values: pd.Series,
-    clicked: Bools,
+    data: Dataset,
     sample: Codes,
     chosen: str | None,
 ) -> list[_Term]:
     wanted = None if chosen is None else (level_of(chosen) or EMPTY_LEVEL).casefold()
     names = [lv for n, lv in enumerate(feature.levels) if n < most or lv.casefold() == wanted]
-    codes, _ = Categorical(**{**dict(feature), "levels": names}).read_all(values)
+    codes, _ = Categorical(**{**dict(feature), "levels": names}).read_all(
+        data.features[feature.name]
+    )
     names += [EMPTY_LEVEL, POOLED_LEVEL]
-    rows, clicks = (np.bincount(codes, counted, len(names)) for counted in (None, clicked))
+    rows, clicks = (np.bincount(codes, data.weights * of, len(names)) for of in (1, data.clicked))
     present = np.flatnonzero(rows).tolist()
     if chosen is None:
         # Against a level with one outcome only, every other odds ratio would be infinite.

@@ -50,23 +50,28 @@ def fit_model(
     """`source` is the name and the checksum of what `data` was read from."""
     train, test = data.take(split.train), data.take(split.test)
     profile.check_features(options.features, train.features)
-    empty_cells = {name: int(n) for name, n in data.features.isna().sum().items() if n}
+    empty_cells = profile.empty_cells(data)
     options = replace(options, keep_nullable=[*empty_cells, *options.keep_nullable])
 
     progress("Fitting", None)
     model = learn(train, options)
     progress("Testing", None)
     threshold, holdout, evaluation = _test(model, train, test, split, options)
-    leaks = {f.column: how_it_leaks(data.features[f.name], data.clicked) for f in model.features}
-    evaluation = evaluation.suspecting({column: how for column, how in leaks.items() if how})
+    if data.origins is None:  # a row of counts has no outcome to give away
+        leaks = {
+            f.column: how_it_leaks(data.features[f.name], data.clicked) for f in model.features
+        }
+        evaluation = evaluation.suspecting({column: how for column, how in leaks.items() if how})
     if split.method != "time_split":  # shuffled folds would train on the future
         spread = cross_validation.repeated(data, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
 
     progress("Estimating effects", None)
     effects, effect_notes = estimate_effects(model.features, train, options.baselines)
-    remarks = notes.on_features(model, train, empty_cells) + notes.on_method(options, data, split)
-    sample = train.take(slice(None, None, len(train) // _SAMPLE_ROWS + 1))
+    remarks = [notes.on_shape(model, options)]
+    remarks += notes.on_features(model, train, empty_cells, options.is_plain)
+    remarks += notes.on_method(options, data, split)
+    sample = train.take(slice(None, None, len(train) // _SAMPLE_ROWS * 2 + 1))
     parts = model.scorer.parts(sample.features)
     average_parts = {name: np.average(parts[name], weights=sample.weights) for name in parts}
     bins = profile.histograms(model.features, model.scorer, sample, options.negative_sample_rate)
@@ -75,8 +80,8 @@ def fit_model(
         HOLDOUT: holdout_file(holdout),
     }
     points = (
-        Points.sample(train.features, train.clicked),
-        Points.sample(test.features, test.clicked),
+        Points.sample(train.features, train.clicked, train.weights),
+        Points.sample(test.features, test.clicked, test.weights),
     )
 
     def card(version: str) -> Card:

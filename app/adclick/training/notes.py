@@ -4,33 +4,56 @@ import pandas as pd
 
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
-from adclick.text import counted, figure, percent, quoted
+from adclick.model.terms import Curve
+from adclick.text import counted, figure, listed, percent, quoted
 from adclick.training.learn import Learned
 from adclick.training.options import TrainingOptions
 from adclick.training.profile import FEWEST_LEVEL_ROWS, MOST_LEVELS
 from adclick.training.split import Split
 
 
-def on_features(model: Learned, train: Dataset, empty_cells: dict[str, int]) -> list[str]:
+def on_shape(model: Learned, options: TrainingOptions) -> str:
+    if options.is_plain:
+        return "The model is plain, as asked: straight lines, no pairs, and the default penalty."
+    columns, terms = {f.name: f.column for f in model.features}, model.parameters.terms
+    taken = []
+    if model.shape.freedom < 1:
+        taken.append(f"a penalty {1 / model.shape.freedom:,.0f} times the default")
+    if curves := [columns[term.inputs[0]] for term in terms if isinstance(term, Curve)]:
+        taken.append(f"{'a curve' if len(curves) == 1 else 'curves'} for {listed(curves, 5)}")
+    if pairs := [" with ".join(quoted(columns[n]) for n in pair) for pair in model.shape.pairs]:
+        more = f" and {len(pairs) - 3} more" if len(pairs) > 3 else ""
+        taken.append(f"the {'pair' if len(pairs) == 1 else 'pairs'} {', '.join(pairs[:3])}{more}")
+    if not taken:
+        return "Training kept the plain model: no other penalty, curve or pair showed a gain."
+    return f"Training took what showed a gain: {'; '.join(taken)}."
+
+
+def on_features(
+    model: Learned, train: Dataset, empty_cells: dict[str, int], plain: bool
+) -> list[str]:
     notes = []
-    for feature in model.features:
-        column = quoted(feature.column)
-        if empty := empty_cells.get(feature.name):
-            filling = "a level of their own" if isinstance(feature, Categorical) else "the median"
-            notes.append(f"{column} has {counted(empty, 'empty cell')}, imputed as {filling}.")
-        if isinstance(feature, Categorical) and (
-            pooled := train.features[feature.name].nunique() - len(feature.levels)
-        ):
-            notes.append(
-                f"{column} has {counted(pooled, 'level')} pooled as one, for having under "
-                f"{FEWEST_LEVEL_ROWS} rows or for being beyond the cap of {MOST_LEVELS}."
-            )
+    if gaps := [feature.column for feature in model.features if feature.name in empty_cells]:
+        notes.append(
+            f"Imputed {counted(sum(empty_cells.values()), 'empty cell')} in {listed(gaps, 5)}: a "
+            "number as the median, a category as a level of its own."
+        )
+    categories = [feature for feature in model.features if isinstance(feature, Categorical)]
+    pooled = {f.column: train.features[f.name].nunique() - len(f.levels) for f in categories}
+    if columns := [column for column, levels in pooled.items() if levels]:
+        notes.append(
+            f"Pooled {counted(sum(pooled.values()), 'level')} of {listed(columns, 5)}, for having "
+            f"under {FEWEST_LEVEL_ROWS} {'rows' if train.origins is None else 'impressions'}"
+            + (f" or for being beyond the cap of {MOST_LEVELS}." if plain else ".")
+        )
     return notes
 
 
 def on_method(options: TrainingOptions, data: Dataset, split: Split) -> list[str]:
     notes = []
-    if data.groups is not None:
+    if data.origins is not None:
+        notes.append("The figures count impressions, and their intervals count each row as one.")
+    if data.groups is not None and (data.group_column or data.origins is None):
         column = data.group_column
         alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
         apart = "" if split.method == "time_split" else "stay on one side of each split, and "

@@ -13,6 +13,7 @@ from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
 from adclick.model.scorer import Scorer
 from adclick.text import quoted
+from adclick.training.options import TrainingOptions
 
 FEWEST_LEVEL_ROWS = 10
 MOST_LEVELS = 100
@@ -27,10 +28,18 @@ def check_features(specs: Sequence[FeatureSpec], rows: pd.DataFrame) -> None:
             check_learnable(spec.column, rows[spec.name])
 
 
-def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool) -> Feature:
+def empty_cells(data: Dataset) -> dict[str, int]:
+    rows = data.features
+    if data.origins is not None:
+        rows = rows[~pd.Index(data.origins).duplicated()]
+    return {name: int(count) for name, count in rows.isna().sum().items() if count}
+
+
+def describe_feature(spec: FeatureSpec, data: Dataset, options: TrainingOptions) -> Feature:
+    accepts_null = spec.name in options.keep_nullable
     column, common = data.features[spec.name], {**spec.model_dump(), "accepts_null": accepts_null}
     if spec.kind == "categorical":
-        return Categorical(**common, levels=_common_levels(column, data.weights))
+        return Categorical(**common, levels=_common_levels(column, data.weights, options.is_plain))
     values, weights = column.to_numpy(), data.weights
     if accepts_null:
         present = ~np.isnan(values)
@@ -45,9 +54,11 @@ def histograms(
     features: list[Feature], scorer: Scorer, data: Dataset, negative_sample_rate: float
 ) -> dict[str, Histogram]:
     """Of rows that look like live traffic: the clicks are thinned as the non-clicks were."""
-    draws = np.random.default_rng(0).random(len(data))
-    share = min(1, _SAMPLE_ROWS / len(data))
-    rows = data.features[draws < np.where(data.clicked, share * negative_sample_rate, share)]
+    chances = data.weights * np.where(data.clicked, negative_sample_rate, 1)
+    drawn = chances * min(1, _SAMPLE_ROWS / chances.sum()) + np.random.default_rng(0).random(
+        len(data)
+    )
+    rows = data.features.iloc[np.repeat(np.arange(len(data)), drawn.astype(np.intp))]
     by_name = {
         feature.name: Histogram.of_levels(rows[feature.name], feature.levels)
         if isinstance(feature, Categorical)
@@ -57,13 +68,13 @@ def histograms(
     return {**by_name, "probability": Histogram.of_numbers(scorer.score_columns(rows)[0])}
 
 
-def _common_levels(column: pd.Series, weights: Floats) -> list[str]:
+def _common_levels(column: pd.Series, weights: Floats, capped: bool) -> list[str]:
     names = column.cat.categories
     empty, *rows = np.bincount(column.cat.codes.astype(np.intp) + 1, weights, len(names) + 1)
     ranked = sorted(zip(rows, names, strict=True), reverse=True)
     common = [name for count, name in ranked if count >= FEWEST_LEVEL_ROWS]
     # The pool counts as a level, and so may the empty cells.
-    return common[: MOST_LEVELS - 1 - int(empty >= FEWEST_LEVEL_ROWS)]
+    return common[: MOST_LEVELS - 1 - int(empty >= FEWEST_LEVEL_ROWS)] if capped else common
 
 
 def _median(values: Floats, weights: Floats) -> float:

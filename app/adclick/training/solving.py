@@ -1,8 +1,7 @@
-"""Finding the terms' weights, with scikit-learn's solvers."""
+"""Fitting a plain model, with scikit-learn's solvers."""
 
 import copy
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,6 @@ from adclick.training.split import has_both_outcomes
 _MOST_ITERATIONS = 10_000
 _MOST_EPOCHS = 1_000
 _SAMPLE_ROWS = 200_000
-
-
-def stacked(blocks: Sequence[Any]) -> Any:
-    if any(map(sparse.issparse, blocks)):
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.vstack([block.T for block in blocks]).T  # column by column is quicker to copy
 
 
 def solve(design: Any, clicked: Bools, weights: Floats) -> LogisticRegression:

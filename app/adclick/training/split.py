@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Method
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Bools, Codes
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.text import counted, quoted
 from adclick.training.options import TrainingOptions
 
@@ -30,7 +31,7 @@ def split_rows(data: Dataset, options: TrainingOptions) -> Split:
         outcome = "a click" if data.clicked[0] else "no click"
         raise DataError(
             f"{quoted(options.target.column)} has only one class: each of the "
-            f"{counted(count, 'row')} is {outcome}. A model needs both outcomes to learn from."
+            f"{counted(data.table_rows, 'row')} is {outcome}. A model needs both outcomes."
         )
     everything = Split(np.arange(count), np.arange(0), "cross_validation")
     if data.times is not None and options.test_size:
@@ -39,7 +40,7 @@ def split_rows(data: Dataset, options: TrainingOptions) -> Split:
                 f"{quoted(options.time_column or '')} has one value in every row, so no row is "
                 f"later than another. Name another column, or leave out {option('time_column')}."
             )
-        training_rows = count - math.ceil(options.test_size * count)
+        training_rows = data.table_rows - math.ceil(options.test_size * data.table_rows)
         return split_by_time(data, training_rows) if training_rows else everything
     group_of_row, groups = _numbered(data.groups, count)
     if not 0 < math.ceil(options.test_size * groups) < groups:
@@ -69,6 +70,29 @@ def folds(
             yield train, test
 
 
+def folds_in_time(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
+    """Stretches of the later half, the latest first, each with the rows that came before it."""
+    assert data.times is not None
+    in_order = np.argsort(data.times, kind="stable")
+    cuts = np.linspace(len(data), len(data) // 2, count + 1).astype(int).tolist()
+    for end, start in pairwise(cuts):
+        if start < end and has_both_outcomes(data.clicked[in_order[:start]]):
+            yield in_order[:start], in_order[start:end]
+
+
+def thinned(data: Dataset, most: int) -> tuple[Codes, Floats]:
+    """About so many rows, and each one's chance. Groups stay whole, or else rare clicks stay."""
+    generator, share = np.random.default_rng(0), min(1, most / len(data))
+    if data.groups is not None:
+        rows = np.flatnonzero(generator.random(data.groups.max() + 1)[data.groups] < share)
+        return rows, np.full(len(rows), share)
+    clicks = np.count_nonzero(data.clicked)
+    shares = np.clip(most / 4 / np.array([clicks, len(data) - clicks]), share, 1)
+    draws = generator.random(len(data), np.float32)
+    rows = np.flatnonzero(np.where(data.clicked, draws < shares[0], draws < shares[1]))
+    return rows, np.where(data.clicked[rows], *shares)
+
+
 def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
     """Each row's group, counted from 0, and how many there are."""
     if groups is None:
@@ -86,7 +110,10 @@ def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Codes, Cod
 
 def split_by_time(data: Dataset, training_rows: int) -> Split:
     assert data.times is not None
-    train, test = np.split(np.argsort(data.times, kind="stable"), [training_rows])
+    in_order = np.argsort(data.times, kind="stable")
+    if data.origins is not None:
+        training_rows = int((pd.factorize(data.origins[in_order])[0] < training_rows).sum())
+    train, test = np.split(in_order, [training_rows])
     if not has_both_outcomes(data.clicked[train]):
         raise DataError(
             "The earlier rows, which train the model, hold only one class. "

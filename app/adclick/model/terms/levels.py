@@ -25,6 +25,10 @@ class Levels(Term):
         weights = [0.0] * (len(category.levels) + 2)
         return cls(inputs=(category.name,), pools_empty=pools_empty, weights=weights)
 
+    @property
+    def width(self) -> int:
+        return len(self.weights) - self.pools_empty
+
     @cached_property
     def _table(self) -> "array[float]":
         return array("d", self.weights)
@@ -38,8 +42,7 @@ class Levels(Term):
         return np.frombuffer(self._table)[codes]
 
     def design(self, columns: Values) -> Any:
-        width = len(self.weights) - self.pools_empty
-        return indicators(np.minimum(columns[self.inputs[0]], width - 1), width)
+        return indicators(np.minimum(columns[self.inputs[0]], self.width - 1), self.width)
 
     def fitted(self, coefficients: Floats) -> Self:
         weights = np.pad(coefficients, (0, int(self.pools_empty)), "edge").tolist()

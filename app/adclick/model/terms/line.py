@@ -36,6 +36,10 @@ class Line(Term):
         fill = number.median if number.accepts_null else None
         return cls(inputs=(number.name,), scaler=scaler, center=center, scale=scale or 1, fill=fill)
 
+    @property
+    def width(self) -> int:
+        return 1 if self.fill is None else 2
+
     def one(self, row: Values) -> float:
         value: float = row[self.inputs[0]]
         return self.empty if math.isnan(value) else self.weight * (value - self.center)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from adclick.model.arrays import Codes, Floats
+from adclick.model.inputs import rounded
 from adclick.model.record import Record
 from adclick.model.steps import Step
 
@@ -17,6 +18,11 @@ Values = Mapping[str, Any]
 class Term(Record):
     inputs: tuple[str, ...]
 
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many coefficients a fit finds for it."""
+
     @abstractmethod
     def one(self, row: Values) -> float:
         """What the term adds to the log-odds of a row."""
@@ -26,7 +32,13 @@ class Term(Record):
 
     @abstractmethod
     def design(self, columns: Values) -> Any:
-        """The matrix, dense or sparse, for whose columns a fit finds coefficients."""
+        """A matrix, dense or sparse, with a column for each coefficient."""
+
+    def penalty(self) -> Any:
+        """The quadratic form of the coefficients that a fit keeps small."""
+        from scipy.sparse import eye_array  # only training needs SciPy
+
+        return eye_array(self.width)
 
     @abstractmethod
     def fitted(self, coefficients: Floats) -> Self: ...
@@ -40,9 +52,20 @@ class Term(Record):
         return self, 0.0
 
 
-def indicators(codes: Codes, width: int) -> Any:
-    """A sparse matrix with a 1 in each row, in the column of its code."""
-    from scipy.sparse import csr_array  # only training needs it
+def indicators(codes: Codes, width: int, values: Any = True) -> Any:
+    """A sparse matrix with one value in each row, in the column of its code."""
+    from scipy.sparse import csr_array
 
     starts = np.arange(len(codes) + 1, dtype=np.int32)  # SGDClassifier takes no wider indices
-    return csr_array((np.ones(len(codes)), codes.astype(np.int32), starts), (len(codes), width))
+    content = np.ones(len(codes), bool) * values, codes.astype(np.int32), starts
+    return csr_array(content, (len(codes), width))
+
+
+def rounded_quantiles(values: Floats, weights: Floats, parts: int) -> list[float]:
+    """The cuts into equal parts. Each would otherwise be a visitor's exact value."""
+    rows = np.flatnonzero(~np.isnan(values))
+    if not len(rows := rows[:: len(rows) // 200_000 + 1]):
+        return []
+    shares = np.arange(1, parts) / parts
+    cuts = np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")
+    return sorted(set(map(rounded, cuts)))

@@ -1,0 +1,83 @@
+"""A number as a curve: straight between its knots, and flat beyond them."""
+
+import math
+from bisect import bisect_right
+from decimal import ROUND_CEILING, ROUND_FLOOR
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from adclick.model.arrays import Floats
+from adclick.model.inputs import Numeric, rounded
+from adclick.model.steps import Step, applying, in_turn
+from adclick.model.terms.term import Term, Values, indicators, rounded_quantiles
+
+_PIECES = 12
+
+
+class Curve(Term):
+    """Adds `heights` at `knots`, of which the first is 0, and `empty` for an empty cell."""
+
+    kind: Literal["curve"] = "curve"
+    knots: list[float]
+    # What the fit takes an empty cell for.
+    fill: float
+    heights: list[float]
+    empty: float = 0
+
+    @classmethod
+    def of(cls, number: Numeric, values: Floats, weights: Floats) -> Self:
+        low, high = rounded(number.minimum, ROUND_CEILING), rounded(number.maximum, ROUND_FLOOR)
+        inner = (knot for knot in rounded_quantiles(values, weights, _PIECES) if low < knot < high)
+        knots = sorted({low, *inner, high})
+        heights = [0.0] * len(knots)
+        return cls(inputs=(number.name,), knots=knots, fill=rounded(number.median), heights=heights)
+
+    @property
+    def width(self) -> int:
+        return len(self.knots)
+
+    def one(self, row: Values) -> float:
+        value: float = row[self.inputs[0]]
+        if math.isnan(value):
+            return self.empty
+        knots, heights = self.knots, self.heights
+        right = bisect_right(knots, value)
+        if right in (0, len(knots)):
+            return heights[-1] if right else 0.0
+        share = (value - knots[right - 1]) / (knots[right] - knots[right - 1])
+        return heights[right - 1] + share * (heights[right] - heights[right - 1])
+
+    def many(self, columns: Values) -> Floats:
+        values = columns[self.inputs[0]]
+        return np.where(np.isnan(values), self.empty, np.interp(values, self.knots, self.heights))
+
+    def design(self, columns: Values) -> Any:
+        """A row is split between the knots on either side. Column 0 marks the empty cells."""
+        values, count = columns[self.inputs[0]], self.width
+        places = np.interp(np.nan_to_num(values, nan=self.fill), self.knots, range(count))
+        left = np.minimum(places.astype(np.intp), count - 2)
+        return (
+            indicators(left, count, (left > 0) * (left + 1 - places))
+            + indicators(left + 1, count, places - left)
+            + indicators(0 * left, count, np.isnan(values))
+        )
+
+    def penalty(self) -> Any:
+        """The inverse of a prior: a random walk from knot to knot, on top of a straight line."""
+        steps, knots = np.arange(1, self.width), np.array(self.knots)
+        line = (knots[1:] - knots[0]) / np.ptp(knots)
+        prior = np.minimum.outer(steps, steps) + 4 * _PIECES * np.outer(line, line)
+        penalty = np.eye(self.width)
+        penalty[1:, 1:] = np.linalg.inv(prior)
+        return penalty
+
+    def fitted(self, coefficients: Floats) -> Self:
+        for_being_empty, *rest = coefficients.tolist()
+        heights = [0.0, *rest]
+        empty = float(np.interp(self.fill, self.knots, heights)) + for_being_empty
+        return self.model_copy(update={"heights": heights, "empty": empty})
+
+    def exported(self) -> tuple[Step, list[float]]:
+        curve = applying("numpy.interp", True, xp=self.knots, fp=self.heights)
+        return in_turn(curve, applying("numpy.nan_to_num", True, nan=self.empty)), [1.0]

@@ -1,0 +1,133 @@
+"""Two inputs that act together, with a weight for each cell of their table."""
+
+import math
+from array import array
+from bisect import bisect_left
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from adclick.model.arrays import Codes, Floats
+from adclick.model.inputs import Feature, Numeric
+from adclick.model.record import Record
+from adclick.model.steps import Step, applying, in_turn, one_hot, side_by_side
+from adclick.model.terms.term import Term, Values, indicators, rounded_quantiles
+
+_RANGES = 5
+# More than a category has levels, so that two places make one key.
+_STRIDE = 2**21
+
+
+class Side(Record):
+    """A category's place is its code. A number's is its range between `edges`, or else empty."""
+
+    input: str
+    edges: list[float] | None
+
+    @classmethod
+    def of(cls, feature: Feature, values: Any, weights: Floats) -> Self:
+        if not isinstance(feature, Numeric):
+            return cls(input=feature.name, edges=None)
+        # Each range ends just above its edge, so a number that is mostly 0 is still parted.
+        edges = [e for e in rounded_quantiles(values, weights, _RANGES) if e < feature.maximum]
+        return cls(input=feature.name, edges=edges)
+
+    def place(self, row: Values) -> int:
+        value = row[self.input]
+        if self.edges is None:
+            return int(value)
+        return len(self.edges) + 1 if math.isnan(value) else bisect_left(self.edges, value)
+
+    def places(self, columns: Values) -> Codes:
+        values: Codes = columns[self.input]
+        if self.edges is None:
+            return values
+        return np.digitize(values, [*self.edges, math.inf], right=True)
+
+    def step(self) -> Step:
+        if self.edges is None:
+            return applying("numpy.asarray")
+        return applying("numpy.digitize", True, bins=[*self.edges, math.inf], right=True)
+
+    def penalty(self, places: Codes) -> Any:
+        """Up to the last of `places`. Neighbouring ranges are held together; levels have none."""
+        from scipy import sparse
+
+        if self.edges is None:
+            return sparse.eye_array(places.max() + 1)
+        ranges = len(self.edges) + 1
+        penalty, steps = np.eye(ranges + 1), np.diff(np.eye(ranges), axis=0)
+        penalty[:-1, :-1] = steps.T @ steps + np.eye(ranges) / ranges
+        return penalty[: places.max() + 1, : places.max() + 1]
+
+
+class Pair(Term):
+    """`cells` holds the places of both sides, in order. Any other cell adds nothing."""
+
+    kind: Literal["pair"] = "pair"
+    sides: tuple[Side, Side]
+    cells: list[tuple[int, int]]
+    weights: list[float]
+
+    @classmethod
+    def of(cls, sides: tuple[Side, Side], columns: Values, weights: Floats, fewest: int) -> Self:
+        first, second = (side.places(columns) for side in sides)
+        keys, codes = np.unique(first * _STRIDE + second, return_inverse=True)
+        if any(side.edges is None for side in sides):
+            keys = keys[np.bincount(codes, weights) >= fewest]
+        cells = [divmod(key, _STRIDE) for key in keys.tolist()] or [(0, 0)]
+        inputs = tuple(side.input for side in sides)
+        return cls(inputs=inputs, sides=sides, cells=cells, weights=[0.0] * len(cells))
+
+    @property
+    def width(self) -> int:
+        return len(self.cells)
+
+    @cached_property
+    def _by_cell(self) -> dict[tuple[int, int], float]:
+        return dict(zip(self.cells, self.weights, strict=True))
+
+    @cached_property
+    def _tables(self) -> tuple["array[int]", "array[float]"]:
+        keys = array("q", [first * _STRIDE + second for first, second in self.cells])
+        return keys, array("d", self.weights)
+
+    def one(self, row: Values) -> float:
+        first, second = self.sides
+        return self._by_cell.get((first.place(row), second.place(row)), 0.0)
+
+    def many(self, columns: Values) -> Floats:
+        cells, found = self._find(columns)
+        return np.where(found, np.frombuffer(self._tables[1])[cells], 0)
+
+    def design(self, columns: Values) -> Any:
+        cells, found = self._find(columns)
+        return indicators(cells, self.width, found)
+
+    def penalty(self) -> Any:
+        from scipy import sparse
+
+        if all(side.edges is None for side in self.sides):
+            return super().penalty()
+        first, second = np.array(self.cells).T
+        grid = sparse.kron(self.sides[0].penalty(first), self.sides[1].penalty(second), "csr")
+        cells = first * (second.max() + 1) + second
+        return grid[cells][:, cells]
+
+    def fitted(self, coefficients: Floats) -> Self:
+        weights = coefficients.tolist()
+        return type(self)(inputs=self.inputs, sides=self.sides, cells=self.cells, weights=weights)
+
+    def exported(self) -> tuple[Step, list[float]]:
+        places = side_by_side(*((side.step(), [n]) for n, side in enumerate(self.sides)))
+        key = applying("numpy.dot", True, b=[[_STRIDE], [1]])
+        return in_turn(places, key, one_hot(self._tables[0].tolist())), self.weights
+
+    def _find(self, columns: Values) -> tuple[Codes, Any]:
+        """Each row's place among the cells, and whether it has one."""
+        first, second = self.sides
+        keys = np.frombuffer(self._tables[0], np.int64)
+        wanted = first.places(columns) * _STRIDE + second.places(columns)
+        cells = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+        return cells, keys[cells] == wanted

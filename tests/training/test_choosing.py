@@ -1,0 +1,95 @@
+"""Training takes a curve, a pair or a penalty where the rows show it, and not otherwise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_array
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+
+import adclick
+from adclick.training.newton import minimise
+from tests.support import MIXED_OPTIONS, crossed, pipeline_probabilities, shaped, visitors
+
+
+def kinds(model):
+    return sorted(term.kind for term in model.card.parameters.terms)
+
+
+def chances(model, **columns):
+    return model.predict(pd.DataFrame(columns))["probability"].to_numpy()
+
+
+def test_straight_lines_stay_plain_and_noise_is_not_shown_better():
+    model = adclick.train(visitors(3000))
+    assert kinds(model) == ["line", "line"]
+    assert model.card.notes[0].startswith("Training kept the plain model")
+    generator = np.random.default_rng(0)
+    noise = pd.DataFrame(generator.integers(0, 30, (6000, 6))).add_prefix("c")
+    table = noise.assign(Clicked=generator.random(6000) < 0.2)
+    model = adclick.train(table, features=["c0", "c1"], categorical=list(noise)[2:])
+    assert model.card.evaluation.verdict.result != "better"
+    assert "a penalty" in model.card.notes[0]
+
+
+def test_a_hill_becomes_a_curve_that_is_flat_beyond_the_range():
+    def truth(age):
+        return expit(0.5 - ((age - 45) / 12) ** 2)
+
+    generator = np.random.default_rng(0)
+    age = generator.uniform(18.123, 79.876, 20_000)
+    table = pd.DataFrame({"Age": age, "Clicked": generator.random(20_000) < truth(age)})
+    model, ages = adclick.train(table, features="Age"), np.array([25, 35, 45, 55, 65])
+    assert 'a curve for "Age"' in model.card.notes[0]
+    assert chances(model, Age=ages) == pytest.approx(truth(ages), abs=0.04)
+    assert len(set(chances(model, Age=[age.max(), 80, 1e6]))) == 1
+    assert all(float(f"{knot:.3g}") == knot for knot in model.card.parameters.terms[0].knots)
+    assert kinds(adclick.train(table, features="Age", plain=True)) == ["line"]
+    assert kinds(adclick.train(table[:2000], features="Age", solver="sgd")) == ["line"]
+
+
+def test_each_device_gets_its_own_ad():
+    model = adclick.train(crossed(4000, seed=0), categorical=["device", "ad"])
+    assert 'the pair "device" with "ad"' in model.card.notes[0]
+    found = chances(model, device=["Mobile", "Mobile", "Desktop", "Desktop"], ad=list("ABAB"))
+    assert found == pytest.approx([0.2, 0.03, 0.03, 0.2], abs=0.03)
+    # Each fold finds the pair anew: without it, the area would be that of a coin.
+    assert model.card.evaluation.cross_validation.roc_auc.mean > 0.65
+
+
+def test_a_pair_is_found_among_200_ads_and_names_no_rare_level():
+    generator = np.random.default_rng(0)
+    ad, device, region = (generator.integers(0, n, 60_000) for n in (200, 2, 8))
+    clicked = generator.random(60_000) < np.where(ad % 2 == device, 0.12, 0.03)
+    table = pd.DataFrame({"Ad": ad.astype(str), "Device": device, "Region": region})
+    table.loc[:4, "Ad"] = "seldom"
+    model = adclick.train(table.assign(Clicked=clicked), categorical=list(table))
+    assert len(model.card.features[0].levels) == 200
+    assert "seldom" not in model.card.model_dump_json()
+    on_0, on_1 = (chances(model, Ad=range(200), Device=device, Region=0) for device in (0, 1))
+    assert np.mean((on_0 > on_1) == (np.arange(200) % 2 == 0)) > 0.95
+
+
+def test_a_shaped_model_is_served_and_explained_exactly(cli, serve):
+    card = cli.train(shaped(), *MIXED_OPTIONS)
+    assert {term["kind"] for term in card["parameters"]["terms"]} == {"curve", "levels", "pair"}
+    server = serve()
+    for age in (None, 5, 44.5, 300):
+        visitor = {"age": age, "visits": 2, "device": "phone"}
+        answer = server.answer("/explain", visitor)
+        assert [answer["probability"]] == pytest.approx(
+            pipeline_probabilities("models/v1", [visitor])
+        )
+        total = answer["base_log_odds"] + sum(answer["contributions"].values())
+        assert total == pytest.approx(logit(answer["probability"]))
+
+
+def test_the_solver_finds_scikit_learns_minimum():
+    generator = np.random.default_rng(0)
+    columns, weights = generator.normal(size=(300, 4)), generator.integers(1, 9, 300) * 1.0
+    clicked = generator.random(300) < expit(columns[:, 0] - 1)
+    plain = LogisticRegression(C=0.1, tol=1e-10).fit(columns, clicked, weights)
+    design, penalty = np.c_[np.ones(300), columns], np.diag([0, 10, 10, 10, 10.0])
+    for form in (np.asarray, csr_array):
+        found = minimise(form(design), form(penalty), clicked, weights, np.zeros(5), 1e-12)
+        assert found == pytest.approx(np.append(plain.intercept_, plain.coef_), abs=1e-5)
