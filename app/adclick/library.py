@@ -67,6 +67,7 @@ class Model:
         self,
         data: pd.DataFrame | FilePath,
         *,
+        impressions: Label = None,
         sheet: str | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -75,7 +76,7 @@ class Model:
     ) -> TableEvaluation:
         """The model's figures on a table whose outcomes are known."""
         table = _table(data, sheet, encoding, decimal)
-        return evaluate_table(table, self.card, skip_bad_rows, progress)
+        return evaluate_table(table, self.card, _name(impressions), skip_bad_rows, progress)
 
     def save_report(self, path: FilePath) -> Path:
         """Write the report, a page to open in a browser."""
@@ -118,6 +119,7 @@ def train(
     positive: object = None,
     features: Label | Iterable[Label] = None,
     categorical: Label | Iterable[Label] = None,
+    impressions: Label = None,
     time_column: Label = None,
     group: Label = None,
     sheet: str | None = None,
@@ -149,6 +151,7 @@ def train(
     options = TrainingOptions(
         features=specs,
         target=choose_target(column_name(target), _name(positive)),
+        impressions=_name(impressions),
         time_column=_name(time_column),
         group=_name(group),
         test_size=checked("test_size", test_size, float),

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from adclick.evaluation.metrics import Evaluation
+from adclick.ingest.header import Wanted
 from adclick.ingest.rows import MODEL_ADVICE
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
@@ -19,12 +20,20 @@ class TableEvaluation(Evaluation):
 
 
 def evaluate_table(
-    table: Table, card: Card, skip_bad_rows: bool, progress: Progress = no_progress
+    table: Table,
+    card: Card,
+    impressions: str | None,
+    skip_bad_rows: bool,
+    progress: Progress = no_progress,
 ) -> TableEvaluation:
+    if not impressions and (as_trained := card.training.impressions_column):
+        wanted = [Wanted(f.column, f.name) for f in card.features] + [Wanted(card.target.column)]
+        impressions = as_trained if Wanted(as_trained).places(table.open(wanted).header) else None
     rows = read_table(
         table,
         card.features,
         card.target,
+        impressions=impressions,
         likely_group=card.training.group_column,
         find_group=True,
         skip_bad_rows=skip_bad_rows,

@@ -12,6 +12,12 @@ File = Annotated[
 ]
 Models = Annotated[Path, Option(metavar="DIR", envvar="ADCLICK_MODELS", help="The model folder.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+Impressions = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="Each row is this many impressions, and the target counts clicks."
+    ),
+]
 Sheet = Annotated[
     str | None, Option(metavar="NAME", help="A workbook's sheet, where several hold the columns.")
 ]

@@ -55,6 +55,7 @@ def predict(
 def evaluate(
     file: shared.File,
     models: shared.Models = shared.DEFAULT_MODELS,
+    impressions: shared.Impressions = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -69,6 +70,7 @@ def evaluate(
     with progress_bar() as progress:
         evaluation = model.evaluate(
             file,
+            impressions=impressions,
             sheet=sheet,
             encoding=encoding,
             decimal=decimal,

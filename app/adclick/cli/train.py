@@ -28,6 +28,7 @@ def train(
         list[str] | None,
         Option(metavar="[NAME=]COLUMN", help="A column of categories; repeat for more."),
     ] = None,
+    impressions: shared.Impressions = None,
     time_column: Annotated[
         str | None, Option(metavar="COLUMN", help="Test on the latest rows, by this column.")
     ] = None,

@@ -46,6 +46,20 @@ class Dataset:
             origins=None if self.origins is None else self.origins[rows],
         )
 
+    def counting(self, clicks: Floats, impressions: Floats) -> Self:
+        """Each row as its clicks and then its non-clicks, without a side that has none."""
+        counts = np.column_stack([clicks, impressions - clicks])
+        origins, sides = np.nonzero(counts)
+        rows = self.take(origins)
+        return replace(
+            rows,
+            features=rows.features.reset_index(drop=True),
+            clicked=sides == 0,
+            weights=counts[origins, sides],
+            groups=origins if rows.groups is None else rows.groups,
+            origins=origins,
+        )
+
     def scored(self, probabilities: Floats, negative_sample_rate: float = 1) -> Scores:
         """Where a file kept only a share of its non-clicks, each counts for those left out too."""
         weights = np.where(self.clicked, self.weights, self.weights / negative_sample_rate)

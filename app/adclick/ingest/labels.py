@@ -1,7 +1,7 @@
 """The outcome column, read as click or no click."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,14 @@ from adclick.ingest.categories import LevelReader
 from adclick.ingest.faults import Faults
 from adclick.model.arrays import Bools
 from adclick.model.inputs import Target
-from adclick.model.names import level_of
+from adclick.model.names import level_of, snake_case
 from adclick.text import counted, listed, quoted
 
 _WORDS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "pass"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n", "fail"], False),
 }
+_IMPRESSIONS = re.compile(r"(?<![a-z])(impr[a-z]*|imps?|views|shows|shown|sent)(?![a-z])")
 _TICKS = ("x", "✓", "✔")
 
 
@@ -32,7 +33,10 @@ def opposite_of(positive: str) -> str:
 
 
 class OutcomeColumn:
-    def __init__(self, target: Target, place: int) -> None:
+    def __init__(self, target: Target, place: int, header: Sequence[str]) -> None:
+        self._advice = _counts_advice(
+            [name.strip() for at, name in enumerate(header) if at != place]
+        )
         self._target, self._place, self._reader = target, place, LevelReader(target.column)
         # The lines whose outcome cell holds no outcome.
         self._untrusted: list[int] = []
@@ -57,10 +61,21 @@ class OutcomeColumn:
                 f"{column} holds only {quoted(tick)}: read {counted(blanks, 'blank')} as no click."
             )
             return labelled, labelled | ~bad
-        clicked, strays = _read_labels(labels, self._target, lambda row: faults.locate(lines[row]))
+        clicked, strays = _read_labels(
+            labels, self._target, lambda row: faults.locate(lines[row]), self._advice
+        )
         fault = f"in {column} is not a yes-or-no outcome"
         faults.add(lines, strays, lambda row: f"{quoted(labels[row])} {fault}")
         return clicked, labelled
+
+
+def _counts_advice(columns: list[str]) -> str:
+    # The shortest is the count itself: "Impr." beside "Impr. (Top) %".
+    likely = min((c for c in columns if _IMPRESSIONS.search(snake_case(c))), key=len, default=None)
+    return (
+        f"If it counts clicks, name the column that counts impressions with {option('impressions')}"
+        + (f": probably {quoted(likely)}." if likely else ".")
+    )
 
 
 def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
@@ -75,7 +90,7 @@ def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
 
 
 def _read_labels(
-    labels: pd.Categorical, target: Target, locate: Callable[[int], str]
+    labels: pd.Categorical, target: Target, locate: Callable[[int], str], counts_advice: str
 ) -> tuple[Bools, Bools]:
     """Which rows are clicks, and which hold a stray word in a column of yes and no."""
     rows = labels.value_counts().sort_values(ascending=False)
@@ -100,7 +115,7 @@ def _read_labels(
         raise DataError(
             f"{column} holds {len(values):,} different values ({listed(values, 6)}), such as "
             f"{quoted(odd)} on {locate(int(np.argmax(labels == odd)))}. One row must be "
-            "one yes-or-no outcome: one visitor or impression, not a count of clicks."
+            f"one yes-or-no outcome: one visitor or impression.\n{counts_advice}"
         )
     clicks = [value for value in values if value.casefold() == target.positive]
     if not clicks:
@@ -109,5 +124,6 @@ def _read_labels(
             if target.positive
             else f"{column} holds {listed(values)}. Say which means a click, with "
             f"{option('positive')} when training, or write the column as 1 and 0."
+            + (f"\n{counts_advice}" if all(map(str.isdigit, values)) else "")
         )
     return labels.isin(clicks), np.zeros(len(labels), dtype=bool)

@@ -96,10 +96,14 @@ def _pattern(decimal: str) -> str:
     return rf"^[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$"
 
 
-def decide_decimal(source: Source, places: Sequence[int]) -> str:
-    """The first block with evidence decides; a cell that later contradicts it is unreadable."""
+def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] = ()) -> str:
+    """The first block with evidence decides; a cell that later contradicts it is unreadable.
+
+    Those of the `places` that hold `counts` are whole, so 1,320 there shows a sign for thousands.
+    """
     doubt: str | None = None
     bystanders: set[str] = set()
+    of_counts: set[str] = set()
     if not places:
         return "."
     for block in source.blocks(places):
@@ -108,13 +112,19 @@ def decide_decimal(source: Source, places: Sequence[int]) -> str:
             text = _with_signs(block.columns[place])
             fits = _fits(text)
             votes.update({s: int((fits[s] & ~fits[OTHER_SIGN[s]]).sum()) for s in fits})
+            if place in counts:
+                grouped = text.filter(pc.invert(pc.ends_with(text, "000")))
+                of_counts |= {
+                    OTHER_SIGN[s] for s in fits if pc.any(pc.match_substring(grouped, s)).as_py()
+                }
             if not doubt and (either := np.flatnonzero(fits["."] & fits[","])).size:
                 doubt = f"{quoted(text[either[0]].as_py())} in {quoted(source.header[place])}"
                 bystanders = _signs_of_number_columns(block)
         if votes.total():
             return votes.most_common(1)[0][0]
-    if len(bystanders) == 1:
-        return bystanders.pop()
+    for signs in (bystanders, of_counts):
+        if len(signs) == 1:
+            return signs.pop()
     if doubt and not source.comma_separated:
         raise DataError(
             f"{doubt} may hold decimals or thousands, and nothing in the table settles which. "

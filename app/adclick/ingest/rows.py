@@ -22,8 +22,14 @@ class FeatureColumns:
     """`add` checks a block, and `take` hands over the values of those added since."""
 
     def __init__(
-        self, table: Table, features: Sequence[FeatureSpec], others: Sequence[str], advice: str
+        self,
+        table: Table,
+        features: Sequence[FeatureSpec],
+        others: Sequence[str],
+        advice: str,
+        counts: Sequence[str] = (),
     ) -> None:
+        """`counts` names those of the `others` that hold whole numbers."""
         if table.decimal not in (None, ".", ","):
             raise DataError(f'{option("decimal")} takes "." or ",".')
         wanted = [Wanted(feature.column, feature.name) for feature in features]
@@ -35,17 +41,18 @@ class FeatureColumns:
         self.places = {feature.name: at for feature, at in zip(features, places, strict=False)}
         self.other_places = places[len(features) :]
         numeric = [feature for feature in features if feature.kind == "numeric"]
-        self._decimal = table.decimal or decide_decimal(
-            self.source, [self.places[feature.name] for feature in numeric]
+        whole = [self.other_places[others.index(column)] for column in counts]
+        self.decimal = table.decimal or decide_decimal(
+            self.source, [*(self.places[feature.name] for feature in numeric), *whole], whole
         )
-        self.numbers = {feature.name: NumberColumn(feature, self._decimal) for feature in numeric}
+        self.numbers = {feature.name: NumberColumn(feature, self.decimal) for feature in numeric}
         self._columns = {f.name: self.numbers.get(f.name) or CategoryColumn(f) for f in features}
 
     def description(self) -> str:
         """How the blocks so far were read."""
         timed = [column.feature.column for column in self.numbers.values() if column.has_durations]
         minutes = f", durations in {listed(timed)} as minutes" if timed else ""
-        return f'{self.source.description}, decimal sign "{self._decimal}"{minutes}'
+        return f'{self.source.description}, decimal sign "{self.decimal}"{minutes}'
 
     def add(self, block: Block, complain: Complain) -> None:
         complain(

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Lines
+from adclick.ingest.counts import CountColumns
 from adclick.ingest.dataset import Dataset, single_impressions
 from adclick.ingest.dates import read_times
 from adclick.ingest.faults import Complain, Faults, Why
@@ -28,6 +29,7 @@ def read_table(
     features: Sequence[FeatureSpec],
     target: Target,
     *,
+    impressions: str | None = None,
     time_column: str | None = None,
     group: str | None = None,
     find_group: bool = False,
@@ -40,20 +42,39 @@ def read_table(
     """`required` names the features in which an empty cell makes a bad row.
 
     `group` names the column of ids, and `likely_group` one that the table may lack. Without
-    either, `find_group` looks for one.
+    either, `find_group` looks for one. With `impressions`, the target counts clicks.
     """
     choices = f"{option('features')}, {option('categorical')} and {option('target')}"
-    others = [target.column, *filter(None, [time_column, group])]
-    columns = FeatureColumns(file, features, others, advice or f"Choose columns with {choices}.")
+    others = [target.column, *filter(None, [time_column, group, impressions])]
+    counts = [target.column, impressions] if impressions else []
+    advice = advice or f"Choose columns with {choices}."
+    columns = FeatureColumns(file, features, others, advice, counts)
     if columns.other_places[0] in columns.places.values():
         raise DataError(f"{quoted(target.column)} is the outcome, so it cannot be a feature too.")
+    if impressions and columns.other_places[-1] == columns.other_places[0]:
+        raise DataError(f"{quoted(impressions)} cannot count both the clicks and the impressions.")
+    if impressions and target.positive:
+        raise DataError(
+            f"With {option('impressions')} the target counts clicks, so no value of it can be "
+            f"{option('positive')}."
+        )
     ids = IdColumns(columns.source.header, group or likely_group, find_group)
-    reading = _Reading(file.name, columns, target, time_column)
+    reading = _Reading(file.name, columns, target, time_column, impressions)
     lines = reading.gather(ids, progress)
 
     progress("Checking", None)
     frame = pd.DataFrame(columns.take(), copy=False)
-    clicked, labelled = reading.outcomes.read(lines, reading.faults, reading.notes)
+    if isinstance(reading.outcomes, CountColumns):
+        has_gap = frame.isna().any(axis="columns").to_numpy()
+        clicks, shown = reading.outcomes.read(lines, has_gap, reading.notes)
+        clicked, labelled, unlabelled = (
+            clicks > 0,
+            (shown > 0) & (clicks >= 0),
+            (shown > 0) & np.isnan(clicks),
+        )
+    else:
+        clicked, labelled = reading.outcomes.read(lines, reading.faults, reading.notes)
+        unlabelled = ~labelled
 
     def complain(at_fault: Bools, why: Why) -> None:
         reading.faults.add(lines, at_fault & labelled, why)
@@ -65,9 +86,9 @@ def read_table(
         if feature.name in required:
             complain(values.isna().to_numpy(), partial(why_required, feature))
     times = reading.times(complain)
-    keep = reading.usable(lines, labelled, skip_bad_rows)
+    keep = reading.usable(lines, labelled, unlabelled, skip_bad_rows)
     groups, group_column = ids.groups(keep)
-    return Dataset(
+    rows = Dataset(
         features=frame if keep.all() else frame[keep].reset_index(drop=True),
         clicked=clicked[keep],
         weights=single_impressions(keep.sum()),
@@ -77,19 +98,31 @@ def read_table(
         groups=groups,
         group_column=group_column,
     )
+    return rows.counting(clicks[keep], shown[keep]) if impressions else rows
 
 
 class _Reading:
     """The steps of `read_table`, with the bad rows that they find and the notes that they make."""
 
     def __init__(
-        self, name: str, columns: FeatureColumns, target: Target, time_column: str | None
+        self,
+        name: str,
+        columns: FeatureColumns,
+        target: Target,
+        time_column: str | None,
+        impressions: str | None,
     ) -> None:
         self._name, self._columns, self._target = name, columns, target
         self._time_column = time_column
         self._time_text: list[pa.Array] = []
-        self.outcomes = OutcomeColumn(target, columns.other_places[0])
         self.faults = Faults(columns.source.locate)
+        self.outcomes: OutcomeColumn | CountColumns
+        places = columns.other_places
+        if impressions:
+            counts = [(target.column, places[0]), (impressions, places[-1])]
+            self.outcomes = CountColumns(counts, columns.decimal, self.faults)
+        else:
+            self.outcomes = OutcomeColumn(target, places[0], columns.source.header)
         self.notes: list[str] = []
 
     def gather(self, ids: IdColumns, progress: Progress) -> Lines:
@@ -127,7 +160,9 @@ class _Reading:
         )
         return times
 
-    def usable(self, lines: Lines, labelled: Bools, skip_bad_rows: bool) -> Bools:
+    def usable(
+        self, lines: Lines, labelled: Bools, unlabelled: Bools, skip_bad_rows: bool
+    ) -> Bools:
         bad, outcome = self.faults.among(lines), quoted(self._target.column)
         if bad.any():
             faults = self.faults.describe()
@@ -136,9 +171,10 @@ class _Reading:
                 way_on = "" if bad.all() or WOULD_BIAS in faults else way_on
                 raise DataError(f"{self._name} has {faults}\nMend them{way_on}.")
             self.notes.append(f"Skipped {faults}")
-        if unlabelled := int((~labelled & ~bad).sum()):
-            self.notes.append(f"Skipped {counted(unlabelled, 'row')} with no {outcome}.")
+        if blanks := int((unlabelled & ~bad).sum()):
+            self.notes.append(f"Skipped {counted(blanks, 'row')} with no {outcome}.")
         keep = labelled & ~bad
         if not keep.any():
-            raise DataError(f"No usable row has a value in {outcome}.")
+            seen = " an impression and" if isinstance(self.outcomes, CountColumns) else ""
+            raise DataError(f"No usable row has{seen} a value in {outcome}.")
         return keep

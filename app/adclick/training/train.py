@@ -45,6 +45,7 @@ def train(
         file,
         options.features,
         options.target,
+        impressions=options.impressions,
         time_column=options.time_column,
         group=options.group,
         find_group=True,

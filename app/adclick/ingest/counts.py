@@ -1,0 +1,66 @@
+"""The outcome of rows that count impressions: so many clicks in so many impressions."""
+
+from functools import partial
+
+import numpy as np
+
+from adclick.ingest.blocks import Block, Lines
+from adclick.ingest.faults import Faults
+from adclick.ingest.numbers import NumberColumn
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import FeatureSpec
+from adclick.text import counted, quoted
+
+# Up to here, a float holds every whole number.
+_LARGEST_COUNT = 2**53
+
+
+class CountColumns:
+    """`columns` has the name and the place of the clicks, and then of the impressions."""
+
+    def __init__(self, columns: list[tuple[str, int]], decimal: str, faults: Faults) -> None:
+        self._faults, self._names = faults, [quoted(name) for name, _ in columns]
+        self._columns = {
+            place: NumberColumn(
+                FeatureSpec(name=name, column=name, kind="numeric", never_negative=True), decimal
+            )
+            for name, place in columns
+        }
+
+    def add(self, block: Block) -> None:
+        for place, column in self._columns.items():
+            column.add(block.columns[place], partial(self._faults.add, block.lines))
+
+    def read(self, lines: Lines, has_gap: Bools, notes: list[str]) -> tuple[Floats, Floats]:
+        """Each row's clicks, or NaN; and its impressions, which are 0 in a row to leave out."""
+        clicks, shown = (column.take() for column in self._columns.values())
+        for name, counts in zip(self._names, (clicks, shown), strict=True):
+            no_count = (counts % 1 > 0) | (counts > _LARGEST_COUNT)
+            self._faults.add(lines, no_count, partial(_why_no_count, name, counts))
+        shown = np.nan_to_num(shown)
+        self._faults.add(
+            lines,
+            clicks > shown,
+            lambda row: (
+                f"{clicks[row]:,.0f} in {self._names[0]} is more than the "
+                f"{shown[row]:,.0f} in {self._names[1]}"
+            ),
+        )
+        good = ~self._faults.among(lines)
+        if unseen := int((good & (shown == 0)).sum()):
+            notes.append(f"Skipped {counted(unseen, 'row')} with no impression.")
+        # Meta leaves a count of 0 blank.
+        blank = good & (shown > 0) & np.isnan(clicks)
+        if blank.any() and (clicks > 0).any() and not (clicks[shown > 0] == 0).any():
+            clicks[blank] = 0
+            notes.append(f"{self._names[0]} holds no 0: read {counted(blank.sum(), 'blank')} as 0.")
+        # Meta's total bears no label.
+        is_sum = (2 * shown == shown.sum()) & (2 * clicks == np.nansum(clicks)) & (shown > 0)
+        if is_sum.sum() == 1 and has_gap[row := is_sum.argmax()]:
+            shown[row] = 0
+            notes.append(f"Left out {self._faults.locate(lines[row])}, the sum of the other rows.")
+        return clicks, shown
+
+
+def _why_no_count(column: str, counts: Floats, row: int) -> str:
+    return f"{counts[row]:.15g} in {column} is not a count: it must be a whole number, not a rate"

@@ -1,0 +1,84 @@
+"""Rows that count impressions, as ad platforms export them."""
+
+from pathlib import Path
+
+import pytest
+
+import adclick
+from adclick.ingest.source import TableFile
+from adclick.ingest.table import read_table
+from adclick.model.inputs import Target, choose_features
+
+
+def read(path, feature="Ad", impressions="Impr.", **options):
+    features, target = choose_features([], [feature]), Target(column="Clicks")
+    return read_table(TableFile(path), features, target, impressions=impressions, **options)
+
+
+def report(*rows):
+    path = Path("report.csv")
+    path.write_text("\n".join(["Ad;Impr.;Clicks", *rows]), encoding="utf-8")
+    return path
+
+
+def test_a_row_becomes_its_clicks_and_then_its_non_clicks():
+    rows = read(report("a;10;3", "b;0;0", "c;5;0", "d;2;2", "e;--;--", "f;9;"))
+    assert rows.features.ad.tolist() == ["a", "a", "c", "d"]
+    assert rows.clicked.tolist() == [True, False, False, True]
+    assert rows.weights.tolist() == [3, 7, 5, 2]
+    assert rows.origins.tolist() == rows.groups.tolist() == [0, 0, 1, 2]
+    assert rows.skipped == 3
+    assert rows.notes[1:] == [
+        "Skipped 2 rows with no impression.",
+        'Skipped 1 row with no "Clicks".',
+    ]
+
+
+def test_ids_group_the_rows():
+    rows = read(report("a;10;3", "b;4;0", "a;5;0"), group="Ad")
+    assert rows.groups[0] == rows.groups[1] == rows.groups[3] != rows.groups[2]
+
+
+@pytest.mark.parametrize("count", ["218,463", "218.463", "218 463", "218463.0", "218.463,00"])
+def test_counts_read_in_every_style_and_are_never_absurd(count):
+    rows = read(report(*(f"a;{n};0" for n in range(1, 21)), f"b;{count};0"))
+    assert rows.weights.sum() == 210 + 218_463
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("b;3;4", '4 in "Clicks" is more than the 3 in "Impr."'),
+        ("b;;4", "more than the 0"),
+        ("b;-3;0", "below zero"),
+        ("b;3;0.5", "whole number"),
+        ("b;many;0", "not a usable number"),
+    ],
+)
+def test_a_bad_count_is_a_bad_row(row, cause):
+    with pytest.raises(adclick.AdclickError, match=f"line 3: .*{cause}"):
+        read(report("a;10;3", row))
+    assert read(report("a;10;3", row), skip_bad_rows=True).weights.tolist() == [3, 7]
+
+
+def test_metas_blank_zeros_and_unlabelled_total():
+    rows = read(report(";60;5", "a;10;3", "b;20;", "c;30;2"))
+    assert rows.weights.tolist() == [3, 7, 20, 2, 28]
+
+
+def test_the_refusal_of_counts_names_the_option_and_the_column():
+    with pytest.raises(adclick.AdclickError, match=r'with impressions: probably "Impr\."'):
+        read(report("a;10;3", "b;20;0", "c;30;2"), impressions=None)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "expected"),
+    [
+        ("facebook_campaigns.csv", ("age", "Impressions"), (1_143, 0, 38_165, 213_434_828)),
+        ("google_keywords.csv", ("Device", "Impr."), (146, 529, 1_643, 43_665)),
+    ],
+)
+def test_real_exports(real, name, columns, expected):
+    rows = read(real / name, *columns)
+    clicks = rows.weights[rows.clicked].sum()
+    assert (rows.table_rows, rows.skipped, clicks, rows.weights.sum()) == expected
