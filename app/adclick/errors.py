@@ -1,6 +1,7 @@
 """What a user can mend. Messages are in the user's terms, and know neither HTTP nor terminals."""
 
 import errno
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,10 @@ class AdclickError(Exception):
 
 class DataError(AdclickError):
     """A table cannot be read, or cannot be learned from."""
+
+
+class MissingColumnError(DataError):
+    """A table lacks a column that was asked for."""
 
 
 class ModelError(AdclickError):
@@ -32,6 +37,14 @@ def option(keyword: str) -> str:
     """An option as its caller spells it: skip_bad_rows in Python, --skip-bad-rows in a shell."""
     flag = "feature" if keyword == "features" else keyword.replace("_", "-")
     return f"--{flag}" if _on_command_line else keyword
+
+
+def options_with(**lists: list[str]) -> str:
+    """Options that take several values, ready to paste."""
+    if _on_command_line:
+        words = [word for key in lists for value in lists[key] for word in (option(key), value)]
+        return shlex.join(words)
+    return ", ".join(f"{key}={values!r}" for key, values in lists.items() if values)
 
 
 @contextmanager

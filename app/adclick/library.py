@@ -19,6 +19,7 @@ from adclick.ingest.frame import TableFrame, column_name
 from adclick.ingest.labels import choose_target
 from adclick.ingest.source import Progress, Table, TableFile, no_progress
 from adclick.model.inputs import choose_features
+from adclick.model.names import snake_case
 from adclick.model.pipeline import Solver
 from adclick.model.terms.line import Scaler
 from adclick.registry.card import Card
@@ -119,6 +120,7 @@ def train(
     positive: object = None,
     features: Label | Iterable[Label] = None,
     categorical: Label | Iterable[Label] = None,
+    exclude: Label | Iterable[Label] = None,
     impressions: Label = None,
     time_column: Label = None,
     group: Label = None,
@@ -147,9 +149,11 @@ def train(
     specs = choose_features(_names(features), _names(categorical))
     if isinstance(baseline, Mapping):
         names = {spec.column: spec.name for spec in specs}
+        names = names or {name: snake_case(name) for name in map(column_name, baseline)}
         baseline = [f"{names.get(column_name(k), k)}={level}" for k, level in baseline.items()]
     options = TrainingOptions(
         features=specs,
+        exclude=_names(exclude),
         target=choose_target(column_name(target), _name(positive)),
         impressions=_name(impressions),
         time_column=_name(time_column),

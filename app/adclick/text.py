@@ -1,6 +1,7 @@
 """Figures and users' text, as people read them."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
@@ -21,6 +22,12 @@ def quoted(text: str) -> str:
 def listed(texts: list[str], most: int = 30) -> str:
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(map(quoted, texts[:most])) + rest
+
+
+def unused_name(name: str, names: Sequence[str]) -> str:
+    taken = {other.strip().casefold() for other in names}
+    candidates = (name, *(f"{name}_{number}" for number in range(2, len(names) + 2)))
+    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
 
 
 def counted(count: int, noun: str) -> str:

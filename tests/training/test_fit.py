@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from adclick.ingest.dataset import Dataset
+from adclick.model.inputs import DEFAULT_FEATURES
 from adclick.training.learn import learn
 from adclick.training.options import TrainingOptions
 from tests.support import (
@@ -49,7 +50,7 @@ def test_rare_clicks_are_calibrated(count):
     table = visitors(count, intercept=-28.5)
     rows, clicked = table[COLUMNS].set_axis(list(VISITOR), axis=1), table["Clicked"].to_numpy(bool)
     assert clicked.mean() < 0.0005
-    model = learn(Dataset(rows, clicked, np.ones(count)), TrainingOptions())
+    model = learn(Dataset(rows, clicked, np.ones(count)), TrainingOptions(list(DEFAULT_FEATURES)))
     probabilities, _ = model.scorer.score_columns(rows)
     assert probabilities.sum() == pytest.approx(clicked.sum(), rel=0.001)
     plain = plain_pipeline().fit(rows, clicked)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.bulk.writers import unused_name, write_table
+from adclick.bulk.writers import write_table
 from adclick.errors import DataError, option
 from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
@@ -16,6 +16,7 @@ from adclick.ingest.labels import opposite_of
 from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
 from adclick.registry.card import Card
+from adclick.text import unused_name
 
 
 def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[int, str]:
@@ -53,7 +54,7 @@ def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
     if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
         for feature in card.features:
             flag = "--feature" if feature.kind == "numeric" else "--categorical"
-            words += [flag, f"{feature.name}={feature.column}"]
+            words += [flag, feature.as_option()]
     if card.target.column != Target().column:
         words += ["--target", card.target.column]
     if card.target.positive:

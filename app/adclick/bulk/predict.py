@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.bulk.writers import check_workbook_rows, unused_name, write_table
+from adclick.bulk.writers import check_workbook_rows, write_table
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block
 from adclick.ingest.cells import Cells
@@ -21,6 +21,7 @@ from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.model.arrays import Bools
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
+from adclick.text import unused_name
 
 _ADDED = pa.schema(
     {

@@ -19,6 +19,7 @@ import xlsxwriter
 from adclick.errors import DataError
 from adclick.files import replacing
 from adclick.ingest.cells import Cells
+from adclick.text import unused_name
 
 Blocks = Iterable[Sequence[Cells]]
 
@@ -42,12 +43,6 @@ def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int 
             write(file, header, blocks)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def unused_name(name: str, header: Sequence[str]) -> str:
-    taken = {cell.strip().casefold() for cell in header}
-    candidates = (name, *(f"{name}_{number}" for number in range(2, len(header) + 2)))
-    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
 
 
 def check_workbook_rows(rows: int) -> None:

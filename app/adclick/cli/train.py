@@ -21,12 +21,16 @@ def train(
             "--feature",
             metavar="[NAME=]COLUMN",
             help="A column of numbers to learn from; repeat for more. "
-            '[default: "Time Spent on Site" and "Salary"]',
+            '[default: "Time Spent on Site" and "Salary"; without those, adclick chooses]',
         ),
     ] = None,
     categorical: Annotated[
         list[str] | None,
         Option(metavar="[NAME=]COLUMN", help="A column of categories; repeat for more."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Leave it out, where adclick chooses; repeat for more."),
     ] = None,
     impressions: shared.Impressions = None,
     time_column: Annotated[

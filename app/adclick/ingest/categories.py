@@ -88,11 +88,16 @@ def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     return np.asarray(rounded.take(encoded.indices))
 
 
+def holds_emails(values: pd.Series) -> bool:
+    rows = values.value_counts()
+    return bool(2 * sum(n for level, n in rows.items() if _EMAIL.search(level)) > rows.sum())
+
+
 def check_learnable(column: str, values: pd.Series) -> None:
     """Refuse a column that identifies people or rows: it leaks, and teaches nothing."""
     rows = values.value_counts()
     rows = rows[rows > 0]
-    if 2 * sum(count for level, count in rows.items() if _EMAIL.search(level)) > rows.sum():
+    if holds_emails(values):
         raise DataError(
             f"{quoted(column)} holds e-mail addresses, which a model must not store. Leave it out."
         )

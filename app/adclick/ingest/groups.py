@@ -26,6 +26,10 @@ _FEWEST_IDS = 20
 _FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
+def is_id_name(column: str) -> bool:
+    return bool(_ID_NAME.fullmatch(column_key(column)))
+
+
 class IdColumns:
     """The `chosen` column, or else, to `find` one, those named as a person's or a row's id."""
 
@@ -33,7 +37,7 @@ class IdColumns:
         self.places = Wanted(chosen).places(header)[:1] if chosen else []
         self._header, self._chosen = header, bool(self.places)
         if find and not self._chosen:
-            named = [name for name in header if _ID_NAME.fullmatch(column_key(name))]
+            named = filter(is_id_name, header)
             self.places = [header.index(name) for name in named if header.count(name) == 1]
         self._ids = {place: bytearray() for place in self.places}  # grows in place
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from adclick.errors import DataError
+from adclick.errors import DataError, MissingColumnError
 from adclick.model.names import column_key
 from adclick.text import listed, quoted
 
@@ -72,7 +72,7 @@ def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str) -
     places = [column.places(header) for column in wanted]
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
         absences = " ".join(_absence(column, found) for column in missing)
-        raise DataError(f"{absences}\nThe table's columns are {listed(found)}.\n{advice}")
+        raise MissingColumnError(f"{absences}\nThe table's columns are {listed(found)}.\n{advice}")
     for column, at in zip(wanted, places, strict=True):
         if len(at) > 1:
             raise DataError(

@@ -47,6 +47,10 @@ class FeatureSpec(Record):
             raise AdclickError(f"Give the column {quoted(option)} a name, as in NAME=COLUMN.")
         return cls(name=name, column=column, kind=kind)
 
+    def as_option(self) -> str:
+        by_itself = self.name == snake_case(self.column) and "=" not in self.column
+        return self.column if by_itself else f"{self.name}={self.column}"
+
 
 class Numeric(FeatureSpec):
     """A number, as training saw it."""
@@ -152,7 +156,7 @@ def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[
                 f"{owner} uses. Give it another, as in NAME=COLUMN."
             )
         taken.add(spec.name)
-    return specs or list(DEFAULT_FEATURES)
+    return specs
 
 
 def rounded(value: float, way: str = ROUND_HALF_EVEN) -> float:

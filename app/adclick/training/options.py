@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from adclick.errors import AdclickError, option
 from adclick.evaluation.metrics import Costs
-from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
+from adclick.model.inputs import FeatureSpec, Target
 from adclick.model.pipeline import Solver
 from adclick.model.terms.line import Scaler
 from adclick.text import quoted
@@ -20,7 +20,9 @@ ThresholdChoice = float | Costs | Literal["f1"] | None
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    features: list[FeatureSpec] = field(default_factory=lambda: list(DEFAULT_FEATURES))
+    # With none, training takes the default pair, or else chooses among all but `exclude`.
+    features: list[FeatureSpec] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
     target: Target = field(default_factory=Target)
     time_column: str | None = None
     group: str | None = None
@@ -52,8 +54,13 @@ class TrainingOptions:
                 f"{option('negative_sample_rate')} is the share of non-clicks that the table "
                 "kept: from 0.000001 to 1."
             )
+        if self.features and self.exclude:
+            raise AdclickError(
+                f"{option('exclude')} is for when adclick chooses the columns. Where you name "
+                "them, just leave one out."
+            )
         categories = [feature.name for feature in self.features if feature.kind == "categorical"]
-        for name in self.baselines.keys() - categories:
+        for name in self.baselines.keys() - categories if self.features else ():
             raise AdclickError(
                 f"{option('baseline')} names {quoted(name)}, which is not a categorical feature "
                 f"({', '.join(categories) or 'there is none'})."

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from adclick.errors import option
+from adclick.errors import MissingColumnError, option
+from adclick.ingest.header import Wanted
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
-from adclick.model.inputs import Feature
+from adclick.model.inputs import DEFAULT_FEATURES, Feature, FeatureSpec
 from adclick.model.names import column_key
 from adclick.registry.card import Card, contract
 from adclick.registry.folder import ModelFolder
 from adclick.text import figure, printable, quoted
+from adclick.training.columns import choose_columns
 from adclick.training.copies import groups_of_copies
 from adclick.training.fit import fit_model
 from adclick.training.options import TrainingOptions
@@ -41,10 +43,10 @@ def train(
     progress: Progress = no_progress,
 ) -> Trained:
     """With no folder, nothing is saved."""
-    table = read_table(
+    read = partial(
+        read_table,
         file,
-        options.features,
-        options.target,
+        target=options.target,
         impressions=options.impressions,
         time_column=options.time_column,
         group=options.group,
@@ -52,9 +54,20 @@ def train(
         skip_bad_rows=skip_bad_rows,
         progress=progress,
     )
+    chosen: list[str] = []
+    try:
+        features = options.features or _default_pair(options.exclude)
+        table = read(features)
+    except MissingColumnError:
+        if options.features:
+            raise
+        progress("Choosing columns", None)
+        features, chosen = choose_columns(file, options)
+        table = read(features)
+    options = replace(options, features=features, exclude=[])
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))
-    notes = list(table.notes)
+    notes = [*table.notes, *chosen]
     earlier = _predecessor(folder, options) if folder else None
     if options.threshold is None and earlier and chosen_by_user(earlier) is not None:
         options = replace(options, threshold=chosen_by_user(earlier))
@@ -77,6 +90,12 @@ def train(
             f"to {figure(card.threshold)}."
         )
     return Trained(card, objection, notes, partial(fitted.report, card))
+
+
+def _default_pair(exclude: list[str]) -> list[FeatureSpec]:
+    if any(Wanted(f.column, f.name).places(exclude) for f in DEFAULT_FEATURES):
+        raise MissingColumnError
+    return list(DEFAULT_FEATURES)
 
 
 def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Card | None:
