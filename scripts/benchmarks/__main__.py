@@ -4,9 +4,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import recorded, serving, soak, training
+from benchmarks import accuracy, recorded, serving, soak, training
 
-BENCHMARKS = {"serving": serving, "training": training, "soak": soak, "recorded": recorded}
+UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded}
+BENCHMARKS = {**UNDER_LOAD, "training": training, "accuracy": accuracy}
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument(
@@ -18,7 +19,7 @@ parser.add_argument(
 )
 parser.add_argument("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
 arguments = parser.parse_args()
-if arguments.name != "training" and not (shutil.which("wrk") and len(os.sched_getaffinity(0)) > 1):
+if arguments.name in UNDER_LOAD and not (shutil.which("wrk") and len(os.sched_getaffinity(0)) > 1):
     parser.error("this benchmark needs two cores, and wrk (Debian: apt install wrk)")
 with tempfile.TemporaryDirectory(prefix="adclick-benchmark-") as folder:
     os.chdir(folder)

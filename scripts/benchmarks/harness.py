@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
+from importlib import metadata
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -116,6 +117,18 @@ def adclick(*arguments: str) -> None:
 def train_model(seed: int = 0) -> None:
     generate_visitors(seed=seed).to_csv("visitors.csv", index=False)
     adclick("train", "visitors.csv")
+
+
+def environment_with(*packages: str) -> str:
+    """The Python of a throwaway environment that has a rival, and our scikit-learn."""
+    print(f"Installing {', '.join(packages)} in a throwaway environment", file=sys.stderr)
+    subprocess.run([sys.executable, "-m", "venv", "rival"], check=True)
+    # pip's resolver gives up on MLServer's dependencies.
+    subprocess.run(["rival/bin/pip", "install", "--quiet", "uv"], check=True)
+    install = "rival/bin/uv pip install --quiet --compile-bytecode --python rival/bin/python"
+    same = f"scikit-learn=={metadata.version('scikit-learn')}"
+    subprocess.run([*install.split(), *packages, same], check=True)
+    return "rival/bin/python"
 
 
 def require(holds: object, otherwise: str) -> None:

@@ -2,13 +2,11 @@
 
 import json
 import shutil
-import subprocess
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -105,15 +103,8 @@ def _check(call: Call, answer: Any, rows: pd.DataFrame) -> None:
 
 
 def _mlserver() -> Callable[[int], list[str]]:
-    print("Installing MLServer in a throwaway environment", file=sys.stderr)
-    subprocess.run([sys.executable, "-m", "venv", "mlserver"], check=True)
     # With httptools, it has the same HTTP parser as adclick.
-    packages = [f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}", "httptools"]
-    packages.append(f"scikit-learn=={metadata.version('scikit-learn')}")
-    # pip's resolver gives up on MLServer's dependencies.
-    subprocess.run(["mlserver/bin/pip", "install", "--quiet", "uv"], check=True)
-    install = "mlserver/bin/uv pip install --quiet --compile-bytecode --python mlserver/bin/python"
-    subprocess.run([*install.split(), *packages], check=True)
+    harness.environment_with(f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}", "httptools")
     model = {
         "name": "clicks",
         "implementation": "mlserver_sklearn.SKLearnModel",
@@ -129,7 +120,7 @@ def _mlserver() -> Callable[[int], list[str]]:
         settings = {"host": "127.0.0.1", "http_port": port, "parallel_workers": 0, "debug": False}
         (folder / "settings.json").write_text(json.dumps(settings | ports))
         # It is given arrays, its fastest form, and scikit-learn would warn of each.
-        return ["env", "PYTHONWARNINGS=ignore", "mlserver/bin/mlserver", "start", str(folder)]
+        return ["env", "PYTHONWARNINGS=ignore", "rival/bin/mlserver", "start", str(folder)]
 
     return command
 

@@ -1,5 +1,6 @@
-"""`train` beside a plain notebook, and `predict`, on 1 and 10 million rows."""
+"""`train` beside a notebook and LightGBM, and `predict`, on millions of rows."""
 
+import json
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ import pandas as pd
 
 from adclick.training.sample import generate_visitors
 from benchmarks import harness
+from benchmarks.ad_log import CATEGORIES, generate_ad_log
 from benchmarks.harness import ADCLICK
 
 # A child's peak memory starts at its parent's, so a small process stands between.
@@ -22,20 +24,33 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def run(folder: Path, rounds: int) -> None:
+    train = [*ADCLICK, "train", "table.csv"]
     commands = {
         "notebook": [sys.executable, "-m", "benchmarks.notebook", "table.csv"],
-        "train": [*ADCLICK, "train", "table.csv"],
+        "train": train,
+        "train --plain": [*train, "--plain"],
         "predict, CSV": [*ADCLICK, "predict", "table.csv", "--output", "scored.csv"],
         "predict, Parquet": [*ADCLICK, "predict", "table.parquet", "--output", "scored.parquet"],
     }
     for rows in (1_000_000, 10_000_000):
         _write_table(rows)
-        print(f"\n== {rows:,} rows, {Path('table.csv').stat().st_size / 1e6:.0f} MB of CSV ==")
-        results = defaultdict(list)
-        for _ in range(rounds):
-            for name, command in commands.items():
-                results[name].append(_measure(command))
-        harness.print_medians(results, "notebook")
+        _compare(f"{rows:,} rows of two numbers", commands, rounds)
+
+    python = harness.environment_with("lightgbm==4.7.0", "pandas")
+    boost = [python, "-m", "benchmarks.boosting", "LightGBM", "table.csv", "0", "Clicked", "[]"]
+    commands = {"LightGBM": [*boost, json.dumps(CATEGORIES)], "train": train}
+    for rows in (1_000_000, 5_000_000):
+        generate_ad_log(rows).to_csv("table.csv", index=False)
+        _compare(f"{rows:,} rows of 21 categories", commands, rounds)
+
+
+def _compare(title: str, commands: dict[str, list[str]], rounds: int) -> None:
+    print(f"\n== {title}, {Path('table.csv').stat().st_size / 1e6:.0f} MB of CSV ==")
+    results = defaultdict(list)
+    for _ in range(rounds):
+        for name, command in commands.items():
+            results[name].append(_measure(command))
+    harness.print_medians(results, next(iter(commands)))
 
 
 def _write_table(rows: int) -> None:
