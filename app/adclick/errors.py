@@ -2,7 +2,7 @@
 
 import errno
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 _on_command_line = False
@@ -17,7 +17,11 @@ class DataError(AdclickError):
 
 
 class MissingColumnError(DataError):
-    """A table lacks a column that was asked for."""
+    """A table lacks these `columns`."""
+
+    def __init__(self, message: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns
 
 
 class ModelError(AdclickError):

@@ -18,7 +18,7 @@ from adclick.files import replace_text
 from adclick.ingest.frame import TableFrame, column_name
 from adclick.ingest.labels import choose_target
 from adclick.ingest.source import Progress, Table, TableFile, no_progress
-from adclick.model.inputs import choose_features
+from adclick.model.inputs import Target, choose_features
 from adclick.model.names import snake_case
 from adclick.model.pipeline import Solver
 from adclick.model.terms.line import Scaler
@@ -116,7 +116,7 @@ def train(
     data: pd.DataFrame | FilePath,
     *,
     models: FilePath | None = None,
-    target: Label = "Clicked",
+    target: Label = None,
     positive: object = None,
     features: Label | Iterable[Label] = None,
     categorical: Label | Iterable[Label] = None,
@@ -154,7 +154,8 @@ def train(
     options = TrainingOptions(
         features=specs,
         exclude=_names(exclude),
-        target=choose_target(column_name(target), _name(positive)),
+        target=choose_target(_name(target) or Target().column, _name(positive)),
+        names_target=target is not None,
         impressions=_name(impressions),
         time_column=_name(time_column),
         group=_name(group),

@@ -36,7 +36,7 @@ def test_a_threshold_from_other_machines_needs_the_key(cli, models):
 def test_no_exact_value_is_shown_or_can_be_searched_for(cli, serve):
     table = visitors()
     table[COLUMNS] += 0.000123
-    cli.train(table, "--scaler=minmax", "--test-size=0")
+    cli.train(table, "--plain", "--scaler=minmax", "--test-size=0")
     server = serve()
     assert str(table["Salary"].max()) in Path("models/v1/model.json").read_text()
     shown = server.get("/model").text + server.get("/openapi.json").text

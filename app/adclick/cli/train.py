@@ -11,7 +11,9 @@ from adclick.cli.terminal import err, out, print_json, progress_bar
 def train(
     file: shared.File,
     models: shared.Models = shared.DEFAULT_MODELS,
-    target: Annotated[str, Option(metavar="COLUMN", help="The outcome's column.")] = "Clicked",
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The outcome's column. [default: Clicked]")
+    ] = None,
     positive: Annotated[
         str | None, Option(metavar="VALUE", help="The outcome that counts as a click.")
     ] = None,

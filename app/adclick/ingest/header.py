@@ -72,7 +72,8 @@ def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str) -
     places = [column.places(header) for column in wanted]
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
         absences = " ".join(_absence(column, found) for column in missing)
-        raise MissingColumnError(f"{absences}\nThe table's columns are {listed(found)}.\n{advice}")
+        message = f"{absences}\nThe table's columns are {listed(found)}.\n{advice}"
+        raise MissingColumnError(message, [column.column for column in missing])
     for column, at in zip(wanted, places, strict=True):
         if len(at) > 1:
             raise DataError(

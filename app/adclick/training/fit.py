@@ -8,6 +8,7 @@ from functools import cache
 from importlib import metadata
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from adclick.evaluation.metrics import Evaluation, evaluate
 from adclick.evaluation.scores import Scores
@@ -40,6 +41,8 @@ class Fitted:
     holdout: Scores
 
 
+# Most matrices here are small, and threads that wait for them slow a busy machine tenfold.
+@threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
 def fit_model(
     data: Dataset,
     split: Split,

@@ -41,12 +41,11 @@ def estimate(
         coefficients, covariance = _newton(fitted, clicked[rows], weights[rows])
         log_odds = fitted @ coefficients
         if covariance is not None:
+            variances = covariance.diagonal()
             if groups is not None:
                 residuals = weights[rows] * (clicked[rows] - expit(log_odds))
-                covariance = _robust(covariance, fitted, residuals, groups[rows])
-            estimates = map(
-                Estimate, coefficients.tolist(), np.sqrt(covariance.diagonal()).tolist()
-            )
+                variances = _robust(covariance, fitted, residuals, groups[rows])
+            estimates = map(Estimate, coefficients.tolist(), np.sqrt(variances).tolist())
             found: dict[int, Estimate | str] = dict(zip(basis, estimates, strict=True))
             return [causes.get(column) or found[column] for column in range(1, design.shape[1])]
         certain = np.where(clicked[rows], log_odds, -log_odds) > _CERTAIN
@@ -100,6 +99,8 @@ def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Float
 
 
 def _robust(covariance: Floats, design: Any, residuals: Floats, groups: Codes) -> Floats:
-    """The sandwich estimate, in which a group's rows count as one."""
+    """The sandwich variances, in which a group's rows count as one."""
     by_group = sparse.csr_array((residuals, (groups, np.arange(len(groups))))) @ design
-    return np.asarray(covariance @ (by_group.T @ by_group).toarray() @ covariance)
+    robust = (covariance @ (by_group.T @ by_group).toarray() @ covariance).diagonal()
+    # A level with a group or two fits them exactly, and would seem to be free of error.
+    return np.where(robust < covariance.diagonal() / 4, covariance.diagonal(), robust)

@@ -24,6 +24,7 @@ class TrainingOptions:
     features: list[FeatureSpec] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     target: Target = field(default_factory=Target)
+    names_target: bool = False
     time_column: str | None = None
     group: str | None = None
     impressions: str | None = None

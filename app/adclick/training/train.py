@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from adclick.errors import MissingColumnError, option
+from adclick.ingest.dataset import Dataset
 from adclick.ingest.header import Wanted
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
@@ -43,31 +44,11 @@ def train(
     progress: Progress = no_progress,
 ) -> Trained:
     """With no folder, nothing is saved."""
-    read = partial(
-        read_table,
-        file,
-        target=options.target,
-        impressions=options.impressions,
-        time_column=options.time_column,
-        group=options.group,
-        find_group=True,
-        skip_bad_rows=skip_bad_rows,
-        progress=progress,
-    )
-    chosen: list[str] = []
-    try:
-        features = options.features or _default_pair(options.exclude)
-        table = read(features)
-    except MissingColumnError:
-        if options.features:
-            raise
-        progress("Choosing columns", None)
-        features, chosen = choose_columns(file, options)
-        table = read(features)
+    features, table = _read(file, options, skip_bad_rows, progress)
     options = replace(options, features=features, exclude=[])
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))
-    notes = [*table.notes, *chosen]
+    notes = list(table.notes)
     earlier = _predecessor(folder, options) if folder else None
     if options.threshold is None and earlier and chosen_by_user(earlier) is not None:
         options = replace(options, threshold=chosen_by_user(earlier))
@@ -92,10 +73,36 @@ def train(
     return Trained(card, objection, notes, partial(fitted.report, card))
 
 
-def _default_pair(exclude: list[str]) -> list[FeatureSpec]:
-    if any(Wanted(f.column, f.name).places(exclude) for f in DEFAULT_FEATURES):
-        raise MissingColumnError
-    return list(DEFAULT_FEATURES)
+def _read(
+    file: Table, options: TrainingOptions, skip_bad_rows: bool, progress: Progress
+) -> tuple[list[FeatureSpec], Dataset]:
+    """The features that are named, or else the default pair, or else those that adclick chooses."""
+    read = partial(
+        read_table,
+        file,
+        target=options.target,
+        impressions=options.impressions,
+        time_column=options.time_column,
+        group=options.group,
+        find_group=True,
+        skip_bad_rows=skip_bad_rows,
+        progress=progress,
+    )
+    if options.features:
+        return options.features, read(options.features)
+    pair = list(DEFAULT_FEATURES)
+    if not any(Wanted(feature.column, feature.name).places(options.exclude) for feature in pair):
+        advice = f"Mend the header, or name the outcome with {option('target')} to use the others."
+        try:
+            return pair, read(pair, advice=advice)
+        except MissingColumnError as error:
+            # Half of the pair, and no sign that other columns are meant: that is a slip.
+            if sum(f.column in error.columns for f in pair) == 1 and not options.names_target:
+                raise
+    progress("Choosing columns", None)
+    features, notes = choose_columns(file, options)
+    table = read(features)
+    return features, replace(table, notes=table.notes + notes)
 
 
 def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Card | None:
