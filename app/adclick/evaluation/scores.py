@@ -66,8 +66,9 @@ class Scores:
         return Scores(answers, self.clicked, self.weights, self.groups, self.table_rows)
 
     def confusion_matrix(self, threshold: float) -> ConfusionMatrix:
-        selected = self.probabilities >= threshold
-        tp, fp = (float(self.weights @ (selected & r)) for r in (self.clicked, ~self.clicked))
+        ranking = self.ranking
+        place = len(ranking.thresholds) - 1 - ranking.thresholds[::-1].searchsorted(threshold)
+        tp, fp = float(ranking.clicks[place]), float(ranking.non_clicks[place])
         return ConfusionMatrix(
             tn=round(self.non_clicks - fp), fp=round(fp), fn=round(self.clicks - tp), tp=round(tp)
         )

@@ -49,8 +49,7 @@ def tidied(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:
     """Drop a spreadsheet's empty rows and repeated headers, and mark the totals at either end."""
     # Files that were joined end to end bring their byte order marks along.
     names = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in map(str.strip, header)]
-    blocks = (_without(_without(block, [[""]] * len(header)), names) for block in blocks)
-    return totals_marked(blocks)
+    return totals_marked(_without_filler(block, names) for block in blocks)
 
 
 def totals_marked(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -65,14 +64,16 @@ def totals_marked(blocks: Iterable[Block]) -> Iterator[Block]:
         yield from _with_totals(held, step=-1)
 
 
-def _without(block: Block, texts: Sequence[Sequence[str]]) -> Block:
-    """Drop the rows in which each cell is one of its column's `texts`."""
-    found = ~np.isin(block.lines, list(block.misshapen))
-    for place, cells in block.columns.items():
-        found &= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells.text), pa.array(texts[place])))
-        if not found.any():
+def _without_filler(block: Block, names: Sequence[Sequence[str]]) -> Block:
+    """Drop the rows in which each cell is empty, or each is one of its column's `names`."""
+    is_empty = is_header = ~np.isin(block.lines, list(block.misshapen))
+    for place, cells in reversed(block.columns.items()):  # the first is often a long id
+        text = pc.utf8_trim_whitespace(cells.text)
+        is_empty = is_empty & np.asarray(pc.equal(text, ""))
+        is_header = is_header & np.asarray(pc.is_in(text, pa.array(names[place])))
+        if not (is_empty.any() or is_header.any()):
             return block
-    return block.where(~found)
+    return block.where(~(is_empty | is_header))
 
 
 def _with_totals(blocks: Sequence[Block], step: int) -> list[Block]:

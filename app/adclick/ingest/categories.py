@@ -31,7 +31,7 @@ class LevelReader:
         self._codes: list[NDArray[np.int32]] = []
 
     def add(self, cells: Cells) -> None:
-        encoded, known = cells.text.dictionary_encode(), self._codes_by_text
+        encoded, known = cells.encoded, self._codes_by_text
         codes = [known.setdefault(text, len(known)) for text in encoded.dictionary.to_pylist()]
         self._codes.append(np.array(codes, dtype=np.int32)[encoded.indices.to_numpy()])
         if len(known) > limits.DISTINCT_VALUES:
@@ -78,7 +78,7 @@ class CategoryColumn:
 
 def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     """A spreadsheet shows a long id as 1.2021E+17, and turns digits past the 15th to zeros."""
-    encoded = cells.text.dictionary_encode()
+    encoded = cells.encoded
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
     cut = {lv[:15].ljust(len(lv), "0") for lv in levels if len(lv) > 15 and lv.isdigit()}
     rounded = pc.or_(

@@ -28,6 +28,11 @@ class Cells:
             return pa.array(map(_as_text, self._plain), pa.string())
         return _arrow_text(self._plain).fill_null("")
 
+    @cached_property
+    def encoded(self) -> Any:
+        """The text, with each distinct value held once."""
+        return self.text.dictionary_encode()
+
     def numbers_and_text(self) -> tuple[Floats, Any]:
         """The cells that are stored as numbers, and so in no style; and the other cells' text."""
         values = self._plain

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,22 @@ class IdColumns:
             named = filter(is_id_name, header)
             self.places = [header.index(name) for name in named if header.count(name) == 1]
         self._ids = {place: bytearray() for place in self.places}  # grows in place
+        # On a core of its own, since it takes as long as reading all the other columns.
+        self._hasher = ThreadPoolExecutor(1)
+        self._pending = self._hasher.submit(lambda: None)
 
     def add(self, block: Block) -> None:
+        self._pending.result()
+        self._pending = self._hasher.submit(self._hash, block)
+
+    def _hash(self, block: Block) -> None:
         for place, ids in self._ids.items():
             ids.extend(hashed(block.columns[place].text).data)
 
     def groups(self, keep: Bools) -> tuple[Codes | None, str | None]:
         """Of several id columns, the one with the largest groups: a visitor's, not an order's."""
+        self._pending.result()
+        self._hasher.shutdown()
         found = []
         for place in self.places:
             ids = np.frombuffer(self._ids.pop(place), np.uint64)

@@ -49,7 +49,9 @@ def judge(column: str, blocks: Sequence[Cells]) -> Usable | str:
         return "e-mail addresses"
     if is_id_name(column) and len(distinct) > 10:
         return "ids"
-    numbers = _numbers(column, blocks)
+    # A first look spares a column of text the slow search for numbers in every style.
+    numbers = _numbers(column, [Cells(distinct[:100].tolist())])
+    numbers = _numbers(column, blocks) if np.isfinite(numbers).mean() > 0.5 else np.empty(0)
     readable = np.count_nonzero(~np.isnan(numbers)) / filled
     # Among many numbers, a few words are faults to mend. Among few, they are levels too.
     if readable >= (0.9 if len(distinct) > 20 else 1) and not distinct.isin(["true"]).any():
@@ -76,6 +78,8 @@ def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
         for cells in blocks:
             reader.add(cells, lambda at_fault, why: None)
         readings.append(reader.take())
+        if np.isfinite(readings[0]).all():
+            break
     return min(readings, key=lambda numbers: np.isnan(numbers).sum())
 
 

@@ -49,5 +49,7 @@ def _as_integers(column: pd.Series) -> NDArray[np.uint64]:
 def _keys(columns: list[NDArray[np.uint64]]) -> NDArray[np.uint64]:
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        keys = pd.util.hash_array(keys ^ column)
+        keys ^= column
+        keys ^= keys >> 32
+        keys *= 0x94D049BB133111EB
     return keys

@@ -17,7 +17,7 @@ from adclick.training.options import TrainingOptions
 
 FEWEST_LEVEL_ROWS = 10
 MOST_LEVELS = 100
-_SAMPLE_ROWS = 200_000
+_SAMPLE_ROWS, _MEDIAN_ROWS = 200_000, 2_000_000
 
 
 def check_features(specs: Sequence[FeatureSpec], rows: pd.DataFrame) -> None:
@@ -46,7 +46,8 @@ def describe_feature(spec: FeatureSpec, data: Dataset, options: TrainingOptions)
         values, weights = values[present], weights[present]
     if not len(values):  # a fold of a nearly empty column
         values, weights = np.zeros(1), np.ones(1)
-    median = _median(values, weights)
+    some = slice(None, None, len(values) // _MEDIAN_ROWS * 2 + 1)
+    median = _median(values[some], weights[some])
     return Numeric(**common, minimum=np.min(values), median=median, maximum=np.max(values))
 
 

@@ -26,9 +26,9 @@ def solve(design: Any, clicked: Bools, weights: Floats) -> LogisticRegression:
     # So close to the optimum, rounding can end the line search with a harmless warning.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if sample.step > 2 and not sparse.issparse(design) and has_both_outcomes(clicked[sample]):
-            # From a sample's fit, three Newton steps do what takes L-BFGS a dozen passes.
+            # From a sample's fit, a Newton step or two do what takes L-BFGS a dozen passes.
             classifier.fit(design[sample], labels[sample], weights[sample])
-            classifier.set_params(solver="newton-cholesky")
+            classifier.set_params(solver="newton-cholesky", tol=1e-5)
         classifier.fit(design, labels, weights if weights.max() > 1 else None)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")

@@ -104,7 +104,8 @@ def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
 def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Codes, Codes]:
     is_chosen = np.zeros(groups, dtype=bool)
     is_chosen[chosen] = True
-    held_out = is_chosen[group_of_row]
+    # With as many groups as rows, each has its row's number.
+    held_out = is_chosen if groups == len(group_of_row) else is_chosen[group_of_row]
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
