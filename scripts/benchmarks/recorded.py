@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
+from itertools import repeat
 from pathlib import Path
 
 from sqlalchemy import insert
@@ -53,7 +54,7 @@ def _fill(folder: Path) -> None:
             table = generate_visitors(ROWS_AT_ONCE, seed).set_axis([*VISITOR, "clicked"], axis=1)
             visitors = table.to_dict("records")
             probabilities, _ = model.scorer.score_columns(table)
-            rows = new_rows(model.card, visitors, probabilities.tolist(), 0.5)
+            rows = new_rows(model.card, zip(visitors, probabilities.tolist(), repeat(None)), 0.5)
             for row, visitor in zip(rows, visitors, strict=True):
                 row["clicked"] = bool(visitor["clicked"])
             with database.transaction() as connection:

@@ -74,7 +74,7 @@ def test_a_shift_is_flagged_and_retraining_recovers(cli, serve, database):
     after, drift = watched(server)
     assert after["roc_auc"] > before["roc_auc"] - 0.05
     assert set(drift.values()) == {"stable"}
-    assert "Both models on the latest 1,000 rows" in cli(*RETRAIN).out
+    assert "Both models on the latest 500 rows" in cli(*RETRAIN).out
 
 
 @pytest.mark.parametrize("explored", [0, 0.05])
@@ -95,6 +95,26 @@ def test_retraining_does_not_forget_whom_it_never_saw(cli, serve, explored):
     printed = cli(*RETRAIN).out
     assert ("never gets feedback" in printed) == (not explored)
     assert ("It is now the current model" in printed) == bool(explored)
+
+
+def test_retraining_follows_a_change_of_taste_with_no_pruning(cli, serve):
+    def swapped(count, seed):
+        table = crossed(count, seed)
+        return table.assign(ad=table["ad"].map({"A": "B", "B": "A"}))
+
+    cli.train(crossed(2000, seed=0))
+    server = serve(*RECORD)
+    for seed in (1, 2):
+        show_ads(server, crossed(10_000, seed))
+    assert cli.json(*RETRAIN, "--no-promote")["training"]["since"] is None
+    show_ads(server, swapped(8000, seed=3))
+    card = cli.json(*RETRAIN)
+    assert (card["promoted"], card["rows"]["read"] < 12_000) == (True, True)
+    eventually(lambda: server.answer("/health")["model_version"] == "v3")
+    ranking = {"visitor": {"device": "Mobile"}, "candidates": [{"ad": "A"}, {"ad": "B"}]}
+    assert server.answer("/rank", ranking)["order"] == [1, 0]
+    show_ads(server, swapped(1000, seed=4))
+    assert "Tastes have changed" in cli(*RETRAIN).out
 
 
 def test_retraining_skips_absurd_values_and_keeps_one_baseline(cli, models, serve):

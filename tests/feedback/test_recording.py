@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -162,3 +164,20 @@ def test_a_level_is_stored_no_longer_than_it_was_sent(cli, serve, sql):
     ids = serve("--record").answer("/predict/batch", {"instances": instances})["ids"]
     stored = dict(sql("SELECT id, features FROM adclick_predictions"))
     assert [json.loads(stored[id_])["device"] for id_ in ids] == list(map(str, levels))
+
+
+def test_rows_of_schema_0001_still_count(cli, serve, database, sql):
+    stored = support.ROOT / "tests/registry/stored/format-1"
+    shutil.rmtree("models")
+    shutil.copytree(stored / "models", "models")
+    Path("adclick-data").mkdir()
+    dump = (stored / "feedback.sql").read_text().replace("DOUBLE", "DOUBLE PRECISION")
+    for statement in re.sub(r",([01])\);", r",CAST(\1 AS BOOLEAN));", dump).split(";")[1:-2]:
+        sql(statement.replace(":", r"\:"))
+    server = serve("--record")
+    old = sql("SELECT id FROM adclick_predictions WHERE clicked IS NULL")[0].id
+    assert server.answer("/feedback", {"id": old, "clicked": False})["stored"] == 1
+    ranking = {"visitor": {"age": 1, "visits": 1}, "candidates": [{"device": "phone"}]}
+    assert server.answer("/rank", ranking)["id"]
+    assert sql("SELECT count(*), count(propensity) FROM adclick_predictions") == [(5, 1)]
+    assert "Wrote 3 settled rows" in cli("export", "rows.csv").out

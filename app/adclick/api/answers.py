@@ -8,7 +8,9 @@ from fastapi import Response
 from pydantic import BaseModel, Field
 
 from adclick.evaluation.drift import Drift
+from adclick.evaluation.earnings import Arms, Earned
 from adclick.evaluation.metrics import Evaluation
+from adclick.registry.trial import Trial
 from adclick.serving.telemetry import Usage
 
 
@@ -26,21 +28,37 @@ class Json(Response):
 
 
 class _Answer(BaseModel):
-    threshold: float = Field(description="The threshold that was applied.")
     model_version: str = Field(description="The version that gave this whole answer.")
+
+
+class _Recorded(BaseModel):
+    id: str | None = Field(
+        None, description="Only when recording: for /feedback. null where it could not be stored."
+    )
 
 
 class _OneAnswer(_Answer):
     probability: float = Field(description="The chance of a click, from 0 to 1.")
     prediction: Literal[0, 1] = Field(description="1 where probability ≥ threshold.")
+    threshold: float = Field(description="The threshold that was applied.")
     out_of_range: list[str] = Field(
         description="Features whose value training did not see, so that the answer is less sure."
     )
 
 
-class Prediction(_OneAnswer):
-    id: str | None = Field(
-        None, description="Only when recording: for /feedback. null where it could not be stored."
+class Prediction(_Recorded, _OneAnswer):
+    show: Literal[0, 1] = Field(
+        0, description="Only when recording: the prediction, and 1 for a few others to learn from."
+    )
+
+
+class Ranking(_Recorded, _Answer):
+    chosen: int = Field(description="The candidate to show. They count from 0.")
+    order: list[int] = Field(description="By probability times value, the highest first.")
+    probabilities: list[float] = Field(description="Each candidate's chance of a click.")
+    propensity: float = Field(description="The chance that the chosen one had. 1 unless recording.")
+    out_of_range: dict[str, int] = Field(
+        description="By feature: how many candidates have a value that training did not see."
     )
 
 
@@ -54,10 +72,12 @@ class Explanation(_OneAnswer):
 class Predictions(_Answer):
     probabilities: list[float] = Field(description="Each row's chance of a click, in order.")
     predictions: list[Literal[0, 1]] = Field(description="1 where probability ≥ threshold.")
+    threshold: float = Field(description="The threshold that was applied.")
     out_of_range: dict[str, int] = Field(
         description="By feature: how many rows have a value that training did not see."
     )
     ids: list[str | None] = Field([], description="Only when recording: each row's id, or null.")
+    shows: list[Literal[0, 1]] = Field([], description="Only when recording: as `show` is.")
 
 
 class Receipt(BaseModel):
@@ -83,12 +103,18 @@ class Live(BaseModel):
     evaluation: Evaluation | None = Field(description="On the latest settled rows, if any.")
 
 
+class TrialFigures(Trial, Arms):
+    """The settled impressions since the trial began."""
+
+
 class Metrics(BaseModel):
     model_version: str
     evaluation: Evaluation = Field(description="On the rows held out from training.")
     service: Usage
     live: Live | None = Field(None, description="Only when recording; null with no database.")
     drift: dict[str, Drift] | None = Field(None, description="By feature; present as `live` is.")
+    earned: Earned | None = Field(None, description="By /rank; null until there are enough rows.")
+    trial: TrialFigures | Trial | None = Field(None, description="Its arms need recording.")
 
 
 class Fault(BaseModel):

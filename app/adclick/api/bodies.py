@@ -22,6 +22,7 @@ _COMPLAINTS = {
     "missing": "is required",
     "extra_forbidden": "is not a field of this request; /docs lists them",
     "float_type": "should be a number, without quotes",
+    "string_pattern_mismatch": "should hold no NUL character",
     "dict_type": "should be a JSON object",
 }
 
@@ -103,6 +104,14 @@ def refusal(location: Location, complaint: str) -> HTTPException:
     return HTTPException(422, [worded({"type": "value_error", "msg": complaint}, location)])
 
 
+def too_many_rows(most: int) -> HTTPException:
+    return HTTPException(
+        413,
+        f"The batch is over the limit of {most:,} rows (ADCLICK_MAX_BATCH_ROWS). "
+        "Send smaller batches.",
+    )
+
+
 def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
     """One of pydantic's faults in FastAPI's shape, with a message that stands alone."""
     location = [shortened(step, 100) if isinstance(step, str) else step for step in location]
@@ -129,11 +138,10 @@ def _faults_of(error: ValidationError) -> list[ErrorDetails]:
     faults = error.errors(include_url=False, include_input=False)
     for fault in faults:
         if fault["type"] == "too_long":
-            raise HTTPException(
-                413,
-                f"The batch is over the limit of {fault['ctx']['max_length']:,} rows "
-                "(ADCLICK_MAX_BATCH_ROWS). Send smaller batches.",
-            )
+            most = fault["ctx"]["max_length"]
+            if fault["loc"] in (("candidates",), ("values",)):
+                raise HTTPException(413, f"The candidates are over the limit of {most:,}.")
+            raise too_many_rows(most)
     return faults
 
 

@@ -33,6 +33,7 @@ def add_bodies(document: dict[str, Any], schemas: Schemas) -> None:
             [schemas.instances, schemas.columns],
             {"Instances": {"instances": [visitor]}, "Columns": {"columns": columns}},
         ),
+        "/rank": body([schemas.ranking], {"Two candidates": schemas.rank_example}),
         "/feedback": body([schemas.outcome, schemas.outcomes], {"One": outcome, "Many": [outcome]}),
     }
     for path, request_body in bodies.items():

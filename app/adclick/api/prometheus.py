@@ -13,9 +13,10 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from adclick.api.answers import Metrics
+from adclick.api.answers import Metrics, TrialFigures
 from adclick.evaluation.drift import Status
 from adclick.evaluation.metrics import Evaluation
+from adclick.evaluation.uncertainty import Interval
 from adclick.model.arrays import Floats
 from adclick.serving.predictor import Predictor
 from adclick.serving.telemetry import PROBABILITIES, SECONDS, Totals
@@ -30,6 +31,7 @@ def text(metrics: Metrics, totals: Totals, predictor: Predictor) -> bytes:
     families = [*_traffic(totals), *_model(metrics, bool(predictor.versions.problem))]
     if predictor.recorder:
         families += _recording(metrics, predictor.recorder.healthy)
+    families += _earnings(metrics)
     return generate_latest(SimpleNamespace(collect=lambda: families))
 
 
@@ -81,6 +83,25 @@ def _recording(metrics: Metrics, recording_up: bool) -> Iterator[Metric]:
     }
     yield _gauge("drift_psi", "Population stability index.", psi, "feature")
     yield _gauge("drift_status", "1 for the status that holds.", statuses, "feature", "status")
+
+
+def _earnings(metrics: Metrics) -> Iterator[Metric]:
+    if earned := metrics.earned:
+        rates = {("model",): earned.click_rate, ("random",): earned.random_click_rate}
+        yield _gauge("ranked_click_rate", "Of the ads that /rank chose.", rates, "choice")
+        yield _estimate("lift", "Over choosing at random.", earned.lift, earned.interval)
+    if trial := metrics.trial:
+        yield _gauge("trial_share", "Of the requests.", {(trial.version,): trial.share}, "version")
+    if isinstance(trial, TrialFigures):
+        for name in ("impressions", "click_rate"):
+            by_arm = {(arm.version,): getattr(arm, name) for arm in trial.arms}
+            yield _gauge(f"trial_{name}", "Settled since the trial began.", by_arm, "version")
+        yield _estimate("trial_difference", "In click rate.", trial.difference, trial.interval)
+
+
+def _estimate(name: str, meaning: str, value: float | None, interval: Interval | None) -> Metric:
+    low, high = interval or (None, None)
+    return _gauge(name, meaning, {("estimate",): value, ("low",): low, ("high",): high}, "bound")
 
 
 def _figures(evaluation: Evaluation) -> Samples:

@@ -2,56 +2,76 @@
 
 import math
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import err, out, print_json
 from adclick.errors import AdclickError
-from adclick.text import counted, figure
+from adclick.text import counted
 
 if TYPE_CHECKING:
     from adclick.feedback.database import Database
-    from adclick.settings import Settings
+    from adclick.training.recorded import Rival
 
 
 def retrain(
     models: shared.Models = shared.DEFAULT_MODELS,
     click_window: shared.ClickWindow = None,
+    no_promote: shared.NoPromote = False,
     as_json: shared.AsJson = False,
 ) -> None:
     """Train on recorded feedback, and promote the result if it beats the current model."""
     from adclick.cli import summary
-    from adclick.evaluation.wording import comparison_table
     from adclick.feedback.settled import latest_traffic, settled_rows
     from adclick.registry.folder import ModelFolder
     from adclick.training import retrain as retraining
 
-    settings, database = _open(models, click_window)
     folder = ModelFolder(models)
-    current = folder.load()
-    with closing(database):
-        rows = settled_rows(database, current.card, settings.click_window)
-        traffic = latest_traffic(database, current.card, settings.click_window)
-        result = retraining.retrain(folder, current, rows, traffic)
+    with opened(models, click_window) as (database, window):
+        current = folder.load()
+        read = partial(settled_rows, database, current.card, window)
+        traffic = latest_traffic(database, current.card, window)
+        result = retraining.retrain(folder, current, read, traffic, not no_promote)
     card, objection = result.card, result.objection
     if as_json:
         err.say(*result.notes, *summary.saved(card, objection, models))
-        rival = {"version": current.card.version, "evaluation": result.current.model_dump()}
-        outcome = {"promoted": objection is None, "comparison": result.comparison.model_dump()}
-        print_json({**card.model_dump(mode="json"), **outcome, "previous": rival})
+        outcome = {"promoted": objection is None, **_as_json(result.previous, "previous")}
+        print_json({**card.model_dump(mode="json"), **outcome})
         return
     out.say(card.row_summary(), *result.notes, *card.notes, card.threshold_note)
-    out.heading(f"Both models on the latest {counted(card.rows.test, 'row')}, new to both")
-    out.table(
-        comparison_table({current.card.version: result.current, card.version: card.evaluation})
-    )
-    interval = " to ".join(figure(end, 2) for end in result.comparison.interval or ())
-    out.say(f"\nThe gain in log loss is {figure(result.comparison.gain, 2)} (95%: {interval}).")
+    summary.show_both(card.version, card.evaluation, result.previous)
     out.say(*summary.saved(card, objection, models)[: 3 if objection else 2])
+
+
+def evaluate_recorded(
+    models: Path, version: str | None, click_window: float | None, as_json: bool
+) -> None:
+    from adclick.cli import summary
+    from adclick.feedback.settled import settled_rows
+    from adclick.registry.folder import ModelFolder
+    from adclick.training.recorded import shadow_test
+
+    folder = ModelFolder(models)
+    tested = folder.load(version)
+    with opened(models, click_window) as (database, window):
+        read = partial(settled_rows, database, tested.card, window)
+        evaluation, rival = shadow_test(tested, folder.load(), read)
+    if as_json:
+        rows = {"read": evaluation.rows, "skipped": 0}
+        figures = {"model_version": tested.card.version, "rows": rows}
+        beside = _as_json(rival, "current") if rival else {}
+        print_json({**figures, "evaluation": evaluation.model_dump(mode="json"), **beside})
+    elif rival:
+        summary.show_both(tested.card.version, evaluation, rival)
+    else:
+        out.say(f"Testing {tested.card.version} on the settled rows that are newer than it.")
+        summary.show_evaluation(evaluation)
 
 
 def export(
@@ -65,10 +85,9 @@ def export(
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
 
-    settings, database = _open(models, click_window)
-    card = ModelFolder(models).load().card
-    with closing(database):
-        rows = settled_rows(database, card, settings.click_window)
+    with opened(models, click_window) as (database, window):
+        card = ModelFolder(models).load().card
+        rows = settled_rows(database, card, window)
         count, arguments = export_rows(file, card, rows)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
     out.say(f"To train on them: {command(f'train {arguments}', models)}")
@@ -83,13 +102,14 @@ def prune(
 
     if not 0 <= older_than < math.inf:
         raise AdclickError("--older-than takes a number of days, 0 or more.")
-    _, database = _open(models, None)
-    with closing(database):
+    with opened(models, None) as (database, _):
         deleted = store.prune(database, time.time() - older_than * 24 * 3600)
     out.say(f"Deleted {counted(deleted, 'row')}.")
 
 
-def _open(models: Path, click_window: float | None) -> tuple["Settings", "Database"]:
+@contextmanager
+def opened(models: Path, click_window: float | None) -> Iterator[tuple["Database", float]]:
+    """The database as the service has it, and the click window."""
     from adclick.feedback.database import Database
     from adclick.settings import Settings
 
@@ -100,4 +120,10 @@ def _open(models: Path, click_window: float | None) -> tuple["Settings", "Databa
             f"Nothing is recorded in {settings.data_dir}. Run `adclick serve --record` first, or "
             "set ADCLICK_DATA_DIR or ADCLICK_DATABASE_URL as the service has it."
         )
-    return settings, database
+    with closing(database):
+        yield database, settings.click_window
+
+
+def _as_json(rival: "Rival", key: str) -> dict[str, Any]:
+    figures = {"version": rival.version, "evaluation": rival.evaluation.model_dump(mode="json")}
+    return {key: figures, "comparison": rival.comparison.model_dump()}

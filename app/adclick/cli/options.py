@@ -41,3 +41,10 @@ ClickWindow = Annotated[
     float | None,
     Option(metavar="SECONDS", help="How long after a prediction a click may come. [default: 3600]"),
 ]
+NoPromote = Annotated[
+    bool, Option("--no-promote", help="Save the model, but do not make it current.")
+]
+Version = Annotated[
+    str | None,
+    Option("--version", metavar="VERSION", help="Such as v2. [default: the current one]"),
+]

@@ -24,6 +24,10 @@ AccessLog = Annotated[bool | None, Option("--access-log", help="Log a line for e
 Record = Annotated[
     bool | None, Option("--record", help="Store each prediction, and take feedback on it.")
 ]
+Explore = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="When recording: how much to try unlikely ads. [default: 0.05]"),
+]
 
 
 def serve(
@@ -35,6 +39,7 @@ def serve(
     root_path: RootPath = None,
     access_log: AccessLog = None,
     record: Record = None,
+    explore: Explore = None,
     click_window: shared.ClickWindow = None,
 ) -> None:
     """Serve the current model. Each option is also a variable, such as ADCLICK_PORT."""
@@ -53,6 +58,7 @@ def demo(
     root_path: RootPath = None,
     access_log: AccessLog = None,
     record: Record = None,
+    explore: Explore = None,
     click_window: shared.ClickWindow = None,
 ) -> None:
     """Train on generated data in a temporary folder, then serve. Nothing is kept."""

@@ -2,13 +2,17 @@
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from adclick.cli.options import DEFAULT_MODELS
 from adclick.cli.terminal import out
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
-from adclick.text import figure
+from adclick.text import counted, figure
+
+if TYPE_CHECKING:
+    from adclick.training.recorded import Rival
 
 _MOST_EFFECTS = 12
 
@@ -29,6 +33,18 @@ def show_evaluation(evaluation: Evaluation) -> None:
     for table in (wording.confusion_table, wording.class_table, wording.figure_table):
         out.say("")
         out.table(table(evaluation))
+
+
+def show_both(version: str, evaluation: Evaluation, rival: "Rival") -> None:
+    out.heading(f"Both models on the latest {counted(evaluation.rows, 'row')}, new to both")
+    out.table(wording.comparison_table({rival.version: rival.evaluation, version: evaluation}))
+    found = rival.comparison
+    finding = {"better": "better", "worse": "worse"}.get(found.result, "not shown to be better")
+    interval = " to ".join(figure(end, 2) for end in found.interval or ())
+    out.say(
+        f"\n{version} is {finding} than {rival.version}. "
+        f"The gain in log loss is {figure(found.gain, 2)} (95%: {interval})."
+    )
 
 
 def show_model(card: Card, notes: list[str]) -> None:

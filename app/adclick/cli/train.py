@@ -84,9 +84,7 @@ def train(
     plain: Annotated[
         bool, Option("--plain", help="Straight lines, no pairs, and the default penalty.")
     ] = False,
-    no_promote: Annotated[
-        bool, Option("--no-promote", help="Save the model, but do not make it current.")
-    ] = False,
+    no_promote: shared.NoPromote = False,
     as_json: shared.AsJson = False,
 ) -> None:
     """Train a model on a table, test it, and save it as a new version."""

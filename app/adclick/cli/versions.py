@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import out, print_json
-from adclick.errors import ModelError
+from adclick.cli.trial import show_trial, trial_arms
+from adclick.errors import AdclickError, ModelError
 from adclick.files import replacing
 from adclick.text import figure, percent
 
@@ -18,8 +19,12 @@ if TYPE_CHECKING:
 _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
 
 
-def versions(models: shared.Models = shared.DEFAULT_MODELS, as_json: shared.AsJson = False) -> None:
-    """List the saved versions, and mark the current one."""
+def versions(
+    models: shared.Models = shared.DEFAULT_MODELS,
+    click_window: shared.ClickWindow = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """List the saved versions, mark the current one, and compare a trial's arms."""
     folder = _open(models)
     entries: list[dict[str, Any]] = []
     rows = [["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]]
@@ -37,27 +42,53 @@ def versions(models: shared.Models = shared.DEFAULT_MODELS, as_json: shared.AsJs
         tested = card.evaluation
         figures = [percent(tested.accuracy), figure(tested.roc_auc), figure(tested.log_loss)]
         rows.append([name, *data, *figures])
+    trial = folder.trial()
+    arms = trial_arms(trial, models, click_window) if trial else None
+    for entry in entries:
+        if trial and entry["version"] == trial.version:
+            entry["trial"] = trial.model_dump(mode="json") | (arms.model_dump() if arms else {})
     if as_json:
         print_json(entries)
     elif entries:
         out.table(rows)
         out.say("", "* is current.", *(entry["error"] for entry in entries if "error" in entry))
+        if trial:
+            show_trial(trial, arms)
     else:
         out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
 
 
 def promote(
     version: Annotated[str, Argument(help="Such as v2.")],
+    share: Annotated[
+        float | None,
+        Option("--share", metavar="SHARE", help="Try it on this share of the requests first."),
+    ] = None,
     models: shared.Models = shared.DEFAULT_MODELS,
 ) -> None:
     """Make a version the current one. Running services switch within 2 seconds."""
-    _open(models).promote(version)
-    out.say(f"{version} is now the current model.")
+    if share is None or share == 1:
+        _open(models).promote(version)
+        out.say(f"{version} is now the current model.")
+        return
+    if not 0 < share < 1:
+        raise AdclickError("--share takes a number above 0 and up to 1: 0.1 is a tenth.")
+    trial = _open(models).start_trial(version, share)
+    out.say(
+        f"{version} now gets {percent(share)} of the requests, and {trial.against} the rest.",
+        f"`adclick versions` compares them. `adclick promote {version}` completes the trial, and "
+        "`adclick rollback` ends it.",
+    )
 
 
 def rollback(models: shared.Models = shared.DEFAULT_MODELS) -> None:
-    """Return to the version that was current before. Repeat to go further back."""
-    out.say(f"{_open(models).rollback()} is the current model again.")
+    """End a trial; or else return to the version before. Repeat to go further back."""
+    folder = _open(models)
+    trial, version = folder.trial(), folder.rollback()
+    if trial:
+        out.say(f"The trial of {trial.version} is over, and {version} gets every request.")
+    else:
+        out.say(f"{version} is the current model again.")
 
 
 def report(

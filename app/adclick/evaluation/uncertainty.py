@@ -69,10 +69,14 @@ def share_interval(scores: Scores, hits: Bools, among: Bools | slice) -> Interva
     if groups is not None and rows > 1.5 and 0 < share < 1:
         variance = np.square(_by_group(parts * (hits - share), groups)).sum()
         rows = share * (1 - share) / max(variance, share * (1 - share) / weights.sum())
+    return wilson_interval(share, rows)
+
+
+def wilson_interval(share: float, rows: float) -> Interval:
     pull = Z**2 / rows
     center = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return _as_shares((center - margin, center + margin))
+    return max(0.0, center - margin), min(1.0, center + margin)
 
 
 def auc_interval(auc: float | None, scores: Scores) -> Interval | None:

@@ -9,12 +9,14 @@ import numpy as np
 from sqlalchemy import Connection, Select, Text, cast, func, select
 
 from adclick.evaluation.drift import Drift
+from adclick.evaluation.earnings import Arms, Earned, Weighed, compare_arms, earned
 from adclick.evaluation.scores import Scores
 from adclick.feedback.database import Database
-from adclick.feedback.schema import predictions
+from adclick.feedback.schema import WAS_A_CHOICE, predictions
 from adclick.feedback.settled import feature_columns
 from adclick.model.arrays import Floats
 from adclick.registry.card import Card
+from adclick.registry.trial import Trial
 
 # Beyond the click window, so that a day of rows has settled however long the window is.
 PERIOD = 24 * 3600
@@ -31,9 +33,12 @@ class Recent:
     counts: dict[str, int]
     settled: Scores
     drift: dict[str, Drift]
+    earned: Earned | None
+    trial: Trial | None
+    arms: Arms | None
 
 
-def read_recent(database: Database, card: Card, click_window: float) -> Recent:
+def read_recent(database: Database, card: Card, trial: Trial | None, click_window: float) -> Recent:
     now, row = time.time(), predictions.c
     settled_by = now - click_window
     # An older row of this name came from a model folder that has since been replaced.
@@ -57,7 +62,37 @@ def read_recent(database: Database, card: Card, click_window: float) -> Recent:
             counts=counts._asdict(),
             settled=_scores(connection, settled),
             drift=_drift(connection, newest_first.where(row.contract == card.contract), card),
+            earned=_earned(connection, card, settled_by),
+            trial=trial,
+            arms=read_arms(connection, trial, settled_by) if trial else None,
         )
+
+
+def read_arms(connection: Connection, trial: Trial, settled_by: float) -> Arms:
+    row = predictions.c
+    counts = select(func.count(row.clicked), func.count().filter(row.clicked)).where(
+        row.predicted_at.between(trial.since.timestamp(), settled_by)
+    )
+    return compare_arms(
+        {
+            version: connection.execute(counts.where(row.version == version)).one()
+            for version in (trial.against, trial.version)
+        }
+    )
+
+
+def _earned(connection: Connection, card: Card, settled_by: float) -> Earned | None:
+    """Over every version with these features, so that a promotion does not start it anew."""
+    row = predictions.c
+    weight = 1.0 / (row.propensity * row.candidates)
+    query = (
+        select(row.clicked, func.count(), func.sum(weight), func.sum(weight * weight))
+        .where(WAS_A_CHOICE, row.contract == card.contract)
+        .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
+        .group_by(row.clicked)
+    )
+    sums = {clicked: Weighed(*figures) for clicked, *figures in connection.execute(query)}
+    return earned(sums[True], sums[False]) if True in sums and False in sums else None
 
 
 def _scores(connection: Connection, settled: Select[Any]) -> Scores:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback import store
 from adclick.feedback.database import Database
 from adclick.feedback.live import Recent, read_recent
-from adclick.model.names import Value
 from adclick.registry.card import Card
+from adclick.registry.trial import Trial
 from adclick.settings import Settings
 
 T = TypeVar("T")
@@ -33,12 +33,12 @@ _IDLE_CHECK = 2.0
 class _Request:
     rows: Sequence[store.Row]
     outcomes: Sequence[store.Outcome]
-    # The known ids among the outcomes, or None where the commit failed or came too late.
-    answer: asyncio.Future[set[str] | None]
+    # None where the commit failed or came too late.
+    answer: asyncio.Future[store.Committed | None]
 
-    def settle(self, known: set[str] | None) -> None:
+    def settle(self, committed: store.Committed | None) -> None:
         if not self.answer.done():
-            self.answer.set_result(known)
+            self.answer.set_result(committed)
 
 
 class Recorder:
@@ -62,25 +62,27 @@ class Recorder:
     def record(
         self,
         card: Card,
-        visitors: Iterable[Mapping[str, Value]],
-        probabilities: Sequence[float],
+        scored: Iterable[store.Scored],
         threshold: float,
+        propensity: float | None = None,
+        candidates: int | None = None,
     ) -> Awaitable[list[str | None]]:
         """Each prediction's id once it is committed, or else None. The wait holds only the rows."""
-        return self._ids_of(store.new_rows(card, visitors, probabilities, threshold))
+        return self._ids_of(store.new_rows(card, scored, threshold, propensity, candidates))
 
     async def label(self, outcomes: Sequence[store.Outcome]) -> set[str]:
         """The ids that are known, once their outcomes are committed."""
-        if (known := await self._commit((), outcomes, FEEDBACK_WAIT)) is None:
+        if (committed := await self._commit((), outcomes, FEEDBACK_WAIT)) is None:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
-        return known
+        return committed.known
 
-    async def recent(self, card: Card) -> Recent | None:
+    async def recent(self, card: Card, trial: Trial | None) -> Recent | None:
         """Fresh figures; or, where the database takes long, the last that it finished."""
         if self._reading is None or self._reading.done():
-            self._reading = asyncio.ensure_future(self._read(card))
+            self._reading = asyncio.ensure_future(self._read(card, trial))
         await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
-        return self._recent if self._recent and self._recent.card is card else None
+        recent = self._recent
+        return recent if recent and recent.card is card and recent.trial is trial else None
 
     async def run(self) -> None:
         """Commit all that has gathered during the last commit, until cancelled."""
@@ -102,13 +104,15 @@ class Recorder:
 
     async def _ids_of(self, rows: Sequence[store.Row]) -> list[str | None]:
         # While a commit hangs, a wait for the next would only slow every caller down.
-        if self._overdue() or await self._commit(rows, (), PREDICTION_WAIT) is None:
+        if self._overdue() or not (committed := await self._commit(rows, (), PREDICTION_WAIT)):
             return [None] * len(rows)
-        return [row["id"] for row in rows]
+        # An id that stands for another visitor or ad already must not get this one's feedback.
+        stored = committed.features.get
+        return [r["id"] if stored(r["id"], r["features"]) == r["features"] else None for r in rows]
 
     async def _commit(
         self, rows: Sequence[store.Row], outcomes: Sequence[store.Outcome], wait: float
-    ) -> set[str] | None:
+    ) -> store.Committed | None:
         if self._waiting_rows > _MOST_WAITING_ROWS:
             return None
         loop, size = asyncio.get_running_loop(), len(rows) + len(outcomes)
@@ -132,9 +136,9 @@ class Recorder:
         allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
         self._overdue_at = asyncio.get_running_loop().time() + allowed
         work = partial(store.commit, self._database, rows, outcomes, self._unclaimed)
-        known, problem = None, None
+        committed, problem = None, None
         try:
-            known = await _in_thread(work if group or size else self._database.check)
+            committed = await _in_thread(work if group or size else self._database.check)
             self._unclaimed = []
             if group and self._overdue():
                 problem = "The feedback database is too slow."
@@ -146,17 +150,19 @@ class Recorder:
         # A commit that failed as the connection broke may have gone through. Those in the rest of
         # an outage have not, so the list need not grow with it.
         if len(self._unclaimed) < _MOST_ROWS_IN_DOUBT:
-            lost = (request for request in group if known is None or request.answer.done())
-            self._unclaimed += [row["id"] for request in lost for row in request.rows]
-        if self._unclaimed and known is not None:
+            lost = (request for request in group if committed is None or request.answer.done())
+            # A caller's own id stays: it may have been acknowledged in a retry.
+            rows = [row for request in lost for row in request.rows if not row["is_callers"]]
+            self._unclaimed += [row["id"] for row in rows]
+        if self._unclaimed and committed is not None:
             self._arrived.set()
         for request in group:
-            request.settle(known)
+            request.settle(committed)
         return problem
 
-    async def _read(self, card: Card) -> None:
+    async def _read(self, card: Card, trial: Trial | None) -> None:
         try:
-            read = partial(read_recent, self._database, card, self._click_window)
+            read = partial(read_recent, self._database, card, trial, self._click_window)
             self._recent = await _in_thread(read)
         except AdclickError:
             self._recent = None

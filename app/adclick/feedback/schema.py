@@ -1,11 +1,12 @@
 """The one table, as the latest migration leaves it, and the ids of its rows."""
 
-import re
 import secrets
 
-from sqlalchemy import Boolean, Column, Double, Index, MetaData, Table, Text
+from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
 metadata = MetaData()
+# A query must say it in these words, with no parameter, for its index to be used.
+WAS_A_CHOICE = text("candidates > 1")
 
 predictions = Table(
     "adclick_predictions",
@@ -18,11 +19,18 @@ predictions = Table(
     Column("probability", Double, nullable=False),
     Column("threshold", Double, nullable=False),
     Column("clicked", Boolean),  # null until the ad is known to have been shown
-    # The live figures read this index alone.
+    # From /rank: the chance that this candidate had, and how many had any.
+    Column("propensity", Double),
+    Column("candidates", Integer),
+    # The live figures read these indexes alone.
     Index("adclick_live", "version", "predicted_at", "clicked", "probability"),
+    Index(
+        "adclick_ranked",
+        *("contract", "predicted_at", "clicked", "propensity", "candidates"),
+        sqlite_where=WAS_A_CHOICE,
+        postgresql_where=WAS_A_CHOICE,
+    ),
 )
-
-is_id = re.compile(r"[0-9a-f]{44}").fullmatch
 
 
 def new_id(now: float) -> str:

@@ -25,13 +25,15 @@ class SettledRows:
     times: Floats
 
 
-def settled_rows(database: Database, card: Card, click_window: float) -> Iterator[SettledRows]:
+def settled_rows(
+    database: Database, card: Card, click_window: float, since: float = 0
+) -> Iterator[SettledRows]:
     """Those of every version with this card's features and target, oldest first, in parts."""
     row = predictions.c
     query = (
         select(row.features, row.clicked, row.predicted_at)
         .where(row.contract == card.contract, row.clicked.is_not(None))
-        .where(row.predicted_at <= time.time() - click_window)
+        .where(row.predicted_at.between(since, time.time() - click_window))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
     )

@@ -1,64 +1,90 @@
 """Every change to the recorded rows: adding them, labelling them and deleting them."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, select, update
+from sqlalchemy.dialects import postgresql, sqlite
 
 from adclick.feedback.database import PATIENCE, Database
-from adclick.feedback.schema import is_id, new_id, predictions
+from adclick.feedback.schema import new_id, predictions
 from adclick.model.names import Value
 from adclick.registry.card import Card
 
 Row = dict[str, Any]
+# A visitor's values, its probability, and the caller's own id if any.
+Scored = tuple[Mapping[str, Value], float, str | None]
 # A prediction's id, and whether its ad was clicked.
 Outcome = tuple[str, bool]
 
 # Few enough for one statement's parameters, and for a lock that holds up no prediction.
 _AT_ONCE = 2_000
 _PATIENCE_FOR_EACH_ROW = 0.001
+_INSERTS = {
+    "sqlite": sqlite.insert(predictions).on_conflict_do_nothing(),
+    "postgresql": postgresql.insert(predictions).on_conflict_do_nothing(),
+}
+
+
+@dataclass(frozen=True)
+class Committed:
+    # The ids among the outcomes that a prediction has.
+    known: set[str]
+    # By the caller's own id: the features that are stored, perhaps from an earlier request.
+    features: dict[str, str]
 
 
 def new_rows(
     card: Card,
-    visitors: Iterable[Mapping[str, Value]],
-    probabilities: Iterable[float],
+    scored: Iterable[Scored],
     threshold: float,
+    propensity: float | None = None,
+    candidates: int | None = None,
 ) -> list[Row]:
     now, contract = time.time(), card.contract
     return [
         {
-            "id": new_id(now),
+            "id": request_id or new_id(now),
+            "is_callers": request_id is not None,
             "predicted_at": now,
             "version": card.version,
             "contract": contract,
             "features": _as_json(card, visitor),
             "probability": probability,
             "threshold": threshold,
+            "propensity": propensity,
+            "candidates": candidates,
         }
-        for visitor, probability in zip(visitors, probabilities, strict=True)
+        for visitor, probability, request_id in scored
     ]
 
 
 def commit(
     database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome], unclaimed: Sequence[str]
-) -> set[str]:
-    """Store both, and delete the `unclaimed` ids. Returns the known ids among the outcomes."""
-    ids = sorted({id_ for id_, _ in outcomes if is_id(id_)})
+) -> Committed:
+    """Store both, and delete the `unclaimed` ids. Of two rows with one id, the first stays."""
+    ids = sorted({id_ for id_, _ in outcomes if "\0" not in id_})
     clicks = {id_ for id_, clicked in outcomes if clicked}
-    known: set[str] = set()
+    done, row = Committed(set(), {}), predictions.c
     patience = PATIENCE + (len(rows) + len(ids) + len(unclaimed)) * _PATIENCE_FOR_EACH_ROW
     with database.transaction(writing=True, patience=patience) as connection:
-        for start in range(0, len(unclaimed), _AT_ONCE):
-            part = unclaimed[start : start + _AT_ONCE]
-            connection.execute(delete(predictions).where(predictions.c.id.in_(part)))
+        for part in _parts(unclaimed):
+            connection.execute(delete(predictions).where(row.id.in_(part)))
         if rows:
-            connection.execute(insert(predictions), rows)
-        for start in range(0, len(ids), _AT_ONCE):
-            known |= _label(connection, ids[start : start + _AT_ONCE], clicks)
-    return known
+            # Replicas that take ids in one order cannot deadlock.
+            connection.execute(
+                _INSERTS[connection.dialect.name], sorted(rows, key=itemgetter("id"))
+            )
+        for part in _parts([new["id"] for new in rows if new["is_callers"]]):
+            stored = connection.execute(select(row.id, row.features).where(row.id.in_(part)))
+            done.features.update(stored.all())
+        for part in _parts(ids):
+            done.known.update(_label(connection, part, clicks))
+    return done
 
 
 def prune(database: Database, before: float) -> int:
@@ -78,16 +104,20 @@ def prune(database: Database, before: float) -> int:
         time.sleep(time.monotonic() - started)  # SQLite has one writer: give the service its turn
 
 
+def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE))
+
+
 def _as_json(card: Card, visitor: Mapping[str, Value]) -> str:
     """A level is the text that was sent. Readers normalise it, which can make it far longer."""
     values = {}
     for feature in card.features:
         value = visitor[feature.name]
         values[feature.name] = value if feature.kind == "numeric" or value is None else str(value)
-    return orjson.dumps(values).decode()
+    return orjson.dumps(values, option=orjson.OPT_SORT_KEYS).decode()
 
 
-def _label(connection: Connection, ids: list[str], clicks: set[str]) -> set[str]:
+def _label(connection: Connection, ids: Sequence[str], clicks: set[str]) -> set[str]:
     id_, clicked = predictions.c.id, predictions.c.clicked
     # Replicas that lock rows in one order cannot deadlock.
     known = set(connection.scalars(select(id_).where(id_.in_(ids)).order_by(id_).with_for_update()))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from adclick.model.arrays import Bools, Column, Floats
-from adclick.model.inputs import Feature
+from adclick.model.arrays import Bools, Codes, Column, Floats
+from adclick.model.inputs import Categorical, Feature
 from adclick.model.names import Value
 from adclick.model.record import Record
 from adclick.model.terms import AnyTerm
@@ -16,6 +17,15 @@ from adclick.model.terms import AnyTerm
 class Parameters(Record):
     intercept: float
     terms: list[AnyTerm]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    probabilities: Floats
+    # Which of them are out of range, for each feature that has any.
+    out_of_range: dict[str, Bools]
+    # Which have a level that the model has not seen, where others have one that it knows.
+    is_new: Bools
 
 
 def odds(log_odds: float) -> float | None:
@@ -59,8 +69,44 @@ class Scorer:
             if outside.any():
                 out_of_range[name] = outside
         log_odds: Any = sum((term.many(values) for term in self._terms), self._intercept)
-        with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(-log_odds)), out_of_range
+        return _probabilities(log_odds), out_of_range
+
+    def score_candidates(
+        self, visitor: Mapping[str, Value], candidates: Sequence[Mapping[str, Value]]
+    ) -> Candidates:
+        """Terms of the visitor alone are added up once."""
+        values: dict[str, Any] = {}
+        out_of_range, is_new = {}, np.zeros(len(candidates), bool)
+        for name, read in self._readers:
+            if name in visitor:
+                values[name], is_outside = read(visitor[name])
+                if is_outside:
+                    out_of_range[name] = np.ones(len(candidates), bool)
+                continue
+            feature = self._features[name]
+            values[name], outside = feature.read_all([candidate[name] for candidate in candidates])
+            if outside.any():
+                out_of_range[name] = outside
+                if feature.kind == "categorical" and not outside.all():
+                    is_new |= outside
+        shared, own, varying = self._intercept, np.zeros(len(candidates)), candidates[0].keys()
+        for term, addend in zip(self._terms, self._addends, strict=True):
+            if varying.isdisjoint(term.inputs):
+                shared += addend(values)
+            else:
+                own += term.many(values)
+        return Candidates(_probabilities(own + shared), out_of_range, is_new)
+
+    def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
+        """For each row of the other inputs, the category's level with the highest probability."""
+        values = {name: self._features[name].read_all(columns[name])[0] for name in columns}
+        terms = [term for term in self._terms if category.name in term.inputs]
+        best: Any = 0
+        highest: Any = -np.inf
+        for code in range(len(category.levels)):
+            added: Any = sum(term.many({**values, category.name: code}) for term in terms)
+            best, highest = np.where(added > highest, code, best), np.maximum(added, highest)
+        return np.asarray(best)
 
     def row_parts(self, row: Mapping[str, Value]) -> dict[str, float]:
         parts = self.parts({name: [row[name]] for name in self._features})
@@ -76,3 +122,7 @@ class Scorer:
                 for name in term.inputs:
                     parts[name] += share
         return parts
+
+
+def _probabilities(log_odds: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-np.maximum(log_odds, -700))))

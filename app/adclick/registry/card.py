@@ -47,6 +47,8 @@ class Training(Record):
     group_column: str | None = None
     impressions_column: str | None = None
     plain: bool = False
+    # From `retrain`: earlier feedback was left out, since tastes had changed.
+    since: datetime | None = None
     scaler: Scaler
     solver: Solver
     negative_sample_rate: float

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,6 +12,7 @@ from filelock import FileLock
 from adclick.errors import ModelError
 from adclick.files import put_in_place, replace_text, sync
 from adclick.registry.card import Card
+from adclick.registry.trial import Trial, check_rivals
 from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
@@ -25,6 +27,7 @@ class ModelFolder:
         self._history = path / "history"
         # The highest name given so far, which outlasts its version.
         self._highest = path / "highest"
+        self._trial = path / "trial"
 
     def versions(self) -> list[str]:
         """Oldest first."""
@@ -33,6 +36,15 @@ class ModelFolder:
 
     def current(self) -> str | None:
         return next(iter(_names_in(self._pointer)), None)
+
+    def trial(self) -> Trial | None:
+        if not (words := _names_in(self._trial)):
+            return None
+        try:
+            trial = Trial.model_validate_json("".join(words))
+        except ValueError:
+            raise ModelError(f"{self._trial} is damaged. Delete it to end the trial.") from None
+        return trial if trial.against == self.current() else None
 
     def locate(self, version: str | None = None) -> Path:
         """The folder of a version; by default, of the current one."""
@@ -99,10 +111,25 @@ class ModelFolder:
             current = self.current()
             if current and current != version:
                 replace_text(self._history, "\n".join([*self._earlier(), current, ""]))
+            self._trial.unlink(missing_ok=True)
             replace_text(self._pointer, f"{version}\n")
 
-    def rollback(self) -> str:
+    def start_trial(self, version: str, share: float) -> Trial:
         with self.locked():
+            current = self.load().card
+            check_rivals(self.load(version).card, current)
+            now = datetime.now(UTC)
+            trial = Trial(version=version, share=share, against=current.version, since=now)
+            replace_text(self._trial, trial.model_dump_json() + "\n")
+        return trial
+
+    def rollback(self) -> str:
+        """During a trial, it ends that and no more."""
+        with self.locked():
+            trial = self.trial()
+            self._trial.unlink(missing_ok=True)
+            if trial:
+                return trial.against
             if not (earlier := self._earlier()):
                 raise ModelError(
                     "No version was current before this one, or those that were are deleted. "

@@ -1,14 +1,16 @@
-"""The version that is live, kept in step with the model folder."""
+"""The versions that are live, kept in step with the model folder."""
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from adclick.registry.card import Card
 from adclick.registry.version import Version
+from adclick.serving.exploration import draw
 from adclick.serving.schemas import Schemas
 from adclick.serving.watch import FolderState
 from adclick.settings import Settings
+from adclick.text import percent
 
 log = logging.getLogger("adclick")
 
@@ -16,27 +18,45 @@ log = logging.getLogger("adclick")
 class LiveVersion(Version):
     """All that a request needs of one version, so that no answer mixes two."""
 
-    def __init__(self, card: Card, settings: Settings) -> None:
+    def __init__(self, state: FolderState, settings: Settings) -> None:
+        card = state.card
         super().__init__(card, settings.models / card.version)
         self.threshold = card.threshold if settings.threshold is None else settings.threshold
         shown = card.rounded()
         self.schemas = Schemas(shown, settings)
         self.shown_card = shown.model_dump_json().encode()
+        self.trial = state.trial
+        self.tried = state.tried and LiveVersion(FolderState(state.tried), settings)
+
+    def arm(self, request_id: str | None) -> "LiveVersion":
+        """The version that answers: during a trial, for a share of requests, the other."""
+        if self.trial and self.tried and draw(request_id, b"trial") < self.trial.share:
+            return self.tried
+        return self
+
+    def request_id(self, visitor: Mapping[str, Any]) -> str | None:
+        """A feature of that name keeps it."""
+        return None if "request_id" in self.schemas.example else visitor.get("request_id")
 
 
 class LiveVersions:
     def __init__(self, settings: Settings, states: Iterator[FolderState]) -> None:
         self._settings, self._states = settings, states
         first = next(states)
-        self.current, self.problem = LiveVersion(first.card, settings), first.problem
+        self.current, self.problem = LiveVersion(first, settings), first.problem
 
     def follow(self, stopped: threading.Event) -> None:
         """The new version is ready, off the event loop, before the old is dropped."""
-        log.info("Serving model %s.", self.current.card.version)
+        self._announce()
         for state in self._states:
             if stopped.is_set():
                 return
-            if state.card != self.current.card:
-                self.current = LiveVersion(state.card, self._settings)
-                log.info("Serving model %s.", state.card.version)
+            if (state.card, state.trial) != (self.current.card, self.current.trial):
+                self.current = LiveVersion(state, self._settings)
+                self._announce()
             self.problem = state.problem
+
+    def _announce(self) -> None:
+        trial = self.current.trial
+        beside = f", and {trial.version} for {percent(trial.share)} of requests" if trial else ""
+        log.info("Serving model %s%s.", self.current.card.version, beside)

@@ -1,8 +1,8 @@
-"""The steps behind every prediction, in any protocol: score, count and record."""
+"""The steps behind every prediction, in any protocol: score, choose, count and record."""
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from adclick.model.arrays import Column
 from adclick.serving.counters import Counters
+from adclick.serving.exploration import choose, draw, propensities
 from adclick.serving.live import LiveVersion, LiveVersions
 from adclick.serving.telemetry import Telemetry
 from adclick.serving.watch import FolderState
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
     from adclick.feedback.recorder import Recorder
 
 Answer = dict[str, Any]
-# Checked values by feature, and perhaps a threshold.
-Visitor = Mapping[str, Any]
+# A checked request: a visitor's values by feature, and its options.
+Body = Mapping[str, Any]
 
 
 class Predictor:
@@ -35,39 +36,87 @@ class Predictor:
     ) -> None:
         self.versions = LiveVersions(settings, states)
         self.telemetry = Telemetry(counters)
+        self._explore = settings.explore if settings.record else 0
         self.recorder: Recorder | None = None
         if settings.record:
             from adclick.feedback import recorder  # SQLAlchemy loads only where it is used
 
             self.recorder = recorder.Recorder(settings)
 
-    def predict(self, version: LiveVersion, visitor: Visitor) -> Awaitable[Answer]:
-        answer, ids = self._score(version, visitor), None
+    def predict(self, current: LiveVersion, visitor: Body) -> Awaitable[Answer]:
+        request_id = current.request_id(visitor)
+        version = current.arm(request_id)
+        answer, commit = self._score(version, visitor), None
         if self.recorder:
-            probabilities, threshold = [answer["probability"]], answer["threshold"]
-            ids = self.recorder.record(version.card, [visitor], probabilities, threshold)
-        return self._with_ids(answer, ids)
+            answer["show"] = self._show(answer["prediction"], request_id)
+            scored = [(visitor, answer["probability"], request_id)]
+            commit = self.recorder.record(version.card, scored, answer["threshold"])
+        return self._with_ids(answer, commit)
 
     def predict_columns(
-        self, version: LiveVersion, columns: Mapping[str, Column], threshold: float
+        self,
+        version: LiveVersion,
+        columns: Mapping[str, Column],
+        threshold: float | None,
+        request_ids: Sequence[str] = (),
     ) -> Awaitable[Answer]:
+        """`version` is the arm that answers the whole batch."""
         probabilities, out_of_range = version.scorer.score_columns(columns)
         self.telemetry.count_rows(probabilities, out_of_range)
+        threshold = version.threshold if threshold is None else threshold
+        predictions = (probabilities >= threshold).view(np.int8)
         answer = {
             "probabilities": probabilities,
-            "predictions": (probabilities >= threshold).view(np.int8),
+            "predictions": predictions,
             "threshold": threshold,
             "model_version": version.card.version,
             "out_of_range": out_of_range,
         }
-        ids = None
+        commit = None
         if self.recorder:
+            ids: Sequence[str | None] = request_ids or [None] * len(probabilities)
+            answer["shows"] = list(map(self._show, predictions.tolist(), ids))
             rows = zip(*columns.values(), strict=True)
             visitors = (dict(zip(columns, row, strict=True)) for row in rows)
-            ids = self.recorder.record(version.card, visitors, probabilities.tolist(), threshold)
-        return self._with_ids(answer, ids)
+            scored = zip(visitors, probabilities.tolist(), ids, strict=True)
+            commit = self.recorder.record(version.card, scored, threshold)
+        return self._with_ids(answer, commit)
 
-    def explain(self, version: LiveVersion, visitor: Visitor) -> Answer:
+    def rank(self, current: LiveVersion, body: Body) -> Awaitable[Answer]:
+        visitor, candidates, request_id = (
+            body["visitor"],
+            body["candidates"],
+            body.get("request_id"),
+        )
+        version = current.arm(request_id)
+        scored = version.scorer.score_candidates(visitor, candidates)
+        probabilities, values = scored.probabilities, np.asarray(body.get("values", 1.0))
+        order = np.argsort(-probabilities * values, kind="stable")
+        chosen, propensity = int(order[0]), 1.0
+        if self._explore:
+            chances = propensities(probabilities, values, scored.is_new, self._explore)
+            chosen = choose(chances, request_id)
+            propensity = float(chances[chosen])
+        probability, outside = float(probabilities[chosen]), scored.out_of_range
+        self.telemetry.count_row(probability, [name for name in outside if outside[name][chosen]])
+        answer = {
+            "chosen": chosen,
+            "order": order,
+            "probabilities": probabilities,
+            "propensity": propensity,
+            "model_version": version.card.version,
+            "out_of_range": {name: int(np.count_nonzero(outside[name])) for name in outside},
+        }
+        commit = None
+        if self.recorder:
+            shown = [({**visitor, **candidates[chosen]}, probability, request_id)]
+            among = len(candidates) if self._explore else 1
+            commit = self.recorder.record(version.card, shown, version.threshold, propensity, among)
+        return self._with_ids(answer, commit)
+
+    def explain(self, current: LiveVersion, visitor: Body) -> Answer:
+        request_id = current.request_id(visitor)
+        version = current if request_id is None else current.arm(request_id)
         average, parts = version.card.average_parts, version.scorer.row_parts(visitor)
         return self._score(version, visitor) | {
             "base_log_odds": version.card.parameters.intercept + sum(average.values()),
@@ -78,8 +127,8 @@ class Predictor:
         """Fit for anyone to read: the log has the paths and addresses."""
         if self.versions.problem:
             yield (
-                "The current version is damaged, missing or of a newer format, so the last good "
-                "model goes on serving. The log has the cause."
+                "The current version, or the one on trial, is damaged, missing or of a newer "
+                "format, so the last good model goes on serving. The log has the cause."
             )
         if self.recorder and not self.recorder.healthy:
             yield "The feedback database is down, full or slow, so predictions get no id."
@@ -97,7 +146,7 @@ class Predictor:
                 recording.cancel()
                 await asyncio.wait([recording])
 
-    def _score(self, version: LiveVersion, visitor: Visitor) -> Answer:
+    def _score(self, version: LiveVersion, visitor: Body) -> Answer:
         probability, out_of_range = version.scorer.score_row(visitor)
         self.telemetry.count_row(probability, out_of_range)
         threshold = visitor.get("threshold", version.threshold)
@@ -109,9 +158,12 @@ class Predictor:
             "out_of_range": out_of_range,
         }
 
+    def _show(self, prediction: int, request_id: str | None) -> int:
+        return prediction or int(draw(request_id, b"show") < self._explore)
+
     async def _with_ids(self, answer: Answer, commit: Awaitable[list[str | None]] | None) -> Answer:
         if commit:
             ids = await commit
             self.telemetry.count_unrecorded(ids.count(None))
-            answer |= {"id": ids[0]} if "probability" in answer else {"ids": ids}
+            answer |= {"ids": ids} if "predictions" in answer else {"id": ids[0]}
         return answer

@@ -13,7 +13,7 @@ from adclick.registry.card import Card
 from adclick.settings import Settings
 from adclick.text import figure, listed, quoted
 
-LONGEST_LEVEL = 1_000
+LONGEST_LEVEL, LONGEST_ID, MOST_CANDIDATES = 1_000, 128, 1_000
 # NFKC turns one character into at most this many.
 _LARGEST_EXPANSION = 18
 
@@ -26,6 +26,17 @@ _Threshold = Annotated[
         "By default, the service's or else the model's.",
     ),
 ]
+_RequestId = Annotated[
+    str,
+    Field(
+        min_length=1,
+        max_length=LONGEST_ID,
+        pattern=r"^[^\x00]*$",  # which PostgreSQL cannot store
+        description="Your own id for this impression. When recording, it becomes the answer's id, "
+        "and a retry gets the same answer and is stored once.",
+    ),
+]
+_Worth = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, description="What a click is worth.")]
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -39,16 +50,36 @@ class Schemas:
             fields[feature.name], self.example[feature.name] = _field(feature, public)
         rows = Field(max_length=settings.max_batch_rows, fail_fast=True)
         columns = {name: _list_of(field, rows) for name, field in fields.items()}
-        self.visitor = _request("PredictionRequest", fields)
-        self.instances = _request(
-            "BatchOfInstances", {"instances": _list_of(_object("Visitor", fields), rows)}
+        threshold, request_id = NotRequired[_Threshold], NotRequired[_RequestId]
+        self.visitor = _request(
+            "PredictionRequest", {"request_id": request_id, **fields}, threshold=threshold
         )
-        self.columns = _request("BatchOfColumns", {"columns": _object("Columns", columns)})
+        options = {"threshold": threshold, "request_ids": NotRequired[_list_of(_RequestId, rows)]}
+        instances = _list_of(_object("Visitor", fields), rows)
+        self.instances = _request("BatchOfInstances", options, instances=instances)
+        self.columns = _request("BatchOfColumns", options, columns=_object("Columns", columns))
+
+        some = _object("SomeFeatures", {name: NotRequired[fields[name]] for name in fields})
+        few = Field(max_length=min(MOST_CANDIDATES, settings.max_batch_rows), fail_fast=True)
+        self.ranking = _request(
+            "RankRequest",
+            {"visitor": NotRequired[some], "candidates": _list_of(some, few)},
+            values=NotRequired[_list_of(_Worth, few)],
+            request_id=request_id,
+        )
+        *_, last = card.features
+        rivals = last.levels[:2] if public and isinstance(last, Categorical) else []
+        self.rank_example = {
+            "visitor": {name: value for name, value in self.example.items() if name != last.name},
+            "candidates": [{last.name: value} for value in rivals or [self.example[last.name]]],
+        }
 
         outcome = _object(
             "Feedback",
             {
-                "id": Annotated[str, Field(max_length=100, description="The prediction's id.")],
+                "id": Annotated[
+                    str, Field(max_length=LONGEST_ID, description="The prediction's id.")
+                ],
                 "clicked": Annotated[
                     bool, Field(description="false: the ad was shown. true: it was clicked.")
                 ],
@@ -58,8 +89,8 @@ class Schemas:
         self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, rows))
 
 
-def _request(title: str, fields: dict[str, Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(_object(title, {**fields, "threshold": NotRequired[_Threshold]}))
+def _request(title: str, fields: dict[str, Any], **more: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(_object(title, fields | more))
 
 
 def _object(title: str, fields: dict[str, Any]) -> Any:

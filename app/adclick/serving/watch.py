@@ -1,16 +1,18 @@
-"""Following the model folder: the version to serve, or else the last one that was good."""
+"""Following the model folder: the versions to serve, or else the last ones that were good."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from adclick.errors import ModelError, is_shortage
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
-from adclick.registry.version import CARD, PIPELINE
+from adclick.registry.trial import Trial, check_rivals
+from adclick.registry.version import CARD, PIPELINE, load_version
 
 log = logging.getLogger("adclick")
 
@@ -20,33 +22,49 @@ POLL_SECONDS = 0.25
 @dataclass(frozen=True)
 class FolderState:
     card: Card
-    # Why that is not the current version's card.
+    trial: Trial | None = None
+    tried: Card | None = None
+    # Why these are not what the folder names.
     problem: str | None = None
 
 
 def folder_states(models: Path) -> Iterator[FolderState]:
     """The state at each look, without end. Only the first look can raise."""
     folder = ModelFolder(models)
-    stamp = _stamp(folder.locate())
-    state = FolderState(folder.load(stamp[0]).card)
+    load = lru_cache(2)(lambda path, stamp: load_version(path).card)
+
+    def card_of(version: str | None) -> Card:
+        path = folder.locate(version)
+        return load(path, _stamp(path))
+
+    state = FolderState(card_of(None))
     while True:
+        if (found := _look(folder, card_of, state)) != state:
+            if found.problem and found.problem != state.problem:
+                log.error("%s %s goes on serving.", found.problem, found.card.version)
+            state = found
         yield state
         time.sleep(POLL_SECONDS)
-        try:
-            found = _stamp(folder.locate())
-            if found != stamp:
-                state, stamp = FolderState(folder.load(found[0]).card), found
-            elif state.problem:
-                state = FolderState(state.card)
-        except Exception as error:  # whatever the folder holds, the old model goes on
-            problem = str(error) if isinstance(error, ModelError) else repr(error)
-            if problem != state.problem and not is_shortage(error.__cause__ or error):
-                log.error("%s %s goes on serving.", problem, state.card.version)
-                state = FolderState(state.card, problem)
 
 
-def _stamp(path: Path) -> tuple[str, list[int]]:
+def _look(
+    folder: ModelFolder, card_of: Callable[[str | None], Card], last: FolderState
+) -> FolderState:
+    found = last
+    try:
+        found = FolderState(card_of(None))
+        if (trial := folder.trial()) and trial.against == found.card.version:
+            check_rivals(tried := card_of(trial.version), found.card)
+            found = FolderState(found.card, trial, tried)
+    except Exception as error:  # whatever the folder holds, a good model goes on
+        if is_shortage(error.__cause__ or error):
+            return last
+        return replace(found, problem=str(error) if isinstance(error, ModelError) else repr(error))
+    return found
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
     """Not the name alone: a folder that was replaced or damaged keeps its name."""
     with suppress(OSError):
-        return path.name, [(path / file).stat().st_ctime_ns for file in (CARD, PIPELINE)]
-    return path.name, []
+        return tuple((path / file).stat().st_ctime_ns for file in (CARD, PIPELINE))
+    return ()

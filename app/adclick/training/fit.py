@@ -39,6 +39,7 @@ class Fitted:
     report: Callable[[Card], str]
     files: dict[str, bytes]
     holdout: Scores
+    evaluation: Evaluation
 
 
 # Most matrices here are small, and threads that wait for them slow a busy machine tenfold.
@@ -117,6 +118,7 @@ def fit_model(
                 group_column=data.group_column,
                 impressions_column=options.impressions,
                 plain=options.is_plain,
+                since=options.since,
                 scaler=options.scaler,
                 solver=options.solver,
                 negative_sample_rate=options.negative_sample_rate,
@@ -132,7 +134,9 @@ def fit_model(
             checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
         )
 
-    return Fitted(card, lambda card: render_report(card, holdout, *points), files, holdout)
+    return Fitted(
+        card, lambda card: render_report(card, holdout, *points), files, holdout, evaluation
+    )
 
 
 def _test(

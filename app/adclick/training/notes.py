@@ -51,6 +51,11 @@ def on_features(
 
 def on_method(options: TrainingOptions, data: Dataset, split: Split) -> list[str]:
     notes = []
+    if options.since:
+        notes.append(
+            f"Tastes have changed, so feedback from before {options.since:%Y-%m-%d %H:%M} UTC is "
+            "left out."
+        )
     if data.origins is not None:
         notes.append("The figures count impressions, and their intervals count each row as one.")
     if data.groups is not None and (data.group_column or data.origins is None):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -36,6 +37,7 @@ class TrainingOptions:
     scaler: Scaler = "standard"
     solver: Solver = "lbfgs"
     plain: bool = False
+    since: datetime | None = None
     # Features that go on accepting null though the table has no gap in them, for callers' sake.
     keep_nullable: list[str] = field(default_factory=list)
 

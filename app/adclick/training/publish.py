@@ -26,6 +26,8 @@ def publish(
         current = folder.readable_card(None)
         if current and (suspects := card.evaluation.verdict.suspects):
             return card, f"it rests on {listed(list(suspects))}, which gives the outcome away"
+        if trial := folder.trial():
+            return card, f"{trial.version} is on trial, until `adclick promote` or `rollback`"
         if (objection := object_to(card, current)) is None:
             folder.promote(card.version)
     return card, objection

@@ -2,9 +2,9 @@
 
 from fastapi.routing import APIRoute
 
-from adclick.api.routes import docs, feedback, predictions, status
+from adclick.api.routes import docs, feedback, predictions, rank, status
 
-_FILES = predictions, feedback, status, docs
+_FILES = predictions, rank, feedback, status, docs
 ROUTES = [route for file in _FILES for route in file.router.routes if isinstance(route, APIRoute)]
 for route in ROUTES:
     route.operation_id = route.name

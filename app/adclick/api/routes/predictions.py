@@ -37,8 +37,8 @@ async def _visitor(request: Request) -> tuple[LiveVersion, Any]:
     return version, validated(version.schemas.visitor, document)
 
 
-async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], float]:
-    """The version, the rows as columns, and the threshold."""
+async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], Any, Any]:
+    """The version that answers, the rows as columns, the threshold and the caller's ids."""
     document = await request.app.bodies.read(request)
     version = request.app.predictor.versions.current
     if not isinstance(document, dict) or ("instances" in document) == ("columns" in document):
@@ -51,10 +51,12 @@ async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], f
         batch = validated(version.schemas.columns, document)
         columns = batch["columns"]
     (first, cells), *others = columns.items()
-    for name, column in others:
-        if len(column) != len(cells):
+    lists = [(["columns", name], column) for name, column in others]
+    for path, items in [*lists, (["request_ids"], batch.get("request_ids", cells))]:
+        if len(items) != len(cells):
             raise refusal(
-                ["body", "columns", name],
-                f"has length {len(column)}, but {first} has length {len(cells)}",
+                ["body", *path], f"has length {len(items)}, but {first} has length {len(cells)}"
             )
-    return version, columns, batch.get("threshold", version.threshold)
+    if len(set(ids := batch.get("request_ids", ()))) < len(ids):
+        raise refusal(["body", "request_ids"], "holds an id twice: each row needs its own")
+    return version.arm(ids[0] if ids else None), columns, batch.get("threshold"), ids

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from adclick.api import prometheus
-from adclick.api.answers import Health, Json, Live, Metrics, errors
+from adclick.api.answers import Health, Json, Live, Metrics, TrialFigures, errors
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
@@ -57,13 +57,13 @@ async def metrics(
             "whether they clicked. To use ?threshold= from other machines, set ADCLICK_API_KEY.",
         )
     evaluation = await asyncio.to_thread(_held_out, version, threshold)
-    recorded = await _recorded(predictor, version, threshold)
+    recorded = {"trial": version.trial} | await _recorded(predictor, version, threshold)
     totals = predictor.telemetry.totals()
     answer = Metrics(
         model_version=version.card.version, evaluation=evaluation, service=totals.usage, **recorded
     )
     if (form or _accepted(request)) == "json":
-        return Json(answer.model_dump(exclude=None if recorder else {"live", "drift"}))
+        return Json(answer.model_dump(exclude=None if recorder else {"live", "drift", "earned"}))
     return Response(prometheus.text(answer, totals, predictor), media_type=prometheus.CONTENT_TYPE)
 
 
@@ -87,11 +87,14 @@ async def _recorded(
     predictor: Predictor, version: LiveVersion, threshold: float | None
 ) -> dict[str, Any]:
     card, recorder = version.card, predictor.recorder
-    if not (recorder and (recent := await recorder.recent(card))):
+    if not (recorder and (recent := await recorder.recent(card, version.trial))):
         return {}
     evaluation = None
     if len(recent.settled.clicked):
         cut = version.threshold if threshold is None else threshold
         evaluation = await asyncio.to_thread(card.evaluate, recent.settled, cut, "live")
     live = Live(since=recent.since, until=recent.until, **recent.counts, evaluation=evaluation)
-    return {"live": live, "drift": recent.drift}
+    figures: dict[str, Any] = {"live": live, "drift": recent.drift, "earned": recent.earned}
+    if recent.trial and recent.arms:
+        figures["trial"] = TrialFigures(**dict(recent.trial), **dict(recent.arms))
+    return figures
