@@ -12,6 +12,7 @@ import pandas as pd
 
 from adclick.bulk.evaluate import TableEvaluation, evaluate_table
 from adclick.bulk.predict import predict_frame
+from adclick.bulk.scoring import Scoring
 from adclick.errors import AdclickError, ModelError, option
 from adclick.evaluation import wording
 from adclick.files import replace_text
@@ -62,7 +63,8 @@ class Model:
         cut = self.card.threshold if threshold is None else checked("threshold", threshold, float)
         if not 0 <= cut <= 1:
             raise AdclickError("threshold takes a number from 0 to 1.")
-        return predict_frame(TableFrame(frame, decimal, every_row=True), self.card, cut, details)
+        table = TableFrame(frame, decimal, every_row=True)
+        return predict_frame(table, Scoring(self.card, cut), details)
 
     def evaluate(
         self,

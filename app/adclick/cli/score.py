@@ -1,12 +1,14 @@
-"""`adclick predict` and `adclick evaluate`: the current model on a file."""
+"""`adclick predict` and `adclick evaluate`: a model on a file."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from adclick.cli import options as shared
+from adclick.cli.feedback import evaluate_recorded
 from adclick.cli.terminal import err, out, print_json, progress_bar
+from adclick.errors import AdclickError
 from adclick.text import counted, figure
 
 
@@ -20,6 +22,11 @@ def predict(
         ),
     ] = None,
     threshold: shared.Threshold = None,
+    choose: Annotated[
+        str | None,
+        Option(metavar="FEATURE", help="Try each level of this category, and add the best."),
+    ] = None,
+    version: shared.Version = None,
     models: shared.Models = shared.DEFAULT_MODELS,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
@@ -27,23 +34,24 @@ def predict(
 ) -> None:
     """Write each row of a table with its probability and prediction added."""
     from adclick.bulk.predict import predict_file
+    from adclick.bulk.scoring import Scoring
     from adclick.ingest.source import TableFile
     from adclick.library import load
     from adclick.settings import Settings
 
     chosen = Settings.from_options(threshold=threshold).threshold
-    model = load(models)
+    model = load(models, version)
     cut = model.card.threshold if chosen is None else chosen
     # A bar would be drawn over rows that go to the same terminal.
     with progress_bar(hidden=output is None and out.console.is_terminal) as progress:
-        tally = predict_file(
-            TableFile(file, sheet, encoding, decimal), output, model.card, cut, progress
-        )
-    probability, prediction, reason, outside = tally.added_columns
+        scoring = Scoring(model.card, cut, choose)
+        tally = predict_file(TableFile(file, sheet, encoding, decimal), output, scoring, progress)
+    probability, prediction, reason, outside, *more = tally.added_columns
+    named = ", ".join([*more, probability])
     err.say(
         f"Read as {tally.description}.",
         f"Scored {counted(tally.rows - tally.not_scored, 'row')} with {model.card.version} at "
-        f"threshold {figure(cut)}, in the columns {probability} and {prediction}"
+        f"threshold {figure(cut)}, in the columns {named} and {prediction}"
         + (f" of {output}." if output else "."),
     )
     if tally.not_scored:
@@ -53,7 +61,12 @@ def predict(
 
 
 def evaluate(
-    file: shared.File,
+    file: Annotated[Path | None, Argument(help="A table, as `train` takes it.")] = None,
+    recorded: Annotated[
+        bool, Option("--recorded", help="Test on recorded feedback, beside the current version.")
+    ] = False,
+    version: shared.Version = None,
+    click_window: shared.ClickWindow = None,
     models: shared.Models = shared.DEFAULT_MODELS,
     impressions: shared.Impressions = None,
     sheet: shared.Sheet = None,
@@ -62,11 +75,16 @@ def evaluate(
     skip_bad_rows: shared.SkipBadRows = False,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Test the current model on a table whose outcomes are known."""
+    """Test a model on a table whose outcomes are known, or on recorded feedback."""
+    if recorded == (file is not None):
+        raise AdclickError("Give either a file or --recorded.")
+    if file is None:
+        evaluate_recorded(models, version, click_window, as_json)
+        return
     from adclick.cli.summary import show_evaluation
     from adclick.library import load
 
-    model = load(models)
+    model = load(models, version)
     with progress_bar() as progress:
         evaluation = model.evaluate(
             file,
