@@ -4,10 +4,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, recorded, serving, soak, training
+from benchmarks import accuracy, loop, recorded, serving, soak, training
 
 UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded}
-BENCHMARKS = {**UNDER_LOAD, "training": training, "accuracy": accuracy}
+BENCHMARKS = {**UNDER_LOAD, "training": training, "accuracy": accuracy, "loop": loop}
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument(
