@@ -40,5 +40,10 @@ def figure(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
 
 
+def exact(value: float) -> str:
+    """With all its digits, and no comma in a year."""
+    return f"{value + 0:,.12g}" if abs(value) >= 10_000 else f"{value + 0:.12g}"
+
+
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{figure(100 * share, 3)}%"

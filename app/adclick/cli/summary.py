@@ -9,12 +9,12 @@ from adclick.cli.terminal import out
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
-from adclick.text import counted, figure
+from adclick.text import counted, figure, listed, percent
 
 if TYPE_CHECKING:
     from adclick.training.recorded import Rival
 
-_MOST_EFFECTS = 12
+_NARROW = 3
 
 
 def command(words: str, models: Path) -> str:
@@ -23,16 +23,8 @@ def command(words: str, models: Path) -> str:
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
-    headline, *reasons = wording.verdict(evaluation)
-    out.heading(headline)
-    out.say(*reasons)
-    if not evaluation.rows:
-        return
-    counts = " / ".join(str(count) for _, count in evaluation.confusion_matrix)
-    out.heading(f"At threshold {figure(evaluation.threshold)}, tn / fp / fn / tp is {counts}")
-    for table in (wording.confusion_table, wording.class_table, wording.figure_table):
-        out.say("")
-        out.table(table(evaluation))
+    _show_verdict(evaluation)
+    _show_figures(evaluation, in_full=True)
 
 
 def show_both(version: str, evaluation: Evaluation, rival: "Rival") -> None:
@@ -48,14 +40,43 @@ def show_both(version: str, evaluation: Evaluation, rival: "Rival") -> None:
 
 
 def show_model(card: Card, notes: list[str]) -> None:
-    out.say(card.row_summary(), *notes, *card.notes, card.threshold_note)
-    show_evaluation(card.evaluation)
-    if card.effects:
-        out.heading("Effects, with the other features held equal")
-        out.say(*(e.sentence or f"{e.term}: {e.note}" for e in card.effects[:_MOST_EFFECTS]))
-        if len(card.effects) > _MOST_EFFECTS:
-            out.say(f"The report has {len(card.effects) - _MOST_EFFECTS:,} more.")
-        out.say(wording.WHY_EFFECTS_DIFFER)
+    """In the report's order. A wide model gets no more than fits a screen."""
+    is_narrow = len(card.features) <= _NARROW
+    _show_verdict(card.evaluation)
+    out.say(card.target.meaning)
+    if card.segments:
+        out.heading(f"{card.target.who}, against {percent(card.click_rate)} of all")
+        above = [one for one in card.segments if one.click_rate > card.click_rate]
+        out.table(card.segment_table(above[:2] + card.segments[len(above) :][:2]))
+    out.heading(f"What matters, most first: {listed([f.column for f in card.by_sway()], 4)}")
+    if effects := card.clearest_effects(8 if is_narrow else 2):
+        out.say("As straight lines, with the other features held equal:")
+        out.say(*(effect.sentence or f"{effect.term}: {effect.note}" for effect in effects))
+    out.heading("Where to cut")
+    out.say(card.threshold_note)
+    _show_figures(card.evaluation, is_narrow)
+    out.heading("The data")
+    out.say(card.row_summary(), *notes, *card.notes)
+
+
+def _show_verdict(evaluation: Evaluation) -> None:
+    headline, *reasons = wording.verdict(evaluation)
+    out.say(headline, style="bold")
+    out.say(*reasons)
+
+
+def _show_figures(evaluation: Evaluation, in_full: bool) -> None:
+    if not evaluation.rows:
+        return
+    counts = " / ".join(str(count) for _, count in evaluation.confusion_matrix)
+    out.say(f"At threshold {figure(evaluation.threshold)}, tn / fp / fn / tp is {counts}.")
+    if not in_full:
+        area, loss = figure(evaluation.roc_auc), figure(evaluation.log_loss)
+        out.say(f"ROC AUC is {area}, and log loss {loss}. The report has every figure.")
+        return
+    for table in (wording.confusion_table, wording.class_table, wording.figure_table):
+        out.say("")
+        out.table(table(evaluation))
 
 
 def saved(card: Card, objection: str | None, models: Path) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from adclick.cli import options as shared
-from adclick.cli.terminal import out, print_json
+from adclick.cli.terminal import err, out, print_json
 from adclick.cli.trial import show_trial, trial_arms
 from adclick.errors import AdclickError, ModelError
 from adclick.files import replacing
@@ -97,9 +97,11 @@ def report(
     models: shared.Models = shared.DEFAULT_MODELS,
 ) -> None:
     """Print the path of a version's report, a page to open in a browser."""
+    from adclick.cli.summary import command
     from adclick.registry.version import REPORT
 
-    path = _open(models).locate(version) / REPORT
+    folder = _open(models)
+    path = folder.locate(version) / REPORT
     if not path.is_file():
         raise ModelError(f"{path} is missing. Training again writes a new report.")
     if output:
@@ -109,7 +111,11 @@ def report(
                 shutil.copyfile(path, draft)
         except OSError as error:
             raise ModelError(f"Cannot write {output}: {error.strerror}.") from error
+    given, newest = path.parent.name, folder.versions()[-1]
+    err.say(f"The report of {given}{', the current model' if given == folder.current() else ''}:")
     out.say(str((output or path).absolute()))
+    if newest != given:
+        err.say(f"{newest} is newer. For its report: {command(f'report {newest}', models)}")
 
 
 def _open(models: Path) -> "ModelFolder":

@@ -4,7 +4,7 @@ The rows of a group count as one: their errors are added up before they are squa
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -73,10 +73,16 @@ def share_interval(scores: Scores, hits: Bools, among: Bools | slice) -> Interva
 
 
 def wilson_interval(share: float, rows: float) -> Interval:
-    pull = Z**2 / rows
+    low, high = wilson_ends(share, rows, Z)
+    return max(0.0, low), min(1.0, high)
+
+
+def wilson_ends(share: Any, rows: Any, z: float) -> tuple[Any, Any]:
+    """Of one share, or of an array of them."""
+    pull = z**2 / rows
     center = (share + pull / 2) / (1 + pull)
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(0.0, center - margin), min(1.0, center + margin)
+    margin = (pull * share * (1 - share) + pull**2 / 4) ** 0.5 / (1 + pull)
+    return center - margin, center + margin
 
 
 def auc_interval(auc: float | None, scores: Scores) -> Interval | None:

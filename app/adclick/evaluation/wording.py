@@ -11,6 +11,7 @@ WHY_EFFECTS_DIFFER = (
     "These effects are the straight-line summary: an unpenalised fit with no curves or pairs. The "
     "served model is penalised, so its weights lie nearer zero, and much nearer where rows are few."
 )
+_UNBALANCED = 1 / 3
 _GAIN = "Gain in log loss"
 _ROWS = {
     "random_split": "{} held out from training",
@@ -44,22 +45,37 @@ def verdict(evaluation: Evaluation) -> list[str]:
         ]
     if not evaluation.rows:
         return [*sentences, "The table has too few clicks or non-clicks to test on."]
-    common = "click" if evaluation.baseline.click_rate >= 0.5 else "no click"
-    sentences.append(
-        f"On {tested_on(evaluation)}, it was right {percent(evaluation.accuracy)} of the time; "
-        f'answering "{common}" every time is right {percent(evaluation.baseline.accuracy)}.'
-    )
+    rate, tenths = evaluation.baseline.click_rate, evaluation.lift_by_decile
+    repeated = evaluation.cross_validation
+    if tenths and not _UNBALANCED < rate < 1 - _UNBALANCED:
+        # Accuracy would mislead: the commoner outcome alone is right most of the time.
+        fifth = (tenths[0] + tenths[1]) / 10
+        gain = (
+            f"The likeliest fifth of visitors holds {percent(fifth)} of all clicks, where a random "
+            "fifth would hold 20%."
+        )
+        sentences.insert(evaluation.verdict.result != "better", gain)
+        sentences.append(f"That is measured on {tested_on(evaluation)}.")
+        area = repeated.roc_auc if repeated else None
+        spread = f"ROC AUC is {area.mean:.2f} ± {area.std:.2f}" if area else ""
+    else:
+        common = "click" if rate >= 0.5 else "no click"
+        sentences.append(
+            f"On {tested_on(evaluation)}, it was right {percent(evaluation.accuracy)} of the time; "
+            f'answering "{common}" every time is right {percent(evaluation.baseline.accuracy)}.'
+        )
+        right = repeated.accuracy if repeated else None
+        spread = f"accuracy is {right.mean:.0%} ± {100 * right.std:.0f}" if right else ""
     if evaluation.recall is not None:
         sentences.append(
             f"At threshold {figure(evaluation.threshold)} it shows the ad to "
             f"{percent(evaluation.share_targeted)} of visitors, and reaches "
             f"{percent(evaluation.recall)} of those who click."
         )
-    if repeated := evaluation.cross_validation:
+    if repeated:
         sentences.append(
             f"One split of a small table can be lucky or unlucky: over "
-            f"{repeated.folds * repeated.repeats} cross-validation splits, accuracy is "
-            f"{repeated.accuracy.mean:.0%} ± {100 * repeated.accuracy.std:.0f}."
+            f"{repeated.folds * repeated.repeats} cross-validation splits, {spread}."
         )
     if profit := evaluation.profit:
         sentences.append(

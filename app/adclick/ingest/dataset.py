@@ -25,6 +25,9 @@ class Dataset:
     # non-clicks. This numbers the table's row of each, and `groups` keeps the two together.
     origins: Codes | None = None
     skipped: int = 0
+    # As the table shows them: a click, and the unit of each number that has one.
+    click_word: str | None = None
+    units: dict[str, str | None] = field(default_factory=dict)
     # How the rows were read, and what was left out. They may quote cells.
     notes: list[str] = field(default_factory=list)
 

@@ -40,6 +40,7 @@ class OutcomeColumn:
         self._target, self._place, self._reader = target, place, LevelReader(target.column)
         # The lines whose outcome cell holds no outcome.
         self._untrusted: list[int] = []
+        self.click_word: str | None = None
 
     def add(self, block: Block) -> None:
         cells = block.columns[self._place]
@@ -64,6 +65,7 @@ class OutcomeColumn:
         clicked, strays = _read_labels(
             labels, self._target, lambda row: faults.locate(lines[row]), self._advice
         )
+        self.click_word = labels[clicked.argmax()] if clicked.any() else None
         fault = f"in {column} is not a yes-or-no outcome"
         faults.add(lines, strays, lambda row: f"{quoted(labels[row])} {fault}")
         return clicked, labelled

@@ -62,6 +62,10 @@ class NumberColumn:
         complain(bad := unreadable | negative | foreign, why)
         self._blocks.append(np.where(bad, np.nan, values))
 
+    @property
+    def unit(self) -> str | None:
+        return "minutes" if self.has_durations else self._currency.sign or None
+
     def take(self) -> Floats:
         blocks, self._blocks = self._blocks, []
         return np.concatenate(blocks)

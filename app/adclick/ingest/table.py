@@ -44,10 +44,8 @@ def read_table(
     `group` names the column of ids, and `likely_group` one that the table may lack. Without
     either, `find_group` looks for one. With `impressions`, the target counts clicks.
     """
-    choices = f"{option('features')}, {option('categorical')} and {option('target')}"
     others = [target.column, *filter(None, [time_column, group, impressions])]
     counts = [target.column, impressions] if impressions else []
-    advice = advice or f"Choose columns with {choices}."
     columns = FeatureColumns(file, features, others, advice, counts)
     if columns.other_places[0] in columns.places.values():
         raise DataError(f"{quoted(target.column)} is the outcome, so it cannot be a feature too.")
@@ -97,6 +95,8 @@ def read_table(
         notes=reading.notes,
         groups=groups,
         group_column=group_column,
+        click_word=getattr(reading.outcomes, "click_word", None),
+        units={name: column.unit for name, column in columns.numbers.items()},
     )
     return rows.counting(clicks[keep], shown[keep]) if impressions else rows
 

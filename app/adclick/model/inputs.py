@@ -7,7 +7,7 @@ level's place, then one for an empty cell, then one for any other level.
 import math
 import re
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from functools import cached_property
 from itertools import repeat
 from typing import Annotated, Any, Literal, Self
@@ -60,11 +60,16 @@ class Numeric(FeatureSpec):
     minimum: float
     median: float
     maximum: float
+    # Where the table showed one: minutes, or a currency.
+    unit: str | None = None
 
     @cached_property
     def shown_range(self) -> tuple[float, float]:
         """It also decides what is out of range, or a caller could search for the exact ends."""
-        return rounded(self.minimum, ROUND_FLOOR), rounded(self.maximum, ROUND_CEILING)
+        return self.shown(self.minimum, ROUND_FLOOR), self.shown(self.maximum, ROUND_CEILING)
+
+    def shown(self, value: float, way: str = ROUND_HALF_EVEN) -> float:
+        return rounded(value, way, self.maximum - self.minimum)
 
     def read(self, cell: Any) -> tuple[float, bool]:
         """The value, and whether it lies outside what training saw."""
@@ -82,7 +87,7 @@ class Numeric(FeatureSpec):
 
     def rounded(self) -> Self:
         low, high = self.shown_range
-        values = {"minimum": low, "median": rounded(self.median), "maximum": high}
+        values = {"minimum": low, "median": self.shown(self.median), "maximum": high}
         return self.model_copy(update=values)
 
 
@@ -134,6 +139,32 @@ class Target(Record):
 
     column: str = "Clicked"
     positive: str | None = None
+    # A click, as the training table spelled it.
+    written_as: str | None = None
+
+    @property
+    def own_word(self) -> str | None:
+        """Such as Fail, which a reader would not take for a click."""
+        word = self.written_as or self.positive
+        if word and (self.positive or word.casefold() == "pass"):
+            return quoted(word)
+        return None
+
+    @property
+    def outcome(self) -> str:
+        return self.own_word or "a click"
+
+    @property
+    def who(self) -> str:
+        return f"Who has {self.own_word}" if self.own_word else "Who clicks"
+
+    @property
+    def meaning(self) -> str:
+        value = f" is {quoted(word)}" if (word := self.written_as or self.positive) else ""
+        is_click = not self.own_word and "click" in self.column.casefold()
+        return f"It predicts {'whether ' if value else ''}{quoted(self.column)}{value}" + (
+            "." if is_click else '. Here, a "click" means that.'
+        )
 
 
 DEFAULT_FEATURES = (
@@ -159,6 +190,11 @@ def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[
     return specs
 
 
-def rounded(value: float, way: str = ROUND_HALF_EVEN) -> float:
-    """To three significant digits, for a value that may be one visitor's own."""
-    return float(Context(prec=3, rounding=way).create_decimal(repr(float(value))))
+def rounded(value: float, way: str = ROUND_HALF_EVEN, span: float = 0) -> float:
+    """To three significant digits, for a value that may be one visitor's own.
+
+    Values that `span` a narrow range, as years do, keep enough to tell a tenth of it.
+    """
+    exact = Decimal(repr(float(value)))
+    digits = max(3, exact.adjusted() - math.floor(math.log10(span)) + 2) if span > 0 else 3
+    return float(Context(prec=digits, rounding=way).create_decimal(exact))

@@ -8,9 +8,12 @@ from datetime import datetime
 from functools import cached_property
 from typing import Literal, Self
 
+from pydantic import Field
+
 from adclick.evaluation.drift import Histogram
 from adclick.evaluation.metrics import Costs, Evaluation, Method, evaluate
 from adclick.evaluation.scores import Scores
+from adclick.evaluation.uncertainty import Interval
 from adclick.model.inputs import Feature, FeatureSpec, Target
 from adclick.model.names import column_key
 from adclick.model.pipeline import Solver
@@ -76,6 +79,23 @@ class Effect(Record):
         ratios = self.odds_ratio, self.ci_low, self.ci_high
         return [odds(math.log(ratio) * self.step) if ratio else None for ratio in ratios]
 
+    def as_worded(self) -> list[float | None]:
+        """The same, turned around where `sentence` is, so that the ratio is at least 1."""
+        ratio, low, high = self.per_step()
+        if (self.coefficient or 0) >= 0:
+            return [ratio, low, high]
+        return [1 / value if value else None for value in (ratio, high, low)]
+
+
+class Segment(Record):
+    """Rows of the table that share a level, a range, or a pair of those."""
+
+    name: str
+    rows: int
+    impressions: int
+    click_rate: float
+    interval: Interval
+
 
 class Card(Record):
     format: int = FORMAT
@@ -96,6 +116,9 @@ class Card(Record):
     parameters: Parameters
     # What each feature adds to the log-odds, averaged over the training rows.
     average_parts: dict[str, float]
+    # Its standard deviation. Neither that nor the segments are in a card of format 1.
+    sway: dict[str, float] = Field(default_factory=dict)
+    segments: list[Segment] = Field(default_factory=list)
     histograms: dict[str, Histogram]
     libraries: dict[str, str]
     checksums: dict[str, str]
@@ -112,6 +135,29 @@ class Card(Record):
     def is_demo(self) -> bool:
         return (self.version, self.data.name) == (DEMO_VERSION, DEMO_FILE)
 
+    @property
+    def click_rate(self) -> float:
+        non_clicks = self.data.non_clicks / self.training.negative_sample_rate
+        return self.data.clicks / (self.data.clicks + non_clicks)
+
+    def by_sway(self) -> list[Feature]:
+        return sorted(self.features, key=lambda feature: -self.sway.get(feature.name, 0))
+
+    def clearest_effects(self, most: int) -> list[Effect]:
+        """All, where they are few. Otherwise none that may be noise."""
+        if len(self.effects) <= most:
+            return self.effects
+        clear = [e for e in self.effects if e.p_value is not None and e.p_value < 0.05]
+        return sorted(clear, key=lambda e: -abs((e.coefficient or 0) / (e.std_error or 1)))[:most]
+
+    def segment_table(self, segments: Sequence[Segment]) -> list[list[str]]:
+        rate = f"Rate of {word}" if (word := self.target.own_word) else "Click rate"
+        rows = [["Segment", "Rows", rate, "95% interval"]]
+        for one in sorted(segments, key=lambda one: -one.click_rate):
+            figures = f"{one.rows:,}", percent(one.click_rate)
+            rows.append([one.name, *figures, " to ".join(map(percent, one.interval))])
+        return rows
+
     def rounded(self) -> Self:
         """For callers: it holds no visitor's exact value, and gives the same probabilities."""
         terms, parts, intercept = [], dict(self.average_parts), self.parameters.intercept
@@ -124,6 +170,7 @@ class Card(Record):
             "features": [feature.rounded() for feature in self.features],
             "parameters": Parameters(intercept=intercept, terms=terms),
             "average_parts": parts,
+            "segments": [],  # where all of one click or none does, it tells each one's outcome
             "histograms": {name: bins.rounded() for name, bins in self.histograms.items()},
         }
         return self.model_copy(update=changes)

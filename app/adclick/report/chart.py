@@ -1,70 +1,107 @@
-"""What all charts share: size, colours, and the way to an SVG image."""
+"""What all charts share. Users' names never enter an image, where they could not wrap."""
 
 import base64
 import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from adclick.text import figure, percent
+from adclick.text import exact
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
-OUTCOMES = ((False, "Did not click", BLUE, "o"), (True, "Clicked", ORANGE, "^"))
-PERCENTS = FuncFormatter(lambda value, _: percent(value))
-FIGURES = FuncFormatter(lambda value, _: figure(value, 6))
+OUTCOMES = ((False, BLUE, "o"), (True, ORANGE, "^"))
+PERCENTS = FuncFormatter(lambda value, _: f"{exact(100 * value)}%")
 
-_STYLE: dict[Any, Any] = {
-    "font.size": 9,
+STYLE: dict[Any, Any] = {
+    "font.size": 10,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "legend.framealpha": 0.9,
-    "svg.fonttype": "none",  # the browser has fonts for every script
+    "svg.fonttype": "none",
     "svg.hashsalt": "adclick",
-    "text.parse_math": False,  # or a column called $a$ is set as a formula
 }
+_WIDTH, _HEIGHT = 4.4, 2.7
+_DIGIT = 6.4 / 72 / _WIDTH  # as a share of the width
+
+# A legend: each entry's class in the style sheet, and its words.
+Keys = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Chart:
+class Plot:
     title: str
     caption: str
+    keys: Keys
     source: str
+    across: str
+    up: str
 
 
-@contextmanager
-def chart_style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+@dataclass(frozen=True)
+class Bar:
+    """Its ends are shares of the chart's width."""
+
+    start: float
+    end: float
+    text: str
+    kind: str = "plain"
 
 
-def new_axes(x_label: str = "", y_label: str = "", height: float = 3.2, left: float = 0.17) -> Axes:
-    # Fixed margins: an automatic layout would double the time that a report takes.
-    canvas = Figure(figsize=(5, height))
-    bottom = 0.5 / height
-    axes = canvas.add_axes((left, bottom, 0.96 - left, 1 - bottom - 0.1 / height))
-    axes.set(xlabel=x_label, ylabel=y_label)
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    caption: str
+    keys: Keys
+    rows: Sequence[tuple[str, Sequence[Bar]]]
+    # Where a dashed line stands.
+    line: float | None = None
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    caption: str
+    corner: str
+    columns: Sequence[str]
+    # Each row's name, and its cells: the text, and how dark it is shaded from 0 to 1.
+    rows: Sequence[tuple[str, Sequence[tuple[str, float]]]]
+
+
+Chart = Plot | Bars | Grid
+
+
+def new_axes() -> Axes:
+    axes = Figure(figsize=(_WIDTH, _HEIGHT)).add_axes((0, 0, 1, 1))
     axes.locator_params(nbins=5)
-    axes.xaxis.set_major_formatter(FIGURES)
-    axes.yaxis.set_major_formatter(FIGURES)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(_tick))
     return axes
 
 
-def finish(axes: Axes, title: str, caption: str) -> Chart:
+def plot(axes: Axes, title: str, caption: str, across: str, up: str, keys: Keys = ()) -> Plot:
+    # From the labels' lengths: an automatic layout would double the time that a report takes.
+    widest_across, widest_up = (
+        _DIGIT
+        * (2 + max(map(len, axis.get_major_formatter().format_ticks([*axis.get_ticklocs()]))))
+        for axis in (axes.xaxis, axes.yaxis)
+    )
+    left = max(widest_up, widest_across / 2)
+    width = 1 - left - widest_across / 2
+    axes.set_position((left, 0.1, width, 0.87))
+    axes.locator_params("x", nbins=min(5, max(1, int(width / widest_across) - 1)), min_n_ticks=1)
     image = io.BytesIO()
     canvas: Any = axes.figure
     canvas.savefig(
         image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
     )
-    return Chart(
-        title, caption, f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-    )
+    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return Plot(title, caption, keys, source, across, up)
+
+
+def _tick(value: float, place: int) -> str:
+    return f"{exact(value / 1e6)}M" if 1e6 <= abs(value) < 1e12 else exact(value)

@@ -1,63 +1,65 @@
 """Puts the words, tables and charts of a report on one page."""
 
+from decimal import ROUND_FLOOR, Context
 from typing import Any
 
+import matplotlib
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adclick.evaluation import wording
 from adclick.evaluation.scores import Scores
-from adclick.model.inputs import Feature
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
-from adclick.report.chart import chart_style
+from adclick.report.chart import STYLE
 from adclick.report.data_charts import data_charts
+from adclick.report.feature_charts import FeatureCharts
 from adclick.report.model_charts import model_charts
 from adclick.report.quality_charts import quality_charts
 from adclick.report.sample import MOST_OF_EACH_OUTCOME, Points
-from adclick.text import figure, shortened
+from adclick.text import figure, percent, printable
 
-_MOST_FEATURES = 6
-_MOST_LINES = 200
+_MOST_FEATURES, _MOST_EFFECTS = 6, 12
 
 
 def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> str:
-    scorer = Scorer(card.features, card.parameters)
-    features = _strongest(card, scorer, train)
+    scorer, effects = Scorer(card.features, card.parameters), card.clearest_effects(_MOST_EFFECTS)
+    strongest = card.by_sway()[:_MOST_FEATURES]
     environment = Environment(
-        loader=PackageLoader("adclick.report"), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("adclick.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(figure=figure, shortened=shortened)
-    with chart_style():
+    environment.filters.update(figure=figure, percent=percent, share="{:.1%}".format)
+    with matplotlib.rc_context(STYLE):
         return environment.get_template("report.html").render(
             card=card,
             wording=wording,
-            most_lines=_MOST_LINES,
-            features_drawn=len(features),
+            effects=effects,
+            features_drawn=len(strongest),
             sample_size=MOST_OF_EACH_OUTCOME if train.sampled or test.sampled else None,
-            data_charts=data_charts(card, features, train),
-            model_charts=model_charts(card, scorer, features, train, test),
+            feature_charts=FeatureCharts(card, scorer, train).of(strongest),
+            data_charts=data_charts(card, [f for f in card.features if f in strongest], train),
+            model_charts=model_charts(card, scorer, effects, train, test),
             quality_charts=quality_charts(holdout),
-            decisions=_decisions(card, holdout),
+            cuts=_cuts(card, holdout) if len(holdout.clicked) else None,
         )
 
 
-def _strongest(card: Card, scorer: Scorer, points: Points) -> list[Feature]:
-    parts = scorer.parts(points.features)
-    strongest = sorted(card.features, key=lambda f: -parts[f.name].std())[:_MOST_FEATURES]
-    return [feature for feature in card.features if feature in strongest]
-
-
-def _decisions(card: Card, holdout: Scores) -> list[dict[str, Any]]:
-    """The slider's stops, each with its confusion matrix."""
-    if not len(holdout.clicked):
-        return []
-    grid = np.arange(101) / 100
-    if card.evaluation.baseline.click_rate < 0.1:
-        # Even steps would jump over all the scores at once.
-        scores = np.quantile(holdout.probabilities, grid)
-        grid = np.array([0, 1, *(float(f"{score:.3g}") for score in scores)])
-    return [
-        {"threshold": threshold, **holdout.confusion_matrix(threshold).model_dump()}
-        for threshold in sorted({*grid.tolist(), card.threshold})
-    ]
+def _cuts(card: Card, holdout: Scores) -> dict[str, list[dict[str, Any]]]:
+    """Thresholds with their confusion matrices: the slider's stops, and one for each budget."""
+    ranking, shares = holdout.ranking, np.arange(201) / 200
+    targeted = (ranking.clicks + ranking.non_clicks) / holdout.total_weight
+    scores = ranking.thresholds[targeted.searchsorted(shares + 1e-9) - 1].clip(0, 1)
+    # Downward, so that a threshold still takes in the rows that it was made for.
+    by_share = {float(Context(4, ROUND_FLOOR).create_decimal(score)) for score in scores.tolist()}
+    # Where clicks are rare, even steps would jump over all the scores at once.
+    stops = by_share if card.evaluation.baseline.click_rate < 0.1 else shares[::2].tolist()
+    return {
+        name: [
+            {"threshold": threshold, **holdout.confusion_matrix(threshold).model_dump()}
+            for threshold in sorted(thresholds)
+        ]
+        for name, thresholds in {"stops": {0, *stops, card.threshold}, "budgets": by_share}.items()
+    }

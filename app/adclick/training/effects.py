@@ -1,7 +1,7 @@
 """Each term's effect on the odds of a click, from an unpenalised fit in the user's own units."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from adclick.registry.card import Effect
 from adclick.text import figure, listed, quoted
 from adclick.training.leaks import parts_the_outcomes
 from adclick.training.logit import Estimate, estimate
+from adclick.training.options import TrainingOptions
 from adclick.training.split import thinned
 
 # A step of the fit multiplies each pair of features in each row, and each triple of terms.
@@ -44,7 +45,7 @@ class _Term:
 
 
 def estimate_effects(
-    features: Sequence[Feature], data: Dataset, baselines: Mapping[str, str]
+    features: Sequence[Feature], data: Dataset, options: TrainingOptions
 ) -> tuple[list[Effect], list[str]]:
     """The effects, and a note where they rest on a sample."""
     # Sampling by outcome moves only the intercept.
@@ -59,7 +60,7 @@ def estimate_effects(
         if isinstance(feature, Numeric):
             terms += _number_terms(feature, data.features[feature.name].to_numpy(), clicked, sample)
         else:
-            chosen = baselines.get(feature.name)
+            chosen = options.baselines.get(feature.name)
             terms += _level_terms(feature, most_levels, data, sample, chosen)
     if not terms:
         return [], notes
@@ -69,7 +70,8 @@ def estimate_effects(
         data.weights[sample],
         None if data.groups is None else data.groups[sample],
     )
-    return [_effect(term, found) for term, found in zip(terms, estimates, strict=True)], notes
+    outcome = options.target.outcome
+    return [_effect(*pair, outcome) for pair in zip(terms, estimates, strict=True)], notes
 
 
 def _most_levels(counts: list[int]) -> int:
@@ -130,7 +132,7 @@ def _one_outcome(click_rate: float) -> str | None:
     return {0.0: "none of its rows is a click", 1.0: "each of its rows is a click"}.get(click_rate)
 
 
-def _effect(term: _Term, found: Estimate | str) -> Effect:
+def _effect(term: _Term, found: Estimate | str, outcome: str) -> Effect:
     if isinstance(found, str):
         note = f"Not estimated: {term.obstacle or found}."
         return Effect(term=term.name, baseline=term.baseline, note=note)
@@ -147,7 +149,7 @@ def _effect(term: _Term, found: Estimate | str) -> Effect:
         odds_ratio=odds(coefficient),
         ci_low=odds(coefficient - Z * std_error),
         ci_high=odds(coefficient + Z * std_error),
-        sentence=_claim(term, step, coefficient)
+        sentence=_claim(term, step, coefficient, outcome)
         + ("." if p_value < 0.05 else ", which may be no more than noise."),
     )
 
@@ -158,7 +160,7 @@ def _sensible_step(values: Floats | Bools) -> float:
     return max(step, 1) if np.all(values % 1 == 0) else step
 
 
-def _claim(term: _Term, step: float, coefficient: float) -> str:
+def _claim(term: _Term, step: float, coefficient: float, outcome: str) -> str:
     rising = coefficient >= 0
     factor = odds(abs(coefficient) * step)
     times = figure(factor, 2 if factor and 2 <= factor < 10 else 3)
@@ -166,7 +168,7 @@ def _claim(term: _Term, step: float, coefficient: float) -> str:
         times = "less than 1.01"
     if term.baseline is None:
         change = f"{figure(step)} {'more' if rising else 'less'} {term.name}"
-        return f"Each {change} multiplies the odds of a click by {times}"
+        return f"Each {change} multiplies the odds of {outcome} by {times}"
     feature, level = term.name.split("=", 1)
     higher, lower = (level, term.baseline) if rising else (term.baseline, level)
-    return f"For {feature}, {higher} has {times} times the odds of a click that {lower} has"
+    return f"For {feature}, {higher} has {times} times the odds of {outcome} that {lower} has"

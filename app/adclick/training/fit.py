@@ -25,6 +25,7 @@ from adclick.training.export import pipeline_file
 from adclick.training.leaks import how_it_leaks
 from adclick.training.learn import Learned, learn
 from adclick.training.options import TrainingOptions
+from adclick.training.segments import find_segments
 from adclick.training.split import Split
 from adclick.training.threshold import Threshold, choose_threshold
 
@@ -55,7 +56,8 @@ def fit_model(
     train, test = data.take(split.train), data.take(split.test)
     profile.check_features(options.features, train.features)
     empty_cells = profile.empty_cells(data)
-    options = replace(options, keep_nullable=[*empty_cells, *options.keep_nullable])
+    target = options.target.model_copy(update={"written_as": data.click_word})
+    options = replace(options, target=target, keep_nullable=[*empty_cells, *options.keep_nullable])
 
     progress("Fitting", None)
     model = learn(train, options)
@@ -71,13 +73,19 @@ def fit_model(
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
 
     progress("Estimating effects", None)
-    effects, effect_notes = estimate_effects(model.features, train, options.baselines)
+    effects, effect_notes = estimate_effects(model.features, train, options)
     remarks = [notes.on_shape(model, options)]
     remarks += notes.on_features(model, train, empty_cells, options.is_plain)
     remarks += notes.on_method(options, data, split)
-    sample = train.take(slice(None, None, len(train) // _SAMPLE_ROWS * 2 + 1))
+    sample = train.take(_every_nth(train))
     parts = model.scorer.parts(sample.features)
     average_parts = {name: np.average(parts[name], weights=sample.weights) for name in parts}
+    sway = {name: np.cov(parts[name], aweights=sample.weights, ddof=0) ** 0.5 for name in parts}
+    # Every nth row of a very long table shows the same segments.
+    counted = data if data.groups is not None else data.take(_every_nth(data))
+    segments = find_segments(model, counted, options.negative_sample_rate)
+    if len(counted) < len(data):
+        remarks.append(f"Segments are counted on a sample of {len(counted):,} rows.")
     bins = profile.histograms(model.features, model.scorer, sample, options.negative_sample_rate)
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
@@ -129,6 +137,8 @@ def fit_model(
             notes=remarks + effect_notes,
             parameters=model.parameters,
             average_parts=average_parts,
+            sway=sway,
+            segments=segments,
             histograms=bins,
             libraries={name: metadata.version(name) for name in _LIBRARIES},
             checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
@@ -137,6 +147,11 @@ def fit_model(
     return Fitted(
         card, lambda card: render_report(card, holdout, *points), files, holdout, evaluation
     )
+
+
+def _every_nth(data: Dataset) -> slice:
+    """An odd step, since rows of counts alternate between clicks and non-clicks."""
+    return slice(None, None, len(data) // (_SAMPLE_ROWS + 1) * 2 + 1)
 
 
 def _test(

@@ -48,7 +48,8 @@ def describe_feature(spec: FeatureSpec, data: Dataset, options: TrainingOptions)
         values, weights = np.zeros(1), np.ones(1)
     some = slice(None, None, len(values) // _MEDIAN_ROWS * 2 + 1)
     median = _median(values[some], weights[some])
-    return Numeric(**common, minimum=np.min(values), median=median, maximum=np.max(values))
+    low, high, unit = np.min(values), np.max(values), data.units.get(spec.name)
+    return Numeric(**common, minimum=low, median=median, maximum=high, unit=unit)
 
 
 def histograms(

@@ -15,6 +15,7 @@ from adclick.ingest.categories import LevelReader
 from adclick.ingest.cells import Cells
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.outliers import absurd_values
+from adclick.model.inputs import Numeric
 from adclick.registry.card import Card
 from adclick.registry.version import Version
 from adclick.text import counted
@@ -62,6 +63,8 @@ def recorded_table(card: Card, parts: Iterable[SettledRows], fewest: int, need: 
         weights=np.ones(count - skipped),
         times=np.concatenate(times)[keep],
         skipped=skipped,
+        click_word=card.target.written_as,
+        units={f.name: f.unit for f in card.features if isinstance(f, Numeric)},
         notes=[f"Skipped {counted(skipped, 'row')} with an absurd value."] if skipped else [],
     )
 

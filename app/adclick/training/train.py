@@ -89,7 +89,8 @@ def _read(
         progress=progress,
     )
     if options.features:
-        return options.features, read(options.features)
+        choices = f"{option('features')}, {option('categorical')} and {option('target')}"
+        return options.features, read(options.features, advice=f"Choose columns with {choices}.")
     pair = list(DEFAULT_FEATURES)
     if not any(Wanted(feature.column, feature.name).places(options.exclude) for feature in pair):
         advice = f"Mend the header, or name the outcome with {option('target')} to use the others."

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from adclick.model.arrays import Floats
-from adclick.model.inputs import Numeric, rounded
+from adclick.model.inputs import Numeric
 from adclick.model.steps import Step, applying, in_turn
 from adclick.model.terms.term import Term, Values, indicators, rounded_quantiles
 
@@ -27,11 +27,18 @@ class Curve(Term):
 
     @classmethod
     def of(cls, number: Numeric, values: Floats, weights: Floats) -> Self:
-        low, high = rounded(number.minimum, ROUND_CEILING), rounded(number.maximum, ROUND_FLOOR)
-        inner = (knot for knot in rounded_quantiles(values, weights, _PIECES) if low < knot < high)
+        low = number.shown(number.minimum, ROUND_CEILING)
+        high = number.shown(number.maximum, ROUND_FLOOR)
+        inner = (
+            knot
+            for knot in rounded_quantiles(number, values, weights, _PIECES)
+            if low < knot < high
+        )
         knots = sorted({low, *inner, high})
         heights = [0.0] * len(knots)
-        return cls(inputs=(number.name,), knots=knots, fill=rounded(number.median), heights=heights)
+        return cls(
+            inputs=(number.name,), knots=knots, fill=number.shown(number.median), heights=heights
+        )
 
     @property
     def width(self) -> int:

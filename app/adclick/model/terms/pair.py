@@ -4,6 +4,7 @@ import math
 from array import array
 from bisect import bisect_left
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from adclick.model.inputs import Feature, Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step, applying, in_turn, one_hot, side_by_side
 from adclick.model.terms.term import Term, Values, indicators, rounded_quantiles
+from adclick.text import exact
 
 _RANGES = 5
 # More than a category has levels, so that two places make one key.
@@ -30,8 +32,17 @@ class Side(Record):
         if not isinstance(feature, Numeric):
             return cls(input=feature.name, edges=None)
         # Each range ends just above its edge, so a number that is mostly 0 is still parted.
-        edges = [e for e in rounded_quantiles(values, weights, _RANGES) if e < feature.maximum]
-        return cls(input=feature.name, edges=edges)
+        cuts = rounded_quantiles(feature, values, weights, _RANGES)
+        return cls(input=feature.name, edges=[cut for cut in cuts if cut < feature.maximum])
+
+    def names(self, feature: Feature) -> list[str]:
+        """What each place says of the feature, without that of the pooled levels."""
+        if not isinstance(feature, Numeric):
+            return [*(f"is {level}" for level in feature.levels), "is empty"]
+        if not (edges := list(map(exact, self.edges or ()))):
+            return ["is filled", "is empty"]
+        between = (f"is over {low}, up to {high}" for low, high in pairwise(edges))
+        return [f"is up to {edges[0]}", *between, f"is over {edges[-1]}", "is empty"]
 
     def place(self, row: Values) -> int:
         value = row[self.input]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from adclick.model.arrays import Codes, Floats
-from adclick.model.inputs import rounded
+from adclick.model.inputs import Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step
 
@@ -61,11 +61,11 @@ def indicators(codes: Codes, width: int, values: Any = True) -> Any:
     return csr_array(content, (len(codes), width))
 
 
-def rounded_quantiles(values: Floats, weights: Floats, parts: int) -> list[float]:
+def rounded_quantiles(number: Numeric, values: Floats, weights: Floats, parts: int) -> list[float]:
     """The cuts into equal parts. Each would otherwise be a visitor's exact value."""
     rows = np.flatnonzero(~np.isnan(values))
     if not len(rows := rows[:: len(rows) // 200_000 + 1]):
         return []
     shares = np.arange(1, parts) / parts
     cuts = np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")
-    return sorted(set(map(rounded, cuts)))
+    return sorted(set(map(number.shown, cuts)))

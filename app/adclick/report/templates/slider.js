@@ -1,28 +1,65 @@
 const element = (id) => document.getElementById(id);
-const decisions = JSON.parse(element("decisions").textContent);
-const write = (id, value, options) => {
-  element(id).textContent = Number.isNaN(value) ? "n/a" : value.toLocaleString("en", options);
-};
+const { stops, budgets } = JSON.parse(element("cuts").textContent);
+const slider = element("slider");
+const visitors = ({ tn, fp, fn, tp }) => tn + fp + fn + tp;
+const targeted = (cut) => (cut.tp + cut.fp) / visitors(cut);
+const text = (value, style) => (Number.isNaN(value) ? "n/a" : value.toLocaleString("en", style));
+const share = (value) => text(value, { style: "percent", maximumFractionDigits: 1 });
+const money = (value) => text(value, { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const short = (value) => Number(value.toPrecision(4));
+const entered = (id) => (element(id).validity.valid ? element(id).valueAsNumber : NaN);
 
-function update() {
-  const { threshold, ...matrix } = decisions[element("slider").value];
-  const { tn, fp, fn, tp } = matrix;
-  const visitors = tn + fp + fn + tp;
-  const value = element("value").valueAsNumber;
-  const cost = element("cost").valueAsNumber;
-  const money = { minimumFractionDigits: 2, maximumFractionDigits: 2 };
-
-  write("threshold", threshold, { maximumSignificantDigits: 4 });
-  for (const [cell, count] of Object.entries(matrix)) write(cell, count);
-  write("targeted", (tp + fp) / visitors, { style: "percent", maximumFractionDigits: 1 });
-  write("profit", (1000 * (tp * value - (tp + fp) * cost)) / visitors, money);
-  write("everyone", (1000 * ((tp + fn) * value - visitors * cost)) / visitors, money);
-  element("advice").textContent =
-    cost < value
-      ? `An impression breaks even at ${Number((cost / value).toPrecision(4))}. To use that ` +
-        `threshold, train with --click-value ${value} --impression-cost ${cost}.`
-      : "Enter a click's value and a lower cost of one impression to see what pays.";
+function chosenCut() {
+  const budget = entered("budget") / 100;
+  if (Number.isNaN(budget)) return stops[slider.value];
+  const cut = budgets.find((one) => targeted(one) <= budget + 1e-9) ?? budgets.at(-1);
+  slider.value = stops.findLastIndex((stop) => stop.threshold <= cut.threshold);
+  return cut;
 }
 
+function update() {
+  const [cut, value, cost] = [chosenCut(), entered("value"), entered("cost")];
+  const profit = (at) => (1000 * (at.tp * value - (at.tp + at.fp) * cost)) / visitors(at);
+  const figures = {
+    threshold: short(cut.threshold),
+    option: `--threshold ${cut.threshold}`,
+    targeted: share(targeted(cut)),
+    reached: share(cut.tp / (cut.tp + cut.fn)),
+    profit: money(profit(cut)),
+    everyone: money(profit(stops[0])),
+  };
+  for (const cell of ["tn", "fp", "fn", "tp"]) figures[cell] = text(cut[cell]);
+  for (const [id, figure] of Object.entries(figures)) element(id).textContent = figure;
+  slider.setAttribute("aria-valuetext", `${figures.threshold}: ${figures.targeted} of visitors`);
+
+  const best = stops.reduce((most, stop) => (profit(stop) > profit(most) ? stop : most));
+  const marker = element("best");
+  marker.hidden = !(cost < value);
+  marker.value = stops.indexOf(best);
+  marker.style.setProperty("--place", marker.value / slider.max);
+  element("advice").textContent = advice(value, cost, best, profit(best));
+}
+
+function advice(value, cost, best, profit) {
+  if (document.querySelector(".fields :invalid")) {
+    return "A value or a cost cannot be negative, and a budget is from 0 to 100.";
+  }
+  if (!(cost < value)) return "Enter a click's value and a lower cost to see what earns most.";
+  return (
+    `▲ On the test rows, threshold ${short(best.threshold)} earns most: ${money(profit)} for each ` +
+    `1,000 visitors. An impression breaks even at ${short(cost / value)}; to use that, train with ` +
+    `--click-value ${value} --impression-cost ${cost}.`
+  );
+}
+
+function moveTo(stop) {
+  slider.value = stop;
+  element("budget").value = "";
+  update();
+}
+
+slider.addEventListener("input", () => moveTo(slider.value));
+element("best").addEventListener("click", () => moveTo(element("best").value));
 document.addEventListener("input", update);
+window.addEventListener("pageshow", update);
 update();
