@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ from adclick.training.options import TrainingOptions, checked, parse_baselines, 
 FilePath = str | os.PathLike[str]
 # A column's label: usually text, but a DataFrame's may be anything.
 Label = Any
+# A table's own column for each name that the model has; or the same as NAME=COLUMN.
+Columns = Mapping[str, Label] | Iterable[str] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,6 +52,7 @@ class Model:
         frame: pd.DataFrame,
         *,
         threshold: float | None = None,
+        column: Columns = None,
         decimal: str | None = None,
         details: bool = False,
     ) -> pd.DataFrame:
@@ -63,7 +66,7 @@ class Model:
         cut = self.card.threshold if threshold is None else checked("threshold", threshold, float)
         if not 0 <= cut <= 1:
             raise AdclickError("threshold takes a number from 0 to 1.")
-        table = TableFrame(frame, decimal, every_row=True)
+        table = TableFrame(frame, decimal, _pairs(column), every_row=True)
         return predict_frame(table, Scoring(self.card, cut), details)
 
     def evaluate(
@@ -71,6 +74,7 @@ class Model:
         data: pd.DataFrame | FilePath,
         *,
         impressions: Label = None,
+        column: Columns = None,
         sheet: str | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -78,7 +82,7 @@ class Model:
         progress: Progress = no_progress,
     ) -> TableEvaluation:
         """The model's figures on a table whose outcomes are known."""
-        table = _table(data, sheet, encoding, decimal)
+        table = replace(_table(data, sheet, encoding, decimal), renamed=_pairs(column))
         return evaluate_table(table, self.card, _name(impressions), skip_bad_rows, progress)
 
     def save_report(self, path: FilePath) -> Path:
@@ -102,7 +106,8 @@ class Model:
 
     def _summary(self) -> list[str]:
         card = self.card
-        parts = [*wording.verdict(card.evaluation), card.row_summary(), *self.notes, *card.notes]
+        parts = [*wording.verdict(card.evaluation), card.target.meaning, card.row_summary()]
+        parts += [*self.notes, *card.notes]
         if self.objection:
             parts.append(f"{card.version} is saved, but was not promoted: {self.objection}.")
         return [printable(line) for part in parts for line in part.split("\n")]
@@ -203,3 +208,9 @@ def _names(labels: Label | Iterable[Label]) -> list[str]:
     if labels is None:
         return []
     return list(map(column_name, labels if pd.api.types.is_list_like(labels) else [labels]))
+
+
+def _pairs(columns: Columns) -> list[str]:
+    if isinstance(columns, Mapping):
+        return [f"{name}={column_name(label)}" for name, label in columns.items()]
+    return _names(columns)

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 
 from adclick.bulk import writers
 from adclick.ingest import delimited
-from tests.support import ADCLICK, COLUMNS, VISITOR, mixed, saved, visitors
+from tests.support import ADCLICK, COLUMNS, VISITOR, mixed, pipeline_probabilities, saved, visitors
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -154,3 +154,29 @@ def test_evaluate_tests_the_current_model_on_a_file(cli):
     loss = log_loss(table["Clicked"], expected(table[COLUMNS]))
     assert answer["evaluation"]["log_loss"] == pytest.approx(loss)
     assert "trained on this very file" in cli("evaluate", saved(visitors())).out
+
+
+@pytest.mark.parametrize(("name", "rows"), [("people.csv", 250_000), ("people.xlsx", 300)])
+def test_the_likeliest_rows_with_their_bids_from_a_crms_own_header(cli, models, name, rows):
+    table = visitors(rows, seed=3).drop(columns="Clicked")
+    table.loc[5, "Salary"] = None
+    crm = table.rename(columns={"Salary": "Annual income"}).reset_index()
+    getattr(crm, "to_csv" if name.endswith("csv") else "to_excel")(name, index=False)
+    assert "--column salary=COLUMN" in cli.refusal("predict", name)
+    predict = "predict", name, "--column=salary=Annual income"
+    printed = cli(*predict, "--top=25", "--click-value=0.4")
+    found, table = pd.read_csv(io.StringIO(printed.out)), table.dropna()
+    expected = pd.Series(pipeline_probabilities("models/v1", table), table.index).nlargest(25)
+    assert found["index"].tolist() == expected.index.tolist()
+    assert found["max_bid"].tolist() == pytest.approx((0.4 * expected).tolist())
+    assert "Could not score 1 row" in printed.err
+    assert '"time_on_site", "salary"' in cli.refusal("predict", name, "--column=wage=Income")
+    assert "0 or more" in cli.refusal(*predict, "--click-value=-1")
+
+
+def test_evaluate_takes_the_tables_own_names(cli, models):
+    usual = cli.json("evaluate", saved(visitors(seed=3)))
+    renamed = visitors(seed=3).rename(columns={"Salary": "Pay", "Clicked": "Won"})
+    assert (
+        cli.json("evaluate", saved(renamed), "--column=Salary=Pay", "--column=Clicked=Won") == usual
+    )

@@ -4,7 +4,6 @@ from pydantic import Field
 
 from adclick.evaluation.metrics import Evaluation
 from adclick.ingest.header import Wanted
-from adclick.ingest.rows import MODEL_ADVICE
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.scorer import Scorer
@@ -38,7 +37,6 @@ def evaluate_table(
         find_group=True,
         skip_bad_rows=skip_bad_rows,
         required=[feature.name for feature in card.features if not feature.accepts_null],
-        advice=MODEL_ADVICE,
         progress=progress,
     )
     probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)

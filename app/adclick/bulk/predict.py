@@ -7,29 +7,34 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from adclick.bulk.likeliest import likeliest
 from adclick.bulk.scoring import Scoring, Tally
 from adclick.bulk.writers import check_workbook_rows, write_table
 from adclick.errors import DataError, option
 from adclick.ingest.cells import Cells
 from adclick.ingest.faults import Faults
 from adclick.ingest.frame import TableFrame
-from adclick.ingest.rows import MODEL_ADVICE, FeatureColumns
+from adclick.ingest.rows import FeatureColumns
 from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.text import unused_name
 
 
 def predict_file(
-    file: TableFile, output: Path | None, scoring: Scoring, progress: Progress = no_progress
+    file: TableFile,
+    output: Path | None,
+    scoring: Scoring,
+    top: int | None = None,
+    progress: Progress = no_progress,
 ) -> Tally:
-    """Every row goes out as it came, with its prediction added."""
-    columns = FeatureColumns(file, scoring.given, [], MODEL_ADVICE)
+    """Every row, or the `top` likeliest, goes out as it came, with its prediction added."""
+    columns = FeatureColumns(file, scoring.given, [])
     if output and output.exists() and output.samefile(file.path):
         raise DataError(
             f"The output would overwrite the input. Give {option('output')} another name."
         )
     source, header = columns.source, columns.source.header
     places = range(len(header))
-    if output is None or output.suffix.lower() == ".xlsx":
+    if top is None and (output is None or output.suffix.lower() == ".xlsx"):
         # Printed rows cannot be taken back, and a workbook is slow to write: find faults first.
         rows = 0
         for block in source.blocks(places):
@@ -45,14 +50,15 @@ def predict_file(
             added = map(Cells, scoring.score(block, columns, tally))
             yield [*(block.columns[place] for place in places), *added]
 
-    write_table(output, header + tally.added_columns, scored_blocks())
+    blocks = scored_blocks() if top is None else likeliest(scored_blocks(), top, len(header))
+    write_table(output, header + tally.added_columns, blocks)
     tally.description = columns.description()
     return tally
 
 
 def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:
     """Without `details` no column says why a row has no probability, so such a row is refused."""
-    columns = FeatureColumns(table, scoring.given, [], MODEL_ADVICE)
+    columns = FeatureColumns(table, scoring.given, [])
     tally = Tally(scoring.added.names)
     batches = [
         pa.record_batch(scoring.score(block, columns, tally), schema=scoring.added)

@@ -37,13 +37,23 @@ class Tally:
 
 
 class Scoring:
-    def __init__(self, card: Card, threshold: float, choose: str | None = None) -> None:
+    def __init__(
+        self,
+        card: Card,
+        threshold: float,
+        choose: str | None = None,
+        click_value: float | None = None,
+    ) -> None:
+        if click_value is not None and not 0 <= click_value < 1e15:
+            raise AdclickError(f"{option('click_value')} takes an amount of 0 or more.")
+        self._click_value = click_value
         self._scorer, self._threshold = Scorer(card.features, card.parameters), threshold
         self._chosen = None if choose is None else _category(card, choose)
         # The features that the table must hold.
         self.given = [feature for feature in card.features if feature is not self._chosen]
         best = {f"best_{self._chosen.name}": "string"} if self._chosen else {}
-        self.added = pa.schema(_ALWAYS_ADDED | best)
+        bid = {} if click_value is None else {"max_bid": "float64"}
+        self.added = pa.schema(_ALWAYS_ADDED | best | bid)
 
     def score(self, block: Block, columns: FeatureColumns, tally: Tally) -> list[pa.Array]:
         reasons = np.full(len(block.lines), None, dtype=object)
@@ -66,6 +76,8 @@ class Scoring:
             values[category.name] = pd.Categorical.from_codes(codes, category.levels)
             more.append(pa.array(category.levels).take(pa.array(codes, mask=refused)))
         probabilities, flags = self._scorer.score_and_flag(values)
+        if self._click_value is not None:
+            more.append(pa.array(probabilities * self._click_value, mask=refused))
         tally.rows += len(refused)
         tally.not_scored += int(refused.sum())
         outside = np.full(len(refused), "", dtype=object)

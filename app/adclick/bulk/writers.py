@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, time
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
@@ -54,8 +55,9 @@ def check_workbook_rows(rows: int) -> None:
 
 
 def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
-    file.write(_csv_lines([Cells([name]) for name in header]))
-    for block in blocks:
+    rest = iter(blocks)
+    first = list(islice(rest, 1))  # a fault in it leaves no lone header
+    for block in chain([[Cells([name]) for name in header]], first, rest):
         file.write(_csv_lines(block))
 
 

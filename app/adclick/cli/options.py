@@ -48,3 +48,7 @@ Version = Annotated[
     str | None,
     Option("--version", metavar="VERSION", help="Such as v2. [default: the current one]"),
 ]
+Column = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=COLUMN", help="The table's own name for a feature; repeat for more."),
+]

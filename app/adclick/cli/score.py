@@ -26,6 +26,14 @@ def predict(
         str | None,
         Option(metavar="FEATURE", help="Try each level of this category, and add the best."),
     ] = None,
+    top: Annotated[
+        int | None, Option(metavar="N", min=1, help="Write only the N likeliest rows, in order.")
+    ] = None,
+    click_value: Annotated[
+        float | None,
+        Option(metavar="AMOUNT", help="What a click earns. Adds the most to bid for each row."),
+    ] = None,
+    column: shared.Column = None,
     version: shared.Version = None,
     models: shared.Models = shared.DEFAULT_MODELS,
     sheet: shared.Sheet = None,
@@ -44,8 +52,9 @@ def predict(
     cut = model.card.threshold if chosen is None else chosen
     # A bar would be drawn over rows that go to the same terminal.
     with progress_bar(hidden=output is None and out.console.is_terminal) as progress:
-        scoring = Scoring(model.card, cut, choose)
-        tally = predict_file(TableFile(file, sheet, encoding, decimal), output, scoring, progress)
+        scoring = Scoring(model.card, cut, choose, click_value)
+        table = TableFile(file, sheet, encoding, decimal, column or ())
+        tally = predict_file(table, output, scoring, top, progress)
     probability, prediction, reason, outside, *more = tally.added_columns
     named = ", ".join([*more, probability])
     err.say(
@@ -54,8 +63,11 @@ def predict(
         f"threshold {figure(cut)}, in the columns {named} and {prediction}"
         + (f" of {output}." if output else "."),
     )
+    if top:
+        err.say(f"Wrote the likeliest {min(top, tally.rows - tally.not_scored):,} of them.")
     if tally.not_scored:
-        err.say(f"Could not score {counted(tally.not_scored, 'row')}: see the column {reason}.")
+        where = "without --top, see" if top else "see"
+        err.say(f"Could not score {counted(tally.not_scored, 'row')}: {where} the column {reason}.")
     for name, rows in tally.out_of_range.items():
         err.say(f"In {counted(rows, 'row')}, {name} is outside what training saw: see {outside}.")
 
@@ -69,6 +81,7 @@ def evaluate(
     click_window: shared.ClickWindow = None,
     models: shared.Models = shared.DEFAULT_MODELS,
     impressions: shared.Impressions = None,
+    column: shared.Column = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -89,6 +102,7 @@ def evaluate(
         evaluation = model.evaluate(
             file,
             impressions=impressions,
+            column=column,
             sheet=sheet,
             encoding=encoding,
             decimal=decimal,

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 
 # How a workbook's formula with no stored result begins.
 UNCALCULATED = "#UNCALCULATED"
@@ -59,9 +59,18 @@ class Cells:
         return np.zeros(len(self.values), dtype=bool)
 
     def where(self, keep: Bools) -> "Cells":
+        return self.take(np.flatnonzero(keep))
+
+    def take(self, rows: Codes) -> "Cells":
         if isinstance(self.values, list):
-            return Cells([value for value, kept in zip(self.values, keep, strict=True) if kept])
-        return Cells(self.values.filter(keep))
+            return Cells([self.values[row] for row in rows.tolist()])
+        return Cells(self.values.take(rows))
+
+    def followed_by(self, more: "Cells") -> "Cells":
+        parts = self.values, more.values
+        if any(isinstance(part, list) for part in parts) or parts[0].type != parts[1].type:
+            return Cells([v for p in parts for v in (p if isinstance(p, list) else p.to_pylist())])
+        return Cells(pa.concat_arrays(parts))
 
     @cached_property
     def _plain(self) -> Any:

@@ -21,6 +21,7 @@ _BLOCK_ROWS = 100_000
 class TableFrame:
     frame: pd.DataFrame
     decimal: str | None = None
+    renamed: Sequence[str] = ()
     # Whether to keep the empty rows and repeated headers, which a file's reader passes over.
     every_row: bool = False
     name = "DataFrame"

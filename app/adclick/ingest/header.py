@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from adclick.errors import DataError, MissingColumnError
+from adclick.errors import DataError, MissingColumnError, options_with
 from adclick.model.names import column_key
 from adclick.text import listed, quoted
 
@@ -67,11 +67,16 @@ def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
         )
 
 
-def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str) -> list[int]:
+def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str | None) -> list[int]:
     found = [cell.strip() for cell in header if cell.strip()]
     places = [column.places(header) for column in wanted]
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
         absences = " ".join(_absence(column, found) for column in missing)
+        pairs = [f"{column.name or column.column}=COLUMN" for column in missing[:3]]
+        advice = advice or (
+            "The model needs the columns that it was trained on. Where the table calls one "
+            f"otherwise, say so: {options_with(column=pairs)}"
+        )
         message = f"{absences}\nThe table's columns are {listed(found)}.\n{advice}"
         raise MissingColumnError(message, [column.column for column in missing])
     for column, at in zip(wanted, places, strict=True):

@@ -15,8 +15,6 @@ from adclick.ingest.source import Table, TableFile
 from adclick.model.inputs import FeatureSpec
 from adclick.text import listed, quoted
 
-MODEL_ADVICE = "The model needs the columns that it was trained on. Rename the table's to match."
-
 
 class FeatureColumns:
     """`add` checks a block, and `take` hands over the values of those added since."""
@@ -26,14 +24,21 @@ class FeatureColumns:
         table: Table,
         features: Sequence[FeatureSpec],
         others: Sequence[str],
-        advice: str,
+        advice: str | None = None,
         counts: Sequence[str] = (),
     ) -> None:
-        """`counts` names those of the `others` that hold whole numbers."""
+        """`counts` names those of the `others` that hold whole numbers.
+
+        `advice` is for a missing column, where no trained model asks for it.
+        """
         if table.decimal not in (None, ".", ","):
             raise DataError(f'{option("decimal")} takes "." or ",".')
         wanted = [Wanted(feature.column, feature.name) for feature in features]
-        wanted += map(Wanted, others)
+        wanted = _renamed([*wanted, *map(Wanted, others)], table.renamed)
+        features = [
+            feature.model_copy(update={"column": found.column})
+            for feature, found in zip(features, wanted, strict=False)
+        ]
         self.source = table.open(wanted)
         if isinstance(table, TableFile):
             check_named(self.source.header, wanted)
@@ -80,6 +85,17 @@ class FeatureColumns:
             cells.uncalculated(),
             lambda row: f"{column} is a formula with no stored result; open and save the workbook",
         )
+
+
+def _renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
+    for pair in pairs:
+        name, _, column = pair.partition("=")
+        place = next((n for n, one in enumerate(wanted) if one.places([name])), None)
+        if place is None or not column:
+            names = listed([one.name or one.column for one in wanted])
+            raise DataError(f"{option('column')} takes NAME=COLUMN, where NAME is one of {names}.")
+        wanted[place] = Wanted(column)
+    return wanted
 
 
 def why_required(feature: FeatureSpec, row: int) -> str:

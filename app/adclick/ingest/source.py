@@ -36,6 +36,8 @@ class TableFile:
     sheet: str | None = None
     encoding: str | None = None
     decimal: str | None = None
+    # NAME=COLUMN, for each column that the table calls otherwise than the model does.
+    renamed: Sequence[str] = ()
 
     @property
     def name(self) -> str:
