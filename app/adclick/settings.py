@@ -1,6 +1,7 @@
 """The service's settings: each is an `ADCLICK_` variable, and most are options too."""
 
 import ipaddress
+import re
 import socket
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +47,13 @@ class Settings(BaseSettings):
         if value := secret.get_secret_value().strip():
             return SecretStr(value)
         raise ValueError("it is set but empty. Give it a value, or unset it")
+
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not re.fullmatch("[ -~]*", key.get_secret_value()):
+            raise ValueError("it must be printable ASCII, since browsers can send no other")
+        return key
 
     @cached_property
     def address(self) -> tuple[socket.AddressFamily, Any]:

@@ -2,6 +2,8 @@ import json
 import sys
 from pathlib import Path
 
+import jsonschema
+import numpy as np
 import pytest
 
 from tests import support
@@ -20,8 +22,8 @@ SCHEMATHESIS = """
 checks.enabled = true
 checks.negative_data_rejection.expected-statuses = [400, 404, 405, 409, 413, 415, 422]
 [[operations]]
-include-path = "/predict/batch"
-# JSON Schema cannot say that columns are of one length.
+include-path = ["/predict/batch", "/rank"]
+# JSON Schema cannot say that columns are of one length, or that each feature comes once.
 checks.positive_data_acceptance.enabled = false
 """
 
@@ -35,7 +37,7 @@ def try_it_out(page, operation):
     return sent.value
 
 
-@pytest.mark.parametrize("operation", ["predict", "predict_batch", "explain"])
+@pytest.mark.parametrize("operation", ["predict", "predict_batch", "explain", "rank"])
 def test_the_prefilled_example_succeeds_with_no_internet(service, page, operation):
     page.goto(service.url)
     assert page.url.endswith("/docs")
@@ -93,4 +95,59 @@ def test_the_service_keeps_to_its_schema(cli, models, serve, version, options):
         *("run", f"{serve(*options).url}/openapi.json", "--max-examples=25"),
         *("--seed=0", "--generation-database=none", "--phases=examples,coverage,fuzzing"),
     )
-    assert "Tested: 7" in printed
+    assert "Tested: 8" in printed
+
+
+@pytest.mark.parametrize("key", [{}, {"api_key": "sesame"}])
+def test_each_example_answer_fits_the_schema_and_is_the_real_one(cli, models, serve, key):
+    cli("promote", "v3")
+    server = serve(**key)
+    schema = server.answer("/openapi.json")
+    server.headers["authorization"] = "Bearer sesame"
+    assert server.answer("/metrics")["service"]["predictions"] == 0
+    assert ("GET /model" in schema["info"]["description"]) == bool(key)
+    for path, operations in schema["paths"].items():
+        [operation] = operations.values()
+        for status, response in operation["responses"].items():
+            content = response["content"]["application/json"]
+            if key and status == "200" and path in ("/model", "/metrics"):
+                continue
+            jsonschema.validate(content["example"], {**schema, **content["schema"]})
+            if not key and status == "200" and "Predictions" in operation["tags"]:
+                examples = operation["requestBody"]["content"]["application/json"]["examples"]
+                assert (
+                    server.answer(path, next(iter(examples.values()))["value"])
+                    == content["example"]
+                )
+
+
+def test_the_page_shows_fields_units_and_years_at_once(cli, serve, page):
+    table = mixed().assign(
+        Year=np.arange(600) % 4 + 2022, Stay=[f"00:{n % 60:02}:00" for n in range(600)]
+    )
+    cli.train(table, "--feature=Year", "--feature=Stay", "--categorical=Device")
+    server = serve()
+    page.goto(f"{server.url}/docs/")
+    text = page.locator(".information-container table").inner_text()
+    for words in ("2022 to 2025", '"Stay", in minutes', '"desktop"'):
+        assert words in text
+    body = server.answer("/openapi.json")["paths"]["/predict"]["post"]["requestBody"]
+    example = body["content"]["application/json"]["examples"]["With a threshold of your own"][
+        "value"
+    ]
+    assert 2022 <= example["year"] <= 2025
+    assert server.answer("/predict", example)["threshold"] == 0.7
+
+
+def test_a_newcomers_slips_are_named(cli, models, service, monkeypatch):
+    for response, words in [
+        (service.post("/predict/batch", json=[VISITOR]), "as in {"),
+        (
+            service.post("/predict", json={**VISITOR, "threshold": None}),
+            "or left out for the default",
+        ),
+        (service.get("/metrics?treshold=0.9"), "treshold is not known"),
+    ]:
+        assert (response.status_code, words in response.text) == (422, True), response.text
+    monkeypatch.setenv("ADCLICK_API_KEY", "clé")
+    assert "ADCLICK_API_KEY is not valid: it must be printable ASCII" in cli.refusal("serve")

@@ -31,7 +31,7 @@ def test_the_demo_prints_a_curl_line_that_works(serve, tmp_path):
 def test_the_start_script_trains_and_serves(stopping, tmp_path):
     port = free_port()
     command = [ROOT / "scripts/start", saved(visitors()).name, "--models", "elsewhere"]
-    server = stopping(Server(command, port, tmp_path / "log", {"ADCLICK_PORT": str(port)}))
+    server = stopping(Server([*command, "--port", port, "--plain"], port, tmp_path / "log"))
     assert server.answer("/predict", VISITOR)["model_version"] == "v1"
     trained = run(
         sys.executable, ROOT / "scripts/train.py", "table.csv", "--models=elsewhere", "--json"

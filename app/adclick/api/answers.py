@@ -1,10 +1,11 @@
 """What the service answers. For speed, routes write plain dicts; these classes describe them."""
 
 from datetime import datetime
+from http import HTTPStatus
 from typing import Any, Literal
 
 import orjson
-from fastapi import Response
+from fastapi import HTTPException, Response
 from pydantic import BaseModel, Field
 
 from adclick.evaluation.drift import Drift
@@ -127,18 +128,40 @@ class Error(BaseModel):
     detail: str | list[Fault] = Field(description="A message; or, with 422, the first 20 faults.")
 
 
-_ERRORS = {
-    400: "The body is not valid JSON.",
-    403: "Other machines can call with no key, so ?threshold= is closed.",
-    404: "No prediction has this id.",
-    409: "Recording is off.",
-    413: "The body has too many bytes or rows. The message names the limit.",
-    415: "The header Content-Type: application/json is missing.",
+# Each status's usual message, which is also its example on the docs page.
+MESSAGES = {
+    400: "The body is not valid UTF-8 JSON.",
+    401: "The API key is missing or wrong. Send the header Authorization: Bearer KEY.",
+    403: "A threshold just above and just below a visitor's probability would give away whether "
+    "they clicked. To use ?threshold= from other machines, set ADCLICK_API_KEY.",
+    404: "No recorded prediction has this id. It may have been pruned.",
+    409: "Recording is off, so no prediction has an id. Turn it on with `adclick serve --record`, "
+    "or ADCLICK_RECORD=true.",
+    413: "The batch is over the limit of 10,000 rows (ADCLICK_MAX_BATCH_ROWS). Send smaller "
+    "batches.",
+    415: "Send JSON, with the header Content-Type: application/json.",
     422: "A field is missing, unknown, of the wrong type or out of bounds.",
-    503: "The service is full, or the database or a file cannot be used now. Try again.",
+    503: "The service holds as many large requests as it has room for. Send this again.",
 }
 BODY_ERRORS = 400, 413, 415, 422, 503
 
 
+def refused(status: int, headers: dict[str, str] | None = None) -> HTTPException:
+    return HTTPException(status, MESSAGES[status], headers)
+
+
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Error, "description": _ERRORS[status]} for status in statuses}
+    return {
+        status: {
+            "model": Error,
+            "description": MESSAGES[422] if status == 422 else HTTPStatus(status).phrase,
+            "content": {"application/json": {"example": {"detail": _example_of(status)}}},
+        }
+        for status in statuses
+    }
+
+
+def _example_of(status: int) -> Any:
+    message = "threshold should be less than or equal to 1."
+    fault = Fault(type="less_than_equal", loc=["query", "threshold"], msg=message)
+    return [fault.model_dump()] if status == 422 else MESSAGES[status]

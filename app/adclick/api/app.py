@@ -42,7 +42,7 @@ class _Application(FastAPI):
     def __init__(self, settings: Settings, predictor: Predictor) -> None:
         super().__init__(
             title="adclick",
-            summary="Predicts whether a visitor will click an ad.",
+            summary="Predicts whether a visitor will click an ad, and chooses the ad to show.",
             version=metadata.version("adclick"),
             servers=[{"url": settings.root_path}] if settings.root_path else None,
             openapi_url=None,  # `routes.docs` serves the docs, with no outside assets
@@ -69,8 +69,7 @@ class _Application(FastAPI):
         if not self.openapi_schema or version is not self._described:
             self.openapi_schema, self._described = None, version
             document = super().openapi()
-            document["info"]["description"] = f"Serving model {version.card.version}."
-            openapi.add_bodies(document, version.schemas)
+            openapi.add_model(document, version, public=not self.settings.api_key)
             if self.settings.api_key:
                 openapi.add_key(document, OPEN_PATHS)
         return super().openapi()

@@ -9,6 +9,7 @@ from fastapi import HTTPException, Request
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
+from adclick.api.answers import refused
 from adclick.api.connection import OVERLOADED
 from adclick.text import shortened
 
@@ -40,11 +41,7 @@ class BodyReader:
             if message["type"] != "http.request":
                 raise HTTPException(400, "The connection closed before the body had arrived.")
             if OVERLOADED in request.scope:
-                raise HTTPException(
-                    503,
-                    "The service holds as many large requests as it has room for. Send this again.",
-                    {"Retry-After": "1"},
-                )
+                raise refused(503, {"Retry-After": "1"})
             body += message.get("body", b"")
             if len(body) > self._most_bytes:
                 raise self._too_large()
@@ -68,7 +65,7 @@ class BodyReader:
             elif name == b"content-length" and int(value) > self._most_bytes:
                 raise self._too_large()
         if content_type != b"application/json" and not _JSON.fullmatch(content_type):
-            raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+            raise refused(415)
         if request.scope["query_string"]:
             raise refusal(
                 ["query", *list(request.query_params)[:1]],
@@ -117,6 +114,9 @@ def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
     location = [shortened(step, 100) if isinstance(step, str) else step for step in location]
     field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in location[1:])
     complaint = _COMPLAINTS.get(fault["type"]) or fault["msg"].removeprefix("Input ")
+    if fault["type"] == "float_type" and fault["input"] is None:
+        why = "or left out for the default" if field == ".threshold" else "and cannot be empty"
+        complaint = f"should be a number, {why}"
     complaint = re.sub(r"1(0{20,})", lambda huge: f"1e{len(huge[1])}", complaint)
     message = f"{field.removeprefix('.') or f'The {location[0]}'} {complaint}."
     return {"type": fault["type"], "loc": location, "msg": message}
@@ -135,7 +135,7 @@ def _refuse_crowded(node: Any, location: Location) -> None:
 
 
 def _faults_of(error: ValidationError) -> list[ErrorDetails]:
-    faults = error.errors(include_url=False, include_input=False)
+    faults = error.errors(include_url=False)
     for fault in faults:
         if fault["type"] == "too_long":
             most = fault["ctx"]["max_length"]

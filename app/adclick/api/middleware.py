@@ -6,11 +6,12 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from time import perf_counter
 
-from fastapi import HTTPException, Request
+from fastapi import Request
 from pydantic import SecretStr
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from adclick.api.answers import refused
 from adclick.api.failures import answer_error
 from adclick.api.routes import OPEN_PATHS, ROUTES
 from adclick.serving.telemetry import Telemetry
@@ -20,7 +21,6 @@ access_log = logging.getLogger("adclick.access")
 # Their endpoints take only the request. A path with parameters is left to the router.
 _POSTS = {r.path: r for r in ROUTES if r.methods == {"POST"} and not r.param_convertors}
 _NO_ROUTE = "other"
-_WRONG_KEY = "The API key is missing or wrong. Send the header Authorization: Bearer KEY."
 
 
 @dataclass
@@ -73,7 +73,7 @@ class RequireKey:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not (self._has_key(scope) or _template(scope) in OPEN_PATHS):
-            raise HTTPException(401, _WRONG_KEY, {"WWW-Authenticate": "Bearer"})
+            raise refused(401, {"WWW-Authenticate": "Bearer"})
         await self.app(scope, receive, send)
 
     def _has_key(self, scope: Scope) -> bool:

@@ -5,13 +5,33 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from adclick.serving.schemas import Schemas
+from adclick.api.answers import errors
+from adclick.api.examples import requests_for
+from adclick.serving.live import LiveVersion
 
 _REFERENCE = "#/components/schemas/{model}"
 
 
-def add_bodies(document: dict[str, Any], schemas: Schemas) -> None:
-    def body(adapters: list[TypeAdapter[Any]], examples: dict[str, Any]) -> dict[str, Any]:
+def add_model(document: dict[str, Any], version: LiveVersion, public: bool) -> None:
+    schemas, examples = version.schemas, requests_for(version, public)
+    table = ["| Field | Type | Meaning |", "|---|---|---|"]
+    table += [
+        f"| `{name}`&emsp; | {kind}&emsp; | {meaning} |" for name, kind, meaning in schemas.fields
+    ]
+    hidden = "With the key, `GET /model` gives each field's range and levels. Send the key with "
+    document["info"]["description"] = (
+        f"Serving model {version.card.version}, which takes these fields. A request may add "
+        "`threshold`, from 0 to 1.\n\n"
+        + "\n".join(table)
+        + ("" if public else f"\n\n{hidden}“Authorize”.")
+    )
+    for path, adapters in {
+        "/predict": [schemas.visitor],
+        "/explain": [schemas.visitor],
+        "/predict/batch": [schemas.instances, schemas.columns],
+        "/rank": [schemas.ranking],
+        "/feedback": [schemas.outcome, schemas.outcomes],
+    }.items():
         shapes, definitions = TypeAdapter.json_schemas(
             [(place, "validation", adapter) for place, adapter in enumerate(adapters)],
             ref_template=_REFERENCE,
@@ -20,33 +40,18 @@ def add_bodies(document: dict[str, Any], schemas: Schemas) -> None:
         first, *others = shapes.values()
         content = {
             "schema": {"oneOf": [first, *others]} if others else first,
-            "examples": {name: {"value": value} for name, value in examples.items()},
+            "examples": {title: {"value": body} for title, body in examples[path].items()},
         }
-        return {"required": True, "content": {"application/json": content}}
-
-    visitor, outcome = schemas.example, {"id": "the id from /predict", "clicked": True}
-    columns = {name: [value] for name, value in visitor.items()}
-    bodies = {
-        "/predict": body([schemas.visitor], {"A visitor": visitor}),
-        "/explain": body([schemas.visitor], {"A visitor": visitor}),
-        "/predict/batch": body(
-            [schemas.instances, schemas.columns],
-            {"Instances": {"instances": [visitor]}, "Columns": {"columns": columns}},
-        ),
-        "/rank": body([schemas.ranking], {"Two candidates": schemas.rank_example}),
-        "/feedback": body([schemas.outcome, schemas.outcomes], {"One": outcome, "Many": [outcome]}),
-    }
-    for path, request_body in bodies.items():
-        document["paths"][path]["post"]["requestBody"] = request_body
+        body = {"required": True, "content": {"application/json": content}}
+        document["paths"][path]["post"]["requestBody"] = body
 
 
 def add_key(document: dict[str, Any], open_paths: Collection[str]) -> None:
     scheme = {"type": "http", "scheme": "bearer", "description": "The value of ADCLICK_API_KEY."}
     document["components"]["securitySchemes"] = {"key": scheme}
-    refused = {
-        "description": "The API key is missing or wrong.",
-        "content": {"application/json": {"schema": {"$ref": _REFERENCE.format(model="Error")}}},
-    }
+    refused = errors(401)[401]
+    refused["content"]["application/json"]["schema"] = {"$ref": _REFERENCE.format(model="Error")}
+    del refused["model"]
     for path in document["paths"].keys() - open_paths:
         for operation in document["paths"][path].values():
             operation["security"] = [{"key": []}]

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.settings import Settings
-from adclick.text import figure, listed, quoted
+from adclick.text import exact, listed, quoted
 
 LONGEST_LEVEL, LONGEST_ID, MOST_CANDIDATES = 1_000, 128, 1_000
 # NFKC turns one character into at most this many.
@@ -37,6 +37,7 @@ _RequestId = Annotated[
     ),
 ]
 _Worth = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, description="What a click is worth.")]
+_USUAL = {"time_on_site": 35, "salary": 60_000}
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -46,8 +47,14 @@ class Schemas:
         public = settings.api_key is None
         fields: dict[str, Any] = {}
         self.example: dict[str, Any] = {}
+        # For a table: each one's name, type and meaning.
+        self.fields: list[tuple[str, str, str]] = []
         for feature in card.features:
-            fields[feature.name], self.example[feature.name] = _field(feature, public)
+            meaning = _as_plain_markdown(_meaning(feature, public))
+            fields[feature.name] = Annotated[_value(feature), Field(description=meaning)]
+            self.example[feature.name] = _example(feature, public)
+            kind = "number" if isinstance(feature, Numeric) else "text or code"
+            self.fields.append((feature.name, kind, meaning))
         rows = Field(max_length=settings.max_batch_rows, fail_fast=True)
         columns = {name: _list_of(field, rows) for name, field in fields.items()}
         threshold, request_id = NotRequired[_Threshold], NotRequired[_RequestId]
@@ -67,13 +74,6 @@ class Schemas:
             values=NotRequired[_list_of(_Worth, few)],
             request_id=request_id,
         )
-        *_, last = card.features
-        rivals = last.levels[:2] if public and isinstance(last, Categorical) else []
-        self.rank_example = {
-            "visitor": {name: value for name, value in self.example.items() if name != last.name},
-            "candidates": [{last.name: value} for value in rivals or [self.example[last.name]]],
-        }
-
         outcome = _object(
             "Feedback",
             {
@@ -102,22 +102,32 @@ def _list_of(item: Any, limits: Any) -> Any:
     return Annotated[list[item], limits]
 
 
-def _field(feature: Feature, public: bool) -> tuple[Any, Any]:
-    """Its annotation, and an example."""
+def _value(feature: Feature) -> Any:
     value: Any
     if isinstance(feature, Numeric):
         lowest = 0 if feature.never_negative else -LARGEST_NUMBER
         value = Annotated[float, Field(ge=lowest, le=LARGEST_NUMBER)]
-        seen = f" Training saw {figure(feature.minimum)} to {figure(feature.maximum)}."
-        example: float | str = feature.median if public else 1
     else:
-        value, levels = _level(feature), feature.levels
-        seen = f" Training saw {listed(levels)}. Any other is accepted too." if levels else ""
-        example = levels[0] if public and levels else "example"
-    description = f"From the column {quoted(feature.column)}.{seen if public else ''}"
-    if feature.accepts_null:
-        value, description = value | None, f"{description} Send null where it is unknown."
-    return Annotated[value, Field(description=_as_plain_markdown(description))], example
+        value = _level(feature)
+    return value | None if feature.accepts_null else value
+
+
+def _meaning(feature: Feature, public: bool) -> str:
+    meaning, seen = f"From the column {quoted(feature.column)}", ""
+    if isinstance(feature, Numeric):
+        unit = feature.unit or ("minutes" if feature.name == "time_on_site" else "its units")
+        meaning += f", in {unit}"
+        seen = f" Training saw {exact(feature.minimum)} to {exact(feature.maximum)}."
+    elif feature.levels:
+        seen = f" Training saw {listed(feature.levels, 12)}. Any other is accepted too."
+    gaps = " Send null where it is unknown." if feature.accepts_null else ""
+    return f"{meaning}.{seen if public else ''}{gaps}"
+
+
+def _example(feature: Feature, public: bool) -> float | str:
+    if isinstance(feature, Numeric):
+        return feature.median if public else _USUAL.get(feature.name, 1)
+    return feature.levels[0] if public and feature.levels else "a level from GET /model"
 
 
 def _level(feature: Categorical) -> Any:

@@ -7,6 +7,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 
 from adclick.api.answers import Json
+from adclick.api.examples import add_answers
 
 SCRIPT = "/docs/swagger-ui-bundle.js"
 STYLE = "/docs/swagger-ui.css"
@@ -16,13 +17,16 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
+@router.get("/docs/")
 async def home(request: Request) -> RedirectResponse:
     return RedirectResponse(f"{request.app.settings.root_path}/docs")
 
 
 @router.get("/openapi.json")
 async def schema(request: Request) -> Json:
-    return Json(request.app.openapi())
+    document = request.app.openapi()
+    await add_answers(document, request.app.predictor, not request.app.settings.api_key)
+    return Json(document)
 
 
 @router.get("/docs")

@@ -41,8 +41,12 @@ async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], A
     """The version that answers, the rows as columns, the threshold and the caller's ids."""
     document = await request.app.bodies.read(request)
     version = request.app.predictor.versions.current
-    if not isinstance(document, dict) or ("instances" in document) == ("columns" in document):
-        raise refusal(["body"], "should be an object with either instances or columns, not both")
+    if not isinstance(document, dict) or document.keys().isdisjoint(("instances", "columns")):
+        raise refusal(
+            ["body"], 'should hold either instances or columns, as in {"instances": [...]}'
+        )
+    if "instances" in document and "columns" in document:
+        raise refusal(["body"], "should hold either instances or columns, not both")
     if "instances" in document:
         batch = validated(version.schemas.instances, document)
         names = (feature.name for feature in version.card.features)

@@ -3,10 +3,11 @@
 import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from adclick.api import prometheus
-from adclick.api.answers import Health, Json, Live, Metrics, TrialFigures, errors
+from adclick.api.answers import Health, Json, Live, Metrics, TrialFigures, errors, refused
+from adclick.api.bodies import refusal
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
@@ -50,12 +51,10 @@ async def metrics(
     """The model's evaluation and the service's counts: JSON, or text for Prometheus."""
     predictor: Predictor = request.app.predictor
     version, recorder = predictor.versions.current, predictor.recorder
+    for name in request.query_params.keys() - {"threshold", "format"}:
+        raise refusal(["query", name], "is not known here; threshold and format are")
     if threshold is not None and request.app.settings.open_to_all and not version.card.is_demo:
-        raise HTTPException(
-            403,
-            "A threshold just above and just below a visitor's probability would give away "
-            "whether they clicked. To use ?threshold= from other machines, set ADCLICK_API_KEY.",
-        )
+        raise refused(403)
     evaluation = await asyncio.to_thread(_held_out, version, threshold)
     recorded = {"trial": version.trial} | await _recorded(predictor, version, threshold)
     totals = predictor.telemetry.totals()
