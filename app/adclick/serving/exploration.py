@@ -23,8 +23,8 @@ def draw(request_id: str | None, purpose: Literal[b"show", b"trial"]) -> float:
 def propensities(probabilities: Floats, values: Floats, is_new: Bools, explore: float) -> Floats:
     """Each candidate's chance to be shown: the further behind the best, the smaller.
 
-    A worthless one gets `explore` times an even share, and one level with the best gets a whole
-    even share. So each costs about the same, and all together under `explore` of the best's worth.
+    One level with the best gets an even share, and one that is half as good `explore` times that.
+    So each costs about the same, and all together about half of `explore` of the best's worth.
     """
     worth = probabilities * values
     best = worth.argmax()
@@ -34,7 +34,7 @@ def propensities(probabilities: Floats, values: Floats, is_new: Bools, explore: 
     if any_new:  # the model knows nothing of it, so it may be as likely as any
         worth = np.where(is_new, np.minimum(probabilities.max() * values, worth[best]), worth)
     behind = 1 - worth / worth[best]
-    chances: Floats = explore / len(worth) / (explore + (1 - explore) * behind)
+    chances: Floats = explore / len(worth) / (explore + (1 - explore) * 2 * behind)
     chances[best] = 0
     if any_new and (excess := chances[is_new].sum() / (_MOST_FOR_NEW * explore)) > 1:
         chances[is_new] /= excess

@@ -71,6 +71,14 @@ def fit_model(
     if split.method != "time_split":  # shuffled folds would train on the future
         spread = cross_validation.repeated(data, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
+    rows = RowCounts(
+        read=data.table_rows + data.skipped,
+        skipped=data.skipped,
+        train=train.table_rows,
+        test=test.table_rows,
+    )
+    if options.on_feedback:
+        model, train = learn(data, options), data
 
     progress("Estimating effects", None)
     effects, effect_notes = estimate_effects(model.features, train, options)
@@ -113,12 +121,7 @@ def fit_model(
                 non_clicks=round(data.weights[~data.clicked].sum()),
                 empty_cells=empty_cells,
             ),
-            rows=RowCounts(
-                read=data.table_rows + data.skipped,
-                skipped=data.skipped,
-                train=train.table_rows,
-                test=test.table_rows,
-            ),
+            rows=rows,
             training=Training(
                 test_size=options.test_size,
                 seed=options.seed,

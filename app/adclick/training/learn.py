@@ -41,7 +41,7 @@ def learn(data: Dataset, options: TrainingOptions) -> Learned:
     if not options.is_plain:
         sample = sample_for_trials(data)
         tried_on = design if sample is data else Design(features, sample, options.scaler)
-        shape = choose_shape(Trials(tried_on, options.seed))
+        shape = choose_shape(Trials(tried_on, options))
     terms = design.terms(shape)
     if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
         coefficients, losses = _fit_plainly(design, terms, options)

@@ -51,6 +51,8 @@ def on_features(
 
 def on_method(options: TrainingOptions, data: Dataset, split: Split) -> list[str]:
     notes = []
+    if options.on_feedback:
+        notes.append("After its test, the model was fitted again with the test rows too.")
     if options.since:
         notes.append(
             f"Tastes have changed, so feedback from before {options.since:%Y-%m-%d %H:%M} UTC is "

@@ -57,6 +57,7 @@ def retrain(
         scaler=old.training.scaler,
         solver=old.training.solver,
         plain=old.training.plain,
+        on_feedback=True,
         since=old.training.since,
         keep_nullable=old.nullable,
     )
@@ -118,7 +119,7 @@ def _split(table: Dataset, current: Card) -> Split:
             f"Too few new rows: a fair test of the two models needs {FEWEST_TEST_ROWS} settled "
             f"rows that are newer than {current.version}, and has {unseen}."
         )
-    # The new model must learn from some of the new rows, or it would always be one run behind.
+    # The current model may know all the older rows, so the new one needs some of these to gain.
     tested = min(max(unseen // 2, FEWEST_TEST_ROWS), math.ceil(TrainingOptions.test_size * count))
     split = split_by_time(table, count - tested)
     if not has_both_outcomes(table.clicked[split.test]):

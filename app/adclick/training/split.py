@@ -80,6 +80,14 @@ def folds_in_time(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
             yield in_order[:start], in_order[start:end]
 
 
+def folds_of_stretches(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
+    """Each fold has stretches from all over the period. The rows are in order of time."""
+    fold_of_row = np.arange(len(data)) * count**2 // len(data) % count
+    for fold in reversed(range(count)):
+        if has_both_outcomes(data.clicked[fold_of_row != fold]):
+            yield np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
+
+
 def thinned(data: Dataset, most: int) -> tuple[Codes, Floats]:
     """About so many rows, and each one's chance. Groups stay whole, or else rare clicks stay."""
     generator, share = np.random.default_rng(0), min(1, most / len(data))

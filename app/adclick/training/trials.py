@@ -12,7 +12,8 @@ from adclick.model.arrays import Codes, Floats
 from adclick.model.terms import AnyTerm
 from adclick.training.design import Design, Matrix, Shape
 from adclick.training.newton import minimise
-from adclick.training.split import folds, folds_in_time, thinned
+from adclick.training.options import TrainingOptions
+from adclick.training.split import folds, folds_in_time, folds_of_stretches, thinned
 
 _FOLDS = 5
 # Further folds are left out once so many cells, or rows, are tested.
@@ -30,10 +31,12 @@ class Fold:
 
 
 class Trials:
-    def __init__(self, design: Design, seed: int) -> None:
+    def __init__(self, design: Design, options: TrainingOptions) -> None:
         self.design, data = design, design.data
-        if data.times is None:
-            parts = folds(data.clicked, data.groups, _FOLDS, 1, seed)
+        if options.on_feedback:
+            parts = folds_of_stretches(data, _FOLDS)
+        elif data.times is None:
+            parts = folds(data.clicked, data.groups, _FOLDS, 1, options.seed)
         else:
             parts = folds_in_time(data, _FOLDS - 1)
         self.folds: list[Fold] = []
