@@ -12,8 +12,8 @@ groups:
       - alert: AdclickErrors
         # Probes and scrapes are left out: on a quiet service they would outnumber the failures.
         expr: |
-          sum(rate(adclick_requests_total{route=~"/predict.*|/explain|/feedback", status=~"[45].."}[5m]))
-            / sum(rate(adclick_requests_total{route=~"/predict.*|/explain|/feedback"}[5m])) > 0.05
+          sum(rate(adclick_requests_total{route=~"/predict.*|/rank|/explain|/feedback|/v2/.*/infer", status=~"[45].."}[5m]))
+            / sum(rate(adclick_requests_total{route=~"/predict.*|/rank|/explain|/feedback|/v2/.*/infer"}[5m])) > 0.05
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -11,6 +11,7 @@ from tests.support import ROOT, program, run, saved, visitors
 
 PROMETHEUS = ROOT / "deploy" / "prometheus"
 MANIFESTS = sorted(ROOT.glob("deploy/kubernetes/*.yaml"))
+KSERVE = ROOT / "deploy" / "kserve.yaml"
 
 
 def test_the_manifests_fit_the_kubernetes_schemas():
@@ -20,7 +21,9 @@ def test_the_manifests_fit_the_kubernetes_schemas():
 
 def test_the_manifests_name_this_versions_image():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    lines = [line.strip() for path in MANIFESTS for line in path.read_text().splitlines()]
+    lines = [
+        line.strip() for path in [*MANIFESTS, KSERVE] for line in path.read_text().splitlines()
+    ]
     assert {line for line in lines if line.startswith("image:")} == {f"image: adclick:{version}"}
 
 
@@ -44,3 +47,12 @@ def test_the_training_job_waits_for_the_whole_file_and_makes_the_first_model():
 def test_alerts_fire_on_trouble_and_not_before():
     run(program("promtool"), "check", "config", "--syntax-only", PROMETHEUS / "prometheus.yml")
     assert "SUCCESS" in run(program("promtool"), "test", "rules", PROMETHEUS / "alerts.test.yml")
+
+
+def test_the_inference_services_predictor_is_a_valid_pod():
+    predictor = yaml.safe_load(KSERVE.read_text())["spec"]["predictor"]
+    del predictor["minReplicas"]
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "adclick"}, "spec": predictor}
+    Path("pod.yaml").write_text(yaml.safe_dump(pod))
+    validate = Path(sys.executable).with_name("kubernetes-validate")
+    assert "passed" in run(validate, "--strict", "pod.yaml")

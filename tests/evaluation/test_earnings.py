@@ -41,7 +41,7 @@ def simulated(generator, rates, rows):
     shown = generator.multinomial(rows // len(rates), policy)
     clicks, weights = generator.binomial(shown, rates), 1 / policy / rates.shape[1]
     sides = [
-        Weighed(n.sum(), (n * weights).sum(), (n * weights**2).sum())
+        Weighed(n.sum(), (n * weights).sum(), (n * weights**2).sum(), (weights * (n > 0)).max())
         for n in (clicks, shown - clicks)
     ]
     return earned(*sides), (policy * rates).sum(axis=1).mean() / rates.mean()

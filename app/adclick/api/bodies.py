@@ -17,6 +17,7 @@ Location = Sequence[str | int]
 
 MOST_FAULTS = 20
 _JSON = re.compile(rb"application/([\w.-]+\+)?json\s*(;.*)?", re.IGNORECASE)
+_BINARY = b"application/octet-stream", b""  # tritonclient names no type
 _LARGE_BODY = 2**16
 _MOST_KEYS = 6_000  # more than a table has columns
 _COMPLAINTS = {
@@ -34,7 +35,10 @@ class BodyReader:
         self._turn = asyncio.Lock()
 
     async def read(self, request: Request) -> Any:
-        self._check_head(request)
+        return parsed(await self.read_bytes(request))
+
+    async def read_bytes(self, request: Request, may_be_binary: bool = False) -> bytearray:
+        self._check_head(request, may_be_binary)
         body, receive = bytearray(), request.receive
         while True:
             message = await receive()
@@ -51,20 +55,17 @@ class BodyReader:
             # One large body for each pass of the event loop, so that small requests get between.
             async with self._turn:
                 await asyncio.sleep(0)
-        try:
-            # NaN is let through, to be refused with the name of its field.
-            return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
-        except ValueError as error:
-            raise HTTPException(400, f"The body is not valid UTF-8 JSON: {error}.") from None
+        return body
 
-    def _check_head(self, request: Request) -> None:
+    def _check_head(self, request: Request, may_be_binary: bool) -> None:
         content_type = b""
         for name, value in request.scope["headers"]:
             if name == b"content-type":
                 content_type = value
             elif name == b"content-length" and int(value) > self._most_bytes:
                 raise self._too_large()
-        if content_type != b"application/json" and not _JSON.fullmatch(content_type):
+        usual = content_type == b"application/json" or (may_be_binary and content_type in _BINARY)
+        if not (usual or _JSON.fullmatch(content_type)):
             raise refused(415)
         if request.scope["query_string"]:
             raise refusal(
@@ -78,6 +79,19 @@ class BodyReader:
             f"The body is over the limit of {self._most_bytes:,} bytes (ADCLICK_MAX_BODY_BYTES). "
             "Send smaller batches.",
         )
+
+
+def parsed(body: bytearray) -> Any:
+    try:
+        # NaN is let through, to be refused with the name of its field.
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+    except ValueError as error:
+        raise HTTPException(400, f"The body is not valid UTF-8 JSON: {error}.") from None
+
+
+def check_distinct(ids: Sequence[str], location: Location) -> None:
+    if len(set(ids)) < len(ids):
+        raise refusal(location, "holds an id twice: each row needs its own")
 
 
 def validated(schema: TypeAdapter[Any], document: Any) -> Any:

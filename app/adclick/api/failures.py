@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from typing import Any
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
@@ -17,17 +18,26 @@ EXPECTED = HTTPException, RequestValidationError, AdclickError
 
 
 async def answer_error(request: Request, error: Exception) -> Json:
+    status, detail = _status_and_detail(error)
+    if request.scope["path"].split("/")[1:2] == ["v2"]:  # the Open Inference Protocol's own form
+        message = detail if isinstance(detail, str) else " ".join(f["msg"] for f in detail)
+        response = Json({"error": message}, 400 if status == 422 else status)
+    else:
+        response = Json({"detail": detail}, status)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response
+
+
+def _status_and_detail(error: Exception) -> tuple[int, Any]:
     if isinstance(error, HTTPException):
         # These hold the parsed body, which must not wait in memory for a slow reader.
         error.__traceback__ = error.__context__ = None
-        response = Json({"detail": error.detail}, error.status_code)
-        response.headers.update(error.headers or {})
-        return response
+        return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
-        return Json({"detail": [worded(fault, fault["loc"]) for fault in error.errors()]}, 422)
+        return 422, [worded(fault, fault["loc"]) for fault in error.errors()]
     if isinstance(error, AdclickError):
-        return Json({"detail": str(error)}, 503)
+        return 503, str(error)
     # Without the error's own message, which may quote a visitor's values.
     stack = "".join(traceback.format_tb(error.__traceback__))
     log.error("Unexpected %s:\n%s", type(error).__name__, stack)
-    return Json({"detail": "The service met a fault of its own. Its log has the place."}, 500)
+    return 500, "The service met a fault of its own. Its log has the place."

@@ -19,6 +19,7 @@ class Weighed:
     rows: int
     weights: float
     squared_weights: float
+    heaviest: float
 
 
 class Earned(Record):
@@ -57,7 +58,7 @@ def earned(clicks: Weighed, others: Weighed) -> Earned | None:
     ]
     of_estimate = sum(side.squared_weights * b * b for side, _, b in parts)
     # The rare, heavy click that has not come yet leaves no trace in that sum. So add one.
-    of_estimate += (weights / effective_rows / clicks.weights) ** 2
+    of_estimate += (max(clicks.heaviest, others.heaviest) / clicks.weights) ** 2
     of_lift = of_estimate + sum(
         side.rows * a * a - 2 * side.weights * a * b for side, a, b in parts
     )

@@ -87,6 +87,7 @@ def _earned(connection: Connection, card: Card, settled_by: float) -> Earned | N
     weight = 1.0 / (row.propensity * row.candidates)
     query = (
         select(row.clicked, func.count(), func.sum(weight), func.sum(weight * weight))
+        .add_columns(func.max(weight))
         .where(WAS_A_CHOICE, row.contract == card.contract)
         .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
         .group_by(row.clicked)

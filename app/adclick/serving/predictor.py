@@ -76,7 +76,8 @@ class Predictor:
         if self.recorder:
             ids: Sequence[str | None] = request_ids or [None] * len(probabilities)
             answer["shows"] = list(map(self._show, predictions.tolist(), ids))
-            rows = zip(*columns.values(), strict=True)
+            lists = (c.tolist() if isinstance(c, np.ndarray) else c for c in columns.values())
+            rows = zip(*lists, strict=True)
             visitors = (dict(zip(columns, row, strict=True)) for row in rows)
             scored = zip(visitors, probabilities.tolist(), ids, strict=True)
             commit = self.recorder.record(version.card, scored, threshold)

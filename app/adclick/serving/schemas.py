@@ -65,6 +65,9 @@ class Schemas:
         instances = _list_of(_object("Visitor", fields), rows)
         self.instances = _request("BatchOfInstances", options, instances=instances)
         self.columns = _request("BatchOfColumns", options, columns=_object("Columns", columns))
+        # For the Open Inference Protocol, whose binary numbers need no such check.
+        lists = {"request_id": _list_of(_RequestId, rows), **columns}
+        self.tensors = _request("Tensors", {name: NotRequired[lists[name]] for name in lists})
 
         some = _object("SomeFeatures", {name: NotRequired[fields[name]] for name in fields})
         few = Field(max_length=min(MOST_CANDIDATES, settings.max_batch_rows), fail_fast=True)

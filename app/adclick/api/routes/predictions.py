@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from adclick.api.answers import BODY_ERRORS, Explanation, Json, Prediction, Predictions, errors
-from adclick.api.bodies import refusal, validated
+from adclick.api.bodies import check_distinct, refusal, validated
 from adclick.serving.live import LiveVersion
 
 router = APIRouter(tags=["Predictions"], responses=errors(*BODY_ERRORS))
@@ -61,6 +61,5 @@ async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], A
             raise refusal(
                 ["body", *path], f"has length {len(items)}, but {first} has length {len(cells)}"
             )
-    if len(set(ids := batch.get("request_ids", ()))) < len(ids):
-        raise refusal(["body", "request_ids"], "holds an id twice: each row needs its own")
+    check_distinct(ids := batch.get("request_ids", ()), ["body", "request_ids"])
     return version.arm(ids[0] if ids else None), columns, batch.get("threshold"), ids

@@ -1,0 +1,139 @@
+"""The Open Inference Protocol's tensors, as JSON or in Triton's binary form, read and written."""
+
+import math
+import struct
+from typing import Annotated, Any, NotRequired
+
+import numpy as np
+from fastapi import HTTPException
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from adclick.api.bodies import too_many_rows, worded
+from adclick.text import quoted
+
+_NUMBERS = {
+    f"{kind}{8 * size}": np.dtype(f"<{code}{size}")
+    for kind, code in (("INT", "i"), ("UINT", "u"), ("FP", "f"))
+    for size in (1, 2, 4, 8)
+    if (code, size) != ("f", 1)
+} | {"BOOL": np.dtype(bool)}
+_LENGTH = struct.Struct("<I")
+_STRICT = ConfigDict(strict=True)
+_Size = Annotated[int, Field(ge=0, lt=2**64)]
+
+
+@with_config(_STRICT)
+class _Parameters(TypedDict, total=False):
+    threshold: Annotated[float, Field(ge=0, le=1)]
+    binary_data_output: bool
+    binary_data: bool
+    binary_data_size: _Size
+
+
+@with_config(_STRICT)
+class Output(TypedDict):
+    name: str
+    parameters: NotRequired[_Parameters | None]
+
+
+@with_config(_STRICT)
+class Input(Output):
+    shape: Annotated[list[_Size], Field(min_length=1, max_length=2)]
+    datatype: str
+    data: NotRequired[Any]
+
+
+@with_config(_STRICT)
+class Envelope(TypedDict):
+    id: NotRequired[Annotated[str, Field(max_length=1_000)] | None]
+    parameters: NotRequired[_Parameters | None]
+    inputs: Annotated[list[Input], Field(max_length=6_000, fail_fast=True)]
+    outputs: NotRequired[Annotated[list[Output], Field(max_length=8, fail_fast=True)] | None]
+
+
+_ENVELOPE = TypeAdapter(Envelope)
+
+
+def envelope_of(document: Any) -> Envelope:
+    try:
+        return _ENVELOPE.validate_python(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise HTTPException(400, worded(fault, ["body", *fault["loc"]])["msg"]) from None
+
+
+def wrong(tensor: Output, complaint: str) -> HTTPException:
+    return HTTPException(400, f"The tensor {quoted(tensor['name'])} {complaint}.")
+
+
+def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> list[Any]:
+    """Each one's cells, row by row: an array where they came as binary numbers, or else a list."""
+    tensors, start = [], 0
+    for tensor in inputs:
+        if tensor["datatype"] not in _NUMBERS and tensor["datatype"] != "BYTES":
+            raise wrong(tensor, f"has the unknown datatype {quoted(tensor['datatype'])}")
+        if tensor["shape"][0] > most_rows:
+            raise too_many_rows(most_rows)
+        size = (tensor.get("parameters") or {}).get("binary_data_size")
+        if size is None:
+            cells = _from_json(tensor)
+        elif start + size > len(binary):
+            raise wrong(
+                tensor, f"has binary_data_size {size}, but {len(binary) - start} bytes follow"
+            )
+        else:
+            cells, start = _from_bytes(tensor, binary[start : start + size]), start + size
+        if len(cells) != math.prod(tensor["shape"]):
+            raise wrong(tensor, f"has shape {tensor['shape']}, but another count of values")
+        tensors.append(cells)
+    if start < len(binary):
+        raise HTTPException(400, f"{len(binary) - start} bytes belong to no binary_data_size.")
+    return tensors
+
+
+def write_tensor(name: str, cells: Any, as_binary: bool) -> tuple[dict[str, Any], bytes]:
+    """Its JSON, and the bytes that follow. `cells` is an array of numbers, or a list of text."""
+    datatype = (
+        "BYTES" if isinstance(cells, list) else "FP64" if cells.dtype.kind == "f" else "INT64"
+    )
+    tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": [len(cells)]}
+    if not as_binary:
+        return tensor | {"data": cells}, b""
+    if datatype == "BYTES":
+        content = b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, cells))
+    else:
+        content = cells.astype(_NUMBERS[datatype], copy=False).tobytes()
+    tensor["parameters"] = {"binary_data_size": len(content)}
+    return tensor, content
+
+
+def _from_json(tensor: Input) -> list[Any]:
+    if not isinstance(data := tensor.get("data"), list):
+        raise wrong(tensor, "needs a list as its data, or a binary_data_size")
+    if not (data and isinstance(data[0], list)):
+        return data
+    if any(not isinstance(row, list) or [len(row)] != tensor["shape"][1:] for row in data):
+        raise wrong(tensor, f"has rows that do not fit its shape {tensor['shape']}")
+    return [cell for row in data for cell in row]
+
+
+def _from_bytes(tensor: Input, content: memoryview) -> Any:
+    if kind := _NUMBERS.get(tensor["datatype"]):
+        if len(content) % kind.itemsize:
+            raise wrong(tensor, f"has a binary_data_size that is no multiple of {kind.itemsize}")
+        return np.frombuffer(content, kind)
+    texts: list[str] = []
+    end, most = 0, tensor["shape"][0]
+    try:
+        while end < len(content) and len(texts) <= most:
+            start = end + _LENGTH.size
+            end = start + _LENGTH.unpack_from(content, end)[0]
+            texts.append(str(content[start:end], "utf-8"))
+    except UnicodeDecodeError:
+        raise wrong(tensor, "holds text that is not UTF-8") from None
+    except struct.error:
+        end = len(content) + 1
+    if end > len(content):
+        raise wrong(tensor, "holds a text whose length runs past its binary_data_size")
+    return texts

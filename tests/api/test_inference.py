@@ -1,0 +1,163 @@
+"""The Open Inference Protocol, with its real clients and with requests made by hand."""
+
+import json
+import os
+import random
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import support
+from tests.support import pipeline_probabilities
+
+INFER = "/v2/models/adclick/infer"
+NUMBERS = {"time_on_site": [35.0, 20.0], "salary": [60000.0, 30000.0]}
+MIXED = {"age": [61.0, None], "visits": [1.0, 2.0], "device": ["Phone", "Åland"]}
+
+
+def tensor(name, data, datatype="FP64", **changes):
+    return {"name": name, "shape": [len(data)], "datatype": datatype, "data": data, **changes}
+
+
+def binary(name, content, shape, datatype="FP64", size=None):
+    parameters = {"binary_data_size": len(content) if size is None else size}
+    return {"name": name, "shape": shape, "datatype": datatype, "parameters": parameters}, content
+
+
+def packed(*tensors):
+    header = json.dumps({"inputs": [description for description, _ in tensors]}).encode()
+    body = header + b"".join(content for _, content in tensors)
+    return {"content": body, "headers": {"Inference-Header-Content-Length": str(len(header))}}
+
+
+@pytest.mark.parametrize(
+    ("version", "columns", "options"), [("v1", NUMBERS, []), ("v3", MIXED, ["--record"])]
+)
+def test_triton_and_kserve_clients_work_with_their_defaults(
+    cli, models, serve, version, columns, options
+):
+    name = "ADCLICK_TEST_CLIENTS_PYTHON"
+    python = os.environ.get(name) or support.unavailable(name)
+    cli("promote", version)
+    server = serve(*options)
+    printed = support.run(
+        python, Path(__file__).with_name("clients.py"), server.url, json.dumps(columns)
+    )
+    batch = server.answer("/predict/batch", {"columns": columns})
+    assert batch["probabilities"] == pytest.approx(
+        pipeline_probabilities(models / version, columns)
+    )
+    for outputs in json.loads(printed):
+        assert outputs["probability"] == batch["probabilities"]
+        assert outputs["prediction"] == batch["predictions"]
+        if options:
+            assert server.answer("/feedback", {"id": outputs["id"][1], "clicked": True})["stored"]
+    assert server.answer("/metrics")["service"]["predictions"] == 6
+
+
+def test_every_form_of_input_gives_the_batchs_answer(service):
+    expected = service.answer("/predict/batch", {"columns": NUMBERS})["probabilities"]
+    rows = np.array(list(NUMBERS.values())).T
+    for request in [
+        {"json": {"inputs": [tensor(name, cells) for name, cells in NUMBERS.items()]}},
+        {
+            "json": {
+                "inputs": [tensor(n, cells, "INT32", shape=[2, 1]) for n, cells in NUMBERS.items()]
+            }
+        },
+        {"json": {"inputs": [tensor("x", rows.tolist(), shape=[2, 2])]}},
+        packed(binary("x", rows.astype("<f4").tobytes(), [2, 2], "FP32")),
+        packed(binary("x", rows.astype("<u2").tobytes(), [2, 2], "UINT16")),
+    ]:
+        for path in (INFER, "/v2/models/adclick/versions/v1/infer"):
+            answer = service.post(path, **request).json()
+            assert answer["outputs"][0] == tensor("probability", expected)
+    asked = {
+        "id": "42",
+        "inputs": [tensor("x", rows.tolist(), shape=[2, 2])],
+        "parameters": {"threshold": 0},
+        "outputs": [{"name": "prediction"}],
+    }
+    answer = service.answer(INFER, asked)
+    assert (answer["id"], answer["outputs"]) == ("42", [tensor("prediction", [1, 1], "INT64")])
+
+
+TIME = tensor("time_on_site", [1.0])
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        ([TIME], 'no input tensor for "salary"'),
+        ([TIME, TIME], "given twice"),
+        ([TIME, tensor("wage", [1])], '"wage" of shape [1] is no feature'),
+        ([TIME, tensor("salary", [1, 2])], '"salary" has 2 rows'),
+        ([TIME, tensor("salary", [1, 2], shape=[1, 2])], "should have [N] or [N, 1]"),
+        ([TIME, tensor("salary", [1], shape=[1, 1, 1])], "inputs[1].shape"),
+        ([TIME, tensor("salary", ["1"], "BYTES")], "datatype BYTES, but takes numbers"),
+        ([TIME, tensor("salary", [1], "FP8")], 'unknown datatype "FP8"'),
+        ([TIME, tensor("salary", [-1])], "salary[0] should be greater"),
+        ([tensor("x", [1, 2], shape=[1, 2**62])], "another count of values"),
+        ([tensor("x", [1, 2], shape=[2**62, 2])], "limit of 10,000 rows"),
+        (
+            packed(binary("x", struct.pack("<2d", 1, np.nan), [1, 2])),
+            "salary[0] should be a number",
+        ),
+        (packed(binary("x", struct.pack("<2d", 1, np.inf), [1, 2])), "salary[0] should be"),
+        (packed(binary("x", bytes(16), [1, 2], size=2**60)), "but 16 bytes follow"),
+        (packed(binary("x", bytes(17), [1, 2], size=16)), "belong to no binary_data_size"),
+        (packed(binary("x", b"\xff\xff\xff\xffa", [1], "BYTES")), "runs past"),
+        ({"content": b"{}", "headers": {"Inference-Header-Content-Length": "9"}}, "no length"),
+        ({"json": {"inputs": [], "outputs": [{"name": "label"}]}}, '"label" is no output'),
+    ],
+)
+def test_what_is_wrong_is_named(service, request_, words):
+    keywords = {"json": {"inputs": request_}} if isinstance(request_, list) else request_
+    response = service.post(INFER, **keywords)
+    assert (response.is_client_error, words in response.json()["error"]) == (True, True), (
+        response.text
+    )
+
+
+def test_names_versions_and_the_key(models, serve):
+    server = serve(api_key="sesame")
+    for path in ("health/live", "health/ready", "models/adclick/ready"):
+        assert server.get(f"/v2/{path}").status_code == 200
+    for response in (server.get("/v2"), server.get("/v2/models/adclick"), server.post(INFER)):
+        assert (response.status_code, "API key" in response.json()["error"]) == (401, True)
+    server.headers["authorization"] = "Bearer sesame"
+    assert server.answer("/v2/models/adclick/versions/v1")["versions"] == ["v1"]
+    assert '"v2" is not served' in server.get("/v2/models/adclick/versions/v2").json()["error"]
+    assert 'no model "x"' in server.post("/v2/models/x/infer", json={"inputs": []}).json()["error"]
+
+
+def test_own_ids_are_recorded_once(cli, models, serve):
+    server = serve("--record")
+    inputs = [tensor(name, cells) for name, cells in NUMBERS.items()]
+    answer = server.answer(INFER, {"inputs": [*inputs, tensor("request_id", ["a", "b"], "BYTES")]})
+    assert answer["outputs"][3] == tensor("id", ["a", "b"], "BYTES")
+    twice = {"inputs": [*inputs, tensor("request_id", ["a", "a"], "BYTES")]}
+    assert "twice" in server.post(INFER, json=twice).json()["error"]
+
+
+def test_damaged_binary_requests_never_fault_the_service(cli, models, serve):
+    cli("promote", "v3")
+    server, generator, statuses = serve(), random.Random(0), set()
+    good = packed(
+        binary("age", struct.pack("<2d", 61, np.nan), [2]),
+        binary("visits", bytes([1, 2]), [2, 1], "UINT8"),
+        binary("device", b"\5\0\0\0phone\1\0\0\x003", [2], "BYTES"),
+    )
+    for _ in range(1500):
+        body = bytearray(good["content"])
+        digits = [at for at, byte in enumerate(body) if chr(byte).isdigit()]
+        for _ in range(generator.randint(1, 3)):
+            at = generator.choice([generator.choice(digits), -generator.randint(1, 32)])
+            body[at] = generator.choice([*b"0189", 0, 255, generator.randrange(256)])
+        cut = generator.choice([None, None, None, generator.randrange(len(body))])
+        response = server.post(INFER, content=bytes(body[:cut]), headers=good["headers"])
+        statuses.add(response.status_code)
+        assert "error" in response.json() or None not in response.json()["outputs"][0]["data"]
+    assert statuses == {200, 400}
