@@ -25,14 +25,19 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if "ADCLICK_" n
 
 _WRK_SCRIPT = """
 wrk.method = "POST"
-wrk.headers["Content-Type"] = "application/json"
-wrk.body = io.open("body.json"):read("*a")
+wrk.body = io.open("body", "rb"):read("*a")
 function done(summary, latency)
   local e = summary.errors
   io.stderr:write(summary.requests, " ", summary.duration, " ", latency:percentile(50), " ",
     latency:percentile(99), " ", e.connect + e.read + e.write + e.status + e.timeout)
 end
 """
+
+
+@dataclass(frozen=True)
+class Binary:
+    content: bytes
+    headers: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,12 @@ class Server:
         raise SystemExit(f"The server did not start:\n{Path('server.log').read_text()}")
 
     def load(self, path: str, body: Any, seconds: int, connections: int = 32) -> Load:
-        Path("body.json").write_text(json.dumps(body))
+        sent = _as_bytes(body)
+        Path("body").write_bytes(sent.content)
+        headers = [f"--header={name}: {value}" for name, value in sent.headers.items()]
         Path("post.lua").write_text(_WRK_SCRIPT)
         wrk = f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds} --timeout 30 -s post.lua"
-        command = [*wrk.split(), f"http://127.0.0.1:{self.port}{path}"]
+        command = [*wrk.split(), *headers, f"http://127.0.0.1:{self.port}{path}"]
         printed = subprocess.run(command, capture_output=True, check=True).stderr
         requests, microseconds, p50, p99, failed = map(float, printed.split())
         require(not failed, f"{failed:.0f} requests to {path} failed")
@@ -79,13 +86,22 @@ class Server:
 
 
 def ask(connection: HTTPConnection, path: str, body: Any = None) -> Any:
-    method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
-    connection.request(method, path, content, {"Content-Type": "application/json"})
+    if body is None:
+        connection.request("GET", path)
+    else:
+        sent = _as_bytes(body)
+        connection.request("POST", path, sent.content, sent.headers)
     response = connection.getresponse()
     answer = response.read()
     if response.status != 200:
         raise ConnectionError(f"{path} answered {response.status}")
-    return json.loads(answer)
+    return answer if isinstance(body, Binary) else json.loads(answer)
+
+
+def _as_bytes(body: Any) -> Binary:
+    if isinstance(body, Binary):
+        return body
+    return Binary(json.dumps(body).encode(), {"Content-Type": "application/json"})
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def dataframe() -> Any:
     import pandas as pd
     from fastapi import FastAPI
 
-    app, pipeline = FastAPI(), joblib.load("models/v1/pipeline.joblib")
+    app, pipeline = FastAPI(), joblib.load("narrow/pipeline.joblib")
 
     @app.post("/predict")
     async def predict(visitor: dict[str, float]) -> dict[str, float]:

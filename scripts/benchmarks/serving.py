@@ -1,79 +1,122 @@
 """adclick beside MLServer, a DataFrame app and a constant, each on one core."""
 
 import json
+import os
 import shutil
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from statistics import median
 
 import joblib
 import numpy as np
-import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from adclick.training.sample import generate_visitors
-from benchmarks import harness
+from benchmarks import calls, harness
+from benchmarks.ad_log import CATEGORIES, generate_ad_log
+from benchmarks.calls import Call
 from benchmarks.harness import VISITOR
 
-MLSERVER = "1.7.1"
-BATCH_ROWS = 1_000
-SECONDS = 5
+MLSERVER, SECONDS = "1.7.1", 3
+SINGLES, CELLS, RANKS = "Requests/s", "Cells/s in JSON batches", "Ranks/s"
+POSTGRESQL = "ADCLICK_BENCHMARK_DATABASE_URL"
 
-ONE = pd.DataFrame([VISITOR])
-MANY = generate_visitors(BATCH_ROWS, seed=1).iloc[:, :2].set_axis(list(VISITOR), axis=1)
-
-
-@dataclass(frozen=True)
-class Call:
-    path: str
-    body: Any
-    # Finds the probabilities in an answer.
-    read: Callable[[Any], Any] | None
+Command = Callable[[int], list[str]]
 
 
 @dataclass(frozen=True)
 class Contender:
-    command: Callable[[int], list[str]]
+    command: Command
+    # What its answers must agree with.
+    pipeline: str
     single: Call
-    batches: dict[str, Call]
+    more: dict[str, Call] = field(default_factory=dict)
 
 
 def run(folder: Path, rounds: int) -> None:
-    harness.train_model()
-    contenders = _contenders()
+    # With httptools, it has the same HTTP parser as adclick.
+    harness.environment_with(f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}", "httptools")
+    narrow, wide = _on_two_numbers(), _on_categories()
     results = defaultdict(list)
     for number in range(rounds):
         print(f"Round {number + 1} of {rounds}", file=sys.stderr)
-        for name, contender in contenders.items():
+        for name, contender in (narrow | wide).items():
             results[name].append(_measure(contender))
-    harness.print_medians(results, "MLServer")
+    for group, rival in ((narrow, "MLServer"), (wide, "MLServer, wide")):
+        harness.print_medians({name: results[name] for name in group}, rival)
+    print("\nOver adclick's own rate on two numbers")
+    for name in wide:
+        for title, base in {SINGLES: SINGLES, CELLS: CELLS, RANKS: SINGLES}.items():
+            if name.startswith("adclick") and title in results[name][0]:
+                pairs = zip(results[name], results["adclick"], strict=True)
+                ratios = [ours[title] / usual[base] for ours, usual in pairs]
+                spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+                print(f"  {name:<26}{title:<26}{median(ratios):6.2f} ({spread})")
 
 
-def _contenders() -> dict[str, Contender]:
-    def ours(*options: str) -> Callable[[int], list[str]]:
-        return lambda port: harness.serve_command(port, *options)
-
-    def plain(factory: str) -> Callable[[int], list[str]]:
-        command = f"-m uvicorn benchmarks.rivals:{factory} --factory --no-access-log"
-        quick = "--no-proxy-headers --no-server-header --lifespan off"
-        return lambda port: [sys.executable, *f"{command} {quick} --port {port}".split()]
-
-    def batch(body: Any) -> Call:
-        return Call("/predict/batch", body, lambda answer: answer["probabilities"])
-
-    single = Call("/predict", VISITOR, lambda answer: [answer["probability"]])
-    columns = {"Rows/s in batches": batch({"columns": MANY.to_dict("list")})}
-    instances = {"Rows/s in batches of instances": batch({"instances": MANY.to_dict("records")})}
-    return {
-        "adclick": Contender(ours(), single, columns | instances),
-        "MLServer": Contender(_mlserver(), _infer(ONE), dict.fromkeys(columns, _infer(MANY))),
-        "adclick --record": Contender(ours("--record"), single, {}),
-        "FastAPI with a DataFrame": Contender(plain("dataframe"), single, columns),
-        "uvicorn, a constant": Contender(plain("constant"), Call("/predict", VISITOR, None), {}),
+def _on_two_numbers() -> dict[str, Contender]:
+    harness.train_model()
+    table = generate_visitors(seed=0).set_axis([*VISITOR, "Clicked"], axis=1)
+    plain = make_pipeline(StandardScaler(), LogisticRegression())
+    mlserver = _mlserver("narrow", plain.fit(table[[*VISITOR]], table["Clicked"]))
+    ours, theirs = "models/v1/pipeline.joblib", "narrow/pipeline.joblib"
+    rows = generate_visitors(1_000, seed=1).iloc[:, :2].set_axis([*VISITOR], axis=1)
+    single, as_json = calls.single(rows), calls.batch(rows)
+    binary, as_array = "Cells/s in the fastest batches", calls.to_mlserver(rows, "FP64")
+    batches = {CELLS: as_json, "Cells/s as instances": calls.batch(rows, "instances")}
+    contenders = {
+        "adclick": Contender(_adclick(), ours, single, {**batches, binary: calls.binary(rows)}),
+        "MLServer": Contender(
+            mlserver,
+            theirs,
+            calls.to_mlserver(rows[:1], "FP64"),
+            {CELLS: as_array, binary: as_array},
+        ),
+        "adclick --record": Contender(_adclick("--record"), ours, single),
+        "FastAPI with a DataFrame": Contender(_app("dataframe"), theirs, single, {CELLS: as_json}),
+        "uvicorn, a constant": Contender(_app("constant"), ours, replace(single, read=None)),
     }
+    if url := os.environ.get(POSTGRESQL):
+        with_url = ["env", f"ADCLICK_DATABASE_URL={url}"]
+        contenders["adclick on PostgreSQL"] = Contender(
+            lambda port: [*with_url, *_adclick("--record")(port)], ours, single
+        )
+    else:
+        print(
+            f"To measure PostgreSQL too, set {POSTGRESQL} to a scratch database.", file=sys.stderr
+        )
+    return contenders
+
+
+def _on_categories() -> dict[str, Contender]:
+    rows = generate_ad_log(1_000, seed=1)[CATEGORIES].astype(str)
+    contenders = {}
+    for name, count in {"adclick, wide": 15_000, "adclick, many levels": 500_000}.items():
+        generate_ad_log(count).to_csv("log.csv", index=False)
+        harness.adclick(
+            "train", "log.csv", f"--models={count}", *(f"--categorical={c}" for c in rows)
+        )
+        card = json.loads(Path(f"{count}/v1/model.json").read_text())
+        levels = sum(len(feature["levels"]) for feature in card["features"])
+        print(f"{name}: {levels:,} levels in {len(card['parameters']['terms'])} terms")
+        more = {CELLS: calls.batch(rows), RANKS: calls.rank(rows[:50], ["c2", "c13", "c16"])}
+        pipeline = f"{count}/v1/pipeline.joblib"
+        contenders[name] = Contender(
+            _adclick(f"--models={count}"), pipeline, calls.single(rows), more
+        )
+    table = generate_ad_log(15_000)
+    encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=10)
+    plain = make_pipeline(encoder, LogisticRegression(max_iter=1_000))
+    mlserver = _mlserver("wide", plain.fit(table[CATEGORIES].astype(str), table["Clicked"]))
+    one, many = (calls.to_mlserver(some, "BYTES") for some in (rows[:1], rows))
+    contenders["MLServer, wide"] = Contender(mlserver, "wide/pipeline.joblib", one, {CELLS: many})
+    return contenders
 
 
 def _measure(contender: Contender) -> dict[str, float]:
@@ -81,30 +124,40 @@ def _measure(contender: Contender) -> dict[str, float]:
     port, single = harness.free_port(), contender.single
     command, began = contender.command(port), time.perf_counter()
     with harness.started(command, port) as server:
-        answer = server.wait_for(single.path, single.body)
-        start = time.perf_counter() - began
-        _check(single, answer, ONE)
+        server.wait_for(single.path, single.body)
+        start, pipeline = time.perf_counter() - began, joblib.load(contender.pipeline)
+        for call in (single, *contender.more.values()):
+            if call.read:
+                found = call.read(server.ask(call.path, call.body))
+                expected = pipeline.predict_proba(call.rows)[:, 1]
+                harness.require(np.allclose(found, expected, 0, 1e-9), "an answer was wrong")
         server.load(single.path, single.body, 1)  # to warm up
         load = server.load(single.path, single.body, SECONDS)
-        figures = {"Requests/s": load.per_second, "p50, ms": load.p50_ms, "p99, ms": load.p99_ms}
-        for title, call in contender.batches.items():
-            _check(call, server.ask(call.path, call.body), MANY)
-            figures[title] = server.load(call.path, call.body, SECONDS).per_second * BATCH_ROWS
+        figures = {SINGLES: load.per_second, "p50, ms": load.p50_ms, "p99, ms": load.p99_ms}
+        for title, call in contender.more.items():
+            rate = server.load(call.path, call.body, SECONDS).per_second
+            figures[title] = rate if title == RANKS else rate * call.rows.size
         if "--record" in command:
             unrecorded = server.unrecorded()
             harness.require(not unrecorded, f"{unrecorded} predictions got no id")
         return {**figures, "Memory, MB": server.megabytes(), "Seconds to first answer": start}
 
 
-def _check(call: Call, answer: Any, rows: pd.DataFrame) -> None:
-    if call.read:
-        expected = joblib.load("models/v1/pipeline.joblib").predict_proba(rows)[:, 1]
-        harness.require(np.allclose(call.read(answer), expected, 0, 1e-9), "an answer was wrong")
+def _adclick(*options: str) -> Command:
+    return lambda port: harness.serve_command(port, *options)
 
 
-def _mlserver() -> Callable[[int], list[str]]:
-    # With httptools, it has the same HTTP parser as adclick.
-    harness.environment_with(f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}", "httptools")
+def _app(factory: str) -> Command:
+    command = f"-m uvicorn benchmarks.rivals:{factory} --factory --no-access-log"
+    quick = "--no-proxy-headers --no-server-header --lifespan off"
+    return lambda port: [sys.executable, *f"{command} {quick} --port {port}".split()]
+
+
+def _mlserver(name: str, pipeline: Pipeline) -> Command:
+    """It gets the plainest pipeline for the task, which is quicker than ours."""
+    folder = Path(name)
+    folder.mkdir()
+    joblib.dump(pipeline, folder / "pipeline.joblib")
     model = {
         "name": "clicks",
         "implementation": "mlserver_sklearn.SKLearnModel",
@@ -112,23 +165,13 @@ def _mlserver() -> Callable[[int], list[str]]:
         "max_batch_size": 32,
         "max_batch_time": 0.002,
     }
-    folder = Path(shutil.copytree("models/v1", "mlserver-model"))
     (folder / "model-settings.json").write_text(json.dumps(model))
 
     def command(port: int) -> list[str]:
         ports = {"grpc_port": harness.free_port(), "metrics_port": harness.free_port()}
         settings = {"host": "127.0.0.1", "http_port": port, "parallel_workers": 0, "debug": False}
         (folder / "settings.json").write_text(json.dumps(settings | ports))
-        # It is given arrays, its fastest form, and scikit-learn would warn of each.
-        return ["env", "PYTHONWARNINGS=ignore", "rival/bin/mlserver", "start", str(folder)]
+        # scikit-learn would warn of each array.
+        return ["env", "PYTHONWARNINGS=ignore", "rival/bin/mlserver", "start", name]
 
     return command
-
-
-def _infer(rows: pd.DataFrame) -> Call:
-    data = rows.to_numpy(float).ravel().tolist()
-    body = {
-        "inputs": [{"name": "rows", "shape": rows.shape, "datatype": "FP64", "data": data}],
-        "outputs": [{"name": "predict_proba"}],
-    }
-    return Call("/v2/models/clicks/infer", body, lambda answer: answer["outputs"][0]["data"][1::2])
