@@ -84,7 +84,9 @@ class BodyReader:
 def parsed(body: bytearray) -> Any:
     try:
         # NaN is let through, to be refused with the name of its field.
-        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True)
+        return from_json(
+            body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=True, cache_strings="keys"
+        )
     except ValueError as error:
         raise HTTPException(400, f"The body is not valid UTF-8 JSON: {error}.") from None
 

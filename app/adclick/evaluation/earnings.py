@@ -57,8 +57,8 @@ def earned(clicks: Weighed, others: Weighed) -> Earned | None:
         for side, outcome in ((clicks, 1), (others, 0))
     ]
     of_estimate = sum(side.squared_weights * b * b for side, _, b in parts)
-    # The rare, heavy click that has not come yet leaves no trace in that sum. So add one.
-    of_estimate += (max(clicks.heaviest, others.heaviest) / clicks.weights) ** 2
+    # The rare, heavy click that has not come yet leaves no trace in that sum. So add half of one.
+    of_estimate += (max(clicks.heaviest, others.heaviest) / clicks.weights) ** 2 / 2
     of_lift = of_estimate + sum(
         side.rows * a * a - 2 * side.weights * a * b for side, a, b in parts
     )

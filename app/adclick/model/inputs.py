@@ -17,7 +17,7 @@ from pydantic import Field
 
 from adclick.errors import AdclickError
 from adclick.model.arrays import Bools, Codes, Column, Floats
-from adclick.model.names import level_of, level_steps, snake_case
+from adclick.model.names import are_plain_ids, level_of, level_steps, snake_case
 from adclick.model.record import Record
 from adclick.model.steps import Step, applying, in_turn
 from adclick.text import quoted
@@ -118,10 +118,11 @@ class Categorical(FeatureSpec):
             distinct, _ = self.read_all([*column.cat.categories, None])
             codes = distinct[column.cat.codes]
         else:
-            cells = list(column)
-            codes = np.fromiter(map(self._codes.get, cells, repeat(-1)), np.intp, len(cells))
-            missed = np.flatnonzero(codes < 0)
-            codes[missed] = [self.read(cells[row])[0] for row in missed.tolist()]
+            cells = column if isinstance(column, list) else list(column)
+            codes = np.fromiter(map(self._codes.get, cells, repeat(empty + 1)), np.intp, len(cells))
+            missed = (codes > empty).nonzero()[0].tolist()
+            if missed and not are_plain_ids(others := [cells[row] for row in missed]):
+                codes[missed] = [self.read(cell)[0] for cell in others]
         return codes, codes >= empty + self.accepts_null
 
     def step(self) -> Step:

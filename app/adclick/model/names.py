@@ -4,6 +4,7 @@ import re
 import string
 import unicodedata
 from functools import partial
+from typing import Any
 
 from adclick.model.steps import Step, applying
 
@@ -39,6 +40,14 @@ def level_of(value: Value) -> str | None:
     if text.lower() in ("true", "false"):
         return text.lower()
     return _PADDING.sub(r"\1", text)
+
+
+def are_plain_ids(values: list[Any]) -> bool:
+    """Whether each is its own one spelling, in lower case: `level_of`'s first test, for many."""
+    if set(map(type, values)) != {str} or min(map(len, values)) <= len("false"):
+        return False
+    joined = "".join(values)
+    return joined.isascii() and joined.isalnum() and joined == joined.lower()
 
 
 def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:

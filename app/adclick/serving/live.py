@@ -26,7 +26,7 @@ class LiveVersion(Version):
         self.schemas = Schemas(shown, settings)
         self.shown_card = shown.model_dump_json().encode()
         self.trial = state.trial
-        self.tried = state.tried and LiveVersion(FolderState(state.tried), settings)
+        self.tried = LiveVersion(FolderState(state.tried), settings) if state.tried else None
 
     def arm(self, request_id: str | None) -> "LiveVersion":
         """The version that answers: during a trial, for a share of requests, the other."""

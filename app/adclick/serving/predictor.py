@@ -92,7 +92,7 @@ class Predictor:
         version = current.arm(request_id)
         scored = version.scorer.score_candidates(visitor, candidates)
         probabilities, values = scored.probabilities, np.asarray(body.get("values", 1.0))
-        order = np.argsort(-probabilities * values, kind="stable")
+        order = (probabilities * -values).argsort(kind="stable")
         chosen, propensity = int(order[0]), 1.0
         if self._explore:
             chances = propensities(probabilities, values, scored.is_new, self._explore)

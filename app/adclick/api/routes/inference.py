@@ -9,7 +9,8 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from adclick.api.answers import Json
 from adclick.api.bodies import check_distinct, parsed, validated
 from adclick.api.tensors import Envelope, Input, envelope_of, read_tensors, write_tensor, wrong
-from adclick.model.inputs import LARGEST_NUMBER, Feature
+from adclick.model.arrays import Floats
+from adclick.model.inputs import LARGEST_NUMBER, Feature, Numeric
 from adclick.serving.live import LiveVersion
 from adclick.serving.predictor import Answer, Predictor
 from adclick.text import listed, quoted
@@ -163,9 +164,15 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
         feature, datatype = features.get(name), sources[name]["datatype"]
         if feature and feature.kind == "numeric" and datatype in ("BYTES", "BOOL"):
             raise wrong(sources[name], f"has the datatype {datatype}, but takes numbers")
-        if not (feature and _are_plain_numbers(cells, feature)):
-            cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
-            lists[name] = [None if cell != cell else cell for cell in cells]  # NaN
+        if isinstance(cells, np.ndarray):
+            # A copy is aligned, which makes every later step several times as fast.
+            if isinstance(feature, Numeric) and _are_in_bounds(
+                copy := cells.astype(float), feature
+            ):
+                columns[name] = copy
+                continue
+            cells = cells.tolist()
+        lists[name] = [None if cell != cell else cell for cell in cells]  # NaN
     return columns | validated(version.schemas.tensors, lists) if lists else columns
 
 
@@ -187,9 +194,7 @@ def _check_place(tensor: Input, earlier: dict[str, Input], features: dict[str, F
         raise wrong(tensor, f"has {shape[0]} rows, but {first['name']} has {first['shape'][0]}")
 
 
-def _are_plain_numbers(cells: Any, feature: Feature) -> bool:
-    """Such an array needs no further check. With a NaN, every comparison fails."""
-    if not (isinstance(cells, np.ndarray) and feature.kind == "numeric" and len(cells)):
-        return False
-    lowest = 0 if feature.never_negative else -LARGEST_NUMBER
-    return lowest <= float(cells.min()) and float(cells.max()) <= LARGEST_NUMBER
+def _are_in_bounds(values: Floats, number: Numeric) -> bool:
+    """With a NaN, every comparison fails."""
+    lowest = 0 if number.never_negative else -LARGEST_NUMBER
+    return bool(len(values) and lowest <= values.min() and values.max() <= LARGEST_NUMBER)

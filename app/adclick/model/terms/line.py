@@ -46,7 +46,9 @@ class Line(Term):
 
     def many(self, columns: Values) -> Floats:
         values = columns[self.inputs[0]]
-        return np.where(np.isnan(values), self.empty, self.weight * (values - self.center))
+        added: Floats = self.weight * (values - self.center)
+        added[np.isnan(values)] = self.empty
+        return added
 
     def design(self, columns: Values) -> Floats:
         values: Floats = columns[self.inputs[0]]

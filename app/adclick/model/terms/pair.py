@@ -110,7 +110,8 @@ class Pair(Term):
 
     def many(self, columns: Values) -> Floats:
         cells, found = self._find(columns)
-        return np.where(found, np.frombuffer(self._tables[1])[cells], 0)
+        added: Floats = np.frombuffer(self._tables[1])[cells] * found
+        return added
 
     def design(self, columns: Values) -> Any:
         cells, found = self._find(columns)
@@ -140,5 +141,5 @@ class Pair(Term):
         first, second = self.sides
         keys = np.frombuffer(self._tables[0], np.int64)
         wanted = first.places(columns) * _STRIDE + second.places(columns)
-        cells = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+        cells = keys[:-1].searchsorted(wanted)
         return cells, keys[cells] == wanted
