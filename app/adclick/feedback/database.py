@@ -92,7 +92,10 @@ class Database:
         """SQLite goes on committing to a file that has lost its name."""
         if not (self.file and opened):
             return False
-        return not (self.file.exists() and os.path.samestat(self.file.stat(), opened))
+        try:
+            return not os.path.samestat(self.file.stat(), opened)
+        except (FileNotFoundError, NotADirectoryError):
+            return True
 
     def _migrate(self) -> None:
         with self._alone() as connection:

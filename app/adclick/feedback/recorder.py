@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback import store
@@ -44,6 +45,7 @@ class _Request:
 class Recorder:
     def __init__(self, settings: Settings) -> None:
         self._database = Database(settings)
+        self._writer, self._reader = _Thread(), _Thread()
         self._click_window = settings.click_window
         self._waiting: set[_Request] = set()
         self._waiting_rows = 0
@@ -138,7 +140,7 @@ class Recorder:
         work = partial(store.commit, self._database, rows, outcomes, self._unclaimed)
         committed, problem = None, None
         try:
-            committed = await _in_thread(work if group or size else self._database.check)
+            committed = await self._writer.run(work if group or size else self._database.check)
             self._unclaimed = []
             if group and self._overdue():
                 problem = "The feedback database is too slow."
@@ -163,7 +165,7 @@ class Recorder:
     async def _read(self, card: Card, trial: Trial | None) -> None:
         try:
             read = partial(read_recent, self._database, card, trial, self._click_window)
-            self._recent = await _in_thread(read)
+            self._recent = await self._reader.run(read)
         except AdclickError:
             self._recent = None
 
@@ -178,16 +180,23 @@ class Recorder:
         self._problem = problem
 
 
-def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """Unlike a pool's, this thread does not keep the process alive while the database hangs."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
+class _Thread:
+    """Unlike a pool's, it does not keep the process alive while the database hangs."""
 
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        threading.Thread(target=self._work, daemon=True).start()
 
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
+    def run(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._jobs.put((job, future))
+        return asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)

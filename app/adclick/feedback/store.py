@@ -8,7 +8,6 @@ from typing import Any
 
 import orjson
 from sqlalchemy import Connection, delete, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 
 from adclick.feedback.database import PATIENCE, Database
 from adclick.feedback.schema import new_id, predictions
@@ -24,9 +23,12 @@ Outcome = tuple[str, bool]
 # Few enough for one statement's parameters, and for a lock that holds up no prediction.
 _AT_ONCE = 2_000
 _PATIENCE_FOR_EACH_ROW = 0.001
+_NEW_COLUMNS = [column.name for column in predictions.c if column is not predictions.c.clicked]
+# As text, since SQLAlchemy takes longer over a row's parameters than SQLite does to store it.
 _INSERTS = {
-    "sqlite": sqlite.insert(predictions).on_conflict_do_nothing(),
-    "postgresql": postgresql.insert(predictions).on_conflict_do_nothing(),
+    dialect: f"INSERT INTO {predictions.name} ({', '.join(_NEW_COLUMNS)}) "
+    f"VALUES ({', '.join([mark] * len(_NEW_COLUMNS))}) ON CONFLICT DO NOTHING"
+    for dialect, mark in {"sqlite": "?", "postgresql": "%s"}.items()
 }
 
 
@@ -76,9 +78,8 @@ def commit(
             connection.execute(delete(predictions).where(row.id.in_(part)))
         if rows:
             # Replicas that take ids in one order cannot deadlock.
-            connection.execute(
-                _INSERTS[connection.dialect.name], sorted(rows, key=itemgetter("id"))
-            )
+            values = sorted(map(itemgetter(*_NEW_COLUMNS), rows), key=itemgetter(0))
+            connection.exec_driver_sql(_INSERTS[connection.dialect.name], values)
         for part in _parts([new["id"] for new in rows if new["is_callers"]]):
             stored = connection.execute(select(row.id, row.features).where(row.id.in_(part)))
             done.features.update(stored.all())
