@@ -96,6 +96,7 @@ def crm_export(rows=600):
             "Comment": [" ".join(generator.choice(words, 7)) for _ in range(rows)],
             "Seen": pd.date_range("2026-01-01", periods=20).repeat(rows // 20),
             "Created at": 1_767_225_600 + generator.integers(0, 10**6, rows),
+            "Visited": 46_000 + generator.integers(0, 90, rows),
             "Source": "crm",
             "Basket": np.where(clicked, 25.5, np.nan),
             "Age": generator.integers(18, 80, rows),
@@ -126,7 +127,7 @@ def test_columns_are_chosen_and_the_printed_options_say_the_same(cli, style):
         '"First name" (names',
         '"Contact" (e-mail addresses)',
         '"Comment" (free text)',
-        '"Seen", "Created at" (dates)',
+        '"Seen", "Created at", "Visited" (dates)',
         '"Source" (constant)',
         '"Basket" (gives the outcome away',
     ]:

@@ -1,6 +1,6 @@
 """What each format version stored still opens, under the oldest and the newest scikit-learn.
 
-`stored/format-1` came from generated data. Never write it anew: add a folder for a new format.
+`stored/` came from generated data. Never write a folder anew: add a folder for a new format.
 """
 
 import json
@@ -17,7 +17,10 @@ import pytest
 
 from tests import support
 
-STORED = Path(__file__).with_name("stored") / "format-1"
+
+@pytest.fixture(params=["format-1", "format-2"])
+def stored(request):
+    return Path(__file__).with_name("stored") / request.param
 
 
 @pytest.fixture(params=["locked", "oldest", "newest"])
@@ -35,10 +38,10 @@ def adclick(request, tmp_path, monkeypatch):
     return support.ADCLICK
 
 
-def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, serve):
-    shutil.copytree(STORED / "models", "models")
+def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, stored, serve):
+    shutil.copytree(stored / "models", "models")
     # These came from the pipeline's own predict_proba.
-    expected = json.loads((STORED / "expected.json").read_text())
+    expected = json.loads((stored / "expected.json").read_text())
     server = serve(command=[*adclick, "serve"])
     answer = server.answer("/predict/batch", {"instances": expected["instances"]})
     assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-9)
@@ -47,11 +50,11 @@ def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, serve):
     assert support.eventually(lambda: server.answer("/health")["model_version"] == "v2")
 
 
-def test_a_stored_feedback_database_opens_whole(cli):
-    shutil.copytree(STORED / "models", "models")
+def test_a_stored_feedback_database_opens_whole(cli, stored):
+    shutil.copytree(stored / "models", "models")
     Path("adclick-data").mkdir()
     with closing(sqlite3.connect("adclick-data/feedback.sqlite")) as connection:
-        connection.executescript((STORED / "feedback.sql").read_text())
+        connection.executescript((stored / "feedback.sql").read_text())
     cli("export", "rows.csv", "--click-window=0")
     rows = pd.read_csv("rows.csv").sort_values("Visits")
     assert rows[["Visits", "Device", "Clicked"]].to_numpy().tolist() == [

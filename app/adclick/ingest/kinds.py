@@ -24,6 +24,8 @@ _PERSONAL_NAME = re.compile(
     r"(first|last|middle|full|sur|fore|given|family|nick|customer|contact|client|person)?names?"
     r"|(tele)?phone(no|number)?|(street|home|postal|ip)?address|ip"
 )
+# From 2010 to 2040: Excel's serial days, 20241231, and Unix times.
+_DATES = (40_179, 51_136), (20100101, 20400101), (1.26e9, 2.21e9)
 # Whole numbers that are all about this long are ids of ads or campaigns.
 _LONGEST_QUANTITY = 1e10
 
@@ -85,8 +87,9 @@ def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
 
 def _why_no_quantity(column: str, numbers: Floats) -> str | None:
     low, high = numbers.min(), numbers.max()
-    # Excel's serial days, 20241231 and Unix times are all large, and close together.
-    if _DATE_NAME.search(snake_case(column)) and 25_000 < low < high < 1.5 * low:
+    # Such dates are large and close together. With no name to go by, they must be closer still.
+    named = _DATE_NAME.search(snake_case(column)) and 25_000 < low < high < 1.5 * low
+    if named or any(start < low < high < end and high < 1.05 * low for start, end in _DATES):
         return "dates"
     if len(numbers) < 20 or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
         return None
