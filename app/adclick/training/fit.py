@@ -4,14 +4,11 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
 from importlib import metadata
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from adclick.evaluation.metrics import Evaluation, evaluate
-from adclick.evaluation.scores import Scores
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts, Training
@@ -19,15 +16,14 @@ from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
 from adclick.report.page import render_report
 from adclick.report.sample import Points
 from adclick.text import figure
-from adclick.training import cross_validation, notes, profile
+from adclick.training import notes, profile
 from adclick.training.effects import estimate_effects
 from adclick.training.export import pipeline_file
-from adclick.training.leaks import how_it_leaks
-from adclick.training.learn import Learned, learn
+from adclick.training.learn import learn
 from adclick.training.options import TrainingOptions
 from adclick.training.segments import find_segments
 from adclick.training.split import Split
-from adclick.training.threshold import Threshold, choose_threshold
+from adclick.training.testing import Tested, put_to_test
 
 _LIBRARIES = "adclick", "scikit-learn", "numpy", "pandas", "joblib"
 _SAMPLE_ROWS = 1_000_000
@@ -39,8 +35,7 @@ class Fitted:
     card: Callable[[str], Card]
     report: Callable[[Card], str]
     files: dict[str, bytes]
-    holdout: Scores
-    evaluation: Evaluation
+    tested: Tested
 
 
 # Most matrices here are small, and threads that wait for them slow a busy machine tenfold.
@@ -62,15 +57,8 @@ def fit_model(
     progress("Fitting", None)
     model = learn(train, options)
     progress("Testing", None)
-    threshold, holdout, evaluation = _test(model, train, test, split, options)
-    if data.origins is None:  # a row of counts has no outcome to give away
-        leaks = {
-            f.column: how_it_leaks(data.features[f.name], data.clicked) for f in model.features
-        }
-        evaluation = evaluation.suspecting({column: how for column, how in leaks.items() if how})
-    if split.method != "time_split":  # shuffled folds would train on the future
-        spread = cross_validation.repeated(data, options, threshold.value)
-        evaluation = evaluation.model_copy(update={"cross_validation": spread})
+    tested = put_to_test(model, data, train, split, options)
+    threshold, holdout = tested.threshold, tested.holdout
     rows = RowCounts(
         read=data.table_rows + data.skipped,
         skipped=data.skipped,
@@ -135,7 +123,7 @@ def fit_model(
                 negative_sample_rate=options.negative_sample_rate,
                 loss_by_epoch=model.loss_by_epoch,
             ),
-            evaluation=evaluation,
+            evaluation=tested.evaluation,
             effects=effects,
             notes=remarks + effect_notes,
             parameters=model.parameters,
@@ -147,29 +135,9 @@ def fit_model(
             checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
         )
 
-    return Fitted(
-        card, lambda card: render_report(card, holdout, *points), files, holdout, evaluation
-    )
+    return Fitted(card, lambda card: render_report(card, holdout, *points), files, tested)
 
 
 def _every_nth(data: Dataset) -> slice:
     """An odd step, since rows of counts alternate between clicks and non-clicks."""
     return slice(None, None, len(data) // (_SAMPLE_ROWS + 1) * 2 + 1)
-
-
-def _test(
-    model: Learned, train: Dataset, test: Dataset, split: Split, options: TrainingOptions
-) -> tuple[Threshold, Scores, Evaluation]:
-    rate = options.negative_sample_rate
-    clicks = train.weights[train.clicked].sum()
-    click_rate = float(clicks / (clicks + (train.weights.sum() - clicks) / rate))
-    out_of_fold = cache(lambda: cross_validation.out_of_fold(train, options))
-    clickers = train.take(np.flatnonzero(train.clicked)[:: len(train) // _SAMPLE_ROWS + 1])
-    of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
-    threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
-    if len(test):
-        holdout = test.scored(model.scorer.score_columns(test.features)[0], rate)
-    else:
-        holdout = out_of_fold()
-    evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
-    return threshold, holdout, evaluation

@@ -67,7 +67,8 @@ def retrain(
         assert table.times is not None
         options = replace(options, since=datetime.fromtimestamp(table.times[0] - 0.001, UTC))
     fitted = fit_model(table, split, options, ("recorded feedback", None))
-    previous = rival_on(table.take(split.test), current, fitted.holdout, fitted.evaluation)
+    tested = fitted.tested
+    previous = rival_on(table.take(split.test), current, tested.holdout, tested.evaluation)
     kinds = {f.name: float if f.kind == "numeric" else "category" for f in old.features}
     visitors = pd.DataFrame(traffic.columns).astype(kinds)
     unknown = uncovered_share(
