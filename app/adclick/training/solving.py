@@ -28,7 +28,8 @@ def solve(design: Any, clicked: Bools, weights: Floats) -> LogisticRegression:
         if sample.step > 2 and not sparse.issparse(design) and has_both_outcomes(clicked[sample]):
             # From a sample's fit, a Newton step or two do what takes L-BFGS a dozen passes.
             classifier.fit(design[sample], labels[sample], weights[sample])
-            classifier.set_params(solver="newton-cholesky", tol=1e-5)
+            rarer = min(labels[sample].mean(), 1 - labels[sample].mean())
+            classifier.set_params(solver="newton-cholesky", tol=2e-5 * rarer)
         classifier.fit(design, labels, weights if weights.max() > 1 else None)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")
