@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -28,6 +29,7 @@ _WAIT_FOR_EACH_ROW = 0.0002
 _MOST_WAITING_ROWS = 100_000
 _MOST_ROWS_IN_DOUBT = 10_000
 _IDLE_CHECK = 2.0
+_GATHERING_PASSES = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -101,8 +103,14 @@ class Recorder:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_IDLE_CHECK):
                         await self._arrived.wait()
+                await self._gather()
         finally:
             self._database.close()
+
+    async def _gather(self) -> None:
+        """A commit costs as much as ten requests, so those that are on their way may join it."""
+        for _ in range(_GATHERING_PASSES):
+            await asyncio.sleep(0)
 
     async def _ids_of(self, rows: Sequence[store.Row]) -> list[str | None]:
         # While a commit hangs, a wait for the next would only slow every caller down.
@@ -136,7 +144,7 @@ class Recorder:
         outcomes = [outcome for request in group for outcome in request.outcomes]
         size = len(rows) + len(outcomes) + len(self._unclaimed)
         allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
-        self._overdue_at = asyncio.get_running_loop().time() + allowed
+        self._overdue_at = time.monotonic() + allowed
         work = partial(store.commit, self._database, rows, outcomes, self._unclaimed)
         committed, problem = None, None
         try:
@@ -170,7 +178,7 @@ class Recorder:
             self._recent = None
 
     def _overdue(self) -> bool:
-        return asyncio.get_running_loop().time() > self._overdue_at
+        return time.monotonic() > self._overdue_at
 
     def _report(self, problem: str | None) -> None:
         if problem and not self._problem:

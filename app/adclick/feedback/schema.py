@@ -1,6 +1,6 @@
 """The one table, as the latest migration leaves it, and the ids of its rows."""
 
-import secrets
+import os
 
 from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 
@@ -35,4 +35,4 @@ predictions = Table(
 
 def new_id(now: float) -> str:
     """The time keeps new keys together in the index; 128 random bits make them unguessable."""
-    return f"{int(now * 1000):012x}{secrets.token_hex(16)}"
+    return f"{int(now * 1000):012x}{os.urandom(16).hex()}"

@@ -44,10 +44,10 @@ class Predictor:
             self.recorder = recorder.Recorder(settings)
 
     def predict(self, current: LiveVersion, visitor: Body) -> Awaitable[Answer]:
-        request_id = current.request_id(visitor)
-        version = current.arm(request_id)
+        version = current.arm(current.request_id(visitor)) if current.trial else current
         answer, commit = self._score(version, visitor), None
         if self.recorder:
+            request_id = current.request_id(visitor)
             answer["show"] = self._show(answer["prediction"], request_id)
             scored = [(visitor, answer["probability"], request_id)]
             commit = self.recorder.record(version.card, scored, answer["threshold"])
