@@ -34,7 +34,10 @@ class BodyReader:
         self._most_bytes = most_bytes
         self._turn = asyncio.Lock()
 
-    async def read(self, request: Request, may_be_binary: bool = False) -> bytearray:
+    async def read(self, request: Request) -> Any:
+        return parsed(await self.read_bytes(request))
+
+    async def read_bytes(self, request: Request, may_be_binary: bool = False) -> bytearray:
         self._check_head(request, may_be_binary)
         body, receive = bytearray(), request.receive
         while True:

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from adclick.api.answers import BODY_ERRORS, Json, Receipt, errors, refused
-from adclick.api.bodies import parsed, validated
+from adclick.api.bodies import validated
 from adclick.serving.predictor import Predictor
 from adclick.serving.schemas import Schemas
 
@@ -22,7 +22,7 @@ async def feedback(request: Request) -> Json:
     if not predictor.recorder:
         raise refused(409)
     schemas = predictor.versions.current.schemas
-    outcomes, many = _outcomes(schemas, parsed(await request.app.bodies.read(request)))
+    outcomes, many = _outcomes(schemas, await request.app.bodies.read(request))
     known = await predictor.recorder.label(outcomes)
     unknown = [id_ for id_, _ in outcomes if id_ not in known]
     if unknown and not many:

@@ -103,7 +103,7 @@ async def infer(request: Request) -> Response:
 
 async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool], dict[str, str]]:
     """The answer to come, whether each output is binary, and the id to echo. No input is kept."""
-    body = await request.app.bodies.read(request, may_be_binary=True)
+    body = await request.app.bodies.read_bytes(request, may_be_binary=True)
     length = request.headers.get(_JSON_LENGTH, str(len(body)))
     if not (length.isdecimal() and len(length) < 20 and int(length) <= len(body)):
         raise HTTPException(400, "Inference-Header-Content-Length is no length within the body.")

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from adclick.api.answers import BODY_ERRORS, Explanation, Json, Prediction, Predictions, errors
-from adclick.api.bodies import check_distinct, parsed, refusal, validated
+from adclick.api.bodies import check_distinct, refusal, validated
 from adclick.serving.live import LiveVersion
 
 router = APIRouter(tags=["Predictions"], responses=errors(*BODY_ERRORS))
@@ -30,7 +30,7 @@ async def explain(request: Request) -> Json:
 
 
 async def _visitor(request: Request) -> tuple[LiveVersion, Any]:
-    document = parsed(await request.app.bodies.read(request))
+    document = await request.app.bodies.read(request)
     version = request.app.predictor.versions.current
     if isinstance(document, list):
         raise refusal(["body"], 'is a list: send it to /predict/batch, as {"instances": [...]}')
@@ -39,7 +39,7 @@ async def _visitor(request: Request) -> tuple[LiveVersion, Any]:
 
 async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], Any, Any]:
     """The version that answers, the rows as columns, the threshold and the caller's ids."""
-    document = parsed(await request.app.bodies.read(request))
+    document = await request.app.bodies.read(request)
     version = request.app.predictor.versions.current
     if not isinstance(document, dict) or document.keys().isdisjoint(("instances", "columns")):
         raise refusal(

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from adclick.api.answers import BODY_ERRORS, Json, Ranking, errors
-from adclick.api.bodies import parsed, refusal, validated
+from adclick.api.bodies import refusal, validated
 from adclick.serving.live import LiveVersion
 
 router = APIRouter(tags=["Predictions"], responses=errors(*BODY_ERRORS))
@@ -18,7 +18,7 @@ async def rank(request: Request) -> Json:
 
 
 async def _checked(request: Request) -> tuple[LiveVersion, Any]:
-    document = parsed(await request.app.bodies.read(request))
+    document = await request.app.bodies.read(request)
     version = request.app.predictor.versions.current
     body = validated(version.schemas.ranking, document)
     visitor, candidates = body.setdefault("visitor", {}), body["candidates"]
