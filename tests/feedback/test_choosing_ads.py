@@ -116,6 +116,14 @@ def test_a_trial_from_start_to_end(cli, models, serve):
     assert not [entry for entry in cli.json("versions") if "trial" in entry]
 
 
+def test_a_test_on_recorded_rows_counts_those_that_it_skips(cli, models, serve):
+    table = visitors(300, seed=5)
+    table.loc[7, "Salary"] = 1e12
+    show_ads(serve(*RECORD), table)
+    found = cli.json("evaluate", "--recorded", "--click-window=0")
+    assert found["rows"] == {"read": 300, "skipped": 1}
+
+
 def test_a_damaged_version_on_trial_leaves_the_current_one_serving(cli, models, serve):
     cli("promote", "v2", "--share=0.9")
     Path("models/v2/pipeline.joblib").write_bytes(b"")

@@ -61,9 +61,10 @@ def evaluate_recorded(
     tested = folder.load(version)
     with opened(models, click_window) as (database, window):
         read = partial(settled_rows, database, tested.card, window)
-        evaluation, rival = shadow_test(tested, folder.load(), read)
+        table, evaluation, rival = shadow_test(tested, folder.load(), read)
+    err.say(*table.notes)
     if as_json:
-        rows = {"read": evaluation.rows, "skipped": 0}
+        rows = {"read": evaluation.rows + table.skipped, "skipped": table.skipped}
         figures = {"model_version": tested.card.version, "rows": rows}
         beside = _as_json(rival, "current") if rival else {}
         print_json({**figures, "evaluation": evaluation.model_dump(mode="json"), **beside})

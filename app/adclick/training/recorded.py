@@ -78,7 +78,7 @@ def rival_on(rows: Dataset, current: Version, scores: Scores, theirs: Evaluation
 
 def shadow_test(
     tested: Version, current: Version, read: Callable[[float], Iterable[SettledRows]]
-) -> tuple[Evaluation, Rival | None]:
+) -> tuple[Dataset, Evaluation, Rival | None]:
     """On the rows that `read` gives since a time. The rival must take the same features."""
     card, other = tested.card, current.card
     has_rival = card.version != other.version and card.contract == other.contract
@@ -88,4 +88,4 @@ def shadow_test(
     rows = recorded_table(card, read(newest.created_at.timestamp()), FEWEST_TEST_ROWS, need)
     scores = rows.scored(tested.scorer.score_columns(rows.features)[0])
     evaluation = card.evaluate(scores, card.threshold, "live")
-    return evaluation, rival_on(rows, current, scores, evaluation) if has_rival else None
+    return rows, evaluation, rival_on(rows, current, scores, evaluation) if has_rival else None
