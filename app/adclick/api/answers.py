@@ -128,6 +128,14 @@ class Error(BaseModel):
     detail: str | list[Fault] = Field(description="A message; or, with 422, the first 20 faults.")
 
 
+def too_many_rows(most: int) -> HTTPException:
+    return HTTPException(
+        413,
+        f"The batch is over the limit of {most:,} rows (ADCLICK_MAX_BATCH_ROWS). "
+        "Send smaller batches.",
+    )
+
+
 # Each status's usual message, which is also its example on the docs page.
 MESSAGES = {
     400: "The body is not valid UTF-8 JSON.",
@@ -137,8 +145,7 @@ MESSAGES = {
     404: "No recorded prediction has this id. It may have been pruned.",
     409: "Recording is off, so no prediction has an id. Turn it on with `adclick serve --record`, "
     "or ADCLICK_RECORD=true.",
-    413: "The batch is over the limit of 10,000 rows (ADCLICK_MAX_BATCH_ROWS). Send smaller "
-    "batches.",
+    413: too_many_rows(10_000).detail,
     415: "Send JSON, with the header Content-Type: application/json.",
     422: "A field is missing, unknown, of the wrong type or out of bounds.",
     503: "The service holds as many large requests as it has room for. Send this again.",

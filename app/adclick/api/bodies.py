@@ -9,7 +9,7 @@ from fastapi import HTTPException, Request
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
-from adclick.api.answers import refused
+from adclick.api.answers import refused, too_many_rows
 from adclick.api.connection import OVERLOADED
 from adclick.text import shortened
 
@@ -115,14 +115,6 @@ def validated(schema: TypeAdapter[Any], document: Any) -> Any:
 
 def refusal(location: Location, complaint: str) -> HTTPException:
     return HTTPException(422, [worded({"type": "value_error", "msg": complaint}, location)])
-
-
-def too_many_rows(most: int) -> HTTPException:
-    return HTTPException(
-        413,
-        f"The batch is over the limit of {most:,} rows (ADCLICK_MAX_BATCH_ROWS). "
-        "Send smaller batches.",
-    )
 
 
 def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 from fastapi import HTTPException
+from pydantic import TypeAdapter
 
 from adclick.api.answers import Json
 from adclick.api.bodies import validated
@@ -12,9 +13,21 @@ from adclick.model.inputs import Categorical
 from adclick.serving.counters import Counters
 from adclick.serving.live import LiveVersion
 from adclick.serving.predictor import Predictor
+from adclick.serving.schemas import Schemas
 from adclick.serving.telemetry import Telemetry
 
 _LONGEST_CARD = 20_000
+
+
+def bodies_of(schemas: Schemas) -> dict[str, list[TypeAdapter[Any]]]:
+    """By path: the shapes that its body may have."""
+    return {
+        "/predict": [schemas.visitor],
+        "/explain": [schemas.visitor],
+        "/predict/batch": [schemas.instances, schemas.columns],
+        "/rank": [schemas.ranking],
+        "/feedback": [schemas.outcome, schemas.outcomes],
+    }
 
 
 def requests_for(version: LiveVersion, public: bool) -> dict[str, dict[str, Any]]:
@@ -40,6 +53,8 @@ def requests_for(version: LiveVersion, public: bool) -> dict[str, dict[str, Any]
 
 
 async def add_answers(document: dict[str, Any], live: Predictor, public: bool) -> None:
+    if "example" in _content(document, "/health", 200):  # a document lasts as long as its version
+        return
     predictor, version = copy.copy(live), live.versions.current
     predictor.recorder, predictor.telemetry = None, Telemetry(Counters())  # it must leave no trace
     asked, schemas = requests_for(version, public), version.schemas
@@ -61,12 +76,7 @@ async def add_answers(document: dict[str, Any], live: Predictor, public: bool) -
         _set(document, "/metrics", 200, {"model_version": version.card.version, **figures})
     if public and len(version.shown_card) < _LONGEST_CARD:
         _set(document, "/model", 200, orjson.loads(version.shown_card))
-    for path, schema in {
-        **dict.fromkeys(["/predict", "/explain"], schemas.visitor),
-        "/predict/batch": schemas.instances,
-        "/rank": schemas.ranking,
-        "/feedback": schemas.outcome,
-    }.items():
+    for path, (schema, *_) in bodies_of(schemas).items():
         try:
             validated(schema, {})
         except HTTPException as error:
@@ -74,8 +84,12 @@ async def add_answers(document: dict[str, Any], live: Predictor, public: bool) -
 
 
 def _set(document: dict[str, Any], path: str, status: int, example: Any) -> None:
+    _content(document, path, status)["example"] = example
+
+
+def _content(document: dict[str, Any], path: str, status: int) -> Any:
     [operation] = document["paths"][path].values()
-    operation["responses"][str(status)]["content"]["application/json"]["example"] = example
+    return operation["responses"][str(status)]["content"]["application/json"]
 
 
 def _telling_nothing(value: Any, key: str = "") -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from adclick.api.answers import errors
-from adclick.api.examples import requests_for
+from adclick.api.examples import bodies_of, requests_for
 from adclick.serving.live import LiveVersion
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -25,13 +25,7 @@ def add_model(document: dict[str, Any], version: LiveVersion, public: bool) -> N
         + "\n".join(table)
         + ("" if public else f"\n\n{hidden}“Authorize”.")
     )
-    for path, adapters in {
-        "/predict": [schemas.visitor],
-        "/explain": [schemas.visitor],
-        "/predict/batch": [schemas.instances, schemas.columns],
-        "/rank": [schemas.ranking],
-        "/feedback": [schemas.outcome, schemas.outcomes],
-    }.items():
+    for path, adapters in bodies_of(schemas).items():
         shapes, definitions = TypeAdapter.json_schemas(
             [(place, "validation", adapter) for place, adapter in enumerate(adapters)],
             ref_template=_REFERENCE,

@@ -9,7 +9,8 @@ from fastapi import HTTPException
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from adclick.api.bodies import too_many_rows, worded
+from adclick.api.answers import too_many_rows
+from adclick.api.bodies import worded
 from adclick.text import quoted
 
 _NUMBERS = {

@@ -14,7 +14,7 @@ from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
 from adclick.ingest.labels import opposite_of
 from adclick.model.arrays import Bools
-from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target
+from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
 from adclick.registry.card import Card
 from adclick.text import unused_name
 
@@ -52,9 +52,7 @@ def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[i
 def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
     words = [str(path), "--time-column", _header(card)[-1]] if by_time else [str(path)]
     if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
-        for feature in card.features:
-            flag = "--feature" if feature.kind == "numeric" else "--categorical"
-            words += [flag, feature.as_option()]
+        words += shlex.split(as_options(card.features))
     if card.target.column != Target().column:
         words += ["--target", card.target.column]
     if card.target.positive:

@@ -54,7 +54,7 @@ def verdict(evaluation: Evaluation) -> list[str]:
             f"The likeliest fifth of visitors holds {percent(fifth)} of all clicks, where a random "
             "fifth would hold 20%."
         )
-        sentences.insert(evaluation.verdict.result != "better", gain)
+        sentences.insert(0 if evaluation.verdict.result == "better" else 1, gain)
         sentences.append(f"That is measured on {tested_on(evaluation)}.")
         area = repeated.roc_auc if repeated else None
         spread = f"ROC AUC is {area.mean:.2f} ± {area.std:.2f}" if area else ""

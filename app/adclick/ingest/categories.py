@@ -88,8 +88,8 @@ def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     return np.asarray(rounded.take(encoded.indices))
 
 
-def holds_emails(values: pd.Series) -> bool:
-    rows = values.value_counts()
+def holds_emails(rows: pd.Series) -> bool:
+    """Given the count of rows for each level."""
     return bool(2 * sum(n for level, n in rows.items() if _EMAIL.search(level)) > rows.sum())
 
 
@@ -97,7 +97,7 @@ def check_learnable(column: str, values: pd.Series) -> None:
     """Refuse a column that identifies people or rows: it leaks, and teaches nothing."""
     rows = values.value_counts()
     rows = rows[rows > 0]
-    if holds_emails(values):
+    if holds_emails(rows):
         raise DataError(
             f"{quoted(column)} holds e-mail addresses, which a model must not store. Leave it out."
         )

@@ -47,7 +47,7 @@ def judge(column: str, blocks: Sequence[Cells]) -> Usable | str:
     distinct, filled = levels.cat.categories.astype(str), levels.count()
     if levels.nunique(dropna=False) < 2:
         return "constant"
-    if holds_emails(levels):
+    if holds_emails(levels.value_counts()):
         return "e-mail addresses"
     if is_id_name(column) and len(distinct) > 10:
         return "ids"

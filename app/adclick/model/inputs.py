@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from adclick.errors import AdclickError
+from adclick.errors import AdclickError, options_with
 from adclick.model.arrays import Bools, Codes, Column, Floats
 from adclick.model.names import are_plain_ids, level_of, level_steps, snake_case
 from adclick.model.record import Record
@@ -46,6 +46,11 @@ class FeatureSpec(Record):
         if not name:
             raise AdclickError(f"Give the column {quoted(option)} a name, as in NAME=COLUMN.")
         return cls(name=name, column=column, kind=kind)
+
+    @property
+    def lowest(self) -> float:
+        """The least that a caller may send for a number."""
+        return 0 if self.never_negative else -LARGEST_NUMBER
 
     def as_option(self) -> str:
         by_itself = self.name == snake_case(self.column) and "=" not in self.column
@@ -189,6 +194,14 @@ def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[
             )
         taken.add(spec.name)
     return specs
+
+
+def as_options(features: Sequence[FeatureSpec]) -> str:
+    """What `choose_features` reads, ready to paste."""
+    return options_with(
+        features=[feature.as_option() for feature in features if feature.kind == "numeric"],
+        categorical=[feature.as_option() for feature in features if feature.kind != "numeric"],
+    )
 
 
 def rounded(value: float, way: str = ROUND_HALF_EVEN, span: float = 0) -> float:

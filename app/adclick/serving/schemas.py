@@ -108,8 +108,7 @@ def _list_of(item: Any, limits: Any) -> Any:
 def _value(feature: Feature) -> Any:
     value: Any
     if isinstance(feature, Numeric):
-        lowest = 0 if feature.never_negative else -LARGEST_NUMBER
-        value = Annotated[float, Field(ge=lowest, le=LARGEST_NUMBER)]
+        value = Annotated[float, Field(ge=feature.lowest, le=LARGEST_NUMBER)]
     else:
         value = _level(feature)
     return value | None if feature.accepts_null else value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from adclick.errors import DataError, option, options_with
+from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.faults import Faults
 from adclick.ingest.header import Wanted, find_columns
@@ -13,7 +13,7 @@ from adclick.ingest.kinds import Usable, judge
 from adclick.ingest.labels import OutcomeColumn
 from adclick.ingest.source import Table
 from adclick.model.arrays import Bools
-from adclick.model.inputs import RESERVED_NAMES, FeatureSpec
+from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, as_options
 from adclick.model.names import snake_case
 from adclick.text import listed, unused_name
 from adclick.training.leaks import how_it_leaks
@@ -99,10 +99,7 @@ def _notes(features: list[FeatureSpec], reasons: str) -> list[str]:
         for kind, word in _KINDS.items()
         if (columns := [feature.column for feature in features if feature.kind == kind])
     ]
-    same = options_with(
-        features=[feature.as_option() for feature in features if feature.kind == "numeric"],
-        categorical=[feature.as_option() for feature in features if feature.kind != "numeric"],
-    )
+    same = as_options(features)
     return [
         f"Took {'; '.join(taken)}.",
         *([f"Left out {reasons}."] if reasons else []),

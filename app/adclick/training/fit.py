@@ -57,7 +57,7 @@ def fit_model(
     progress("Fitting", None)
     model = learn(train, options)
     progress("Testing", None)
-    tested = put_to_test(model, data, train, split, options)
+    tested = put_to_test(model, data, train, test, split.method, options)
     threshold, holdout = tested.threshold, tested.holdout
     rows = RowCounts(
         read=data.table_rows + data.skipped,

@@ -34,10 +34,9 @@ def find_segments(model: Learned, data: Dataset, negative_sample_rate: float) ->
         codes, cells = pd.factorize(np.ravel_multi_index([places[name] for name in inputs], sizes))
         table = _figures(codes, data, weights)
         table["inputs"] = [inputs] * len(table)
-        table["cell"] = list(zip(*np.unravel_index(cells, sizes), strict=True))
-        is_named = (np.transpose(np.unravel_index(cells, sizes)) < np.subtract(sizes, 1)).all(
-            axis=1
-        )
+        sides = np.transpose(np.unravel_index(cells, sizes))
+        table["cell"] = sides.tolist()
+        is_named = (sides < np.subtract(sizes, 1)).all(axis=1)
         tables.append(table[is_named & (table["units"] >= FEWEST_LEVEL_ROWS)])
     found = pd.concat(tables).drop_duplicates(["impressions", "rate"])  # as a site and its domain
 

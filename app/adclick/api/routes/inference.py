@@ -58,7 +58,7 @@ async def model_metadata(request: Request) -> Json:
     return Json(
         {
             "name": NAME,
-            "versions": [version.card.version for version in (current, current.tried) if version],
+            "versions": list(_served(current)),
             "platform": NAME,
             "inputs": [{"name": n, "datatype": kind, "shape": [-1]} for n, kind in inputs.items()],
             "outputs": [
@@ -122,11 +122,15 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     return predictor.predict_columns(version, columns, threshold, ids), outputs, echo
 
 
+def _served(current: LiveVersion) -> dict[str, LiveVersion]:
+    return {version.card.version: version for version in (current, current.tried) if version}
+
+
 def _named_version(request: Request, current: LiveVersion) -> LiveVersion | None:
     model, name = request.path_params.get("model", NAME), request.path_params.get("version")
     if model != NAME:
         raise HTTPException(404, f"There is no model {quoted(model)}. This service has {NAME}.")
-    live = {version.card.version: version for version in (current, current.tried) if version}
+    live = _served(current)
     if name and name not in live:
         raise HTTPException(404, f"The version {quoted(name)} is not served: {listed([*live])} is.")
     return live[name] if name else None
@@ -196,5 +200,4 @@ def _check_place(tensor: Input, earlier: dict[str, Input], features: dict[str, F
 
 def _are_in_bounds(values: Floats, number: Numeric) -> bool:
     """With a NaN, every comparison fails."""
-    lowest = 0 if number.never_negative else -LARGEST_NUMBER
-    return bool(len(values) and lowest <= values.min() and values.max() <= LARGEST_NUMBER)
+    return bool(len(values) and number.lowest <= values.min() and values.max() <= LARGEST_NUMBER)
