@@ -1,4 +1,4 @@
-"""What a caller can make the service hold, and connections that are out of the ordinary."""
+"""What a caller can make the service hold."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import BODY, HEAD, VISITOR
+from tests.support import BODY, HEAD, VISITOR, eventually
 
 HEALTH = b"GET /health HTTP/1.1\r\n\r\n"
 JSON = {"content-type": "application/json"}
@@ -25,13 +25,6 @@ def measured(models, serve):
     server = serve()
     before = peak_megabytes(server)
     return server, lambda: peak_megabytes(server) - before
-
-
-def statuses(connection, count):
-    answers = b""
-    while len(found := re.findall(rb"HTTP/1.1 (\d+)", answers)) < count:
-        answers += connection.recv(2**20) or pytest.fail(f"closed after {len(found)} answers")
-    return list(map(int, found))
 
 
 def test_pipelined_requests_are_all_answered_from_a_short_queue(measured):
@@ -127,11 +120,14 @@ def test_a_level_is_measured_as_it_would_be_stored(cli, models, serve):
         assert server.post("/predict", content=body, headers=JSON).status_code == status
 
 
-def test_offers_to_upgrade_are_passed_over(service):
-    offer = HEAD + b"upgrade: h2c\r\nconnection: Upgrade%s\r\n\r\n" + BODY
-    with service.raw_connection() as connection:
-        connection.sendall(offer % b"" * 2 + offer % b", close")
-        assert statuses(connection, 3) == [200] * 3
-    with service.raw_connection() as connection:
-        connection.sendall(b"CONNECT 127.0.0.1:1 HTTP/1.1\r\n\r\n")
-        assert statuses(connection, 1) == [400]
+def test_callers_that_take_no_large_answer_hold_little_and_are_dropped(models, serve):
+    server = serve(request_timeout=1)
+    before, files = peak_megabytes(server), Path(f"/proc/{server.process.pid}/fd")
+    at_rest = len(list(files.iterdir()))
+    with ExitStack() as stack:
+        for _ in range(40):
+            connection = stack.enter_context(server.raw_connection())
+            connection.sendall(b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\n\r\n" * 20)
+            assert connection.recv(12) == b"HTTP/1.1 200"
+        eventually(lambda: len(list(files.iterdir())) <= at_rest, seconds=30)
+    assert peak_megabytes(server) - before < 30

@@ -48,16 +48,15 @@ def _work(
     settings: Settings, listener: socket.socket, states: Iterator[FolderState], counters: Counters
 ) -> None:
     start_logging()  # a spawned worker inherits none
-    connections: Any = Connections(settings)
+    app = create_app(settings, states, counters)
+    connections: Any = Connections(app, settings)
     config = uvicorn.Config(
-        create_app(settings, states, counters),
+        app,
         workers=settings.workers,
         http=connections,
         ws="none",
         lifespan="on",
         log_config=None,
-        access_log=False,
-        proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=int(settings.request_timeout) + 10,
     )
