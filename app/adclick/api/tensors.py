@@ -53,15 +53,16 @@ class Envelope(TypedDict):
     outputs: NotRequired[Annotated[list[Output], Field(max_length=8, fail_fast=True)] | None]
 
 
-_ENVELOPE = TypeAdapter(Envelope)
+_ENVELOPE = TypeAdapter(Envelope).validator
 
 
 def envelope_of(document: Any) -> Envelope:
     try:
-        return _ENVELOPE.validate_python(document)
+        envelope: Envelope = _ENVELOPE.validate_python(document)
     except ValidationError as error:
         fault = error.errors()[0]
         raise HTTPException(400, worded(fault, ["body", *fault["loc"]])["msg"]) from None
+    return envelope
 
 
 def wrong(tensor: Output, complaint: str) -> HTTPException:

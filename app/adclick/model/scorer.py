@@ -58,17 +58,21 @@ class Scorer:
     def score_columns(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, int]]:
         """The probabilities, and how many rows of each feature are out of range."""
         probabilities, flags = self.score_and_flag(columns)
-        return probabilities, {name: int(np.count_nonzero(rows)) for name, rows in flags.items()}
+        out_of_range = {}
+        for name, outside in flags.items():
+            if rows := np.count_nonzero(outside):
+                out_of_range[name] = int(rows)
+        return probabilities, out_of_range
 
     def score_and_flag(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, Bools]]:
-        """The probabilities, and which rows are out of range, for each feature that has any."""
+        """The probabilities, and which rows of each feature are out of range."""
         values: dict[str, Any] = {}
         out_of_range = {}
         for name, feature in self._features.items():
-            values[name], outside = feature.read_all(columns[name])
-            if np.count_nonzero(outside):  # a third of the time of `any`
-                out_of_range[name] = outside
-        log_odds: Any = sum((term.many(values) for term in self._terms), self._intercept)
+            values[name], out_of_range[name] = feature.read_all(columns[name])
+        log_odds: Any = self._intercept
+        for term in self._terms:
+            log_odds += term.many(values)
         return _probabilities(log_odds), out_of_range
 
     def score_candidates(
@@ -125,4 +129,6 @@ class Scorer:
 
 
 def _probabilities(log_odds: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
+    odds: Floats = np.exp(np.minimum(log_odds, 700.0))
+    odds /= odds + 1.0
+    return odds

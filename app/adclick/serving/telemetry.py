@@ -15,7 +15,7 @@ from adclick.serving.counters import Counters
 # A histogram holds a count up to each bound, a count beyond the last, and the sum.
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
-_BOUNDS = np.array([-1, *PROBABILITIES, 1])
+_BOUNDS = np.array([*PROBABILITIES, 1])
 
 
 class Usage(BaseModel):
@@ -54,9 +54,12 @@ class Telemetry:
 
     def count_rows(self, probabilities: Floats, out_of_range: Mapping[str, int]) -> None:
         # Sorting the rows takes a third of the time of searching the bounds for each.
-        up_to = np.sort(probabilities).searchsorted(_BOUNDS, "right")
-        histogram = np.asarray(self._probabilities)
-        histogram[:-1] += up_to[1:] - up_to[:-1]
+        ordered = probabilities.copy()
+        ordered.sort()
+        histogram, below = self._probabilities, 0
+        for place, up_to in enumerate(ordered.searchsorted(_BOUNDS, "right").tolist()):
+            histogram[place] += up_to - below
+            below = up_to
         histogram[-1] += probabilities.sum()
         for feature, rows in out_of_range.items():
             self._cells(("out_of_range", feature))[0] += rows

@@ -16,7 +16,7 @@ from adclick.serving.predictor import Answer, Predictor
 from adclick.text import listed, quoted
 
 NAME = "adclick"
-_JSON_LENGTH = "inference-header-content-length"
+_JSON_LENGTH = b"inference-header-content-length"
 # By output: its datatype, and its key in a batch's answer. The last two need recording.
 _OUTPUTS = {
     "probability": ("FP64", "probabilities"),
@@ -77,7 +77,11 @@ async def infer(request: Request) -> Response:
     if "ids" in answer:
         answer["shows"] = np.array(answer["shows"])
         answer["ids"] = [id_ or "" for id_ in answer["ids"]]
-    written = [write_tensor(name, answer[_OUTPUTS[name][1]], raw) for name, raw in outputs.items()]
+    tensors, contents = [], []
+    for name, as_binary in outputs.items():
+        tensor, content = write_tensor(name, answer[_OUTPUTS[name][1]], as_binary)
+        tensors.append(tensor)
+        contents.append(content)
     response = Json(
         {
             "model_name": NAME,
@@ -87,32 +91,30 @@ async def infer(request: Request) -> Response:
                 "threshold": answer["threshold"],
                 "out_of_range": " ".join(answer["out_of_range"]),
             },
-            "outputs": [tensor for tensor, _ in written],
+            "outputs": tensors,
         }
     )
     if any(outputs.values()):
         json_length = b"%d" % len(response.body)
-        response.body = b"".join([response.body, *(content for _, content in written)])
+        response.body = b"".join([response.body, *contents])
         response.raw_headers = [
             (b"content-length", b"%d" % len(response.body)),
             (b"content-type", b"application/octet-stream"),
-            (_JSON_LENGTH.encode(), json_length),
+            (_JSON_LENGTH, json_length),
         ]
     return response
 
 
 async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool], dict[str, str]]:
     """The answer to come, whether each output is binary, and the id to echo. No input is kept."""
-    body = await request.app.bodies.read_bytes(request, may_be_binary=True)
-    length = request.headers.get(_JSON_LENGTH, str(len(body)))
-    if not (length.isdecimal() and len(length) < 20 and int(length) <= len(body)):
-        raise HTTPException(400, "Inference-Header-Content-Length is no length within the body.")
-    envelope = envelope_of(parsed(body[: int(length)]))
-    predictor: Predictor = request.app.predictor
+    app = request.app
+    body = await app.bodies.read_bytes(request, may_be_binary=True)
+    length = _json_length(request, len(body))
+    envelope = envelope_of(parsed(body[:length]))
+    predictor: Predictor = app.predictor
     current, inputs = predictor.versions.current, envelope["inputs"]
     named, outputs = _named_version(request, current), _outputs(envelope, _offered(predictor))
-    most_rows = request.app.settings.max_batch_rows
-    tensors = read_tensors(inputs, memoryview(body)[int(length) :], most_rows)
+    tensors = read_tensors(inputs, memoryview(body)[length:], app.settings.max_batch_rows)
     columns = _columns(inputs, tensors, current)
     ids = () if current.request_id(columns) is None else columns.pop("request_id")
     check_distinct(ids, ["body", "request_id"])
@@ -120,6 +122,15 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     version = named or current.arm(ids[0] if ids else None)
     echo = {} if (id_ := envelope.get("id")) is None else {"id": id_}
     return predictor.predict_columns(version, columns, threshold, ids), outputs, echo
+
+
+def _json_length(request: Request, body_length: int) -> int:
+    length = dict(request.scope["headers"]).get(_JSON_LENGTH)
+    if length is None:
+        return body_length
+    if not (length.isdigit() and len(length) < 20 and int(length) <= body_length):
+        raise HTTPException(400, "Inference-Header-Content-Length is no length within the body.")
+    return int(length)
 
 
 def _served(current: LiveVersion) -> dict[str, LiveVersion]:
@@ -130,10 +141,11 @@ def _named_version(request: Request, current: LiveVersion) -> LiveVersion | None
     model, name = request.path_params.get("model", NAME), request.path_params.get("version")
     if model != NAME:
         raise HTTPException(404, f"There is no model {quoted(model)}. This service has {NAME}.")
-    live = _served(current)
-    if name and name not in live:
+    if name is None:
+        return None
+    if name not in (live := _served(current)):
         raise HTTPException(404, f"The version {quoted(name)} is not served: {listed([*live])} is.")
-    return live[name] if name else None
+    return live[name]
 
 
 def _offered(predictor: Predictor) -> list[str]:
@@ -199,5 +211,8 @@ def _check_place(tensor: Input, earlier: dict[str, Input], features: dict[str, F
 
 
 def _are_in_bounds(values: Floats, number: Numeric) -> bool:
-    """With a NaN, every comparison fails."""
-    return bool(len(values) and number.lowest <= values.min() and values.max() <= LARGEST_NUMBER)
+    """A NaN is found first, and fails. `min` and `max` would take three times as long."""
+    if not len(values):
+        return False
+    least, most = values.item(values.argmin()), values.item(values.argmax())
+    return number.lowest <= least and most <= LARGEST_NUMBER

@@ -46,8 +46,9 @@ class Line(Term):
 
     def many(self, columns: Values) -> Floats:
         values = columns[self.inputs[0]]
-        added: Floats = self.weight * (values - self.center)
-        added[np.isnan(values)] = self.empty
+        added: Floats = values - self.center
+        added *= self.weight
+        added[np.isnan(values)] = self.empty  # also with no `fill`: recorded rows may have gaps
         return added
 
     def design(self, columns: Values) -> Floats:
