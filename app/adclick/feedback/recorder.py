@@ -30,12 +30,14 @@ _MOST_WAITING_ROWS = 100_000
 _MOST_ROWS_IN_DOUBT = 10_000
 _IDLE_CHECK = 2.0
 _GATHERING_PASSES = 4
+_DEADLINE_CHECK = 0.02
 
 
 @dataclass(eq=False, slots=True)
 class _Request:
     rows: Sequence[store.Row]
     outcomes: Sequence[store.Outcome]
+    deadline: float
     # None where the commit failed or came too late.
     answer: asyncio.Future[store.Committed | None]
 
@@ -49,8 +51,10 @@ class Recorder:
         self._database = Database(settings)
         self._writer, self._reader = _Thread(), _Thread()
         self._click_window = settings.click_window
-        self._waiting: set[_Request] = set()
+        self._waiting: list[_Request] = []
+        self._writing: list[_Request] = []
         self._waiting_rows = 0
+        self._watching_deadlines = False
         # Rows that may be stored although no caller got their ids. The next commit deletes them.
         self._unclaimed: list[str] = []
         self._arrived = asyncio.Event()
@@ -93,9 +97,11 @@ class Recorder:
         unreachable = False
         try:
             while True:
-                group, self._waiting = self._waiting, set()
+                group = self._writing = self._waiting
+                self._waiting, self._waiting_rows = [], 0
                 self._arrived.clear()
                 problem = await self._write(group)
+                self._writing = []
                 # A full database passes the idle check, so that clears only its own finding.
                 if problem or group or unreachable:
                     self._report(problem)
@@ -120,25 +126,35 @@ class Recorder:
         stored = committed.features.get
         return [r["id"] if stored(r["id"], r["features"]) == r["features"] else None for r in rows]
 
-    async def _commit(
+    def _commit(
         self, rows: Sequence[store.Row], outcomes: Sequence[store.Outcome], wait: float
-    ) -> store.Committed | None:
-        if self._waiting_rows > _MOST_WAITING_ROWS:
-            return None
+    ) -> Awaitable[store.Committed | None]:
         loop, size = asyncio.get_running_loop(), len(rows) + len(outcomes)
-        request = _Request(rows, outcomes, loop.create_future())
-        timer = loop.call_later(wait + size * _WAIT_FOR_EACH_ROW, request.settle, None)
-        self._waiting.add(request)
+        deadline = time.monotonic() + wait + size * _WAIT_FOR_EACH_ROW
+        request = _Request(rows, outcomes, deadline, loop.create_future())
+        if self._waiting_rows > _MOST_WAITING_ROWS:
+            request.settle(None)
+            return request.answer
+        self._waiting.append(request)
         self._waiting_rows += size
         self._arrived.set()
-        try:
-            return await request.answer
-        finally:
-            timer.cancel()
-            self._waiting.discard(request)
-            self._waiting_rows -= size
+        if not self._watching_deadlines:
+            self._watch_deadlines()
+        return request.answer
 
-    async def _write(self, group: set[_Request]) -> str | None:
+    def _watch_deadlines(self) -> None:
+        """A timer for each request would take a twentieth of its time."""
+        now, requests = time.monotonic(), self._writing + self._waiting
+        for request in requests:
+            if request.deadline < now + _DEADLINE_CHECK:
+                request.settle(None)
+        self._waiting = [request for request in self._waiting if not request.answer.done()]
+        self._waiting_rows = sum(len(r.rows) + len(r.outcomes) for r in self._waiting)
+        self._watching_deadlines = not all(request.answer.done() for request in requests)
+        if self._watching_deadlines:
+            asyncio.get_running_loop().call_later(_DEADLINE_CHECK, self._watch_deadlines)
+
+    async def _write(self, group: list[_Request]) -> str | None:
         """Settles each request, and returns what went wrong."""
         rows = [row for request in group for row in request.rows]
         outcomes = [outcome for request in group for outcome in request.outcomes]
