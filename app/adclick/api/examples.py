@@ -59,11 +59,14 @@ async def add_answers(document: dict[str, Any], live: Predictor, public: bool) -
     predictor.recorder, predictor.telemetry = None, Telemetry(Counters())  # it must leave no trace
     asked, schemas = requests_for(version, public), version.schemas
     visitor, columns = schemas.example, asked["/predict/batch"]["Columns"]["columns"]
+    ranking = asked["/rank"]["Candidates"]
+    [ad] = ranking["candidates"][0]
+    ads = {ad: [candidate[ad] for candidate in ranking["candidates"]]}
     answers = {
         "/predict": await predictor.predict(version, visitor),
         "/explain": predictor.explain(version, visitor),
         "/predict/batch": await predictor.predict_columns(version, columns, None),
-        "/rank": await predictor.rank(version, asked["/rank"]["Candidates"]),
+        "/rank": await predictor.rank(version, ranking, ads),
     }
     for path, answer in answers.items():
         answer = orjson.loads(Json(answer).body)

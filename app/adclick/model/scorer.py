@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,7 @@ class Parameters(Record):
     terms: list[AnyTerm]
 
 
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(NamedTuple):
     probabilities: Floats
     # Which of them are out of range, for each feature that has any.
     out_of_range: dict[str, Bools]
@@ -76,24 +74,24 @@ class Scorer:
         return _probabilities(log_odds), out_of_range
 
     def score_candidates(
-        self, visitor: Mapping[str, Value], candidates: Sequence[Mapping[str, Value]]
+        self, visitor: Mapping[str, Value], columns: Mapping[str, Column], count: int
     ) -> Candidates:
-        """Terms of the visitor alone are added up once."""
+        """`columns` holds the other features. Terms of the visitor alone are added up once."""
         values: dict[str, Any] = {}
-        out_of_range, is_new = {}, np.zeros(len(candidates), bool)
+        out_of_range, is_new = {}, np.zeros(count, bool)
         for name, read in self._readers:
             if name in visitor:
                 values[name], is_outside = read(visitor[name])
                 if is_outside:
-                    out_of_range[name] = np.ones(len(candidates), bool)
+                    out_of_range[name] = np.ones(count, bool)
                 continue
             feature = self._features[name]
-            values[name], outside = feature.read_all([candidate[name] for candidate in candidates])
-            if count := np.count_nonzero(outside):
+            values[name], outside = feature.read_all(columns[name])
+            if rows := np.count_nonzero(outside):
                 out_of_range[name] = outside
-                if feature.kind == "categorical" and count < len(candidates):
+                if feature.kind == "categorical" and rows < count:
                     is_new |= outside
-        shared, own, varying = self._intercept, np.zeros(len(candidates)), candidates[0].keys()
+        shared, own, varying = self._intercept, np.zeros(count), set(columns)
         for term, addend in zip(self._terms, self._addends, strict=True):
             if varying.isdisjoint(term.inputs):
                 shared += addend(values)

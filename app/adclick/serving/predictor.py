@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adclick.model.arrays import Column
+from adclick.model.names import Value
 from adclick.serving.counters import Counters
 from adclick.serving.exploration import choose, draw, propensities
 from adclick.serving.live import LiveVersion, LiveVersions
@@ -83,14 +84,13 @@ class Predictor:
             commit = self.recorder.record(version.card, scored, threshold)
         return self._with_ids(answer, commit)
 
-    def rank(self, current: LiveVersion, body: Body) -> Awaitable[Answer]:
-        visitor, candidates, request_id = (
-            body["visitor"],
-            body["candidates"],
-            body.get("request_id"),
-        )
-        version = current.arm(request_id)
-        scored = version.scorer.score_candidates(visitor, candidates)
+    def rank(
+        self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
+    ) -> Awaitable[Answer]:
+        """`columns` holds the body's candidates, by feature."""
+        visitor, count = body["visitor"], len(body["candidates"])
+        version = current.arm(request_id := body.get("request_id"))
+        scored = version.scorer.score_candidates(visitor, columns, count)
         probabilities, values = scored.probabilities, np.asarray(body.get("values", 1.0))
         order = (probabilities * -values).argsort(kind="stable")
         chosen, propensity = int(order[0]), 1.0
@@ -110,8 +110,9 @@ class Predictor:
         }
         commit = None
         if self.recorder:
-            shown = [({**visitor, **candidates[chosen]}, probability, request_id)]
-            among = len(candidates) if self._explore else 1
+            ad = {name: column[chosen] for name, column in columns.items()}
+            shown = [(visitor | ad, probability, request_id)]
+            among = count if self._explore else 1
             commit = self.recorder.record(version.card, shown, version.threshold, propensity, among)
         return self._with_ids(answer, commit)
 

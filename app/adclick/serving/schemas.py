@@ -65,18 +65,20 @@ class Schemas:
         instances = _list_of(_object("Visitor", fields), rows)
         self.instances = _request("BatchOfInstances", options, instances=instances)
         self.columns = _request("BatchOfColumns", options, columns=_object("Columns", columns))
-        # For the Open Inference Protocol, whose binary numbers need no such check.
+        # For candidates; and for tensors, of which binary numbers need no such check.
         lists = {"request_id": _list_of(_RequestId, rows), **columns}
-        self.tensors = _request("Tensors", {name: NotRequired[lists[name]] for name in lists})
+        self.some_columns = _request("Some", {name: NotRequired[lists[name]] for name in lists})
 
         some = _object("SomeFeatures", {name: NotRequired[fields[name]] for name in fields})
         few = Field(max_length=min(MOST_CANDIDATES, settings.max_batch_rows), fail_fast=True)
-        self.ranking = _request(
-            "RankRequest",
-            {"visitor": NotRequired[some], "candidates": _list_of(some, few)},
-            values=NotRequired[_list_of(_Worth, few)],
-            request_id=request_id,
-        )
+        ranking = {
+            "visitor": NotRequired[some],
+            "candidates": _list_of(some, few),
+            "values": NotRequired[_list_of(_Worth, few)],
+            "request_id": request_id,
+        }
+        self.ranking = _request("RankRequest", ranking)
+        self.ranking_outline = _request("Outline", ranking, candidates=_list_of(Any, few))
         outcome = _object(
             "Feedback",
             {

@@ -189,7 +189,7 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
                 continue
             cells = cells.tolist()
         lists[name] = [None if cell != cell else cell for cell in cells]  # NaN
-    return columns | validated(version.schemas.tensors, lists) if lists else columns
+    return columns | validated(version.schemas.some_columns, lists) if lists else columns
 
 
 def _all_numbers(version: LiveVersion) -> bool:
