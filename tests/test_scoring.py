@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import adclick
 from adclick.registry.folder import ModelFolder
 from tests.support import MIXED_OPTIONS, mixed, saved, shaped
 
@@ -66,3 +67,6 @@ def test_the_pipeline_alone_scores_what_pandas_reads_of_the_training_file(cli, s
     frame, pipeline = pd.read_csv(file), joblib.load("models/v1/pipeline.joblib")
     for form in (frame, frame.rename(columns={"Ad Code": "ad_code"})):
         assert pipeline.predict_proba(form)[:, 1] == pytest.approx(ours, abs=1e-9)
+    if "NA" not in spellings:  # pandas has made it an empty cell
+        scored = adclick.load("models").predict(frame)
+        assert scored["probability"].to_numpy() == pytest.approx(ours, abs=1e-9)

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import train_test_split
 
-from tests.support import COLUMNS, VISITOR, pipeline_probabilities, visitors
+from tests.support import COLUMNS, VISITOR, pipeline_probabilities, saved, visitors
 
 
 def test_one_visitor(service, trained):
@@ -85,3 +85,27 @@ def test_requests_follow_the_models_features(cli, models, serve):
         )
     refused = server.post("/predict", json={"age": 30, "visits": None, "device": []})
     assert [fault["loc"][1] for fault in refused.json()["detail"]] == ["visits", "device"]
+
+
+def test_a_code_is_one_level_as_a_number_and_as_text_but_true_is_not_1(cli, serve):
+    levels = ["0", "1", "true", "false", "007", "-4", "12345678901234567890", "ab", ""]
+    generator = np.random.default_rng(0)
+    places = generator.integers(0, len(levels), 2000)
+    clicked = generator.random(2000) < (places + 1) / 10
+    table = pd.DataFrame({"Code": np.array(levels)[places], "Clicked": clicked * 1})
+    cli.train(saved(table), "--categorical=Code")
+    server = serve()
+    sent = [0, 1, 1.0, True, False, 7, -4, 12345678901234567890, "AB", "nan", None, 1.5, "zz"]
+    meant = ["0", "1", "1", "true", "false", *levels[4:], "", "?", "?"]
+    expected = pipeline_probabilities("models/v1", {"code": meant})
+    assert len(set(expected)) == 10
+    singles = [server.answer("/predict", {"code": cell})["probability"] for cell in sent]
+    assert singles == pytest.approx(expected)
+    for cell, probability in zip(sent, expected, strict=True):
+        batch = server.answer("/predict/batch", {"columns": {"code": [cell, "zz"]}})
+        assert batch["probabilities"] == pytest.approx([probability, expected[-1]])
+    ranked = server.answer("/rank", {"candidates": [{"code": cell} for cell in sent]})
+    assert (ranked["probabilities"], ranked["out_of_range"]) == (
+        pytest.approx(expected),
+        {"code": 2},
+    )

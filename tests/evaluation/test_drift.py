@@ -19,6 +19,8 @@ def test_new_levels_and_new_gaps_are_drift():
     levels = Histogram.of_levels(["a", "b"] * 500, ["a", "b"])
     assert levels.drift(["A", "b"] * 200).status == "stable"
     assert levels.drift(["a", "c"] * 200).status == "drifted"
+    hours = Histogram.of_levels(["07", "12"] * 500, ["07", "12"])
+    assert hours.drift(["7", "12.0"] * 200).status == "stable"
     numbers = Histogram.of_numbers(np.arange(1000.0))
     assert numbers.drift([*range(1000), *[None] * 500]).status == "drifted"
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from adclick.model.arrays import Column
 from adclick.model.inputs import rounded
-from adclick.model.names import EMPTY_LEVEL, Value, level_of
+from adclick.model.names import EMPTY_LEVEL, Value, level_of, places_by_spelling
 from adclick.model.record import Record
 
 Status = Literal["stable", "shifted", "drifted", "insufficient_data"]
@@ -76,11 +76,10 @@ class Histogram(Record):
 
     def _count(self, column: Column) -> list[int]:
         if self.edges is None:
-            seen: Counter[str] = Counter()
+            places, counts = places_by_spelling(self.levels), [0] * (len(self.levels) + 1)
             for spelling, rows in Counter[Value](column).items():
-                seen[(level_of(spelling) or EMPTY_LEVEL).casefold()] += rows
-            counts = [seen[level.casefold()] for level in self.levels]
-            return [*counts, len(column) - sum(counts)]
+                counts[places.get((level_of(spelling) or EMPTY_LEVEL).casefold(), -1)] += rows
+            return counts
         values = np.asarray(column, dtype=np.float64)
         bins = np.where(np.isnan(values), len(self.edges) + 1, np.searchsorted(self.edges, values))
         return [int(count) for count in np.bincount(bins, minlength=len(self.edges) + 2)]

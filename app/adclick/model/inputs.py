@@ -17,7 +17,14 @@ from pydantic import Field
 
 from adclick.errors import AdclickError, options_with
 from adclick.model.arrays import Bools, Codes, Column, Floats
-from adclick.model.names import are_plain_ids, level_of, level_steps, snake_case
+from adclick.model.names import (
+    Value,
+    are_plain_ids,
+    level_of,
+    level_steps,
+    places_by_spelling,
+    snake_case,
+)
 from adclick.model.record import Record
 from adclick.model.steps import Step, applying, in_turn
 from adclick.text import quoted
@@ -104,9 +111,10 @@ class Categorical(FeatureSpec):
     levels: list[str]
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        exact = {level: code for code, level in enumerate(self.levels)}
-        return {level.casefold(): code for level, code in exact.items()} | exact
+    def _codes(self) -> dict[Value, int]:
+        """True would pass for 1 here, so it must come as text."""
+        empty = {None: len(self.levels)} if self.accepts_null else {}
+        return places_by_spelling(self.levels) | empty
 
     def read(self, cell: Any) -> tuple[int, bool]:
         if (code := self._codes.get(cell)) is not None:

@@ -32,22 +32,39 @@ def column_key(column: str) -> str:
 
 def level_of(value: Value) -> str | None:
     """A category's one spelling, whether it came from a CSV file, a workbook or JSON."""
-    if isinstance(value, str) and len(value) > len("false") and value.isascii() and value.isalnum():
-        return value  # as most ids are, which spares them the steps below
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
-    if value is None or text.lower() in EMPTY_WORDS:
+    if value is None:
         return None
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return _PADDING.sub(r"\1", text)
+    text = str(value)
+    is_plain = text.isascii() and text.isalnum()  # as most ids are, which spares them two steps
+    if not is_plain:
+        text = " ".join(unicodedata.normalize("NFKC", text).split())
+    if (lower := text.lower()) in EMPTY_WORDS:
+        return None
+    if lower in ("true", "false"):
+        return lower
+    return text if is_plain else _PADDING.sub(r"\1", text)
 
 
 def are_plain_ids(values: list[Any]) -> bool:
-    """Whether each is its own one spelling, in lower case: `level_of`'s first test, for many."""
-    if set(map(type, values)) != {str} or min(map(len, values)) <= len("false"):
+    """Whether each is text that is its own one spelling, and in lower case."""
+    try:
+        joined = "".join(values)
+    except TypeError:
         return False
-    joined = "".join(values)
-    return joined.isascii() and joined.isalnum() and joined == joined.lower()
+    is_plain = joined.isascii() and joined.isalnum() and joined == joined.lower()
+    return is_plain and EMPTY_WORDS.isdisjoint(values)
+
+
+def places_by_spelling(levels: list[str]) -> dict[Value, int]:
+    """Each level's place: by itself, in folded case, and as a number, where 007 has become 7."""
+    places: dict[Value, int] = {level: place for place, level in enumerate(levels)}
+    for place, level in enumerate(levels):
+        places.setdefault(level.casefold(), place)
+        if number := _as_a_number(level):
+            found = places.setdefault(number, place)
+            if number.removeprefix("-").isdecimal():
+                places.setdefault(int(number), found)
+    return places
 
 
 def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:
@@ -84,6 +101,13 @@ def _as_pandas_reads(keys: list[str], had_gaps: bool) -> dict[str, str]:
     for key in reversed(keys):
         if key in ("Na", "None") and not had_gaps:
             aliases[""] = key
-        if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?", key):
-            aliases[_PADDING.sub(r"\1", str(float(key)))] = key
+        if number := _as_a_number(key):
+            aliases[number] = key
     return aliases
+
+
+def _as_a_number(level: str) -> str | None:
+    """Its spelling once a program has read it as one, where a float can hold it."""
+    if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?", level):
+        return _PADDING.sub(r"\1", str(float(level)))
+    return None

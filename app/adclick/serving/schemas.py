@@ -142,15 +142,17 @@ def _level(feature: Categorical) -> Any:
             raise ValueError
         return text
 
+    # The first two take nearly every cell, in a fraction of the time of the next two.
     schema = core_schema.union_schema(
         [
             core_schema.str_schema(max_length=longest // _LARGEST_EXPANSION),
+            core_schema.int_schema(gt=-(10**18), lt=10**18),
             core_schema.no_info_after_validator_function(
                 check_length, core_schema.str_schema(max_length=longest)
             ),
             core_schema.int_schema(gt=-(10**LONGEST_LEVEL), lt=10**LONGEST_LEVEL),
             core_schema.float_schema(),
-            core_schema.bool_schema(),
+            core_schema.no_info_after_validator_function(str, core_schema.bool_schema()),
         ],
         mode="left_to_right",
         custom_error_type="category_type",
