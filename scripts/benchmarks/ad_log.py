@@ -27,6 +27,8 @@ _LEVELS = (
     60,
 )
 CATEGORIES = [f"c{number}" for number in range(len(_LEVELS))]
+# Where Avazu has numbers for codes.
+CODES = [*CATEGORIES[:3], *CATEGORIES[11:]]
 _PAIRS = (0, 2), (5, 11), (12, 20)
 
 

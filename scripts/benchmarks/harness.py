@@ -75,6 +75,7 @@ class Server:
         printed = subprocess.run(command, capture_output=True, check=True).stderr
         requests, microseconds, p50, p99, failed = map(float, printed.split())
         require(not failed, f"{failed:.0f} requests to {path} failed")
+        self.ask(path, body)  # behind those that wrk left, which would slow the next load
         return Load(int(requests), requests / microseconds * 1e6, p50 / 1000, p99 / 1000)
 
     def unrecorded(self) -> int:

@@ -13,13 +13,14 @@ from statistics import median
 
 import joblib
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from adclick.training.sample import generate_visitors
 from benchmarks import calls, harness
-from benchmarks.ad_log import CATEGORIES, generate_ad_log
+from benchmarks.ad_log import CATEGORIES, CODES, generate_ad_log
 from benchmarks.calls import Call
 from benchmarks.harness import VISITOR
 
@@ -95,21 +96,12 @@ def _on_two_numbers() -> dict[str, Contender]:
 
 
 def _on_categories() -> dict[str, Contender]:
-    rows = generate_ad_log(1_000, seed=1)[CATEGORIES].astype(str)
-    contenders = {}
-    for name, count in {"adclick, wide": 15_000, "adclick, many levels": 500_000}.items():
-        generate_ad_log(count).to_csv("log.csv", index=False)
-        harness.adclick(
-            "train", "log.csv", f"--models={count}", *(f"--categorical={c}" for c in rows)
-        )
-        card = json.loads(Path(f"{count}/v1/model.json").read_text())
-        levels = sum(len(feature["levels"]) for feature in card["features"])
-        print(f"{name}: {levels:,} levels in {len(card['parameters']['terms'])} terms")
-        more = {CELLS: calls.batch(rows), RANKS: calls.rank(rows[:50], ["c2", "c13", "c16"])}
-        pipeline = f"{count}/v1/pipeline.joblib"
-        contenders[name] = Contender(
-            _adclick(f"--models={count}"), pipeline, calls.single(rows), more
-        )
+    contenders = {
+        "adclick, wide": _trained_on("wide-model", generate_ad_log),
+        "adclick, many levels": _trained_on("large-model", generate_ad_log, 500_000),
+        "adclick, codes as numbers": _trained_on("coded-model", _with_numbers_for_codes),
+    }
+    rows = contenders["adclick, wide"].more[CELLS].rows
     table = generate_ad_log(15_000)
     encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=10)
     plain = make_pipeline(encoder, LogisticRegression(max_iter=1_000))
@@ -117,6 +109,24 @@ def _on_categories() -> dict[str, Contender]:
     one, many = (calls.to_mlserver(some, "BYTES") for some in (rows[:1], rows))
     contenders["MLServer, wide"] = Contender(mlserver, "wide/pipeline.joblib", one, {CELLS: many})
     return contenders
+
+
+def _trained_on(folder: str, log: Callable[..., pd.DataFrame], count: int = 15_000) -> Contender:
+    log(count).to_csv("log.csv", index=False)
+    categories = (f"--categorical={name}" for name in CATEGORIES)
+    harness.adclick("train", "log.csv", f"--models={folder}", *categories)
+    card = json.loads(Path(f"{folder}/v1/model.json").read_text())
+    levels = sum(len(feature["levels"]) for feature in card["features"])
+    print(f"{folder}: {levels:,} levels in {len(card['parameters']['terms'])} terms")
+    rows = log(1_000, seed=1)[CATEGORIES].astype(object)
+    more = {CELLS: calls.batch(rows), RANKS: calls.rank(rows[:50], ["c2", "c13", "c16"])}
+    pipeline = f"{folder}/v1/pipeline.joblib"
+    return Contender(_adclick(f"--models={folder}"), pipeline, calls.single(rows), more)
+
+
+def _with_numbers_for_codes(rows: int, seed: int = 0) -> pd.DataFrame:
+    log = generate_ad_log(rows, seed)
+    return log.assign(**{name: log[name].cat.codes.astype(int) + 1_000 for name in CODES})
 
 
 def _measure(contender: Contender) -> dict[str, float]:

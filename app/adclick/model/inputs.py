@@ -126,17 +126,16 @@ class Categorical(FeatureSpec):
         return code, code > empty
 
     def read_all(self, column: Column) -> tuple[Codes, Bools]:
-        empty = len(self.levels)
         if hasattr(column, "cat"):  # pandas holds each distinct level once
-            distinct, _ = self.read_all([*column.cat.categories, None])
-            codes = distinct[column.cat.codes]
-        else:
-            cells = column if isinstance(column, list) else list(column)
-            codes = np.fromiter(map(self._codes.get, cells, repeat(empty + 1)), np.intp, len(cells))
-            missed = (codes > empty).nonzero()[0].tolist()
-            if missed and not are_plain_ids(others := [cells[row] for row in missed]):
-                codes[missed] = [self.read(cell)[0] for cell in others]
-        return codes, codes >= empty + self.accepts_null
+            codes, outside = self.read_all([*column.cat.categories, None])
+            return codes[column.cat.codes], outside[column.cat.codes]
+        cells, unseen = column if isinstance(column, list) else list(column), len(self.levels) + 1
+        codes = np.fromiter(map(self._codes.get, cells, repeat(unseen)), np.intp, len(cells))
+        outside = codes == unseen
+        missed = outside.nonzero()[0].tolist()
+        if missed and not are_plain_ids(others := [cells[row] for row in missed]):
+            codes[missed], outside[missed] = zip(*map(self.read, others), strict=True)
+        return codes, outside
 
     def step(self) -> Step:
         return in_turn(*level_steps(self.levels, self.accepts_null))

@@ -46,11 +46,11 @@ def level_of(value: Value) -> str | None:
 
 
 def are_plain_ids(values: list[Any]) -> bool:
-    """Whether each is text that is its own one spelling, and in lower case."""
+    """Whether `places_by_spelling` would hold each just as it is, were it a level."""
     try:
         joined = "".join(values)
     except TypeError:
-        return False
+        return set(map(type, values)) == {int}
     is_plain = joined.isascii() and joined.isalnum() and joined == joined.lower()
     return is_plain and EMPTY_WORDS.isdisjoint(values)
 
@@ -60,10 +60,10 @@ def places_by_spelling(levels: list[str]) -> dict[Value, int]:
     places: dict[Value, int] = {level: place for place, level in enumerate(levels)}
     for place, level in enumerate(levels):
         places.setdefault(level.casefold(), place)
-        if number := _as_a_number(level):
-            found = places.setdefault(number, place)
-            if number.removeprefix("-").isdecimal():
-                places.setdefault(int(number), found)
+        number = _as_a_number(level) or level
+        found = places.setdefault(number, place)
+        if re.fullmatch(r"0|-?[1-9][0-9]{0,999}", number):
+            places.setdefault(int(number), found)
     return places
 
 

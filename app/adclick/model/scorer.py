@@ -20,10 +20,9 @@ class Parameters(Record):
 
 class Candidates(NamedTuple):
     probabilities: Floats
-    # Which of them are out of range, for each feature that has any.
-    out_of_range: dict[str, Bools]
-    # Which have a level that the model has not seen, where others have one that it knows.
-    is_new: Bools
+    # For each feature that has any out of range: how many, and which. The visitor's hold for all.
+    out_of_range: dict[str, int]
+    flags: dict[str, Bools]
 
 
 def odds(log_odds: float) -> float | None:
@@ -78,26 +77,31 @@ class Scorer:
     ) -> Candidates:
         """`columns` holds the other features. Terms of the visitor alone are added up once."""
         values: dict[str, Any] = {}
-        out_of_range, is_new = {}, np.zeros(count, bool)
+        out_of_range, flags = {}, {}
         for name, read in self._readers:
             if name in visitor:
                 values[name], is_outside = read(visitor[name])
                 if is_outside:
-                    out_of_range[name] = np.ones(count, bool)
+                    out_of_range[name] = count
                 continue
-            feature = self._features[name]
-            values[name], outside = feature.read_all(columns[name])
-            if rows := np.count_nonzero(outside):
-                out_of_range[name] = outside
-                if feature.kind == "categorical" and rows < count:
-                    is_new |= outside
+            values[name], outside = self._features[name].read_all(columns[name])
+            if rows := int(np.count_nonzero(outside)):
+                out_of_range[name], flags[name] = rows, outside
         shared, own, varying = self._intercept, np.zeros(count), set(columns)
         for term, addend in zip(self._terms, self._addends, strict=True):
             if varying.isdisjoint(term.inputs):
                 shared += addend(values)
             else:
                 own += term.many(values)
-        return Candidates(_probabilities(own + shared), out_of_range, is_new)
+        return Candidates(_probabilities(own + shared), out_of_range, flags)
+
+    def new_among(self, candidates: Candidates) -> Bools:
+        """Which have a level that the model has not seen, where others have one that it knows."""
+        is_new = np.zeros(len(candidates.probabilities), bool)
+        for name, outside in candidates.flags.items():
+            if self._features[name].kind == "categorical" and not outside.all():
+                is_new |= outside
+        return is_new
 
     def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
         """For each row of the other inputs, the category's level with the highest probability."""

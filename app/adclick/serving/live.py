@@ -24,6 +24,7 @@ class LiveVersion(Version):
         self.threshold = card.threshold if settings.threshold is None else settings.threshold
         shown = card.rounded()
         self.schemas = Schemas(shown, settings)
+        self.scorer.score_row(self.schemas.example)  # builds its tables before any request
         self.shown_card = shown.model_dump_json().encode()
         self.trial = state.trial
         self.tried = LiveVersion(FolderState(state.tried), settings) if state.tried else None

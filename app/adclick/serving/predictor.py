@@ -93,20 +93,22 @@ class Predictor:
         scored = version.scorer.score_candidates(visitor, columns, count)
         probabilities, values = scored.probabilities, np.asarray(body.get("values", 1.0))
         order = (probabilities * -values).argsort(kind="stable")
-        chosen, propensity = int(order[0]), 1.0
+        chosen, propensity = order.item(0), 1.0
         if self._explore:
-            chances = propensities(probabilities, values, scored.is_new, self._explore)
+            is_new = version.scorer.new_among(scored)
+            chances = propensities(probabilities, values, is_new, self._explore)
             chosen = choose(chances, request_id)
-            propensity = float(chances[chosen])
-        probability, outside = float(probabilities[chosen]), scored.out_of_range
-        self.telemetry.count_row(probability, [name for name in outside if outside[name][chosen]])
+            propensity = chances.item(chosen)
+        probability, flags = probabilities.item(chosen), scored.flags
+        outside = [name for name in scored.out_of_range if name in visitor or flags[name][chosen]]
+        self.telemetry.count_row(probability, outside)
         answer = {
             "chosen": chosen,
             "order": order,
             "probabilities": probabilities,
             "propensity": propensity,
             "model_version": version.card.version,
-            "out_of_range": {name: int(np.count_nonzero(outside[name])) for name in outside},
+            "out_of_range": scored.out_of_range,
         }
         commit = None
         if self.recorder:
