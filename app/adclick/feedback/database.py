@@ -37,6 +37,7 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         url = settings.database_url
         self.file = None if url else settings.data_dir / SQLITE_FILE
+        self._lock = str((settings.data_dir / SQLITE_FILE).with_suffix(".lock"))
         self._server = Server(url.get_secret_value()) if url else None
         self._engine = self._server.engine if self._server else _sqlite(settings)
         self._migrated = False
@@ -52,7 +53,7 @@ class Database:
                 if not self._migrated or self._is_gone(self._opened):
                     self._migrate()
                 opened = self._opened  # another thread may move on to a new file
-                turn = _turn_at(self.file) if writing and self.file else nullcontext()
+                turn = _turn_at(self._lock) if writing and self.file else nullcontext()
                 with turn, self._engine.begin() as connection:
                     if server:  # or each backend that we hung up on would stay in a lock's queue
                         connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{patience - 1}s'")
@@ -118,7 +119,7 @@ class Database:
                 yield connection
             return
         _create_private_folder(self.file.parent)
-        with _turn_at(self.file):
+        with _turn_at(self._lock):
             if self._is_gone(self._opened):
                 log.error("%s was deleted or replaced, and its rows with it.", self.file)
                 self._engine.dispose()
@@ -150,9 +151,8 @@ def _sqlite(settings: Settings) -> Engine:
 
 
 @contextmanager
-def _turn_at(file: Path) -> Iterator[None]:
+def _turn_at(lock: str) -> Iterator[None]:
     """Writers queue here. SQLite and filelock would have them poll, and some would starve."""
-    lock = file.with_suffix(".lock")
     if flock is None:
         with FileLock(lock).acquire(poll_interval=0.001):
             yield

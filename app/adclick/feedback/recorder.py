@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
@@ -106,9 +105,9 @@ class Recorder:
                 if problem or group or unreachable:
                     self._report(problem)
                     unreachable = bool(problem) and not group
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_IDLE_CHECK):
-                        await self._arrived.wait()
+                idle = asyncio.get_running_loop().call_later(_IDLE_CHECK, self._arrived.set)
+                await self._arrived.wait()
+                idle.cancel()
                 await self._gather()
         finally:
             self._database.close()

@@ -35,4 +35,4 @@ predictions = Table(
 
 def new_id(now: float) -> str:
     """The time keeps new keys together in the index; 128 random bits make them unguessable."""
-    return f"{int(now * 1000):012x}{os.urandom(16).hex()}"
+    return (int(now * 1000).to_bytes(6) + os.urandom(16)).hex()

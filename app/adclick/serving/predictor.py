@@ -168,6 +168,10 @@ class Predictor:
     async def _with_ids(self, answer: Answer, commit: Awaitable[list[str | None]] | None) -> Answer:
         if commit:
             ids = await commit
-            self.telemetry.count_unrecorded(ids.count(None))
-            answer |= {"ids": ids} if "predictions" in answer else {"id": ids[0]}
+            if None in ids:
+                self.telemetry.count_unrecorded(ids.count(None))
+            if "predictions" in answer:
+                answer["ids"] = ids
+            else:
+                answer["id"] = ids[0]
         return answer
