@@ -4,8 +4,16 @@ import re
 import unicodedata
 from typing import Annotated, Any, NotRequired
 
-from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, WithJsonSchema, with_config
-from pydantic_core import core_schema
+from pydantic import (
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    WithJsonSchema,
+    WrapValidator,
+    with_config,
+)
+from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature, Numeric
@@ -38,6 +46,11 @@ _RequestId = Annotated[
 ]
 _Worth = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, description="What a click is worth.")]
 _USUAL = {"time_on_site": 35, "salary": 60_000}
+# Nearly every level is one of these, which are quick to check.
+_USUAL_LEVELS = (
+    core_schema.str_schema(max_length=LONGEST_LEVEL // _LARGEST_EXPANSION, strict=True),
+    core_schema.int_schema(gt=-(10**18), lt=10**18, strict=True),
+)
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -57,6 +70,10 @@ class Schemas:
             self.fields.append((feature.name, kind, meaning))
         rows = Field(max_length=settings.max_batch_rows, fail_fast=True)
         columns = {name: _list_of(field, rows) for name, field in fields.items()}
+        if_alike = _passing_alike_cells(settings.max_batch_rows)
+        for feature in card.features:
+            if isinstance(feature, Categorical):
+                columns[feature.name] = Annotated[columns[feature.name], if_alike]
         threshold, request_id = NotRequired[_Threshold], NotRequired[_RequestId]
         self.visitor = _request(
             "PredictionRequest", {"request_id": request_id, **fields}, threshold=threshold
@@ -142,11 +159,9 @@ def _level(feature: Categorical) -> Any:
             raise ValueError
         return text
 
-    # The first two take nearly every cell, in a fraction of the time of the next two.
     schema = core_schema.union_schema(
         [
-            core_schema.str_schema(max_length=longest // _LARGEST_EXPANSION),
-            core_schema.int_schema(gt=-(10**18), lt=10**18),
+            *_USUAL_LEVELS,
             core_schema.no_info_after_validator_function(
                 check_length, core_schema.str_schema(max_length=longest)
             ),
@@ -162,6 +177,16 @@ def _level(feature: Categorical) -> Any:
     return Annotated[
         str, GetPydanticSchema(lambda source, handler: schema), WithJsonSchema({"anyOf": kinds})
     ]
+
+
+def _passing_alike_cells(most_rows: int) -> WrapValidator:
+    """A column of short texts alone, or of codes alone, is checked in half the time."""
+    limits: dict[str, Any] = {"max_length": most_rows, "fail_fast": True, "strict": True}
+    lists = [core_schema.list_schema(level, **limits) for level in _USUAL_LEVELS]
+    alike = SchemaValidator(core_schema.union_schema([*lists], mode="left_to_right"))
+    return WrapValidator(
+        lambda cells, check: cells if alike.isinstance_python(cells) else check(cells)
+    )
 
 
 def _as_plain_markdown(text: str) -> str:
