@@ -26,6 +26,7 @@ _COMPLAINTS = {
     "float_type": "should be a number, without quotes",
     "string_pattern_mismatch": "should hold no NUL character",
     "dict_type": "should be a JSON object",
+    "is_instance_of": "should be a JSON object",
 }
 
 

@@ -38,7 +38,7 @@ class Scorer:
         self._intercept, self._terms = parameters.intercept, parameters.terms
         # Bound once: looking a method up on a pydantic model takes as long as calling it.
         self._readers = [(feature.name, feature.read) for feature in features]
-        self._addends = [term.one for term in self._terms]
+        self._addends = [(term.inputs, term.one, term.many) for term in self._terms]
 
     def score_row(self, row: Mapping[str, Value]) -> tuple[float, list[str]]:
         """The probability, and the features that are out of range."""
@@ -48,8 +48,8 @@ class Scorer:
             if outside:
                 out_of_range.append(name)
         log_odds = self._intercept
-        for addend in self._addends:
-            log_odds += addend(values)
+        for _, one, _ in self._addends:
+            log_odds += one(values)
         return 1 / (1 + math.exp(-log_odds)) if log_odds > -700 else 0.0, out_of_range
 
     def score_columns(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, int]]:
@@ -68,8 +68,8 @@ class Scorer:
         for name, feature in self._features.items():
             values[name], out_of_range[name] = feature.read_all(columns[name])
         log_odds: Any = self._intercept
-        for term in self._terms:
-            log_odds += term.many(values)
+        for _, _, many in self._addends:
+            log_odds += many(values)
         return _probabilities(log_odds), out_of_range
 
     def score_candidates(
@@ -88,11 +88,11 @@ class Scorer:
             if rows := int(np.count_nonzero(outside)):
                 out_of_range[name], flags[name] = rows, outside
         shared, own, varying = self._intercept, np.zeros(count), set(columns)
-        for term, addend in zip(self._terms, self._addends, strict=True):
-            if varying.isdisjoint(term.inputs):
-                shared += addend(values)
+        for inputs, one, many in self._addends:
+            if varying.isdisjoint(inputs):
+                shared += one(values)
             else:
-                own += term.many(values)
+                own += many(values)
         return Candidates(_probabilities(own + shared), out_of_range, flags)
 
     def new_among(self, candidates: Candidates) -> Bools:

@@ -91,12 +91,12 @@ class Predictor:
         visitor, count = body["visitor"], len(body["candidates"])
         version = current.arm(request_id := body.get("request_id"))
         scored = version.scorer.score_candidates(visitor, columns, count)
-        probabilities, values = scored.probabilities, np.asarray(body.get("values", 1.0))
-        order = (probabilities * -values).argsort(kind="stable")
+        probabilities, values = scored.probabilities, body.get("values", 1.0)
+        order = (-probabilities * values).argsort(kind="stable")
         chosen, propensity = order.item(0), 1.0
         if self._explore:
             is_new = version.scorer.new_among(scored)
-            chances = propensities(probabilities, values, is_new, self._explore)
+            chances = propensities(probabilities, np.asarray(values), is_new, self._explore)
             chosen = choose(chances, request_id)
             propensity = chances.item(chosen)
         probability, flags = probabilities.item(chosen), scored.flags

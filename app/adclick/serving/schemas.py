@@ -8,6 +8,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
+    InstanceOf,
     TypeAdapter,
     WithJsonSchema,
     WrapValidator,
@@ -95,7 +96,9 @@ class Schemas:
             "request_id": request_id,
         }
         self.ranking = _request("RankRequest", ranking)
-        self.ranking_outline = _request("Outline", ranking, candidates=_list_of(Any, few))
+        self.ranking_outline = _request(
+            "Outline", ranking, candidates=_list_of(InstanceOf[dict[str, Any]], few)
+        )
         outcome = _object(
             "Feedback",
             {

@@ -34,8 +34,8 @@ async def _checked(request: Request) -> tuple[LiveVersion, Any, dict[str, list[A
         )
     names = version.schemas.example.keys() - visitor
     # As columns, the candidates are checked in a third of the time.
-    with suppress(KeyError, TypeError, ValidationError):
-        if set(map(dict.__len__, candidates)) == {len(names)}:
+    with suppress(KeyError, ValidationError):
+        if set(map(len, candidates)) == {len(names)}:
             columns = {name: [candidate[name] for candidate in candidates] for name in names}
             return version, body, version.schemas.some_columns.validator.validate_python(columns)
     raise _fault_among_candidates(version.schemas, body, names)
