@@ -38,14 +38,27 @@ def rank(rows: pd.DataFrame, own: list[str]) -> Call:
 
 
 def binary(rows: pd.DataFrame) -> Call:
-    content = rows.to_numpy(float).tobytes()
-    tensor = _tensor("rows", rows.shape, "FP64", parameters={"binary_data_size": len(content)})
-    header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
-    body = Binary(header + content, {"Inference-Header-Content-Length": str(len(header))})
-    size = len(content)  # two outputs of eight bytes for each row
+    """Numbers as one tensor; or, where there are categories, a tensor for each feature."""
+    if rows.shape == rows.select_dtypes("number").shape:
+        parts = {("rows", rows.shape, "FP64"): rows.to_numpy(float).tobytes()}
+    else:
+        parts = dict(_binary_column(rows[name].infer_objects()) for name in rows)
+    inputs = [_tensor(*key, parameters={"binary_data_size": len(parts[key])}) for key in parts]
+    header = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+    headers = {"Inference-Header-Content-Length": str(len(header))}
+    body = Binary(b"".join([header, *parts.values()]), headers)
+    size = 8 * len(rows)  # of each of the two outputs
     return Call(
-        "/v2/models/adclick/infer", body, rows, lambda raw: np.frombuffer(raw[-size : -size // 2])
+        "/v2/models/adclick/infer", body, rows, lambda raw: np.frombuffer(raw[-2 * size : -size])
     )
+
+
+def _binary_column(column: pd.Series) -> tuple[tuple[Any, ...], bytes]:
+    key = column.name, (len(column), 1)
+    if column.dtype == "int64":
+        return (*key, "INT64"), column.to_numpy().tobytes()
+    texts = map(str.encode, column)
+    return (*key, "BYTES"), b"".join(len(text).to_bytes(4, "little") + text for text in texts)
 
 
 def to_mlserver(rows: pd.DataFrame, datatype: str) -> Call:

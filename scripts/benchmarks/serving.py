@@ -26,6 +26,7 @@ from benchmarks.harness import VISITOR
 
 MLSERVER, SECONDS = "1.7.1", 3
 SINGLES, CELLS, RANKS = "Requests/s", "Cells/s in JSON batches", "Ranks/s"
+FASTEST = "Cells/s in binary batches, or MLServer's fastest"
 POSTGRESQL = "ADCLICK_BENCHMARK_DATABASE_URL"
 
 Command = Callable[[int], list[str]]
@@ -69,15 +70,15 @@ def _on_two_numbers() -> dict[str, Contender]:
     ours, theirs = "models/v1/pipeline.joblib", "narrow/pipeline.joblib"
     rows = generate_visitors(1_000, seed=1).iloc[:, :2].set_axis([*VISITOR], axis=1)
     single, as_json = calls.single(rows), calls.batch(rows)
-    binary, as_array = "Cells/s in the fastest batches", calls.to_mlserver(rows, "FP64")
+    as_array = calls.to_mlserver(rows, "FP64")
     batches = {CELLS: as_json, "Cells/s as instances": calls.batch(rows, "instances")}
     contenders = {
-        "adclick": Contender(_adclick(), ours, single, {**batches, binary: calls.binary(rows)}),
+        "adclick": Contender(_adclick(), ours, single, {**batches, FASTEST: calls.binary(rows)}),
         "MLServer": Contender(
             mlserver,
             theirs,
             calls.to_mlserver(rows[:1], "FP64"),
-            {CELLS: as_array, binary: as_array},
+            {CELLS: as_array, FASTEST: as_array},
         ),
         "adclick --record": Contender(_adclick("--record"), ours, single),
         "FastAPI with a DataFrame": Contender(_app("dataframe"), theirs, single, {CELLS: as_json}),
@@ -107,7 +108,9 @@ def _on_categories() -> dict[str, Contender]:
     plain = make_pipeline(encoder, LogisticRegression(max_iter=1_000))
     mlserver = _mlserver("wide", plain.fit(table[CATEGORIES].astype(str), table["Clicked"]))
     one, many = (calls.to_mlserver(some, "BYTES") for some in (rows[:1], rows))
-    contenders["MLServer, wide"] = Contender(mlserver, "wide/pipeline.joblib", one, {CELLS: many})
+    contenders["MLServer, wide"] = Contender(
+        mlserver, "wide/pipeline.joblib", one, {CELLS: many, FASTEST: many}
+    )
     return contenders
 
 
@@ -119,7 +122,8 @@ def _trained_on(folder: str, log: Callable[..., pd.DataFrame], count: int = 15_0
     levels = sum(len(feature["levels"]) for feature in card["features"])
     print(f"{folder}: {levels:,} levels in {len(card['parameters']['terms'])} terms")
     rows = log(1_000, seed=1)[CATEGORIES].astype(object)
-    more = {CELLS: calls.batch(rows), RANKS: calls.rank(rows[:50], ["c2", "c13", "c16"])}
+    ranking = calls.rank(rows[:50], ["c2", "c13", "c16"])
+    more = {CELLS: calls.batch(rows), FASTEST: calls.binary(rows), RANKS: ranking}
     pipeline = f"{folder}/v1/pipeline.joblib"
     return Contender(_adclick(f"--models={folder}"), pipeline, calls.single(rows), more)
 

@@ -1,5 +1,6 @@
 """The Open Inference Protocol's tensors, as JSON or in Triton's binary form, read and written."""
 
+import io
 import math
 import struct
 from typing import Annotated, Any, NotRequired
@@ -125,17 +126,15 @@ def _from_bytes(tensor: Input, content: memoryview) -> Any:
         if len(content) % kind.itemsize:
             raise wrong(tensor, f"has a binary_data_size that is no multiple of {kind.itemsize}")
         return np.frombuffer(content, kind)
-    texts: list[str] = []
-    end, most = 0, tensor["shape"][0]
+    # A length that runs past the end takes the spare byte.
+    stream = io.BytesIO(b"".join([content, b"\0"]))
+    read, length_in, rows = stream.read, _LENGTH.unpack, range(tensor["shape"][0])
     try:
-        while end < len(content) and len(texts) <= most:
-            start = end + _LENGTH.size
-            end = start + _LENGTH.unpack_from(content, end)[0]
-            texts.append(str(content[start:end], "utf-8"))
+        texts = [read(length_in(read(_LENGTH.size))[0]).decode() for _ in rows]
+        if stream.tell() == len(content):
+            return texts
     except UnicodeDecodeError:
         raise wrong(tensor, "holds text that is not UTF-8") from None
     except struct.error:
-        end = len(content) + 1
-    if end > len(content):
-        raise wrong(tensor, "holds a text whose length runs past its binary_data_size")
-    return texts
+        pass
+    raise wrong(tensor, f"has shape {tensor['shape']}, which its texts' lengths do not fit")

@@ -188,7 +188,8 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
                 columns[name] = copy
                 continue
             cells = cells.tolist()
-        lists[name] = [None if cell != cell else cell for cell in cells]  # NaN
+        may_hold_nan = datatype.startswith("FP")
+        lists[name] = [None if cell != cell else cell for cell in cells] if may_hold_nan else cells
     return columns | validated(version.schemas.some_columns, lists) if lists else columns
 
 
