@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -25,6 +26,16 @@ def measured(models, serve):
     server = serve()
     before = peak_megabytes(server)
     return server, lambda: peak_megabytes(server) - before
+
+
+def narrow_connection(server):
+    """One whose kernel buffers take only a few kilobytes of an answer."""
+    connection = socket.socket()
+    connection.settimeout(30)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 128)
+    connection.connect(("127.0.0.1", server.port))
+    return connection
 
 
 def test_pipelined_requests_are_all_answered_from_a_short_queue(measured):
@@ -131,3 +142,37 @@ def test_callers_that_take_no_large_answer_hold_little_and_are_dropped(models, s
             assert connection.recv(12) == b"HTTP/1.1 200"
         eventually(lambda: len(list(files.iterdir())) <= at_rest, seconds=30)
     assert peak_megabytes(server) - before < 30
+
+
+def test_a_body_in_tiny_chunks_takes_no_more_than_its_bytes(measured):
+    server, growth = measured
+    head = b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+    with narrow_connection(server) as connection:  # the answer stalls, and nothing takes the body
+        connection.sendall(head + b"2\r\nab\r\n" * 2_500_000)
+        assert server.answer("/health")["status"] == "ok"
+        assert growth() < 30
+
+
+def test_a_last_answer_is_sent_whole_or_dropped_in_time(models, serve):
+    server = serve(request_timeout=2)
+    files = Path(f"/proc/{server.process.pid}/fd")
+    at_rest = len(list(files.iterdir()))
+    body = json.dumps({"instances": [VISITOR] * 10_000}).encode()
+    head = HEAD.replace(b"32", b"%d" % len(body)).replace(b"/predict", b"/predict/batch")
+    with narrow_connection(server) as taken, narrow_connection(server) as left:
+        for connection in (taken, left):
+            connection.sendall(head + b"connection: close\r\n\r\n" + body)
+        with taken.makefile("rb") as stream:
+            answer = json.loads(stream.read().partition(b"\r\n\r\n")[2])
+        assert len(answer["predictions"]) == 10_000
+        eventually(lambda: len(list(files.iterdir())) <= at_rest, seconds=10)
+
+
+def test_an_idle_connection_keeps_nothing_of_its_last_request(measured):
+    server, growth = measured
+    with ExitStack() as stack:
+        for _ in range(400):
+            connection = stack.enter_context(server.raw_connection())
+            connection.sendall(b"GET /%s HTTP/1.1\r\n\r\n" % (b"a" * 60_000))
+            assert connection.recv(12) == b"HTTP/1.1 404"
+        assert growth() < 12

@@ -38,25 +38,25 @@ class BodyReader:
     async def read(self, request: Request) -> Any:
         return parsed(await self.read_bytes(request))
 
-    async def read_bytes(self, request: Request, may_be_binary: bool = False) -> bytes:
+    async def read_bytes(self, request: Request, may_be_binary: bool = False) -> bytearray:
         self._check_head(request, may_be_binary)
-        chunks, size, receive = [], 0, request.receive
+        body, receive = bytearray(), request.receive
         while True:
             message = await receive()
             if message["type"] != "http.request":
                 raise HTTPException(400, "The connection closed before the body had arrived.")
             if OVERLOADED in request.scope:
                 raise refused(503, {"Retry-After": "1"})
-            chunks.append(chunk := message.get("body", b""))
-            if (size := size + len(chunk)) > self._most_bytes:
+            body += message.get("body", b"")
+            if len(body) > self._most_bytes:
                 raise self._too_large()
             if not message.get("more_body"):
                 break
-        if size > _LARGE_BODY:
+        if len(body) > _LARGE_BODY:
             # One large body for each pass of the event loop, so that small requests get between.
             async with self._turn:
                 await asyncio.sleep(0)
-        return b"".join(chunks)
+        return body
 
     def _check_head(self, request: Request, may_be_binary: bool) -> None:
         content_type = b""
@@ -82,7 +82,7 @@ class BodyReader:
         )
 
 
-def parsed(body: bytes) -> Any:
+def parsed(body: bytearray) -> Any:
     try:
         # NaN is let through, to be refused with the name of its field.
         return from_json(

@@ -69,7 +69,7 @@ class Connections:
 
 
 class Connection(asyncio.Protocol):
-    """asyncio calls its first methods, httptools those named `on_`, and uvicorn `shutdown`."""
+    """httptools calls the methods named `on_`, uvicorn `shutdown`, and an exchange `finish`."""
 
     def __init__(self, worker: Connections, server: ServerState) -> None:
         self._worker, self.server, self.loop = worker, server, asyncio.get_running_loop()
@@ -158,18 +158,20 @@ class Connection(asyncio.Protocol):
         }
         exchange = Exchange(self, scope, version == "1.1" and parser.should_keep_alive())
         exchange.head_size = self._head_bytes + len(self._headers) * _HEADER_SIZE
-        self._headers, self._head_bytes = [], 0  # trailers are not the app's to see
+        self._url, self._headers, self._head_bytes = b"", [], 0  # the app sees no trailers
         self._incoming = exchange
         self._queue.append(exchange)
         self._run_next()
 
     def on_body(self, chunk: bytes) -> None:
         self._head_bytes = 0
-        if not (exchange := self._incoming) or exchange.is_over:
+        if not (exchange := self._incoming) or exchange.is_whole or exchange.is_over:
             return
-        if OVERLOADED in exchange.scope or not self._bodies.resize(self._bodies.size + len(chunk)):
-            exchange.scope[OVERLOADED], chunk = True, b""
-        exchange.add_to_body(chunk)
+        if self._bodies.resize(self._bodies.size + len(chunk)):
+            exchange.add_to_body(chunk)
+        else:
+            exchange.scope[OVERLOADED] = True
+            exchange.end_body()
 
     def on_message_complete(self) -> None:
         if self._incoming:

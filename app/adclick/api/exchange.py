@@ -19,7 +19,7 @@ class Exchange:
         self._connection, self.scope, self.keep_alive = connection, scope, keep_alive
         self.head_size = self.body_size = 0
         self.is_whole = self.is_over = self._was_read = False
-        self._chunks: list[bytes] = []
+        self._unread = bytearray()  # a list of tiny chunks would take twenty times their size
         self._news: asyncio.Event | None = None
         self._head = b""
 
@@ -31,7 +31,7 @@ class Exchange:
                 self._connection.transport.abort()
 
     def add_to_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+        self._unread += chunk
         self.body_size += len(chunk)
         if self._news:
             self._news.set()
@@ -43,14 +43,16 @@ class Exchange:
 
     def end(self) -> None:
         """It has been answered, or the caller has left."""
-        self.is_over, self._chunks = True, []
+        self.is_over = True
+        self._unread.clear()
         if self._news:
             self._news.set()
 
     async def receive(self) -> Message:
         while not (self.is_over or self._connection.transport.is_closing()):
-            if self._chunks or (self.is_whole and not self._was_read):
-                body, self._chunks, self._was_read = b"".join(self._chunks), [], self.is_whole
+            if self._unread or (self.is_whole and not self._was_read):
+                body, self._was_read = bytes(self._unread), self.is_whole
+                self._unread.clear()
                 return {"type": "http.request", "body": body, "more_body": not self.is_whole}
             if self._awaits_invitation():
                 self._connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
