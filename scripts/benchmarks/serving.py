@@ -182,7 +182,8 @@ def _mlserver(name: str, pipeline: Pipeline) -> Command:
     (folder / "model-settings.json").write_text(json.dumps(model))
 
     def command(port: int) -> list[str]:
-        ports = {"grpc_port": harness.free_port(), "metrics_port": harness.free_port()}
+        grpc, metrics, *_ = (other for other in harness.free_ports(3) if other != port)
+        ports = {"grpc_port": grpc, "metrics_port": metrics}
         settings = {"host": "127.0.0.1", "http_port": port, "parallel_workers": 0, "debug": False}
         (folder / "settings.json").write_text(json.dumps(settings | ports))
         # scikit-learn would warn of each array.
