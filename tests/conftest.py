@@ -124,3 +124,8 @@ def page():
         yield page
         browser.close()
     assert troubles == []
+
+
+def pytest_collection_modifyitems(items):
+    """While the image is built, a flush to disk can take longer than a prediction waits for it."""
+    items.sort(key=lambda item: item.path.parent.name != "feedback")
