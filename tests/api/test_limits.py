@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -176,3 +177,29 @@ def test_an_idle_connection_keeps_nothing_of_its_last_request(measured):
             connection.sendall(b"GET /%s HTTP/1.1\r\n\r\n" % (b"a" * 60_000))
             assert connection.recv(12) == b"HTTP/1.1 404"
         assert growth() < 12
+
+
+@pytest.mark.parametrize(("options", "count", "most"), [([], 500, 60), (["--record"], 60, 250)])
+def test_small_requests_for_large_answers_are_not_all_held_at_once(
+    models, serve, options, count, most
+):
+    server = serve(*options)
+    before = peak_megabytes(server)
+    size = {"binary_data_size": 20_000}
+    rows = {"name": "rows", "shape": [10_000, 2], "datatype": "UINT8", "parameters": size}
+    header = json.dumps({"inputs": [rows]}).encode()
+    request = (
+        b"POST /v2/models/adclick/infer HTTP/1.1\r\ncontent-length: %d\r\n"
+        b"inference-header-content-length: %d\r\n\r\n" % (len(header) + 20_000, len(header))
+    ) + header.ljust(len(header) + 20_000, b"\1")
+    with ExitStack() as stack:
+        connections = [stack.enter_context(server.raw_connection()) for _ in range(count)]
+        assert server.answer("/health")
+        server.process.send_signal(signal.SIGSTOP)  # so that all arrive in one pass of its loop
+        try:
+            for connection in connections:
+                connection.sendall(request)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert {connection.recv(12) for connection in connections} == {b"HTTP/1.1 200"}
+    assert peak_megabytes(server) - before < most

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from adclick.api.connection import Connection
 
 _STATUS_LINES = {s.value: b"HTTP/1.1 %d %s" % (s, s.phrase.encode()) for s in HTTPStatus}
+# Each connection may hold this much for a moment, beside its room.
+_SMALL_ANSWER = 24 * 2**10
 
 
 class Exchange:
@@ -72,9 +74,11 @@ class Exchange:
         if message.get("more_body"):
             connection.transport.write(content)
             await connection.writable.wait()
-        else:
-            self.end()
-            # Written together, after the loop's pass, answers take a sixth less time.
+            return
+        self.end()
+        if len(content) > _SMALL_ANSWER:
+            connection.finish(self, content)
+        else:  # written together, after the loop's pass, answers take a sixth less time
             connection.loop.call_soon(connection.finish, self, content)
 
     def _head_of(self, start: Message) -> bytes:

@@ -18,7 +18,8 @@ from adclick.text import listed, quoted
 
 NAME = "adclick"
 _JSON_LENGTH = b"inference-header-content-length"
-_SMALL_JSON = 2**10
+# So much of each request may be held for thousands of them at once.
+_SMALL_JSON, _FEW_ROWS = 2**10, 2_000
 # By output: its datatype, and its key in a batch's answer. The last two need recording.
 _OUTPUTS = {
     "probability": ("FP64", "probabilities"),
@@ -75,8 +76,9 @@ async def model_metadata(request: Request) -> Json:
 @router.post(f"/models/{NAME}/infer")  # with no parameter, it is found in a fraction of the time
 async def infer(request: Request) -> Response:
     pending, outputs, echo = await _scored(request)
-    await _let_others_catch_up()
     answer = await pending
+    if len(answer["probabilities"]) <= _FEW_ROWS:
+        await _let_others_catch_up()
     if "ids" in answer:
         answer["shows"] = np.array(answer["shows"])
         answer["ids"] = [id_ or "" for id_ in answer["ids"]]
@@ -117,7 +119,7 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     predictor: Predictor = app.predictor
     current, inputs = predictor.versions.current, envelope["inputs"]
     named, outputs = _named_version(request, current), _outputs(envelope, _offered(predictor))
-    if length <= _SMALL_JSON:  # parsed, a large one is too much to hold for many requests at once
+    if length <= _SMALL_JSON:
         await _let_others_catch_up()
     tensors = read_tensors(inputs, memoryview(body)[length:], app.settings.max_batch_rows)
     columns = _columns(inputs, tensors, current)
