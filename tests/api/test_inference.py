@@ -166,3 +166,16 @@ def test_damaged_binary_requests_never_fault_the_service(cli, models, serve):
         statuses.add(response.status_code)
         assert "error" in response.json() or None not in response.json()["outputs"][0]["data"]
     assert statuses == {200, 400}
+
+
+def test_nan_in_json_is_an_empty_cell_whatever_the_datatype(cli, models, serve):
+    cli("promote", "v3")
+    server = serve()
+    inputs = [
+        tensor("age", [61, np.nan], "INT64"),
+        tensor("visits", MIXED["visits"]),
+        tensor("device", MIXED["device"], "BYTES"),
+    ]
+    answer = server.post(INFER, content=json.dumps({"inputs": inputs})).json()
+    expected = pipeline_probabilities(models / "v3", MIXED)
+    assert answer["outputs"][0]["data"] == pytest.approx(expected)

@@ -200,7 +200,7 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
                 columns[name] = copy
                 continue
             cells = cells.tolist()
-        may_hold_nan = datatype.startswith("FP")
+        may_hold_nan = datatype.startswith("FP") or "data" in sources[name]
         lists[name] = [None if cell != cell else cell for cell in cells] if may_hold_nan else cells
     return columns | validated(version.schemas.some_columns, lists) if lists else columns
 
