@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -90,6 +90,10 @@ def parsed(body: bytearray) -> Any:
         )
     except ValueError as error:
         raise HTTPException(400, f"The body is not valid UTF-8 JSON: {error}.") from None
+
+
+def as_columns(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:
+    return {name: [row[name] for row in rows] for name in names}
 
 
 def check_distinct(ids: Sequence[str], location: Location) -> None:

@@ -8,7 +8,7 @@ from fastapi import HTTPException
 from pydantic import TypeAdapter
 
 from adclick.api.answers import Json
-from adclick.api.bodies import validated
+from adclick.api.bodies import as_columns, validated
 from adclick.model.inputs import Categorical
 from adclick.serving.counters import Counters
 from adclick.serving.live import LiveVersion
@@ -60,8 +60,7 @@ async def add_answers(document: dict[str, Any], live: Predictor, public: bool) -
     asked, schemas = requests_for(version, public), version.schemas
     visitor, columns = schemas.example, asked["/predict/batch"]["Columns"]["columns"]
     ranking = asked["/rank"]["Candidates"]
-    [ad] = ranking["candidates"][0]
-    ads = {ad: [candidate[ad] for candidate in ranking["candidates"]]}
+    ads = as_columns(ranking["candidates"], ranking["candidates"][0])
     answers = {
         "/predict": await predictor.predict(version, visitor),
         "/explain": predictor.explain(version, visitor),

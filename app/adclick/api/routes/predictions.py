@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from adclick.api.answers import BODY_ERRORS, Explanation, Json, Prediction, Predictions, errors
-from adclick.api.bodies import check_distinct, refusal, validated
+from adclick.api.bodies import as_columns, check_distinct, refusal, validated
 from adclick.serving.live import LiveVersion
 
 router = APIRouter(tags=["Predictions"], responses=errors(*BODY_ERRORS))
@@ -50,7 +50,7 @@ async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], A
     if "instances" in document:
         batch = validated(version.schemas.instances, document)
         names = (feature.name for feature in version.card.features)
-        columns = {name: [row[name] for row in batch["instances"]] for name in names}
+        columns = as_columns(batch["instances"], names)
     else:
         batch = validated(version.schemas.columns, document)
         columns = batch["columns"]

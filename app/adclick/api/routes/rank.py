@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request
 from pydantic import ValidationError
 
 from adclick.api.answers import BODY_ERRORS, Json, Ranking, errors
-from adclick.api.bodies import refusal, validated
+from adclick.api.bodies import as_columns, refusal, validated
 from adclick.serving.live import LiveVersion
 from adclick.serving.schemas import Schemas
 
@@ -36,7 +36,7 @@ async def _checked(request: Request) -> tuple[LiveVersion, Any, dict[str, list[A
     # As columns, the candidates are checked in a third of the time.
     with suppress(KeyError, ValidationError):
         if set(map(len, candidates)) == {len(names)}:
-            columns = {name: [candidate[name] for candidate in candidates] for name in names}
+            columns = as_columns(candidates, names)
             return version, body, version.schemas.some_columns.validator.validate_python(columns)
     raise _fault_among_candidates(version.schemas, body, names)
 
