@@ -131,6 +131,4 @@ class Scorer:
 
 
 def _probabilities(log_odds: Floats) -> Floats:
-    odds: Floats = np.exp(np.minimum(log_odds, 700.0))
-    odds /= odds + 1.0
-    return odds
+    return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
