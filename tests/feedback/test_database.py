@@ -1,5 +1,6 @@
 """Databases that are deleted, emptied, hung, pooled or on another system."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -14,6 +15,7 @@ from sqlalchemy import make_url
 
 from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback.database import Database
+from adclick.feedback.recorder import Recorder
 from adclick.settings import Settings
 from tests import support
 from tests.support import VISITOR, eventually
@@ -142,6 +144,26 @@ def test_rows_that_got_no_id_do_not_stay_stored(serve, database, sql):
         assert server.answer("/metrics")["service"]["unrecorded"] == before + 9
     last = new_id(server)
     assert sorted(sql(IDS)) == [(first,), (last,)]
+
+
+def test_rows_in_a_hung_commit_count_as_waiting(monkeypatch):
+    monkeypatch.setattr("adclick.feedback.recorder._MOST_WAITING_ROWS", 10)
+
+    async def send(other_writer):
+        recorder = Recorder(Settings())
+        with other_writer.transaction(writing=True):
+            first = asyncio.create_task(recorder.label([(str(id_), True) for id_ in range(11)]))
+            running = asyncio.create_task(recorder.run())
+            await asyncio.sleep(0.1)
+            with pytest.raises(DatabaseError):
+                await recorder.label([("one more", True)])
+            assert not first.done()  # so the refusal did not wait for a deadline
+        assert await first == set()
+        assert await recorder.label([("one more", True)]) == set()
+        running.cancel()
+
+    with closing(Database(Settings())) as other_writer:
+        asyncio.run(send(other_writer))
 
 
 def test_prune_leaves_no_value_on_disk_beside_a_running_service(cli, serve, monkeypatch):

@@ -45,6 +45,11 @@ class _Request:
             self.answer.set_result(committed)
 
 
+def _size_of(requests: list[_Request]) -> int:
+    """The rows and outcomes of those whose callers still wait."""
+    return sum(len(r.rows) + len(r.outcomes) for r in requests if not r.answer.done())
+
+
 class Recorder:
     def __init__(self, settings: Settings) -> None:
         self._database = Database(settings)
@@ -97,10 +102,11 @@ class Recorder:
         try:
             while True:
                 group = self._writing = self._waiting
-                self._waiting, self._waiting_rows = [], 0
+                self._waiting = []
                 self._arrived.clear()
                 problem = await self._write(group)
                 self._writing = []
+                self._waiting_rows = _size_of(self._waiting)
                 # A full database passes the idle check, so that clears only its own finding.
                 if problem or group or unreachable:
                     self._report(problem)
@@ -148,7 +154,7 @@ class Recorder:
             if request.deadline < now + _DEADLINE_CHECK:
                 request.settle(None)
         self._waiting = [request for request in self._waiting if not request.answer.done()]
-        self._waiting_rows = sum(len(r.rows) + len(r.outcomes) for r in self._waiting)
+        self._waiting_rows = _size_of(requests)
         self._watching_deadlines = not all(request.answer.done() for request in requests)
         if self._watching_deadlines:
             asyncio.get_running_loop().call_later(_DEADLINE_CHECK, self._watch_deadlines)
