@@ -23,6 +23,8 @@ class SettledRows:
     columns: dict[str, list[Value]]
     clicked: Bools
     times: Floats
+    ids: list[str]
+    propensities: list[float | None]
 
 
 def settled_rows(
@@ -31,7 +33,7 @@ def settled_rows(
     """Those of every version with this card's features and target, oldest first, in parts."""
     row = predictions.c
     query = (
-        select(row.features, row.clicked, row.predicted_at)
+        select(row.features, row.clicked, row.predicted_at, row.id, row.propensity)
         .where(row.contract == card.contract, row.clicked.is_not(None))
         .where(row.predicted_at.between(since, time.time() - click_window))
         .order_by(row.predicted_at, row.id)
@@ -39,8 +41,9 @@ def settled_rows(
     )
     with database.transaction() as connection:
         for part in connection.execute(query).partitions():
-            features, clicked, times = zip(*part, strict=True)
-            yield SettledRows(feature_columns(card, features), np.array(clicked), np.array(times))
+            features, clicked, times, ids, propensities = map(list, zip(*part, strict=True))
+            columns = feature_columns(card, features)
+            yield SettledRows(columns, np.array(clicked), np.array(times), ids, propensities)
 
 
 @dataclass(frozen=True)
