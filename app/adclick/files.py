@@ -2,12 +2,27 @@
 
 import hashlib
 import os
+import re
 import secrets
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
+
+from adclick.errors import AdclickError
+
+# pathlib makes s3:/bucket of s3://bucket. One letter before the colon is a Windows drive.
+_URL_SCHEME = re.compile(r"[A-Za-z][\w+.:-]+:")
+
+
+def refuse_url(path: PurePath, role: str) -> None:
+    """Raise for a URL, which would pass for a local folder with a name such as `s3:`."""
+    if path.parts and _URL_SCHEME.fullmatch(scheme := path.parts[0]):
+        raise AdclickError(  # the rest of a URL may hold a password
+            f"{role} is a URL ({scheme}//…), and adclick keeps files only on a disk. "
+            "Give a local path. For a bucket, mount it or copy the files."
+        )
 
 
 def checksum(path: Path) -> str:
@@ -54,6 +69,7 @@ def put_in_place(draft: Path, path: Path) -> None:
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
     """Yield a draft that takes the place of `path` once the block has succeeded."""
+    refuse_url(path, "The output")
     draft = path.with_name(f".adclick-{secrets.token_hex(6)}.part")
     draft.touch(mode)
     try:

@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from adclick.errors import AdclickError
+from adclick.files import refuse_url
 
 
 class Settings(BaseSettings):
@@ -32,6 +33,12 @@ class Settings(BaseSettings):
     click_window: float = Field(3600, ge=0)
     data_dir: Path = Path("adclick-data")
     database_url: SecretStr | None = None
+
+    @field_validator("models", "data_dir")
+    @classmethod
+    def _on_a_disk(cls, path: Path, info: ValidationInfo) -> Path:
+        refuse_url(path, "The model folder" if info.field_name == "models" else "ADCLICK_DATA_DIR")
+        return path
 
     @field_validator("root_path")
     @classmethod

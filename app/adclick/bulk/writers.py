@@ -18,7 +18,7 @@ import pyarrow.parquet
 import xlsxwriter
 
 from adclick.errors import DataError
-from adclick.files import replacing
+from adclick.files import refuse_url, replacing
 from adclick.ingest.cells import Cells
 from adclick.text import unused_name
 
@@ -36,6 +36,7 @@ def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int 
     if path is None:
         _write_csv(sys.stdout.buffer, header, blocks)
         return
+    refuse_url(path, "The output")  # before its ending gets the blame
     write = next((w for end, w in _WRITERS.items() if path.name.lower().endswith(end)), None)
     if write is None:
         raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")

@@ -47,7 +47,7 @@ def predict(
     from adclick.library import load
     from adclick.settings import Settings
 
-    chosen = Settings.from_options(threshold=threshold).threshold
+    chosen = Settings.from_options(models=models, threshold=threshold).threshold
     model = load(models, version)
     cut = model.card.threshold if chosen is None else chosen
     # A bar would be drawn over rows that go to the same terminal.

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from adclick.errors import ModelError
-from adclick.files import put_in_place, replace_text, sync
+from adclick.files import put_in_place, refuse_url, replace_text, sync
 from adclick.registry.card import Card
 from adclick.registry.trial import Trial, check_rivals
 from adclick.registry.version import Version, load_version, read_card
@@ -21,6 +21,7 @@ _VERSION = re.compile(r"v[1-9][0-9]*|demo")
 
 class ModelFolder:
     def __init__(self, path: Path) -> None:
+        refuse_url(path, "The model folder")
         self.path = path
         self._pointer = path / "current"
         # The versions that were current before, the latest last.
