@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from adclick.bulk.likeliest import likeliest
+from adclick.bulk.order_check import OrderCheck
 from adclick.bulk.scoring import Scoring, Tally
 from adclick.bulk.writers import check_workbook_rows, write_table
 from adclick.errors import DataError, option
@@ -43,12 +44,17 @@ def predict_file(
             if output:
                 check_workbook_rows(rows)
     tally = Tally([unused_name(name, header) for name in scoring.added.names])
+    if top is not None:
+        column_names = {name: header[place] for name, place in columns.places.items()}
+        tally.order = OrderCheck(scoring.card, column_names)
 
     def scored_blocks() -> Iterator[list[Cells]]:
         for block in source.blocks(places):
             progress("Scoring", block.share_read)
             added = map(Cells, scoring.score(block, columns, tally))
             yield [*(block.columns[place] for place in places), *added]
+        if tally.order:  # none of the likeliest rows is written before the last block is in
+            tally.order.refuse_if_unordered()
 
     blocks = scored_blocks() if top is None else likeliest(scored_blocks(), top, len(header))
     write_table(output, header + tally.added_columns, blocks)

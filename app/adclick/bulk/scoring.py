@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from adclick.bulk.order_check import OrderCheck
 from adclick.errors import AdclickError, option
 from adclick.ingest.blocks import Block
 from adclick.ingest.faults import Why
@@ -34,6 +35,8 @@ class Tally:
     rows: int = 0
     not_scored: int = 0
     out_of_range: Counter[str] = field(default_factory=Counter)
+    # Only where the likeliest rows are asked for.
+    order: OrderCheck | None = None
 
 
 class Scoring:
@@ -46,7 +49,7 @@ class Scoring:
     ) -> None:
         if click_value is not None and not 0 <= click_value < 1e15:
             raise AdclickError(f"{option('click_value')} takes an amount of 0 or more.")
-        self._click_value = click_value
+        self.card, self._click_value = card, click_value
         self._scorer, self._threshold = Scorer(card.features, card.parameters), threshold
         self._chosen = None if choose is None else _category(card, choose)
         # The features that the table must hold.
@@ -80,9 +83,12 @@ class Scoring:
             more.append(pa.array(probabilities * self._click_value, mask=refused))
         tally.rows += len(refused)
         tally.not_scored += int(refused.sum())
+        unseen = {name: flagged & ~refused for name, flagged in flags.items()}
+        if tally.order:
+            tally.order.add(values, probabilities[~refused], unseen)
         outside = np.full(len(refused), "", dtype=object)
-        for name, flagged in flags.items():
-            if len(rows := np.flatnonzero(flagged & ~refused)):
+        for name, flagged in unseen.items():
+            if len(rows := np.flatnonzero(flagged)):
                 tally.out_of_range[name] += len(rows)
                 outside[rows] += np.where(outside[rows] == "", name, f" {name}")
         return [
