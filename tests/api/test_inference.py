@@ -21,6 +21,10 @@ def tensor(name, data, datatype="FP64", **changes):
     return {"name": name, "shape": [len(data)], "datatype": datatype, "data": data, **changes}
 
 
+def typed(content_type, name, data, datatype="BYTES"):
+    return tensor(name, data, datatype, parameters={"content_type": content_type})
+
+
 def binary(name, content, shape, datatype="FP64", size=None):
     parameters = {"binary_data_size": len(content) if size is None else size}
     return {"name": name, "shape": shape, "datatype": datatype, "parameters": parameters}, content
@@ -99,6 +103,20 @@ TIME = tensor("time_on_site", [1.0])
         ([TIME, tensor("salary", ["1"], "BYTES")], "datatype BYTES, but takes numbers"),
         ([TIME, tensor("salary", [1], "FP8")], 'unknown datatype "FP8"'),
         ([TIME, tensor("salary", [-1])], "salary[0] should be greater"),
+        ([TIME, typed("datetime", "salary", ["2026-10-01"])], 'content_type "datetime"'),
+        ([TIME, typed("cents", "salary", [1], "FP64")], 'content_type "cents"'),
+        ([TIME, typed("base64", "salary", ["MQ=="])], "datatype BYTES, but takes numbers"),
+        ([TIME, typed("base64", "salary", [1], "FP64")], "not valid base64"),
+        ([TIME, typed("pd_json", "salary", ['"1"'])], "salary[0] should be"),
+        ([TIME, typed("pd_json", "salary", ["true"])], "salary[0] should be"),
+        ([TIME, typed("pd_json", "salary", ["[" * 5000])], "not valid pd_json"),
+        ([TIME, typed("pd_json", "salary", ["1,2"])], "not valid pd_json"),
+        ([TIME, typed("base64", "request_id", ["a b"])], "not valid base64"),
+        ([TIME, typed("base64", "request_id", ["/w=="])], "not valid base64"),
+        (
+            {"json": {"inputs": [TIME], "parameters": {"content_type": "base64"}}},
+            "parameters.content_type",
+        ),
         ([tensor("x", [1, 2], shape=[1, 2**62])], "another count of values"),
         ([tensor("x", [1, 2], shape=[2**62, 2])], "limit of 10,000 rows"),
         (
@@ -179,3 +197,30 @@ def test_nan_in_json_is_an_empty_cell_whatever_the_datatype(cli, models, serve):
     answer = server.post(INFER, content=json.dumps({"inputs": inputs})).json()
     expected = pipeline_probabilities(models / "v3", MIXED)
     assert answer["outputs"][0]["data"] == pytest.approx(expected)
+
+
+def test_mlservers_content_types_give_the_plain_answer(cli, models, serve):
+    cli("promote", "v3")
+    server = serve()
+    columns = {"age": [61, None, 30], "visits": [1, 2, 3], "device": ["Phone", "desktop", None]}
+    expected = pipeline_probabilities(models / "v3", columns)
+    plain = {name: tensor(name, cells) for name, cells in columns.items()}
+    plain["device"]["datatype"] = "BYTES"
+    # The cells are as MLServer's codecs write them.
+    for whole, changed in [
+        ("pd", typed("pd_json", "device", ['"Phone"', '"desktop"', "null"])),
+        ("pd", typed("pd_json", "age", ["61", "null", "30.0"])),
+        ("pd", typed("str", "device", columns["device"])),
+        (None, typed("base64", "device", ["UGhvbmU=", "ZGVza3RvcA==", None])),
+        ("np", typed("np", "age", columns["age"], "FP64")),
+        (None, typed(None, "device", columns["device"])),
+    ]:
+        inputs = list((plain | {changed["name"]: changed}).values())
+        answer = server.answer(INFER, {"inputs": inputs, "parameters": {"content_type": whole}})
+        assert answer["outputs"][0]["data"] == pytest.approx(expected), changed
+        assert answer["parameters"]["out_of_range"] == ""
+    device, content = binary("device", b"\x08\0\0\0UGhvbmU=", [1], "BYTES")
+    device["parameters"]["content_type"] = "base64"
+    numbers = (tensor("age", [61]), b""), (tensor("visits", [1]), b"")
+    answer = server.post(INFER, **packed(*numbers, (device, content))).json()
+    assert answer["outputs"][0]["data"] == pytest.approx(expected[:1])

@@ -1,18 +1,21 @@
 """The Open Inference Protocol's tensors, as JSON or in Triton's binary form, read and written."""
 
+import base64
 import io
 import math
 import struct
+from collections.abc import Callable
 from typing import Annotated, Any, NotRequired
 
 import numpy as np
 from fastapi import HTTPException
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic_core import from_json
 from typing_extensions import TypedDict
 
 from adclick.api.answers import too_many_rows
 from adclick.api.bodies import worded
-from adclick.text import quoted
+from adclick.text import listed, quoted
 
 _NUMBERS = {
     f"{kind}{8 * size}": np.dtype(f"<{code}{size}")
@@ -23,6 +26,13 @@ _NUMBERS = {
 _LENGTH = struct.Struct("<I")
 _STRICT = ConfigDict(strict=True)
 _Size = Annotated[int, Field(ge=0, lt=2**64)]
+# MLServer names a codec in `content_type`. With these, a cell is just what it says.
+_PLAIN_CONTENT = "np", "pd", "str"
+# With these it must be decoded. A pandas column of text with gaps comes as pd_json.
+_DECODERS: dict[str, Callable[[str], Any]] = {
+    "base64": lambda text: base64.b64decode(text, validate=True).decode(),
+    "pd_json": from_json,
+}
 
 
 @with_config(_STRICT)
@@ -31,6 +41,7 @@ class _Parameters(TypedDict, total=False):
     binary_data_output: bool
     binary_data: bool
     binary_data_size: _Size
+    content_type: str | None
 
 
 @with_config(_STRICT)
@@ -63,7 +74,15 @@ def envelope_of(document: Any) -> Envelope:
     except ValidationError as error:
         fault = error.errors()[0]
         raise HTTPException(400, worded(fault, ["body", *fault["loc"]])["msg"]) from None
+    if content_type(envelope) not in (None, *_PLAIN_CONTENT):
+        raise HTTPException(
+            400, f"parameters.content_type should be one of {listed([*_PLAIN_CONTENT])}."
+        )
     return envelope
+
+
+def content_type(part: Envelope | Input) -> str | None:
+    return (part.get("parameters") or {}).get("content_type") or None
 
 
 def wrong(tensor: Output, complaint: str) -> HTTPException:
@@ -89,7 +108,7 @@ def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> lis
             cells, start = _from_bytes(tensor, binary[start : start + size]), start + size
         if len(cells) != math.prod(tensor["shape"]):
             raise wrong(tensor, f"has shape {tensor['shape']}, but another count of values")
-        tensors.append(cells)
+        tensors.append(_decoded(tensor, cells))
     if start < len(binary):
         raise HTTPException(400, f"{len(binary) - start} bytes belong to no binary_data_size.")
     return tensors
@@ -109,6 +128,21 @@ def write_tensor(name: str, cells: Any, as_binary: bool) -> tuple[dict[str, Any]
         content = cells.astype(_NUMBERS[datatype], copy=False).tobytes()
     tensor["parameters"] = {"binary_data_size": len(content)}
     return tensor, content
+
+
+def _decoded(tensor: Input, cells: Any) -> Any:
+    codec = content_type(tensor)
+    if codec is None or codec in _PLAIN_CONTENT:
+        return cells
+    if codec not in _DECODERS:
+        known = listed([*_PLAIN_CONTENT, *_DECODERS])
+        raise wrong(tensor, f"has the content_type {quoted(codec)}. This service reads {known}")
+    try:
+        if tensor["datatype"] == "BYTES":
+            return [None if cell is None else _DECODERS[codec](cell) for cell in cells]
+    except (TypeError, ValueError):
+        pass
+    raise wrong(tensor, f"is not valid {codec}: that takes BYTES, which decode to UTF-8 text")
 
 
 def _from_json(tensor: Input) -> list[Any]:

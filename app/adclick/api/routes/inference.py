@@ -9,7 +9,15 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from adclick.api.answers import Json
 from adclick.api.bodies import check_distinct, parsed, validated
-from adclick.api.tensors import Envelope, Input, envelope_of, read_tensors, write_tensor, wrong
+from adclick.api.tensors import (
+    Envelope,
+    Input,
+    content_type,
+    envelope_of,
+    read_tensors,
+    write_tensor,
+    wrong,
+)
 from adclick.model.arrays import Floats
 from adclick.model.inputs import LARGEST_NUMBER, Feature, Numeric
 from adclick.serving.live import LiveVersion
@@ -190,7 +198,8 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
     lists = {}
     for name, cells in columns.items():
         feature, datatype = features.get(name), sources[name]["datatype"]
-        if feature and feature.kind == "numeric" and datatype in ("BYTES", "BOOL"):
+        is_no_number = datatype in ("BYTES", "BOOL") and content_type(sources[name]) != "pd_json"
+        if is_no_number and feature and feature.kind == "numeric":
             raise wrong(sources[name], f"has the datatype {datatype}, but takes numbers")
         if isinstance(cells, np.ndarray):
             # A copy is aligned, which makes every later step several times as fast.
