@@ -24,6 +24,11 @@ class Dataset:
     # Where the table counts impressions, each of its rows is here as its clicks, and next as its
     # non-clicks. This numbers the table's row of each, and `groups` keeps the two together.
     origins: Codes | None = None
+    # Each row's chance of being here, where only some visitors are: a file may have kept a share
+    # of its non-clicks, and feedback covers mostly those who were likely to click.
+    chances: Floats | None = None
+    # The log-odds that an earlier model gives each row, for a fit that builds on that model.
+    offsets: Floats | None = None
     skipped: int = 0
     # As the table shows them: a click, and the unit of each number that has one.
     click_word: str | None = None
@@ -47,6 +52,8 @@ class Dataset:
             times=None if self.times is None else self.times[rows],
             groups=None if self.groups is None else self.groups[rows],
             origins=None if self.origins is None else self.origins[rows],
+            chances=None if self.chances is None else self.chances[rows],
+            offsets=None if self.offsets is None else self.offsets[rows],
         )
 
     def counting(self, clicks: Floats, impressions: Floats) -> Self:

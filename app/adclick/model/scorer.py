@@ -11,11 +11,16 @@ from adclick.model.inputs import Categorical, Feature
 from adclick.model.names import Value
 from adclick.model.record import Record
 from adclick.model.terms import AnyTerm
+from adclick.model.terms.term import Values
 
 
 class Parameters(Record):
     intercept: float
     terms: list[AnyTerm]
+
+    def log_odds(self, values: Values) -> Floats:
+        """Of many rows, whose cells the inputs have already read."""
+        return np.asarray(self.intercept + sum(term.many(values) for term in self.terms))
 
 
 class Candidates(NamedTuple):

@@ -15,7 +15,6 @@ from adclick.model.terms import AnyTerm, Curve, Levels, Line, Pair
 from adclick.model.terms.line import Scaler
 from adclick.model.terms.pair import Side
 from adclick.model.terms.term import Values
-from adclick.training.profile import FEWEST_LEVEL_ROWS
 
 # Up to this many products, a dense step of the solver is quicker than a sparse one.
 _DENSE_PRODUCTS = 20_000_000
@@ -53,15 +52,14 @@ class Design:
     def _new_main_term(self, name: str, curved: bool) -> AnyTerm:
         feature, values, weights = self.features[name], self.values[name], self.data.weights
         if not isinstance(feature, Numeric):
-            empty_rows = weights[values == len(feature.levels)].sum()
-            return Levels.of(feature, pools_empty=empty_rows < FEWEST_LEVEL_ROWS)
+            return Levels.of(feature, values, weights)
         if curved and len((curve := Curve.of(feature, values, weights)).knots) > 2:
             return curve
         return Line.of(feature, values, weights, self._scaler)
 
     def _new_pair(self, first: str, second: str) -> Pair:
         sides = self.side(first), self.side(second)
-        return Pair.of(sides, self.values, self.data.weights, FEWEST_LEVEL_ROWS)
+        return Pair.of(sides, self.values, self.data.weights)
 
 
 class Matrix:
@@ -78,7 +76,10 @@ class Matrix:
             self.columns = stacked(blocks)
             self._penalty = sparse.block_diag(list(map(sparse.csr_array, penalties)), "csr")
 
-    def penalty(self, freedoms: Sequence[float]) -> Any:
+    def penalty(self, freedoms: Sequence[float] = ()) -> Any:
+        """Each term's part is divided by its freedom, where those are given."""
+        if not freedoms:
+            return self._penalty
         return self._penalty * np.repeat(1 / np.array([1, *freedoms]), self.widths)
 
 

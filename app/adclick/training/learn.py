@@ -1,10 +1,13 @@
 """From rows to a model: its inputs, its terms, and their weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Floats
@@ -14,10 +17,11 @@ from adclick.model.terms import AnyTerm
 from adclick.training import profile
 from adclick.training.choosing import choose_shape
 from adclick.training.design import Design, Matrix, Shape, stacked
-from adclick.training.newton import minimise
+from adclick.training.newton import hessian_diagonal, minimise
 from adclick.training.options import TrainingOptions
 from adclick.training.solving import descend, solve
 from adclick.training.trials import Trials, sample_for_trials
+from adclick.training.unseen import with_unseen_levels_averaged
 
 # In a long table, the last steps take seconds and move no prediction.
 _TOLERANCE, _LONG_TOLERANCE, _LONG_ROWS = 1e-6, 1e-4, 200_000
@@ -37,29 +41,49 @@ class Learned:
 
 def learn(data: Dataset, options: TrainingOptions) -> Learned:
     features = [profile.describe_feature(spec, data, options) for spec in options.features]
-    design, shape = Design(features, data, options.scaler), Shape()
-    if not options.is_plain:
-        sample = sample_for_trials(data)
-        tried_on = design if sample is data else Design(features, sample, options.scaler)
-        shape = choose_shape(Trials(tried_on, options))
+    design = Design(features, data, options.scaler)
+    shape = Shape() if options.is_plain else best_shape(design, options)
     terms = design.terms(shape)
+    blocks = [term.design(design.values) for term in terms]
+    penalties = [term.penalty() / shape.freedom_of(term) for term in terms]
     if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
-        coefficients, losses = _fit_plainly(design, terms, options)
+        columns = stacked(blocks)
+        coefficients, losses = _fit_plainly(columns, data, options)
+        curvatures = _curvatures(coefficients[0] + columns @ coefficients[1:], data)
+        parameters = _fitted(terms, coefficients, hessian_diagonal(columns, curvatures) + 1)
     else:
-        coefficients, losses = _fit_shape(design, terms, shape), []
-    (intercept,), *slices = np.split(coefficients, np.cumsum([1, *(t.width for t in terms[:-1])]))
-    parameters = Parameters(
-        # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W.
-        intercept=intercept + math.log(options.negative_sample_rate),
-        terms=[term.fitted(weights) for term, weights in zip(terms, slices, strict=True)],
-    )
-    return Learned(features, shape, parameters, losses)
+        overall = float(logit(np.average(data.clicked, weights=data.weights)))
+        start = Parameters(intercept=overall, terms=terms)
+        parameters, losses = fit_from(start, Matrix(blocks, penalties), data, overall), []
+    parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
+    # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W.
+    intercept = parameters.intercept + math.log(options.negative_sample_rate)
+    return Learned(features, shape, Parameters(intercept=intercept, terms=parameters.terms), losses)
+
+
+def best_shape(design: Design, options: TrainingOptions) -> Shape:
+    if (sample := sample_for_trials(design.data)) is not design.data:
+        design = Design(list(design.features.values()), sample, options.scaler)
+    return choose_shape(Trials(design, options))
+
+
+def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:
+    """The best fit, where the matrix's penalty is on how far each coefficient moves from `start`.
+
+    `log_odds` are those that `start` gives the rows.
+    """
+    tolerance = _LONG_TOLERANCE if len(data) > _LONG_ROWS else _TOLERANCE
+    columns, penalty, no_move = matrix.columns, matrix.penalty(), np.zeros(sum(matrix.widths))
+    moves = minimise(columns, penalty, data.clicked, data.weights, no_move, tolerance, log_odds)
+    curvatures = _curvatures(log_odds + columns @ moves, data)
+    precisions = hessian_diagonal(columns, curvatures) + penalty.diagonal()
+    before = np.concatenate([[start.intercept], *(term.coefficients() for term in start.terms)])
+    return _fitted(start.terms, before + moves, precisions[1:])
 
 
 def _fit_plainly(
-    design: Design, terms: list[AnyTerm], options: TrainingOptions
+    columns: Any, data: Dataset, options: TrainingOptions
 ) -> tuple[Floats, list[float]]:
-    data, columns = design.data, stacked([term.design(design.values) for term in terms])
     if options.solver == "sgd":
         classifier, losses = descend(columns, data.clicked, data.weights, options.seed)
     else:
@@ -67,9 +91,17 @@ def _fit_plainly(
     return np.append(classifier.intercept_, classifier.coef_), losses
 
 
-def _fit_shape(design: Design, terms: list[AnyTerm], shape: Shape) -> Floats:
-    matrix = Matrix([term.design(design.values) for term in terms], [t.penalty() for t in terms])
-    penalty, data = matrix.penalty(list(map(shape.freedom_of, terms))), design.data
-    start = np.zeros(sum(matrix.widths))
-    tolerance = _LONG_TOLERANCE if len(data) > _LONG_ROWS else _TOLERANCE
-    return minimise(matrix.columns, penalty, data.clicked, data.weights, start, tolerance)
+def _curvatures(log_odds: Floats, data: Dataset) -> Floats:
+    chances: Floats = expit(log_odds)
+    return data.weights * chances * (1 - chances)
+
+
+def _fitted(terms: Sequence[AnyTerm], coefficients: Floats, precisions: Floats) -> Parameters:
+    """The coefficients begin with the intercept, which has no precision."""
+    ends = np.cumsum([term.width for term in terms])[:-1]
+    parts = zip(terms, np.split(coefficients[1:], ends), np.split(precisions, ends), strict=True)
+    fitted = [
+        term.fitted(own).replacing(precisions=[float(f"{value:.3g}") for value in sure.tolist()])
+        for term, own, sure in parts
+    ]
+    return Parameters(intercept=coefficients[0], terms=fitted)

@@ -5,10 +5,11 @@ import pandas as pd
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
 from adclick.model.terms import Curve
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.text import counted, figure, listed, percent, quoted
 from adclick.training.learn import Learned
 from adclick.training.options import TrainingOptions
-from adclick.training.profile import FEWEST_LEVEL_ROWS, MOST_LEVELS
+from adclick.training.profile import MOST_LEVELS
 from adclick.training.split import Split
 
 

@@ -12,10 +12,10 @@ from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
 from adclick.model.scorer import Scorer
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.text import quoted
 from adclick.training.options import TrainingOptions
 
-FEWEST_LEVEL_ROWS = 10
 MOST_LEVELS = 100
 _SAMPLE_ROWS, _MEDIAN_ROWS = 200_000, 2_000_000
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from adclick.evaluation.scores import Scores
 from adclick.ingest.dataset import Dataset
@@ -33,7 +33,9 @@ class Fold:
 class Trials:
     def __init__(self, design: Design, options: TrainingOptions) -> None:
         self.design, data = design, design.data
-        if options.on_feedback:
+        overall = logit(np.average(data.clicked, weights=data.weights))
+        self._offsets = np.full(len(data), overall) if data.offsets is None else data.offsets
+        if data.offsets is not None:
             parts = folds_of_stretches(data, _FOLDS)
         elif data.times is None:
             parts = folds(data.clicked, data.groups, _FOLDS, 1, options.seed)
@@ -66,11 +68,12 @@ class Trials:
             data.weights[fold.train],
             np.concatenate(start),
             _TOLERANCE,
+            self._offsets[fold.train],
         )
         fold.latest.update(
             zip(keys, np.split(coefficients, np.cumsum(matrix.widths)), strict=False)
         )
-        log_odds: Floats = matrix.columns @ coefficients
+        log_odds: Floats = self._offsets + matrix.columns @ coefficients
         return log_odds
 
     def _matrix(self, terms: list[AnyTerm]) -> Matrix:

@@ -10,7 +10,7 @@ import numpy as np
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric
 from adclick.model.steps import Step, applying, in_turn
-from adclick.model.terms.term import Term, Values, indicators, rounded_quantiles
+from adclick.model.terms.term import NewRows, Term, Values, indicators, rounded_quantiles
 
 _PIECES = 12
 
@@ -83,7 +83,32 @@ class Curve(Term):
         for_being_empty, *rest = coefficients.tolist()
         heights = [0.0, *rest]
         empty = float(np.interp(self.fill, self.knots, heights)) + for_being_empty
-        return self.model_copy(update={"heights": heights, "empty": empty})
+        return self.replacing(heights=heights, empty=empty)
+
+    def coefficients(self) -> Floats:
+        for_being_empty = self.empty - np.interp(self.fill, self.knots, self.heights)
+        return np.array([for_being_empty, *self.heights[1:]])
+
+    def widened(self, rows: NewRows) -> Self:
+        """Where a piece's share of the rows lies beyond an end, a flat piece is added there."""
+        number, values = rows.features[self.inputs[0]], rows.values[self.inputs[0]]
+        assert isinstance(number, Numeric)
+        knots, heights, precisions = list(self.knots), list(self.heights), list(self.precisions)
+        cuts = rounded_quantiles(number, values, rows.weights, _PIECES)
+        if cuts and cuts[0] < knots[0]:
+            knots.insert(0, min(cuts[0], number.shown(number.minimum, ROUND_CEILING)))
+            heights.insert(0, 0)
+            precisions.insert(1, 0)
+        if cuts and cuts[-1] > knots[-1]:
+            knots.append(max(cuts[-1], number.shown(number.maximum, ROUND_FLOOR)))
+            heights.append(heights[-1])
+            precisions.append(0)
+        return self.replacing(knots=knots, heights=heights, precisions=precisions)
+
+    def prior(self, variances: Floats, change: float) -> Any:
+        """A move is as smooth as the curve itself, and `change` is its mean variance at a knot."""
+        smooth = np.linalg.inv(self.penalty())
+        return np.linalg.inv(np.diag(variances) + change * smooth / smooth.diagonal().mean())
 
     def exported(self) -> tuple[Step, list[float]]:
         curve = applying("numpy.interp", True, xp=self.knots, fp=self.heights)

@@ -9,7 +9,7 @@ import numpy as np
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical
 from adclick.model.steps import Step, one_hot
-from adclick.model.terms.term import Term, Values, indicators
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS, Average, NewRows, Term, Values, indicators
 
 
 class Levels(Term):
@@ -18,12 +18,15 @@ class Levels(Term):
     kind: Literal["levels"] = "levels"
     # Whether empty cells were too few for a weight of their own.
     pools_empty: bool
+    # Whether the last weight was learned from rare levels. Otherwise it is the average level's.
+    has_learned_pool: bool = False
     weights: list[float]
 
     @classmethod
-    def of(cls, category: Categorical, pools_empty: bool) -> Self:
-        weights = [0.0] * (len(category.levels) + 2)
-        return cls(inputs=(category.name,), pools_empty=pools_empty, weights=weights)
+    def of(cls, category: Categorical, codes: Codes, weights: Floats) -> Self:
+        empty = len(category.levels)
+        pools_empty = bool(weights[codes == empty].sum() < FEWEST_LEVEL_ROWS)
+        return cls(inputs=(category.name,), pools_empty=pools_empty, weights=[0.0] * (empty + 2))
 
     @property
     def width(self) -> int:
@@ -46,7 +49,29 @@ class Levels(Term):
 
     def fitted(self, coefficients: Floats) -> Self:
         weights = np.pad(coefficients, (0, int(self.pools_empty)), "edge").tolist()
-        return type(self)(inputs=self.inputs, pools_empty=self.pools_empty, weights=weights)
+        return self.replacing(weights=weights)
+
+    def coefficients(self) -> Floats:
+        return np.array(self.weights[: self.width])
+
+    def widened(self, rows: NewRows) -> Self:
+        name, pool = self.inputs[0], self.width - 1
+        former = rows.former_codes[name]
+        empty_rows = rows.weights[rows.values[name] == len(former) - 2].sum()
+        pools_empty = self.pools_empty and bool(empty_rows < FEWEST_LEVEL_ROWS)
+        # A level that leaves the pool starts at the pool's weight, but nothing is known of it.
+        precisions = np.append(self.precisions[:pool], 0)[np.minimum(former, pool)]
+        precisions[len(former) - 1 - pools_empty] = self.precisions[pool]
+        return self.replacing(
+            pools_empty=pools_empty,
+            weights=np.take(self.weights, former).tolist(),
+            precisions=precisions[: len(former) - pools_empty].tolist(),
+        )
+
+    def averaging(self, name: str, average: Average) -> Self:
+        weights = np.array(self.weights)
+        weights[average.unseen] = average.shares @ weights
+        return self.replacing(weights=weights.tolist())
 
     def exported(self) -> tuple[Step, list[float]]:
         return one_hot(list(range(len(self.weights)))), self.weights

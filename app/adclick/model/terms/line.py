@@ -9,7 +9,7 @@ import numpy as np
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric, rounded
 from adclick.model.steps import Step, applying, in_turn, side_by_side
-from adclick.model.terms.term import Term, Values
+from adclick.model.terms.term import NewRows, Term, Values
 
 Scaler = Literal["standard", "minmax"]
 
@@ -65,7 +65,18 @@ class Line(Term):
         empty = (
             0.0 if self.fill is None else weight * (self.fill - self.center) + for_being_empty[0]
         )
-        return self.model_copy(update={"weight": weight, "empty": empty})
+        return self.replacing(weight=weight, empty=empty)
+
+    def coefficients(self) -> Floats:
+        slope = self.weight * self.scale
+        if self.fill is None:
+            return np.array([slope])
+        return np.array([slope, self.empty - self.weight * (self.fill - self.center)])
+
+    def widened(self, rows: NewRows) -> Self:
+        if self.fill is None and rows.features[self.inputs[0]].accepts_null:
+            return self.replacing(fill=self.center, precisions=[*self.precisions, 0])
+        return self
 
     def exported(self) -> tuple[Step, list[float]]:
         if self.fill is None:

@@ -3,6 +3,7 @@
 import math
 from array import array
 from bisect import bisect_left
+from collections import defaultdict
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -13,8 +14,19 @@ from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Feature, Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step, applying, in_turn, one_hot, side_by_side
-from adclick.model.terms.term import Term, Values, indicators, rounded_quantiles
+from adclick.model.terms.term import (
+    FEWEST_LEVEL_ROWS,
+    Average,
+    NewRows,
+    Term,
+    Values,
+    indicators,
+    rounded_quantiles,
+)
 from adclick.text import exact
+
+# The places of both sides.
+Cell = tuple[int, int]
 
 _RANGES = 5
 # More than a category has levels, so that two places make one key.
@@ -78,15 +90,15 @@ class Pair(Term):
 
     kind: Literal["pair"] = "pair"
     sides: tuple[Side, Side]
-    cells: list[tuple[int, int]]
+    cells: list[Cell]
     weights: list[float]
 
     @classmethod
-    def of(cls, sides: tuple[Side, Side], columns: Values, weights: Floats, fewest: int) -> Self:
+    def of(cls, sides: tuple[Side, Side], columns: Values, weights: Floats) -> Self:
         first, second = (side.places(columns) for side in sides)
         keys, codes = np.unique(first * _STRIDE + second, return_inverse=True)
         if any(side.edges is None for side in sides):
-            keys = keys[np.bincount(codes, weights) >= fewest]
+            keys = keys[np.bincount(codes, weights) >= FEWEST_LEVEL_ROWS]
         cells = [divmod(key, _STRIDE) for key in keys.tolist()] or [(0, 0)]
         inputs = tuple(side.input for side in sides)
         return cls(inputs=inputs, sides=sides, cells=cells, weights=[0.0] * len(cells))
@@ -96,7 +108,7 @@ class Pair(Term):
         return len(self.cells)
 
     @cached_property
-    def _by_cell(self) -> dict[tuple[int, int], float]:
+    def _by_cell(self) -> dict[Cell, float]:
         return dict(zip(self.cells, self.weights, strict=True))
 
     @cached_property
@@ -128,13 +140,44 @@ class Pair(Term):
         return grid[cells][:, cells]
 
     def fitted(self, coefficients: Floats) -> Self:
-        weights = coefficients.tolist()
-        return type(self)(inputs=self.inputs, sides=self.sides, cells=self.cells, weights=weights)
+        return self.replacing(weights=coefficients.tolist())
+
+    def coefficients(self) -> Floats:
+        return np.array(self.weights)
+
+    def widened(self, rows: NewRows) -> Self:
+        """A level that leaves the pool starts with the pool's cells."""
+        weights, precisions = self._by_cell, dict(zip(self.cells, self.precisions, strict=True))
+        for side, name in enumerate(self.inputs):
+            if (former := rows.former_codes.get(name)) is not None:
+                has_left_pool = np.append(former[:-1] == former[-1], False)
+                weights = _recoded(weights, side, former)
+                precisions = _recoded(precisions, side, np.where(has_left_pool, -1, former))
+        new_cells = self.of(self.sides, rows.values, rows.weights).cells
+        return self._holding(dict.fromkeys(new_cells, 0.0) | weights, precisions)
+
+    def averaging(self, name: str, average: Average) -> Self:
+        side, shares = self.inputs.index(name), average.shares.tolist()
+        weights: dict[Cell, float] = defaultdict(float)
+        for cell, weight in self._by_cell.items():
+            if cell[side] not in average.unseen:
+                weights[cell] = weight
+            for code in average.unseen:
+                weights[_moved(cell, side, code)] += shares[cell[side]] * weight
+        return self._holding(weights, dict(zip(self.cells, self.precisions, strict=True)))
 
     def exported(self) -> tuple[Step, list[float]]:
         places = side_by_side(*((side.step(), [n]) for n, side in enumerate(self.sides)))
         key = applying("numpy.dot", True, b=[[_STRIDE], [1]])
         return in_turn(places, key, one_hot(self._tables[0].tolist())), self.weights
+
+    def _holding(self, weights: dict[Cell, float], precisions: dict[Cell, float]) -> Self:
+        cells = sorted(weights)
+        return self.replacing(
+            cells=cells,
+            weights=[weights[cell] for cell in cells],
+            precisions=[precisions.get(cell, 0) for cell in cells],
+        )
 
     def _find(self, columns: Values) -> tuple[Codes, Any]:
         """Each row's place among the cells, and whether it has one."""
@@ -143,3 +186,19 @@ class Pair(Term):
         wanted = first.places(columns) * _STRIDE + second.places(columns)
         cells = keys[:-1].searchsorted(wanted)
         return cells, keys[cells] == wanted
+
+
+def _recoded(by_cell: dict[Cell, float], side: int, former_codes: Codes) -> dict[Cell, float]:
+    """The same figures under one side's new codes, of which several may share a former one."""
+    new_codes = defaultdict(list)
+    for code, former in enumerate(former_codes.tolist()):
+        new_codes[former].append(code)
+    return {
+        _moved(cell, side, code): figure
+        for cell, figure in by_cell.items()
+        for code in new_codes[cell[side]]
+    }
+
+
+def _moved(cell: Cell, side: int, place: int) -> Cell:
+    return (cell[0], place) if side else (place, cell[1])

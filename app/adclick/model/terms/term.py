@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from adclick.model.arrays import Codes, Floats
-from adclick.model.inputs import Numeric
+from adclick.model.inputs import Feature, Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step
 
@@ -15,8 +17,34 @@ from adclick.model.steps import Step
 Values = Mapping[str, Any]
 
 
+# With fewer impressions, a level or a cell of a pair gets no weight of its own.
+FEWEST_LEVEL_ROWS = 10
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Rows that a fitted model is about to learn from, and its inputs widened to take them in."""
+
+    features: Mapping[str, Feature]
+    values: Values
+    weights: Floats
+    # By category: for each of its codes, the code that the level had before.
+    former_codes: Mapping[str, Codes]
+
+
+@dataclass(frozen=True)
+class Average:
+    """A category's average level: each code's share of the visitors, and the codes that get it."""
+
+    shares: Floats
+    unseen: list[int]
+
+
 class Term(Record):
     inputs: tuple[str, ...]
+    # How sure the fit is of each coefficient, as the inverse of a variance; 0 where it is new.
+    # `retrain` moves a coefficient less, the surer it is. Models from before 0.3.0 have none.
+    precisions: list[float] = Field(default_factory=list)
 
     @property
     @abstractmethod
@@ -41,7 +69,34 @@ class Term(Record):
         return eye_array(self.width)
 
     @abstractmethod
-    def fitted(self, coefficients: Floats) -> Self: ...
+    def fitted(self, coefficients: Floats) -> Self:
+        """The term with these coefficients, one for each column of its design."""
+
+    @abstractmethod
+    def coefficients(self) -> Floats:
+        """The coefficients that `fitted` was given."""
+
+    @abstractmethod
+    def widened(self, rows: NewRows) -> Self:
+        """A term that adds the same to every row, and has coefficients for what is new in these."""
+
+    def averaging(self, name: str, average: Average) -> Self:
+        """The term with that category's unseen levels set to the average of its known ones."""
+        return self
+
+    def prior(self, variances: Floats, change: float) -> Any:
+        """The precision matrix of coefficients that were known so well, and may since have moved.
+
+        `change` is the variance of that move.
+        """
+        from scipy.sparse import diags_array
+
+        return diags_array(1 / (variances + change))
+
+    def replacing(self, **changes: Any) -> Self:
+        """A copy with these fields changed. `model_copy` would keep the cached tables too."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**fields | changes)
 
     @abstractmethod
     def exported(self) -> tuple[Step, list[float]]:
