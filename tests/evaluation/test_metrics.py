@@ -88,6 +88,14 @@ def test_undefined_figures_are_none():
     assert found.verdict.result == "not_shown"
 
 
+@pytest.mark.parametrize(("answer", "rival"), [(0.04, 0.04 + 1e-6), (0.04 + 1e-6, 0.04)])
+def test_a_gain_as_small_as_rounding_is_not_shown(answer, rival):
+    """Each of 36 rows has 4 clicks in 100 impressions, so all gain alike."""
+    clicked, weights = np.tile([True, False], 36), np.tile([4.0, 96.0], 36)
+    scores = Scores(np.full(72, answer), clicked, weights, np.arange(72) // 2)
+    assert compare(scores, scores.answering(rival)).result == "not_shown"
+
+
 def test_noise_is_seldom_called_better():
     generator, better = np.random.default_rng(0), 0
     for _ in range(100):

@@ -14,6 +14,9 @@ from adclick.model.record import Record
 
 Interval = tuple[float, float]
 Z = 1.959963984540054
+# A share of the log loss. Rounding and a solver's last step move it less, yet can move every row
+# the same way, which no interval would take for chance.
+_NEGLIGIBLE_GAIN = 1e-6
 
 
 class Comparison(Record):
@@ -31,8 +34,9 @@ def compare(model: Scores, rival: Scores) -> Comparison:
     # Rows of one class only would favour whichever model leans that way.
     interval = mean_interval(model, gains) if model.clicks and model.non_clicks else None
     low, high = interval or (0, 0)
+    negligible = _NEGLIGIBLE_GAIN * (rival.mean(rival.losses) or 0)
     result: Literal["better", "not_shown", "worse"] = (
-        "better" if low > 0 else "worse" if high < 0 else "not_shown"
+        "better" if low > negligible else "worse" if high < -negligible else "not_shown"
     )
     return Comparison(result=result, gain=model.mean(gains), interval=interval)
 

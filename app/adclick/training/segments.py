@@ -2,21 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
+from scipy.special import betainc, ndtri, stdtr
 
-from adclick.evaluation.uncertainty import wilson_ends, wilson_interval
+from adclick.evaluation.uncertainty import Z, wilson_ends, wilson_interval
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.terms.pair import Side
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Segment
 from adclick.text import printable
 from adclick.training.learn import Learned
-from adclick.training.profile import FEWEST_LEVEL_ROWS
 
 _MOST_EACH_WAY, _MOST_OF_THE_SAME_FEATURES = 5, 2
+# The share of tables of pure noise that show a segment.
+_FALSE_ALARMS = 0.05
 
 
 def find_segments(model: Learned, data: Dataset, negative_sample_rate: float) -> list[Segment]:
@@ -38,7 +40,7 @@ def find_segments(model: Learned, data: Dataset, negative_sample_rate: float) ->
         table["cell"] = sides.tolist()
         is_named = (sides < np.subtract(sizes, 1)).all(axis=1)
         tables.append(table[is_named & (table["units"] >= FEWEST_LEVEL_ROWS)])
-    found = pd.concat(tables).drop_duplicates(["impressions", "rate"])  # as a site and its domain
+    found = pd.concat(tables, ignore_index=True)
 
     def segment(row: pd.Series) -> Segment:
         sides = zip(row["inputs"], row["cell"], strict=True)
@@ -56,13 +58,15 @@ def find_segments(model: Learned, data: Dataset, negative_sample_rate: float) ->
 def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
     """For each code. Its rows of one group are one unit, as in every other interval."""
     first_of_row = None if data.origins is None else ~pd.Index(data.origins).duplicated()
-    rows, clicks = np.bincount(codes, first_of_row), weights * data.clicked
+    rows = np.bincount(codes, first_of_row)
+    # The test goes by the impressions in the file, which may be fewer than those they stand for.
+    clicks, in_file = weights * data.clicked, data.weights
     if data.groups is not None:
         stride = codes.max() + 1
         units, keys = pd.factorize(data.groups * stride + codes)
         codes = keys % stride
-        clicks, weights = (
-            np.bincount(units, of_rows).astype(float) for of_rows in (clicks, weights)
+        clicks, weights, in_file = (
+            np.bincount(units, of_rows).astype(float) for of_rows in (clicks, weights, in_file)
         )
     impressions = np.bincount(codes, weights)
     rate = np.bincount(codes, clicks) / impressions
@@ -76,18 +80,62 @@ def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
             "impressions": impressions,
             "rate": rate,
             "effective_rows": np.minimum(effective, impressions),
+            "tail": _tails(codes, clicks, in_file),
         }
     )
 
 
+def _tails(codes: Codes, clicks: Floats, impressions: Floats) -> Floats:
+    """For each code, the chance of a rate so far to its side of the average, were all alike.
+
+    It is the binomial's own tail, as a mid-p-value. Where clicks are rare, a normal curve would
+    take a single click for a discovery.
+    """
+    shown, average = np.bincount(codes, impressions), clicks.sum() / impressions.sum()
+    rate = np.bincount(codes, clicks) / shown
+    correlation, degrees_of_freedom = _correlation(codes, clicks, impressions)
+    design_effect = 1 + correlation * (np.bincount(codes, impressions**2) / shown - 1)
+    # A large segment draws the average toward itself, so a small distance from it says more.
+    trials = shown / design_effect / (1 - shown / shown.sum()).clip(1e-9)
+    hits, misses = rate * trials, (1 - rate) * trials
+    above = betainc(hits, misses + 1, average) + betainc(hits + 1, misses, average)
+    below = betainc(misses, hits + 1, 1 - average) + betainc(misses + 1, hits, 1 - average)
+    tails: Floats = np.minimum(above, below) / 2
+    # Student's t allows for a correlation that rests on few units.
+    return stdtr(degrees_of_freedom, ndtri(tails)) if correlation else tails
+
+
+def _correlation(codes: Codes, clicks: Floats, impressions: Floats) -> tuple[float, int]:
+    """How alike one unit's impressions are, from 0 to 1; and the degrees of freedom of that.
+
+    It is Williams's estimate, from all units: one segment's may be too few to show their spread.
+    """
+    shown = np.bincount(codes, impressions)
+    rate = (np.bincount(codes, clicks) / shown)[codes]
+    varies = (rate > 0) & (rate < 1)
+    rate, clicks, impressions = rate[varies], clicks[varies], impressions[varies]
+    free = 1 - impressions / shown[codes[varies]]
+    if (repeats := free @ (impressions - 1)) <= 0:
+        return 0, 0
+    pearson = np.sum((clicks - rate * impressions) ** 2 / (impressions * rate * (1 - rate)))
+    return float(np.clip((pearson - free.sum()) / repeats, 0, 1)), round(free.sum())
+
+
 def _striking(found: pd.DataFrame, average: float) -> Iterator[pd.Series]:
-    """By the near end of an interval that is wide enough for how many were looked at."""
-    z = NormalDist().inv_cdf(1 - 0.025 / max(len(found), 1))
-    low, high = wilson_ends(found["rate"].to_numpy(), found["effective_rows"].to_numpy(), z)
-    for beyond in (low - average, average - high):
+    """Those that pass a test that allows for how many were looked at.
+
+    They are ranked by the near end of an interval that is as strict, so that small ones count less.
+    """
+    level = _FALSE_ALARMS / 2 / max(len(found), 1)
+    low, high = wilson_ends(found["rate"], found["effective_rows"], Z)
+    for side, is_clear in ((1, low > average), (-1, high < average)):
+        # Two segments can hold the same rows, as a site and its domain do.
+        clear = found[is_clear & (found["tail"] < level)].drop_duplicates(["impressions", "rate"])
+        ends = wilson_ends(clear["rate"], clear["effective_rows"], -ndtri(level))
+        near_end = ends[0] if side > 0 else ends[1]
         taken: Counter[Sequence[str]] = Counter()
-        for place in np.argsort(-beyond)[: np.count_nonzero(beyond > 0)]:
-            row = found.iloc[place]
+        for place in np.argsort(-side * near_end.to_numpy()):
+            row = clear.iloc[place]
             if taken[row["inputs"]] < _MOST_OF_THE_SAME_FEATURES:
                 taken[row["inputs"]] += 1
                 yield row
