@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import adclick
 from adclick.training.newton import minimise
+from adclick.training.solving import descend
 from tests.support import MIXED_OPTIONS, crossed, pipeline_probabilities, shaped, visitors
 
 
@@ -30,6 +32,14 @@ def test_straight_lines_stay_plain_and_noise_is_not_shown_better():
     model = adclick.train(table, features=["c0", "c1"], categorical=list(noise)[2:])
     assert model.card.evaluation.verdict.result != "better"
     assert "a penalty" in model.card.notes[0]
+
+
+def test_a_tiny_table_gets_no_curve_and_no_pair():
+    for seed in range(6):
+        generator = np.random.default_rng(seed)
+        table = pd.DataFrame(generator.normal(size=(16, 2)), columns=["x", "z"])
+        table["Clicked"] = generator.random(16) < expit(2 * table["x"])
+        assert kinds(adclick.train(table, features=["x", "z"], test_size=0)) == ["line", "line"]
 
 
 def test_a_hill_becomes_a_curve_that_is_flat_beyond_the_range():
@@ -82,6 +92,20 @@ def test_a_shaped_model_is_served_and_explained_exactly(cli, serve):
         )
         total = answer["base_log_odds"] + sum(answer["contributions"].values())
         assert total == pytest.approx(logit(answer["probability"]))
+
+
+@pytest.mark.parametrize("rate", [0.0002, 0.3])
+def test_gradient_descent_reaches_the_fit_on_counted_impressions(rate):
+    generator = np.random.default_rng(0)
+    columns = np.c_[generator.integers(0, 2, 500), generator.normal(size=500)]
+    shown = np.ceil(generator.lognormal(9, 2, 500))
+    clicks = generator.binomial(shown.astype(int), expit(logit(rate) + columns @ [0.3, -0.2]))
+    counts = np.c_[clicks, shown - clicks]
+    expected = sm.GLM(counts, sm.add_constant(columns), sm.families.Binomial()).fit().params
+    fit, losses = descend(columns.repeat(2, 0), np.tile([True, False], 500), counts.ravel(), 0)
+    assert np.append(fit.intercept_, fit.coef_) == pytest.approx(expected, abs=1e-3)
+    # The epochs themselves make nearly all of the gain.
+    assert losses[0] - losses[-2] > 0.95 * (losses[0] - losses[-1])
 
 
 def test_the_solver_finds_scikit_learns_minimum():

@@ -16,6 +16,8 @@ _OUR_NAMES = {
     "sklearn": "ColumnTransformer CyHalfBinomialLoss FunctionTransformer LogisticRegression "
     "MinMaxScaler MissingIndicator OneHotEncoder OrdinalEncoder Pipeline SGDClassifier "
     "SimpleImputer StandardScaler",
+    # scikit-learn 1.8 compiles the loss of an SGDClassifier under a module name with no package.
+    "_loss": "CyHalfBinomialLoss",
     "numpy": "_reconstruct asarray digitize dot dtype float64 interp isnan nan_to_num "
     "ndarray scalar",
     "pandas": "DataFrame DataFrame.map DataFrame.rename NDFrame.astype NDFrame.fillna "

@@ -19,6 +19,8 @@ Shapes = tuple[Shape, ...]
 
 _STANDARD_ERRORS = 1.28  # one-sided, at 90%
 _SMALLEST_GAIN = 0.0005  # of the log loss
+# Of each outcome. With fewer, a curve or a pair that bends to one odd row can win in the folds.
+_FEWEST_OUTCOMES = 15
 _FREEDOM_LIMITS = {"freedom": 1, "curve_freedom": 10, "pair_freedom": 3}
 _PAIR_COUNTS = 1, 3, 10
 _MOST_PAIRED, _MOST_SCREENED_LEVELS = 40, 300
@@ -29,6 +31,9 @@ def choose_shape(trials: Trials) -> Shape:
         return Shape()
     shapes: Shapes = (Shape(),) * len(trials.folds)
     shapes = _if_better(trials, _tuned(trials, shapes, "freedom"), shapes)
+    data = trials.design.data
+    if min(data.weights @ data.clicked, data.weights @ ~data.clicked) < _FEWEST_OUTCOMES:
+        return shapes[0]
     shapes = _if_better(trials, _with_curves(trials, shapes), shapes)
     paired = _if_better(trials, _with_pairs(trials, shapes), shapes)
     # Each fold's fit has seen most rows, so their mean stands in for a fit on all of them.
