@@ -4,6 +4,7 @@ import io
 
 import pandas as pd
 import pytest
+from scipy.special import logit
 
 import adclick
 from tests.support import pipeline_probabilities
@@ -26,7 +27,7 @@ def test_the_case_study_from_file_to_answer(cli, real, serve, tmp_path):
     printed = cli("train", real / "Facebook_Ads_2.csv").out
     for words in ("43 / 5 / 9 / 43", "86%", "0.9247", "0.3875", "Windows-1252", "adclick serve"):
         assert words in printed
-    assert "Each 10,000 more salary multiplies the odds of a click by 4.2." in printed
+    assert "Each 10,000 more Salary multiplies the odds of a click by 4.2." in printed
     server = serve()
     for minutes, salary, expected in [
         (35, 60000, 0.8049),
@@ -115,10 +116,9 @@ def test_open_bandit_is_split_by_time_and_not_shown_better(cli, real):
 
 def test_eight_students_train(cli, real, tmp_path):
     arguments = "--feature=Hours Studied", "--target=Exam Result", "--test-size=0"
-    assert (
-        cli.train(real / "study_hours.csv", *arguments)["evaluation"]["method"]
-        == "cross_validation"
-    )
+    card = cli.train(real / "study_hours.csv", *arguments)
+    assert card["evaluation"]["method"] == "cross_validation"
+    assert [term["kind"] for term in card["parameters"]["terms"]] == ["line"]
     (tmp_path / "new.csv").write_text("Hours Studied\n1\n6\n")
     assert pd.read_csv(io.StringIO(cli("predict", "new.csv").out))["prediction"].tolist() == [0, 1]
 
@@ -141,6 +141,16 @@ def test_the_default_model_nears_boosting(real, name, target, numbers, no_model,
     ]
     loss = sum(model.card.evaluation.log_loss for model in models) / 3
     assert (no_model - loss) / (no_model - boosting) > 0.88
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_gradient_descent_reaches_the_fit_where_clicks_are_rare(cli, real):
+    arguments = *options("Clicks", "", "age gender"), "--impressions=Impressions", "--test-size=0"
+    arguments += "--categorical=xyz_campaign_id", "--solver=sgd"
+    cli.train(real / "facebook_campaigns.csv", *arguments)
+    rows = pd.DataFrame({"age": "30-34", "gender": ["F", "M"], "xyz_campaign_id": 1178})
+    women, men = logit(adclick.load().predict(rows)["probability"])
+    assert women - men == pytest.approx(0.3156, abs=1e-3)
 
 
 def test_gradient_descent_comes_close(cli, real):

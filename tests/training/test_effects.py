@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 from tests.support import mixed
@@ -28,7 +29,7 @@ def test_effects_are_statsmodels_in_the_users_units(cli):
 def test_a_falling_effect_is_turned_around(cli):
     factor = np.exp(10 * smf.logit(FORMULA, TABLE).fit(disp=False).params["Age"])
     sentence = effects(cli, TABLE.assign(Age=100 - TABLE["Age"]))["age"]["sentence"]
-    assert sentence == f"Each 10 less age multiplies the odds of a click by {factor:.1f}."
+    assert sentence == f"Each 10 less Age multiplies the odds of a click by {factor:.1f}."
 
 
 def test_terms_that_cannot_be_estimated_leave_the_others_standing(cli):
@@ -45,9 +46,29 @@ def test_terms_that_cannot_be_estimated_leave_the_others_standing(cli):
 
 def test_rows_of_one_visitor_count_as_one(cli):
     table = TABLE.assign(Visitor=np.arange(len(TABLE)) // 3)
-    robust = {
-        "cov_type": "cluster",
-        "cov_kwds": {"groups": table["Visitor"], "use_correction": False},
-    }
+    robust = {"cov_type": "cluster", "cov_kwds": {"groups": table["Visitor"]}}
     fit = smf.logit(FORMULA, table).fit(disp=False, **robust)
     assert effects(cli, table)["age"]["std_error"] == pytest.approx(fit.bse["Age"], rel=1e-5)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_rows_of_counts_have_statsmodels_errors(cli, grouped):
+    table = TABLE[:60].assign(Shown=500, Team=np.arange(60) // 4)
+    table["Clicked"] = np.random.default_rng(0).integers(5, 50, 60)
+    table["Others"] = table["Shown"] - table["Clicked"]
+    model = smf.glm(FORMULA.replace("~", "+ Others ~"), table, family=sm.families.Binomial())
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": table["Team"]}}
+    fit = model.fit(**clustered) if grouped else model.fit(cov_type="HC0")
+    found = effects(cli, table, "--impressions=Shown", *["--group=Team"] * grouped)
+    assert found["age"]["std_error"] == pytest.approx(fit.bse["Age"], rel=1e-5)
+
+
+def test_sentences_name_the_column_and_terms_the_input(cli):
+    table = TABLE.rename(columns={"Device": "Kind = of device"})
+    card = cli.train(table, "--feature=years=Age", "--categorical=kind=Kind = of device")
+    found = {effect["term"]: effect["sentence"] for effect in card["effects"]}
+    assert found.pop("years").startswith("Each 10 more Age multiplies")
+    assert len(found) == 2
+    for term, sentence in found.items():
+        assert term.startswith("kind=")
+        assert sentence.startswith("For Kind = of device, ")

@@ -1,8 +1,9 @@
 """The evaluation in plain words and small tables, for the terminal and the report alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from adclick.evaluation.metrics import Evaluation
+from adclick.model.inputs import FeatureSpec
 from adclick.text import counted, figure, listed, percent, quoted
 
 Rows = list[list[str]]
@@ -30,6 +31,13 @@ _VERDICTS = {
 
 def tested_on(evaluation: Evaluation) -> str:
     return _ROWS[evaluation.method].format(counted(evaluation.rows, "row"))
+
+
+def term_label(term: str, features: Sequence[FeatureSpec]) -> str:
+    """An effect's `term`, such as "day=weekday", under the name of its column."""
+    name, _, level = term.partition("=")
+    column = next(feature.column for feature in features if feature.name == name)
+    return f"{column} is {level}" if level else column
 
 
 def verdict(evaluation: Evaluation) -> list[str]:

@@ -27,13 +27,19 @@ _MOST_ROWS, _MOST_PRODUCTS, _MOST_LEVEL_TERMS = 200_000, 10_000_000, 800
 
 @dataclass(frozen=True)
 class _Term:
-    name: str
+    feature: Feature
+    # None for a quantity.
+    level: str | None
     # In the sample.
     values: Floats | Bools
-    # What a yes-or-no term is compared with; None for a quantity.
+    # What the level is compared with.
     baseline: str | None = None
     # Why it has no estimate, where it alone is the cause. All training rows decide that.
     obstacle: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.feature.name if self.level is None else f"{self.feature.name}={self.level}"
 
     @property
     def spread(self) -> float:
@@ -69,6 +75,7 @@ def estimate_effects(
         clicked[sample],
         data.weights[sample],
         None if data.groups is None else data.groups[sample],
+        None if data.origins is None else data.origins[sample],
     )
     outcome = options.target.outcome
     return [_effect(*pair, outcome) for pair in zip(terms, estimates, strict=True)], notes
@@ -86,10 +93,10 @@ def _number_terms(
     obstacle = None
     if parts_the_outcomes(values[sample], clicked[sample]) and parts_the_outcomes(values, clicked):
         obstacle = "it parts clicks from non-clicks perfectly, so its odds ratio has no limit"
-    yield _Term(feature.name, np.nan_to_num(values[sample], nan=feature.median), None, obstacle)
+    yield _Term(feature, None, np.nan_to_num(values[sample], nan=feature.median), None, obstacle)
     if (empty := np.isnan(values)).any():
-        name, obstacle = f"{feature.name}={EMPTY_LEVEL}", _one_outcome(clicked[empty].mean())
-        yield _Term(name, empty[sample], "the median", obstacle)
+        obstacle = _one_outcome(clicked[empty].mean())
+        yield _Term(feature, EMPTY_LEVEL, empty[sample], "the median", obstacle)
 
 
 def _level_terms(
@@ -118,7 +125,8 @@ def _level_terms(
     codes = codes[sample]
     return [
         _Term(
-            f"{feature.name}={names[code]}",
+            feature,
+            names[code],
             codes == code,
             names[baseline],
             _one_outcome(clicks[code] / rows[code]),
@@ -166,9 +174,9 @@ def _claim(term: _Term, step: float, coefficient: float, outcome: str) -> str:
     times = figure(factor, 2 if factor and 2 <= factor < 10 else 3)
     if times == "1":
         times = "less than 1.01"
-    if term.baseline is None:
-        change = f"{figure(step)} {'more' if rising else 'less'} {term.name}"
+    column = term.feature.column
+    if term.level is None:
+        change = f"{figure(step)} {'more' if rising else 'less'} {column}"
         return f"Each {change} multiplies the odds of {outcome} by {times}"
-    feature, level = term.name.split("=", 1)
-    higher, lower = (level, term.baseline) if rising else (term.baseline, level)
-    return f"For {feature}, {higher} has {times} times the odds of {outcome} that {lower} has"
+    higher, lower = (term.level, term.baseline) if rising else (term.baseline, term.level)
+    return f"For {column}, {higher} has {times} times the odds of {outcome} that {lower} has"

@@ -24,9 +24,11 @@ class Estimate:
 
 
 def estimate(
-    terms: Any, clicked: Bools, weights: Floats, groups: Codes | None
+    terms: Any, clicked: Bools, weights: Floats, groups: Codes | None, origins: Codes | None
 ) -> list[Estimate | str]:
     """For each column of the sparse `terms`, its estimate or the reason that it has none.
+
+    `groups` and `origins` are those of a `Dataset`.
 
     Rows that some terms predict perfectly drive their coefficients to infinity, and then say
     nothing of the other terms. Leaving them out gives the limit that those others tend to.
@@ -44,7 +46,9 @@ def estimate(
             variances = covariance.diagonal()
             if groups is not None:
                 residuals = weights[rows] * (clicked[rows] - expit(log_odds))
-                variances = _robust(covariance, fitted, residuals, groups[rows])
+                table_rows = None if origins is None else origins[rows]
+                correction = _small_sample_correction(groups[rows], table_rows, len(basis))
+                variances = _robust(covariance, fitted, residuals, groups[rows], correction)
             estimates = map(Estimate, coefficients.tolist(), np.sqrt(variances).tolist())
             found: dict[int, Estimate | str] = dict(zip(basis, estimates, strict=True))
             return [causes.get(column) or found[column] for column in range(1, design.shape[1])]
@@ -98,9 +102,20 @@ def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Float
     return coefficients, None
 
 
-def _robust(covariance: Floats, design: Any, residuals: Floats, groups: Codes) -> Floats:
+def _small_sample_correction(groups: Codes, origins: Codes | None, terms: int) -> float:
+    """That of statsmodels for clusters. Rows of counts that stand alone get none, as in its HC0."""
+    clusters = len(np.unique(groups))
+    rows = len(groups) if origins is None else len(np.unique(origins))
+    if (origins is not None and clusters == rows) or clusters < 2 or rows <= terms:
+        return 1
+    return clusters / (clusters - 1) * (rows - 1) / (rows - terms)
+
+
+def _robust(
+    covariance: Floats, design: Any, residuals: Floats, groups: Codes, correction: float
+) -> Floats:
     """The sandwich variances, in which a group's rows count as one."""
     by_group = sparse.csr_array((residuals, (groups, np.arange(len(groups))))) @ design
-    robust = (covariance @ (by_group.T @ by_group).toarray() @ covariance).diagonal()
+    robust = correction * (covariance @ (by_group.T @ by_group).toarray() @ covariance).diagonal()
     # A level with a group or two fits them exactly, and would seem to be free of error.
     return np.where(robust < covariance.diagonal() / 4, covariance.diagonal(), robust)
