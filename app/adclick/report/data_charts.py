@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, new_axes, plot
-from adclick.report.sample import Points
+from adclick.report.sample import Points, Rows
 from adclick.text import percent
 
 MOST_LEVELS = 10
+_MOST_BOX_ROWS = 100_000
 
 
 def data_charts(card: Card, features: Sequence[Feature], points: Points) -> Iterator[Chart]:
@@ -29,7 +31,7 @@ def data_charts(card: Card, features: Sequence[Feature], points: Points) -> Iter
         if isinstance(feature, Numeric):
             yield _distribution(feature, points, keys)
         elif feature.levels:
-            yield _level_shares(feature, points, keys)
+            yield _level_shares(feature, points.table, keys)
 
 
 def outcome_keys(card: Card) -> Keys:
@@ -58,18 +60,24 @@ def _balance(card: Card, keys: Keys) -> Chart:
 
 
 def _distribution(feature: Numeric, points: Points, keys: Keys) -> Chart:
-    axes, values = new_axes(), points.features[feature.name].to_numpy()
-    present = ~np.isnan(values)
-    edges = np.histogram_bin_edges(values[present], 20)
-    groups = [values[present & (points.clicked == outcome)] for outcome, _, _ in OUTCOMES]
-    shares = [np.histogram(group, edges)[0] / max(len(group), 1) for group in groups]
+    axes, table = new_axes(), points.table
+    # The sample's range, since the whole table's farthest value could squeeze all into one bar.
+    edges = np.histogram_bin_edges(points.features[feature.name].dropna(), 20)
+    values, shares, boxes = table.features[feature.name].to_numpy(), [], []
+    for outcome, _, _ in OUTCOMES:
+        of_outcome = table.clicked == outcome
+        rows = of_outcome & ~np.isnan(values)
+        group, weights = values[rows].clip(edges[0], edges[-1]), table.weights[rows]
+        counts, _ = np.histogram(group, 20, (edges[0], edges[-1]), weights=weights)
+        shares.append(counts / (table.weights @ of_outcome))
+        boxes.append(_percentiles(group, weights))
     top = np.max(shares) or 1
-    for (outcome, colour, _), group, heights in zip(OUTCOMES, groups, shares, strict=True):
+    for (outcome, colour, _), box, heights in zip(OUTCOMES, boxes, shares, strict=True):
         axes.stairs(heights, edges, color=colour, lw=1.5, ls="-" if outcome else "--")
         axes.stairs(heights, edges, color=colour, fill=True, alpha=0.15)
         line = {"color": colour}
         axes.boxplot(
-            group,
+            box,
             positions=[top * (1.1 + 0.1 * outcome)],
             widths=0.06 * top,
             orientation="horizontal",
@@ -83,20 +91,31 @@ def _distribution(feature: Numeric, points: Points, keys: Keys) -> Chart:
     axes.set_ylim(0, 1.28 * top)
     axes.yaxis.set_major_formatter(PERCENTS)
     title = f"{feature.column}, by outcome"
-    caption = "Histograms, with box plots above. A box spans the middle half of the rows."
+    caption = (
+        "Histograms, whose outer bars take in the few rows beyond. A box above spans the middle "
+        "half of the rows."
+    )
     return plot(axes, title, caption, feature.column, "Share of the outcome's rows", keys)
 
 
-def _level_shares(feature: Categorical, points: Points, keys: Keys) -> Chart:
-    levels, column = feature.levels[:MOST_LEVELS], points.features[feature.name]
-    shares = {
-        kind: column[points.clicked == outcome].value_counts(normalize=True)[levels].fillna(0)
-        for (kind, _), outcome in zip(keys, (False, True), strict=True)
-    }
+def _percentiles(values: Floats, weights: Floats) -> Floats:
+    """They stand in for the rows in a box plot, which takes no weights."""
+    if not len(values):
+        return values
+    some, shares = slice(None, None, len(values) // _MOST_BOX_ROWS + 1), np.linspace(0, 1, 101)
+    return np.quantile(values[some], shares, weights=weights[some], method="inverted_cdf")
+
+
+def _level_shares(feature: Categorical, table: Rows, keys: Keys) -> Chart:
+    levels, shares = feature.levels[:MOST_LEVELS], {}
+    codes, _ = feature.read_all(table.features[feature.name])
+    for (kind, _), of_kind in zip(keys, (~table.clicked, table.clicked), strict=True):
+        impressions = np.bincount(codes[of_kind], table.weights[of_kind], len(levels))
+        shares[kind] = impressions[: len(levels)] / impressions.sum()
     top = max(of_kind.max() for of_kind in shares.values()) or 1
     rows = [
-        (level, [Bar(0, of[level] / top, percent(of[level]), kind) for kind, of in shares.items()])
-        for level in levels
+        (level, [Bar(0, of[code] / top, percent(of[code]), kind) for kind, of in shares.items()])
+        for code, level in enumerate(levels)
     ]
     caption = "The commonest levels, with their share of each outcome's rows."
     return Bars(f"{feature.column}, by outcome", caption, keys, rows)

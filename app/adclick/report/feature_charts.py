@@ -65,8 +65,7 @@ class FeatureCharts:
             (levels[place], [Bar(0, heights[place] / top, percent(heights[place]))])
             for place in np.argsort(-heights)
         ]
-        which = f" These are the commonest of {len(feature.levels):,} levels."
-        caption = _HOW + (which if len(levels) < len(feature.levels) else "")
+        caption = _HOW + _which_levels(feature, len(levels))
         title = f"Probability by {feature.column}"
         return Bars(title, caption, self._keys, rows, self._card.threshold / top)
 
@@ -83,7 +82,9 @@ class FeatureCharts:
         return Grid(
             f"{down.column} together with {across.column}",
             f"Probability of {self._card.target.outcome}, with {across.column} across. What one "
-            "of them does depends on the other.",
+            "of them does depends on the other."
+            + _which_levels(down, len(rows))
+            + _which_levels(across, len(columns)),
             down.column,
             list(columns),
             [
@@ -99,3 +100,11 @@ class FeatureCharts:
         values, names = self._points.features[feature.name].dropna(), side.names(feature)
         medians = values.groupby(side.places({feature.name: values})).median()
         return {names[place].removeprefix("is "): value for place, value in medians.items()}
+
+
+def _which_levels(feature: Feature, shown: int) -> str:
+    """A sentence to end a caption with, where its chart leaves levels out."""
+    if isinstance(feature, Numeric) or shown == len(feature.levels):
+        return ""
+    count = len(feature.levels)
+    return f" It shows the {shown} commonest of the {count:,} levels of {feature.column}."

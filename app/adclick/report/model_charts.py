@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import expit
 
-from adclick.model.inputs import Numeric
+from adclick.evaluation.wording import term_label
+from adclick.model.inputs import Feature, Numeric
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card, Effect
 from adclick.report.chart import BLUE, GREY, Bar, Bars, Chart, new_axes, plot
@@ -23,12 +24,15 @@ def model_charts(
             if len(points.clicked):
                 yield _boundary(card, scorer, numbers, points, name)
     if estimated := [effect for effect in effects if all(effect.per_step())]:
-        yield _odds_ratios(estimated)
+        yield _odds_ratios(estimated, card.features)
     if losses := card.training.loss_by_epoch:
         axes = new_axes()
-        axes.plot(range(1, len(losses) + 1), losses, ".-", color=BLUE)
-        caption = "Gradient descent stopped when the loss no longer fell."
-        yield plot(axes, "Loss curve", caption, "Epoch", "Log loss on the training rows")
+        axes.plot(losses, ".-", color=BLUE)
+        caption = (
+            "Gradient descent ran while its epochs gained. The last point is the minimum, which "
+            "L-BFGS reached from there."
+        )
+        yield plot(axes, "Loss curve", caption, "Epoch", "Penalised log loss on the training rows")
 
 
 def _boundary(
@@ -56,15 +60,14 @@ def _boundary(
     return plot(axes, title, caption, across.column, up.column, outcome_keys(card))
 
 
-def _odds_ratios(effects: Sequence[Effect]) -> Chart:
+def _odds_ratios(effects: Sequence[Effect], features: Sequence[Feature]) -> Chart:
     ratios = np.array([effect.per_step() for effect in effects], float)
     logarithms = np.log(ratios.clip(1e-6, 1e6))
     low, high = min(logarithms.min(), 0), max(logarithms.max(), 0)
     rows = [
         (
-            f"{effect.term}, against {effect.baseline}"
-            if effect.baseline
-            else f"{effect.term} +{figure(effect.step)}",
+            term_label(effect.term, features)
+            + (f", against {effect.baseline}" if effect.baseline else f" +{figure(effect.step)}"),
             [Bar(start, end, figure(ratio, 3))],
         )
         for effect, (ratio, _, _), (_, start, end) in zip(

@@ -1,10 +1,8 @@
 """Puts the words, tables and charts of a report on one page."""
 
-from decimal import ROUND_FLOOR, Context
-from typing import Any
+import re
 
 import matplotlib
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adclick.evaluation import wording
@@ -12,6 +10,7 @@ from adclick.evaluation.scores import Scores
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.report.chart import STYLE
+from adclick.report.cuts import cuts
 from adclick.report.data_charts import data_charts
 from adclick.report.feature_charts import FeatureCharts
 from adclick.report.model_charts import model_charts
@@ -20,6 +19,7 @@ from adclick.report.sample import MOST_OF_EACH_OUTCOME, Points
 from adclick.text import figure, percent, printable
 
 _MOST_FEATURES, _MOST_EFFECTS = 6, 12
+_NUMERAL = re.compile(r"[-+\d.,e%:]{1,20}")
 
 
 def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> str:
@@ -32,6 +32,7 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(figure=figure, percent=percent, share="{:.1%}".format)
+    environment.tests["numeral"] = _NUMERAL.fullmatch
     with matplotlib.rc_context(STYLE):
         return environment.get_template("report.html").render(
             card=card,
@@ -43,23 +44,5 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             data_charts=data_charts(card, [f for f in card.features if f in strongest], train),
             model_charts=model_charts(card, scorer, effects, train, test),
             quality_charts=quality_charts(holdout),
-            cuts=_cuts(card, holdout) if len(holdout.clicked) else None,
+            cuts=cuts(card, scorer, holdout, train, test) if len(holdout.clicked) else None,
         )
-
-
-def _cuts(card: Card, holdout: Scores) -> dict[str, list[dict[str, Any]]]:
-    """Thresholds with their confusion matrices: the slider's stops, and one for each budget."""
-    ranking, shares = holdout.ranking, np.arange(201) / 200
-    targeted = (ranking.clicks + ranking.non_clicks) / holdout.total_weight
-    scores = ranking.thresholds[targeted.searchsorted(shares + 1e-9) - 1].clip(0, 1)
-    # Downward, so that a threshold still takes in the rows that it was made for.
-    by_share = {float(Context(4, ROUND_FLOOR).create_decimal(score)) for score in scores.tolist()}
-    # Where clicks are rare, even steps would jump over all the scores at once.
-    stops = by_share if card.evaluation.baseline.click_rate < 0.1 else shares[::2].tolist()
-    return {
-        name: [
-            {"threshold": threshold, **holdout.confusion_matrix(threshold).model_dump()}
-            for threshold in sorted(thresholds)
-        ]
-        for name, thresholds in {"stops": {0, *stops, card.threshold}, "budgets": by_share}.items()
-    }

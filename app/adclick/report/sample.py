@@ -1,4 +1,4 @@
-"""The few rows that a report draws."""
+"""The rows of a report, and the few of them that it draws."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,10 +12,21 @@ MOST_OF_EACH_OUTCOME = 600
 
 
 @dataclass(frozen=True)
+class Rows:
+    features: pd.DataFrame
+    clicked: Bools
+    # How many impressions each row stands for.
+    weights: Floats
+
+
+@dataclass(frozen=True)
 class Points:
+    """A sample to draw as marks. Whatever is counted comes from `table`, which has every row."""
+
     features: pd.DataFrame
     clicked: Bools
     sampled: bool
+    table: Rows
 
     @classmethod
     def sample(cls, features: pd.DataFrame, clicked: Bools, weights: Floats) -> Self:
@@ -29,4 +40,5 @@ class Points:
                 kept += generator.choice(rows, count, replace=False).tolist()
             else:
                 kept += generator.choice(rows, count, p=impressions / impressions.sum()).tolist()
-        return cls(features.iloc[kept], clicked[kept], len(kept) < weights.sum())
+        table = Rows(features, clicked, weights)
+        return cls(features.iloc[kept], clicked[kept], len(kept) < weights.sum(), table)

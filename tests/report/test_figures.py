@@ -1,0 +1,133 @@
+"""What the report counts and promises is true of the whole table, and of the saved model."""
+
+import io
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.axes import Axes
+from scipy.special import expit
+
+import adclick
+from adclick.evaluation.scores import Scores
+from adclick.report.page import render_report
+from adclick.report.sample import Points
+from tests.report.test_report import open_report
+from tests.support import saved, visitors
+
+
+def chart(page, title):
+    return page.locator("figure", has=page.get_by_role("heading", name=title))
+
+
+def test_charts_by_outcome_count_every_impression(cli, page, monkeypatch):
+    generator, drawn = np.random.default_rng(0), []
+    table = pd.DataFrame({"Ad": generator.choice([*"ABC", None], 900), "Age": np.arange(900) % 20})
+    table["Shown"] = generator.integers(1, 2000, 900)
+    table["Clicked"] = generator.binomial(table["Shown"], 0.05)
+    table["Others"] = table["Shown"] - table["Clicked"]
+    monkeypatch.setattr(Axes, "stairs", lambda axes, heights, edges, **style: drawn.append(heights))
+    options = "--feature=Age", "--categorical=Ad", "--impressions=Shown", "--test-size=0"
+    cli.train(table, *options, "--plain")
+    open_report(cli, page)
+
+    def shares(column):
+        counts = table[["Others", "Clicked"]]
+        return counts.groupby(table[column]).sum() / counts.sum()
+
+    bars = chart(page, "Ad, by outcome")
+    found = [float(text[:-1]) / 100 for text in bars.locator(".value").all_inner_texts()]
+    expected = shares("Ad").loc[bars.locator(".label").all_inner_texts()]
+    assert found == pytest.approx(expected.to_numpy().ravel(), abs=5e-4)
+    assert np.array(drawn[::2]) == pytest.approx(shares("Age").to_numpy().T)
+
+
+def rare_clicks(count=4000):
+    """Twelve kinds of visitor, so that scores tie."""
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"Slot": generator.integers(0, 3, count), "Age": np.arange(count) % 4})
+    return table.assign(Clicked=generator.random(count) < expit(table["Slot"] / 5 - 4.5))
+
+
+@pytest.mark.parametrize("table", [rare_clicks(), visitors(300)], ids=["ties", "no ties"])
+def test_with_no_test_rows_a_cut_selects_the_share_shown(cli, page, table):
+    file = saved(table)
+    cli.train(file, "--target=Clicked", "--test-size=0", "--plain")
+    open_report(cli, page)
+    for field, value in [("budget", 3), ("budget", 10), ("budget", 40), ("slider", 5)]:
+        page.fill(f"#{field}", str(value))
+        printed = cli("predict", file, *page.inner_text("#option").split()).out
+        selected = 100 * pd.read_csv(io.StringIO(printed))["prediction"].mean()
+        assert float(page.inner_text("#targeted")[:-1]) == pytest.approx(selected, abs=0.051)
+        if field == "budget":
+            assert selected <= value + 1e-9
+            is_short = selected < value - 0.5
+            assert ("No threshold targets" in page.inner_text("#shortfall")) == is_short
+
+
+def test_a_model_that_is_refitted_after_its_test_is_cut_on_its_own_scores():
+    table = visitors(1000)
+    model = adclick.train(table)
+    rows = table.set_axis(["time_on_site", "salary", "Clicked"], axis=1)
+    clicked, own = table["Clicked"].to_numpy(bool), model.predict(rows)["probability"].to_numpy()
+    train, test = (Points.sample(rows[:n], clicked[:n], np.ones(n)) for n in (1000, 200))
+    report = render_report(model.card, Scores(own[:200] / 2, clicked[:200]), train, test)
+    cuts = json.loads(re.search(r'id="cuts".*?>(.*?)</script>', report)[1])
+    for cut in cuts["budgets"] + cuts["stops"]:
+        share = np.mean(own >= cut["threshold"])
+        assert [cut["share"], (cut["tp"] + cut["fp"]) / 200] == pytest.approx([share] * 2, abs=1e-4)
+
+
+def test_the_page_says_where_no_cut_pays(cli, page):
+    cli.train(rare_clicks(), "--target=Clicked", "--plain")
+    open_report(cli, page)
+    page.fill("#value", "1")
+    for cost, pays in [("0.5", False), ("2", False), ("0.001", True)]:
+        page.fill("#cost", cost)
+        assert ("No cut pays" in page.inner_text("#advice")) != pays
+        assert page.locator("#best").is_visible() == pays
+
+
+def test_a_grid_says_which_levels_it_leaves_out_and_effects_name_the_columns(cli, page):
+    generator = np.random.default_rng(0)
+    ad, region = (generator.integers(0, count, 8000) for count in (12, 7))
+    clicked = generator.random(8000) < np.where((ad + region) % 2, 0.4, 0.05)
+    table = pd.DataFrame({"Ad name": ad, "Sales region": region, "Clicked": clicked})
+    table["Clicked"] |= (ad == 3) & (generator.random(8000) < 0.3)
+    cli.train(table, "--categorical=Ad name", "--categorical=Sales region")
+    text = open_report(cli, page)
+    caption = chart(page, "together with").locator("figcaption").inner_text()
+    assert "10 commonest of the 12 levels of Ad name" in caption
+    assert "4 commonest of the 7 levels of Sales region" in caption
+    assert "Ad name is " in chart(page, "Odds ratios").inner_text()
+    assert "ad_name" not in text
+
+
+_BROKEN_WORDS = r"""() => {
+    const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        if (!texts.currentNode.parentElement.closest("table, .bars")) continue;
+        for (const word of texts.currentNode.data.matchAll(/\d\S*/g)) {
+            const range = document.createRange();
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            const lines = new Set([...range.getClientRects()].map((box) => box.top));
+            if (lines.size > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+}"""
+
+
+def test_on_a_phone_no_number_breaks_in_the_middle(cli, page):
+    generator = np.random.default_rng(0)
+    salary, savings = generator.uniform(20_000, 150_000, (2, 3000)).round()
+    chances = np.where((salary > 72_000) == (savings > 72_000), 0.6, 0.1)
+    table = pd.DataFrame({"Estimated yearly salary": salary, "Savings": savings})
+    cli.train(table.assign(Clicked=generator.random(3000) < chances), "--target=Clicked")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert "together with" in open_report(cli, page)
+    assert page.evaluate(_BROKEN_WORDS) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
