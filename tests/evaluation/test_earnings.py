@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from statsmodels.stats.proportion import confint_proportions_2indep
 
-from adclick.evaluation.earnings import Weighed, compare_arms, earned
+from adclick.evaluation.earnings import Unclicked, earned
 from adclick.serving.exploration import propensities
 
 
@@ -34,39 +33,38 @@ def test_close_rivals_and_new_ads_get_more_and_cost_little():
     assert chances([0.1] + [0.01] * 99, new=range(1, 100))[0] == pytest.approx(0.75)
 
 
-def simulated(generator, rates, rows):
+def simulated(generator, rates, rows, values=None):
     """Each segment is a row of true click rates, which the model knows only roughly."""
+    worth = np.ones(rates.shape) if values is None else values
     believed = rates * generator.lognormal(0, 0.3, rates.shape)
-    policy = np.array([chances(row) for row in believed])
+    policy = np.array([chances(p, values=v) for p, v in zip(believed, worth, strict=True)])
     shown = generator.multinomial(rows // len(rates), policy)
     clicks, weights = generator.binomial(shown, rates), 1 / policy / rates.shape[1]
-    sides = [
-        Weighed(n.sum(), (n * weights).sum(), (n * weights**2).sum(), (weights * (n > 0)).max())
-        for n in (clicks, shown - clicks)
-    ]
-    return earned(*sides), (policy * rates).sum(axis=1).mean() / rates.mean()
+    rest = shown - clicks
+    sums = rest.sum(), (rest * weights).sum(), (rest * weights**2).sum()
+    others = Unclicked(*sums, weights[rest > 0].max())
+    won = None if values is None else values.repeat(clicks.ravel())
+    lift = (policy * rates * worth).sum(axis=1).mean() / (rates * worth).mean()
+    return earned(weights.repeat(clicks.ravel()), won, others), lift
 
 
+@pytest.mark.parametrize("spread_of_values", [0, 1])
 @pytest.mark.parametrize(
     ("ads", "usual", "rows"),
     [(2, 0.1, 3_000), (7, 0.04, 8_000), (7, 0.04, 10**5), (50, 0.005, 10**5)],
 )
-def test_the_interval_covers_the_truth_95_times_in_100(ads, usual, rows):
+def test_the_interval_covers_the_truth_95_times_in_100(ads, usual, rows, spread_of_values):
     generator, covered = np.random.default_rng(0), []
     for _ in range(1000):
         rates = (usual * generator.lognormal(0, 0.7, (8, ads))).clip(0, 0.9)
-        found, lift = simulated(generator, rates, rows)
+        values = generator.lognormal(0, spread_of_values, rates.shape) if spread_of_values else None
+        found, lift = simulated(generator, rates, rows, values)
         if found:
             low, high = found.random_interval
             covered.append(
                 (found.interval[0] < lift < found.interval[1], low < rates.mean() < high)
             )
     assert len(covered) > 500
-    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.025)
+    leeway = 0.035 if spread_of_values else 0.025
+    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=leeway)
     assert simulated(generator, rates, 80)[0] is None
-
-
-def test_the_arms_interval_is_newcombes():
-    arms = compare_arms({"v1": (9000, 400), "v2": (1000, 61)})
-    assert arms.interval == pytest.approx(confint_proportions_2indep(61, 1000, 400, 9000))
-    assert compare_arms({"v1": (5, 1), "v2": (0, 0)}).interval is None

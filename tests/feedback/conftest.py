@@ -29,10 +29,12 @@ class PostgreSql:
     def stop(self):
         self._run("stop", "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         server, name = f"postgresql://adclick@127.0.0.1:{self._port}", f"d{secrets.token_hex(4)}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(
+                f"CREATE DATABASE {name} ENCODING {encoding} LOCALE 'C' TEMPLATE template0"
+            )
         return f"{server}/{name}"
 
     def _run(self, *arguments):

@@ -105,7 +105,7 @@ def test_a_trial_from_start_to_end(cli, models, serve):
         (sum(tried), 1),
     ]
     assert eventually(lambda: server.answer("/metrics")["trial"].get("arms")) == trial["arms"]
-    assert "v2 is better: the difference is +100" in cli("versions", "--click-window=0").out
+    assert "v2 is better: the difference is +100 clicks" in cli("versions", "--click-window=0").out
     assert "v2 is on trial" in cli("train", support.saved(visitors())).out
 
     assert "The trial of v2 is over" in cli("rollback").out

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from sqlalchemy import make_url
 from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback.database import Database
 from adclick.feedback.recorder import Recorder
+from adclick.feedback.store import commit
 from adclick.settings import Settings
 from tests import support
 from tests.support import VISITOR, eventually
@@ -83,6 +85,32 @@ def test_recording_resumes_when_its_backends_hang(postgresql, serve):
     finally:
         for pid in backends:
             os.kill(pid, signal.SIGCONT)
+
+
+def test_a_sql_ascii_database_keeps_any_text(cli, postgresql, serve, monkeypatch):
+    monkeypatch.setenv("ADCLICK_DATABASE_URL", postgresql.new_database("SQL_ASCII"))
+    cli("promote", "v3")
+    server, visitor = serve("--record"), {"age": 1, "visits": 1, "device": "手机 é"}
+    assert server.answer("/predict", {**visitor, "request_id": "Ж-1"})["id"] == "Ж-1"
+    server.answer("/feedback", {"id": "Ж-1", "clicked": True})
+    assert eventually(lambda: server.answer("/metrics")["live"])["clicked"] == 1
+    cli("export", "rows.csv", "--click-window=0")
+    assert {"手机 é", "Ж-1"} < set(Path("rows.csv").read_text("utf-8").split("\n")[1].split(","))
+
+
+def test_a_latin1_database_is_refused_for_recording_alone(cli, postgresql, monkeypatch):
+    url = postgresql.new_database("LATIN1")
+    monkeypatch.setenv("ADCLICK_DATABASE_URL", url)
+    with closing(Database(Settings())) as database:
+        for record in (database.check, lambda: commit(database, [], [("a", True)], [])):
+            with pytest.raises(AdclickError, match="has the encoding LATIN1"):
+                record()
+    command = [*support.ADCLICK, "serve", "--record", f"--port={support.free_port()}"]
+    refused = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (refused.returncode, "pg_dump" in refused.stderr) == (2, True)
+    with psycopg.connect(url) as connection:
+        assert not connection.execute("SELECT FROM pg_tables WHERE tablename ~ 'adclick'").rowcount
+    assert "Deleted 0 rows" in cli("prune", "--older-than=0").out
 
 
 def test_every_commit_passes_pgbouncer_in_transaction_mode(pgbouncer):

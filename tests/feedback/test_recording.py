@@ -166,18 +166,24 @@ def test_a_level_is_stored_no_longer_than_it_was_sent(cli, serve, sql):
     assert [json.loads(stored[id_])["device"] for id_ in ids] == list(map(str, levels))
 
 
-def test_rows_of_schema_0001_still_count(cli, serve, database, sql):
-    stored = support.ROOT / "tests/registry/stored/format-1"
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_rows_of_earlier_schemas_still_count(cli, serve, database, sql, release):
+    stored = support.ROOT / "tests/registry/stored" / release
     shutil.rmtree("models")
     shutil.copytree(stored / "models", "models")
     Path("adclick-data").mkdir()
     dump = (stored / "feedback.sql").read_text().replace("DOUBLE", "DOUBLE PRECISION")
-    for statement in re.sub(r",([01])\);", r",CAST(\1 AS BOOLEAN));", dump).split(";")[1:-2]:
+    # PostgreSQL takes no number for a boolean. `clicked` is the field after the threshold.
+    for statement in re.sub(r"(?<=,0\.5,)([01])\b", r"'\1'", dump).split(";")[1:-2]:
         sql(statement.replace(":", r"\:"))
+    before = sql("SELECT * FROM adclick_predictions ORDER BY id")
     server = serve("--record")
+    after = sql("SELECT * FROM adclick_predictions ORDER BY id")
+    assert [row[: len(before[0])] for row in after] == before
+    assert {(row.candidate, row.value, row.batch) for row in after} == {(None, None, None)}
     old = sql("SELECT id FROM adclick_predictions WHERE clicked IS NULL")[0].id
     assert server.answer("/feedback", {"id": old, "clicked": False})["stored"] == 1
     ranking = {"visitor": {"age": 1, "visits": 1}, "candidates": [{"device": "phone"}]}
     assert server.answer("/rank", ranking)["id"]
-    assert sql("SELECT count(*), count(propensity) FROM adclick_predictions") == [(5, 1)]
+    assert sql("SELECT count(*), count(candidate) FROM adclick_predictions") == [(5, 1)]
     assert "Wrote 3 settled rows" in cli("export", "rows.csv").out

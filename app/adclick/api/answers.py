@@ -8,8 +8,9 @@ import orjson
 from fastapi import HTTPException, Response
 from pydantic import BaseModel, Field
 
+from adclick.evaluation.arms import Arms
 from adclick.evaluation.drift import Drift
-from adclick.evaluation.earnings import Arms, Earned
+from adclick.evaluation.earnings import Earned
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.trial import Trial
 from adclick.serving.telemetry import Usage
@@ -105,7 +106,7 @@ class Live(BaseModel):
 
 
 class TrialFigures(Trial, Arms):
-    """The settled impressions since the trial began."""
+    """The visitors since the trial began whose click window has passed."""
 
 
 class Metrics(BaseModel):

@@ -26,6 +26,15 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # By the tuple of its labels' values. A figure that is undefined has no sample.
 Samples = Mapping[Any, float | None]
 
+_ARM_FIGURES = {
+    "visitors": "Settled since the trial began.",
+    "impressions": "Ads shown to those visitors.",
+    "click_rate": "Clicks for each ad shown.",
+    "shown_per_visitor": "Ads shown for each visitor.",
+    "clicks_per_visitor": "Clicks for each visitor.",
+    "won_per_visitor": "Clicks, value or profit for each visitor.",
+}
+
 
 def text(metrics: Metrics, totals: Totals, predictor: Predictor) -> bytes:
     families = [*_traffic(totals), *_model(metrics, bool(predictor.versions.problem))]
@@ -89,14 +98,19 @@ def _earnings(metrics: Metrics) -> Iterator[Metric]:
     if earned := metrics.earned:
         rates = {("model",): earned.click_rate, ("random",): earned.random_click_rate}
         yield _gauge("ranked_click_rate", "Of the ads that /rank chose.", rates, "choice")
-        yield _estimate("lift", "Over choosing at random.", earned.lift, earned.interval)
+        yield _estimate(
+            "lift", "In value, or else clicks, over random choice.", earned.lift, earned.interval
+        )
     if trial := metrics.trial:
         yield _gauge("trial_share", "Of the requests.", {(trial.version,): trial.share}, "version")
     if isinstance(trial, TrialFigures):
-        for name in ("impressions", "click_rate"):
+        for name, meaning in _ARM_FIGURES.items():
             by_arm = {(arm.version,): getattr(arm, name) for arm in trial.arms}
-            yield _gauge(f"trial_{name}", "Settled since the trial began.", by_arm, "version")
-        yield _estimate("trial_difference", "In click rate.", trial.difference, trial.interval)
+            yield _gauge(f"trial_{name}", meaning, by_arm, "version")
+        yield _gauge("trial_measure", "1 for what is won.", {(trial.measure,): 1}, "measure")
+        yield _estimate(
+            "trial_difference", "In what is won for each visitor.", trial.difference, trial.interval
+        )
 
 
 def _estimate(name: str, meaning: str, value: float | None, interval: Interval | None) -> Metric:

@@ -37,7 +37,9 @@ def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[i
             times = pd.to_datetime(part.times, unit="s").round("us")
             outcomes = pa.array(_outcomes(part.clicked, card.target))
             columns += [outcomes, pa.array(times, pa.timestamp("us"))]
-            yield [Cells(column) for column in columns]
+            propensities = pa.array(part.propensities, pa.float64())
+            # In a list, an id such as "12" stays text in a workbook too.
+            yield [*map(Cells, columns), Cells(part.ids), Cells(propensities)]
         if not written:
             raise DataError(
                 "No recorded row has settled. A row settles once it has feedback and "
@@ -50,7 +52,8 @@ def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[i
 
 
 def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
-    words = [str(path), "--time-column", _header(card)[-1]] if by_time else [str(path)]
+    *_, time_column, _, _ = _header(card)
+    words = [str(path), "--time-column", time_column] if by_time else [str(path)]
     if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
         words += shlex.split(as_options(card.features))
     if card.target.column != Target().column:
@@ -62,7 +65,7 @@ def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
 
 def _header(card: Card) -> list[str]:
     header = [*(feature.column for feature in card.features), card.target.column]
-    return [*header, unused_name("predicted_at", header)]
+    return [*header, *(unused_name(name, header) for name in ("predicted_at", "id", "propensity"))]
 
 
 def _outcomes(clicked: Bools, target: Target) -> np.ndarray:

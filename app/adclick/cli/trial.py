@@ -7,19 +7,23 @@ from typing import TYPE_CHECKING
 from adclick.cli.feedback import opened
 from adclick.cli.terminal import err, out
 from adclick.errors import AdclickError
-from adclick.text import percent
+from adclick.text import figure, percent
 
 if TYPE_CHECKING:
-    from adclick.evaluation.earnings import Arms
+    from adclick.evaluation.arms import Arms
+    from adclick.registry.folder import ModelFolder
     from adclick.registry.trial import Trial
 
 
-def trial_arms(trial: "Trial", models: Path, click_window: float | None) -> "Arms | None":
-    from adclick.feedback.live import read_arms
+def trial_arms(
+    trial: "Trial", folder: "ModelFolder", models: Path, click_window: float | None
+) -> "Arms | None":
+    from adclick.feedback.winnings import read_arms
 
     try:
+        costs = folder.load(trial.version).card.costs or folder.load(trial.against).card.costs
         with opened(models, click_window) as (database, window), database.transaction() as reading:
-            return read_arms(reading, trial, time.time() - window)
+            return read_arms(reading, trial, costs, time.time() - window)
     except AdclickError as error:
         err.say(f"The trial has no figures. {error}")
         return None
@@ -32,12 +36,34 @@ def show_trial(trial: "Trial", arms: "Arms | None") -> None:
     )
     if not arms:
         return
-    rows = [[a.version, f"{a.impressions:,}", percent(a.click_rate)] for a in arms.arms]
-    out.table([["Version", "Settled impressions", "Click rate"], *rows])
-    if arms.difference is not None and arms.interval:
-        low, high = arms.interval
-        finding = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
-        out.say(
-            f"\n{trial.version} is {finding}: the difference is {100 * arms.difference:+.3g} "
-            f"percentage points (95%: {100 * low:+.3g} to {100 * high:+.3g})."
-        )
+    out.table(_table(arms))
+    if arms.difference is None or not arms.interval:
+        out.say("\nThere are too few requests or clicks yet to compare them.")
+        return
+    low, high = arms.interval
+    finding = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+    difference, lowest, highest = map(_signed_per_hundred, (arms.difference, low, high))
+    unit = "clicks" if arms.measure == "clicks" else f"in {arms.measure}"
+    out.say(
+        f"\n{trial.version} is {finding}: the difference is {difference} {unit} for each 100 "
+        f"visitors (95%: {lowest} to {highest})."
+    )
+    if arms.measure != "profit":
+        out.say("Showing an ad counts as free, since neither version was trained with costs.")
+
+
+def _table(arms: "Arms") -> list[list[str]]:
+    in_money = arms.measure != "clicks"
+    rows = [["Version", "Visitors", "Shown an ad", "Clicked"]]
+    if in_money:
+        rows[0].append(f"{arms.measure.capitalize()} for each 100")
+    for arm in arms.arms:
+        shares = percent(arm.shown_per_visitor), percent(arm.clicks_per_visitor)
+        rows.append([arm.version, f"{arm.visitors:,}", *shares])
+        if in_money:
+            rows[-1].append(figure(arm.won_per_visitor and 100 * arm.won_per_visitor))
+    return rows
+
+
+def _signed_per_hundred(per_visitor: float) -> str:
+    return f"{'+' if per_visitor >= 0 else ''}{figure(100 * per_visitor, 3)}"

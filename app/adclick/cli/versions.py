@@ -43,7 +43,7 @@ def versions(
         figures = [percent(tested.accuracy), figure(tested.roc_auc), figure(tested.log_loss)]
         rows.append([name, *data, *figures])
     trial = folder.trial()
-    arms = trial_arms(trial, models, click_window) if trial else None
+    arms = trial_arms(trial, folder, models, click_window) if trial else None
     for entry in entries:
         if trial and entry["version"] == trial.version:
             entry["trial"] = trial.model_dump(mode="json") | (arms.model_dump() if arms else {})

@@ -1,20 +1,28 @@
-"""What the service's choices earned: against choosing at random, and between a trial's arms."""
+"""What the choices of `/rank` earned, against choosing among the same candidates at random."""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 from pydantic import Field
 
-from adclick.evaluation.uncertainty import Interval, Z, wilson_interval
+from adclick.evaluation.uncertainty import Interval, Z
+from adclick.model.arrays import Floats
 from adclick.model.record import Record
 
 # With fewer, a rare candidate's click or its absence would sway the estimate too far.
 _FEWEST_EFFECTIVE_CLICKS = 20
+# Below this, an average of values could round to 0.
+_SMALLEST_VALUE = 1e-100
 
 
 @dataclass(frozen=True)
-class Weighed:
-    """Rows that `/rank` chose. Each weighs its chance under random choice, over the one it had."""
+class Unclicked:
+    """Sums over the choices that got no click, which are too many to read one by one.
+
+    A choice's weight is its chance under random choice, over the chance that it had.
+    """
 
     rows: int
     weights: float
@@ -27,66 +35,69 @@ class Earned(Record):
     click_rate: float
     random_click_rate: float = Field(description="Estimated, had each ad been chosen at random.")
     random_interval: Interval
-    lift: float = Field(description="click_rate over random_click_rate. Above 1 is a gain.")
+    value_per_impression: float | None = Field(description="Only where /rank was given values.")
+    random_value_per_impression: float | None
+    lift: float = Field(
+        description="Value won, or else clicks, over random choice's. Above 1 is a gain."
+    )
     interval: Interval = Field(description="Of the lift, at 95%.")
 
 
-class Arm(Record):
-    version: str
-    impressions: int
-    clicks: int
-    click_rate: float | None
+class _Winnings(NamedTuple):
+    """What an impression won on average, as chosen and at random."""
+
+    as_chosen: float
+    at_random: float
+    random_interval: Interval
+    lift_interval: Interval
 
 
-class Arms(Record):
-    arms: tuple[Arm, Arm] = Field(description="The current version, then the one on trial.")
-    difference: float | None = Field(description="The second click rate less the first.")
-    interval: Interval | None = Field(description="Of the difference, at 95%.")
-
-
-def earned(clicks: Weighed, others: Weighed) -> Earned | None:
-    """By self-normalised inverse propensities, with intervals on the scale of logarithms."""
-    rows, weights = clicks.rows + others.rows, clicks.weights + others.weights
-    rate, at_random = clicks.rows / rows, clicks.weights / weights
-    effective_rows = weights**2 / (clicks.squared_weights + others.squared_weights)
+def earned(weights: Floats, values: Floats | None, others: Unclicked) -> Earned | None:
+    """The earnings, from each click's weight and value, or None while the clicks are too few."""
+    rows = len(weights) + others.rows
+    rate = len(weights) / rows
+    squared_weights = weights @ weights + others.squared_weights
+    effective_rows = (weights.sum() + others.weights) ** 2 / squared_weights
     if effective_rows * min(rate, 1 - rate) < _FEWEST_EFFECTIVE_CLICKS:
         return None
-    # A row's part in the relative error of the rate, and for each unit of weight in the estimate's.
-    parts = [
-        (side, (outcome - rate) / clicks.rows, (outcome - at_random) / clicks.weights)
-        for side, outcome in ((clicks, 1), (others, 0))
-    ]
-    of_estimate = sum(side.squared_weights * b * b for side, _, b in parts)
-    # The rare, heavy click that has not come yet leaves no trace in that sum. So add half of one.
-    of_estimate += (max(clicks.heaviest, others.heaviest) / clicks.weights) ** 2 / 2
-    of_lift = of_estimate + sum(
-        side.rows * a * a - 2 * side.weights * a * b for side, a, b in parts
-    )
+    if values is not None and values.max() < _SMALLEST_VALUE:
+        return None
+    clicks = _winnings(weights, np.ones(len(weights)), others)
+    value = None if values is None else _winnings(weights, values, others)
+    counted = value or clicks
     return Earned(
         impressions=rows,
-        click_rate=rate,
-        random_click_rate=at_random,
-        random_interval=_around(at_random, of_estimate),
-        lift=rate / at_random,
-        interval=_around(rate / at_random, of_lift),
+        click_rate=clicks.as_chosen,
+        random_click_rate=clicks.at_random,
+        random_interval=clicks.random_interval,
+        value_per_impression=value.as_chosen if value else None,
+        random_value_per_impression=value.at_random if value else None,
+        lift=counted.as_chosen / counted.at_random,
+        interval=counted.lift_interval,
     )
 
 
-def compare_arms(counts: dict[str, tuple[int, int]]) -> Arms:
-    """From each version's impressions and clicks, with Newcombe's interval."""
-    old, new = (
-        Arm(version=name, impressions=rows, clicks=hits, click_rate=hits / rows if rows else None)
-        for name, (rows, hits) in counts.items()
+def _winnings(weights: Floats, won: Floats, others: Unclicked) -> _Winnings:
+    """Estimate by self-normalised inverse propensities, with intervals on a logarithmic scale."""
+    rows, all_weights = len(weights) + others.rows, weights.sum() + others.weights
+    total, weighted_total = won.sum(), weights @ won
+    as_chosen, at_random = total / rows, weighted_total / all_weights
+    # These are each click's parts in the relative errors of the two averages. Any other row's
+    # parts are -1 / rows and -weight / all_weights.
+    chosen_errors = (won - as_chosen) / total
+    random_errors = weights * (won - at_random) / weighted_total
+    of_chosen = chosen_errors @ chosen_errors + others.rows / rows**2
+    of_random = random_errors @ random_errors + others.squared_weights / all_weights**2
+    covariance = chosen_errors @ random_errors + others.weights / all_weights / rows
+    # The rare, heavy click that has not come yet leaves no trace in those sums. So add half of one.
+    heaviest = max((weights * won).max() / weighted_total, others.heaviest / weights.sum())
+    of_random += heaviest**2 / 2
+    return _Winnings(
+        as_chosen,
+        at_random,
+        _around(at_random, of_random),
+        _around(as_chosen / at_random, of_chosen + of_random - 2 * covariance),
     )
-    if old.click_rate is None or new.click_rate is None:
-        return Arms(arms=(old, new), difference=None, interval=None)
-    old_low, old_high = wilson_interval(old.click_rate, old.impressions)
-    new_low, new_high = wilson_interval(new.click_rate, new.impressions)
-    difference = new.click_rate - old.click_rate
-    below = math.hypot(new.click_rate - new_low, old_high - old.click_rate)
-    above = math.hypot(new_high - new.click_rate, old.click_rate - old_low)
-    interval = difference - below, difference + above
-    return Arms(arms=(old, new), difference=difference, interval=interval)
 
 
 def _around(estimate: float, variance_of_logarithm: float) -> Interval:

@@ -44,11 +44,18 @@ class Database:
         self._opened: os.stat_result | None = None
 
     @contextmanager
-    def transaction(self, writing: bool = False, patience: float = 0) -> Iterator[Connection]:
-        """With `patience`, a server that takes more seconds than that counts as hung."""
+    def transaction(
+        self, writing: bool = False, patience: float = 0, recording: bool = False
+    ) -> Iterator[Connection]:
+        """With `patience`, a server that takes more seconds than that counts as hung.
+
+        For `recording`, a database that cannot hold every text is refused, and left as it is.
+        """
         server = self._server if patience else None
         try:
             with server.watched(patience) if server else nullcontext():
+                if recording and self._server:
+                    self._server.require_unicode()
                 # Not at the start alone: the service also starts while the database is down.
                 if not self._migrated or self._is_gone(self._opened):
                     self._migrate()
@@ -67,7 +74,7 @@ class Database:
             raise DatabaseError(f"The feedback database cannot be used: {cause}") from None
 
     def check(self) -> None:
-        with self.transaction(patience=PATIENCE) as connection:
+        with self.transaction(patience=PATIENCE, recording=True) as connection:
             connection.execute(select(predictions.c.id).limit(0))
 
     def erase_deleted(self) -> None:

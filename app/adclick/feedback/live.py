@@ -6,15 +6,18 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Select, Text, cast, func, select
+import orjson
+from sqlalchemy import Connection, Select, func, select
 
+from adclick.evaluation.arms import Arms
 from adclick.evaluation.drift import Drift
-from adclick.evaluation.earnings import Arms, Earned, Weighed, compare_arms, earned
+from adclick.evaluation.earnings import Earned
+from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
 from adclick.feedback.database import Database
-from adclick.feedback.schema import WAS_A_CHOICE, predictions
+from adclick.feedback.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.feedback.settled import feature_columns
-from adclick.model.arrays import Floats
+from adclick.feedback.winnings import floats, joined, read_arms, read_earned
 from adclick.registry.card import Card
 from adclick.registry.trial import Trial
 
@@ -38,7 +41,10 @@ class Recent:
     arms: Arms | None
 
 
-def read_recent(database: Database, card: Card, trial: Trial | None, click_window: float) -> Recent:
+def read_recent(
+    database: Database, card: Card, trial: Trial | None, costs: Costs | None, click_window: float
+) -> Recent:
+    """`costs` are those by which the trial is judged."""
     now, row = time.time(), predictions.c
     settled_by = now - click_window
     # An older row of this name came from a model folder that has since been replaced.
@@ -62,62 +68,39 @@ def read_recent(database: Database, card: Card, trial: Trial | None, click_windo
             counts=counts._asdict(),
             settled=_scores(connection, settled),
             drift=_drift(connection, newest_first.where(row.contract == card.contract), card),
-            earned=_earned(connection, card, settled_by),
+            earned=read_earned(connection, card, settled_by - PERIOD, settled_by),
             trial=trial,
-            arms=read_arms(connection, trial, settled_by) if trial else None,
+            arms=read_arms(connection, trial, costs, settled_by) if trial else None,
         )
-
-
-def read_arms(connection: Connection, trial: Trial, settled_by: float) -> Arms:
-    row = predictions.c
-    counts = select(func.count(row.clicked), func.count().filter(row.clicked)).where(
-        row.predicted_at.between(trial.since.timestamp(), settled_by)
-    )
-    return compare_arms(
-        {
-            version: connection.execute(counts.where(row.version == version)).one()
-            for version in (trial.against, trial.version)
-        }
-    )
-
-
-def _earned(connection: Connection, card: Card, settled_by: float) -> Earned | None:
-    """Over every version with these features, so that a promotion does not start it anew."""
-    row = predictions.c
-    weight = 1.0 / (row.propensity * row.candidates)
-    query = (
-        select(row.clicked, func.count(), func.sum(weight), func.sum(weight * weight))
-        .add_columns(func.max(weight))
-        .where(WAS_A_CHOICE, row.contract == card.contract)
-        .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
-        .group_by(row.clicked)
-    )
-    sums = {clicked: Weighed(*figures) for clicked, *figures in connection.execute(query)}
-    return earned(sums[True], sums[False]) if True in sums and False in sums else None
 
 
 def _scores(connection: Connection, settled: Select[Any]) -> Scores:
     row = predictions.c
     latest = settled.add_columns(row.probability, row.clicked).limit(EVALUATION_ROWS).subquery().c
-    probabilities = _joined(latest.probability)
+    probabilities = joined(latest.probability)
     query = select(probabilities.filter(latest.clicked), probabilities.filter(~latest.clicked))
-    clicks, others = map(_floats, connection.execute(query).one())
+    clicks, others = map(floats, connection.execute(query).one())
     return Scores(np.r_[clicks, others], np.arange(len(clicks) + len(others)) < len(clicks))
 
 
 def _drift(connection: Connection, recent: Select[Any], card: Card) -> dict[str, Drift]:
+    """The drift of the visitors alone.
+
+    `/rank` favours some candidates on purpose. So its rows say nothing of the drift of a
+    candidate's features, nor of the probability, which follows from them.
+    """
     row = predictions.c
-    latest = recent.add_columns(row.features, row.probability).limit(DRIFT_ROWS).subquery().c
-    query = select(_joined(latest.features), _joined(latest.probability))
-    features, probabilities = connection.execute(query).one()
-    columns = {**feature_columns(card, [features or ""]), "probability": _floats(probabilities)}
-    return {name: card.histograms[name].drift(column) for name, column in columns.items()}
-
-
-def _joined(column: Any) -> Any:
-    """One string for a whole column: fetching row by row would take the GIL from predictions."""
-    return func.aggregate_strings(cast(column, Text), ",")
-
-
-def _floats(joined: str | None) -> Floats:
-    return np.fromstring(joined or "", sep=",")
+    rows = recent.add_columns(row.features, row.probability, row.candidate)
+    latest = rows.where(WAS_RECORDED_IN_FULL).limit(DRIFT_ROWS).subquery().c
+    query = select(
+        joined(latest.features),
+        joined(func.coalesce(latest.candidate, "{}")),
+        joined(latest.probability).filter(latest.candidate.is_(None)),
+    )
+    features, candidates, probabilities = connection.execute(query).one()
+    chosen = orjson.loads(f"[{candidates or ''}]")
+    drift = {}
+    for name, column in feature_columns(card, [features or ""]).items():
+        of_visitors = [cell for cell, ad in zip(column, chosen, strict=True) if name not in ad]
+        drift[name] = card.histograms[name].drift(of_visitors)
+    return drift | {"probability": card.histograms["probability"].drift(floats(probabilities))}

@@ -28,8 +28,25 @@ class Server:
     def __init__(self, address: str) -> None:
         self.engine = _engine(address)
         self._connections: set[Any] = set()
+        self._holds_unicode = False
         event.listen(self.engine, "connect", lambda new, _: self._connections.add(new), insert=True)
         event.listen(self.engine, "close", lambda old, _: self._connections.discard(old))
+
+    def require_unicode(self) -> None:
+        """Refuse a narrow encoding, where one caller's text would fail a whole group's commit."""
+        if self._holds_unicode:
+            return
+        with self.engine.connect() as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        # SQL_ASCII keeps whatever bytes it is sent.
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise AdclickError(
+                f"The feedback database has the encoding {encoding}, which cannot hold every id "
+                "and level. Create one with `createdb --encoding=UTF8 --locale=C "
+                "--template=template0 NEW`, copy any rows with `pg_dump OLD | psql NEW`, and name "
+                "it in ADCLICK_DATABASE_URL."
+            )
+        self._holds_unicode = True
 
     @contextmanager
     def watched(self, seconds: float) -> Iterator[None]:
@@ -69,8 +86,12 @@ def _engine(address: str) -> Engine:
             query: dict[str, Any] = {**_TIMEOUTS, **hosts, **url.query}
             return create_engine(
                 url.set(drivername="postgresql+psycopg", query=query),
-                # Behind PgBouncer, the next transaction may meet a backend that prepared nothing.
-                connect_args={"prepare_threshold": None},
+                connect_args={
+                    # Behind PgBouncer, a transaction may meet a backend that prepared nothing.
+                    "prepare_threshold": None,
+                    # Otherwise psycopg gives the text of a SQL_ASCII database as bytes.
+                    "client_encoding": "utf8",
+                },
                 hide_parameters=True,
                 pool_pre_ping=True,
             )

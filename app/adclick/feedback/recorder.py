@@ -13,7 +13,9 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from adclick.errors import AdclickError, DatabaseError
+from adclick.evaluation.metrics import Costs
 from adclick.feedback import store
+from adclick.feedback.choice import Choice
 from adclick.feedback.database import Database
 from adclick.feedback.live import Recent, read_recent
 from adclick.registry.card import Card
@@ -76,11 +78,10 @@ class Recorder:
         card: Card,
         scored: Iterable[store.Scored],
         threshold: float,
-        propensity: float | None = None,
-        candidates: int | None = None,
+        choice: Choice | None = None,
     ) -> Awaitable[list[str | None]]:
         """Each prediction's id once it is committed, or else None. The wait holds only the rows."""
-        return self._ids_of(store.new_rows(card, scored, threshold, propensity, candidates))
+        return self._ids_of(store.new_rows(card, scored, threshold, choice))
 
     async def label(self, outcomes: Sequence[store.Outcome]) -> set[str]:
         """The ids that are known, once their outcomes are committed."""
@@ -88,10 +89,10 @@ class Recorder:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
         return committed.known
 
-    async def recent(self, card: Card, trial: Trial | None) -> Recent | None:
+    async def recent(self, card: Card, trial: Trial | None, costs: Costs | None) -> Recent | None:
         """Fresh figures; or, where the database takes long, the last that it finished."""
         if self._reading is None or self._reading.done():
-            self._reading = asyncio.ensure_future(self._read(card, trial))
+            self._reading = asyncio.ensure_future(self._read(card, trial, costs))
         await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
         recent = self._recent
         return recent if recent and recent.card is card and recent.trial is trial else None
@@ -191,9 +192,9 @@ class Recorder:
             request.settle(committed)
         return problem
 
-    async def _read(self, card: Card, trial: Trial | None) -> None:
+    async def _read(self, card: Card, trial: Trial | None, costs: Costs | None) -> None:
         try:
-            read = partial(read_recent, self._database, card, trial, self._click_window)
+            read = partial(read_recent, self._database, card, trial, costs, self._click_window)
             self._recent = await self._reader.run(read)
         except AdclickError:
             self._recent = None

@@ -2,7 +2,18 @@
 
 import os
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 metadata = MetaData()
 # A query must say it in these words, with no parameter, for its index to be used.
@@ -22,7 +33,11 @@ predictions = Table(
     # From /rank: the chance that this candidate had, and how many had any.
     Column("propensity", Double),
     Column("candidates", Integer),
-    # The live figures read these indexes alone.
+    # From /rank too: the candidate's own features as a JSON object, and its value if it had one.
+    Column("candidate", Text),
+    Column("value", Double),
+    Column("batch", BigInteger),  # a random number that the rows of one batch share
+    # Most live figures read these indexes alone.
     Index("adclick_live", "version", "predicted_at", "clicked", "probability"),
     Index(
         "adclick_ranked",
@@ -31,6 +46,8 @@ predictions = Table(
         postgresql_where=WAS_A_CHOICE,
     ),
 )
+# Before schema 0003, a row from /rank kept neither its value nor which features were the visitor's.
+WAS_RECORDED_IN_FULL = predictions.c.propensity.is_(None) | predictions.c.candidate.is_not(None)
 
 
 def new_id(now: float) -> str:

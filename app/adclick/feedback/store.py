@@ -1,5 +1,6 @@
 """Every change to the recorded rows: adding them, labelling them and deleting them."""
 
+import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, delete, select, update
 
+from adclick.feedback.choice import Choice
 from adclick.feedback.database import PATIENCE, Database
 from adclick.feedback.schema import new_id, predictions
+from adclick.model.inputs import Feature
 from adclick.model.names import Value
 from adclick.registry.card import Card
 
@@ -41,28 +44,41 @@ class Committed:
 
 
 def new_rows(
-    card: Card,
-    scored: Iterable[Scored],
-    threshold: float,
-    propensity: float | None = None,
-    candidates: int | None = None,
+    card: Card, scored: Iterable[Scored], threshold: float, choice: Choice | None = None
 ) -> list[Row]:
+    """The rows of one request."""
     now, contract = time.time(), card.contract
-    return [
+    rows: list[Row] = [
         {
             "id": request_id or new_id(now),
             "is_callers": request_id is not None,
             "predicted_at": now,
             "version": card.version,
             "contract": contract,
-            "features": _as_json(card, visitor),
+            "features": _as_json(card.features, visitor),
             "probability": probability,
             "threshold": threshold,
-            "propensity": propensity,
-            "candidates": candidates,
+            "propensity": None,
+            "candidates": None,
+            "candidate": None,
+            "value": None,
+            "batch": None,
         }
         for visitor, probability, request_id in scored
     ]
+    if choice:
+        own = [feature for feature in card.features if feature.name in choice.features]
+        rows[0].update(
+            propensity=choice.propensity,
+            candidates=choice.among,
+            candidate=_as_json(own, choice.features),
+            value=choice.value,
+        )
+    if len(rows) > 1:
+        batch = secrets.randbits(63)
+        for row in rows:
+            row["batch"] = batch
+    return rows
 
 
 def commit(
@@ -73,7 +89,7 @@ def commit(
     clicks = {id_ for id_, clicked in outcomes if clicked}
     done, row = Committed(set(), {}), predictions.c
     patience = PATIENCE + (len(rows) + len(ids) + len(unclaimed)) * _PATIENCE_FOR_EACH_ROW
-    with database.transaction(writing=True, patience=patience) as connection:
+    with database.transaction(writing=True, patience=patience, recording=True) as connection:
         for part in _parts(unclaimed):
             connection.execute(delete(predictions).where(row.id.in_(part)))
         if rows:
@@ -109,10 +125,10 @@ def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     return (ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE))
 
 
-def _as_json(card: Card, visitor: Mapping[str, Value]) -> str:
+def _as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:
     """A level is the text that was sent. Readers normalise it, which can make it far longer."""
     values = {}
-    for feature in card.features:
+    for feature in features:
         value = visitor[feature.name]
         values[feature.name] = value if feature.kind == "numeric" or value is None else str(value)
     return orjson.dumps(values, option=orjson.OPT_SORT_KEYS).decode()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adclick.feedback.choice import Choice
 from adclick.model.arrays import Column
 from adclick.model.names import Value
 from adclick.serving.counters import Counters
@@ -114,8 +115,9 @@ class Predictor:
         if self.recorder:
             ad = {name: column[chosen] for name, column in columns.items()}
             shown = [(visitor | ad, probability, request_id)]
-            among = count if self._explore else 1
-            commit = self.recorder.record(version.card, shown, version.threshold, propensity, among)
+            value = values[chosen] if "values" in body else None
+            choice = Choice(ad, value, propensity, among=count if self._explore else 1)
+            commit = self.recorder.record(version.card, shown, version.threshold, choice)
         return self._with_ids(answer, commit)
 
     def explain(self, current: LiveVersion, visitor: Body) -> Answer:

@@ -86,7 +86,8 @@ async def _recorded(
     predictor: Predictor, version: LiveVersion, threshold: float | None
 ) -> dict[str, Any]:
     card, recorder = version.card, predictor.recorder
-    if not (recorder and (recent := await recorder.recent(card, version.trial))):
+    costs = (version.tried.card.costs or card.costs) if version.tried else None
+    if not (recorder and (recent := await recorder.recent(card, version.trial, costs))):
         return {}
     evaluation = None
     if len(recent.settled.clicked):
