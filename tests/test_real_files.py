@@ -143,7 +143,6 @@ def test_the_default_model_nears_boosting(real, name, target, numbers, no_model,
     assert (no_model - loss) / (no_model - boosting) > 0.88
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_gradient_descent_reaches_the_fit_where_clicks_are_rare(cli, real):
     arguments = *options("Clicks", "", "age gender"), "--impressions=Impressions", "--test-size=0"
     arguments += "--categorical=xyz_campaign_id", "--solver=sgd"

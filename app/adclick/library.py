@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -29,6 +29,9 @@ from adclick.registry.version import REPORT
 from adclick.text import printable
 from adclick.training.options import TrainingOptions, checked, parse_baselines, parse_threshold
 
+if TYPE_CHECKING:
+    from adclick.training.testing import Rival
+
 FilePath = str | os.PathLike[str]
 # A column's label: usually text, but a DataFrame's may be anything.
 Label = Any
@@ -46,6 +49,8 @@ class Model:
     notes: list[str] = field(default_factory=list)
     # Why `train` saved this version without making it the current one.
     objection: str | None = None
+    # The model that was current, on this one's test rows, where it takes the same features.
+    previous: "Rival | None" = None
 
     def predict(
         self,
@@ -185,7 +190,7 @@ def train(
         promote=not no_promote,
         progress=progress,
     )
-    return Model(trained.card, trained.report, trained.notes, trained.objection)
+    return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 
 def _table(data: object, sheet: str | None, encoding: str | None, decimal: str | None) -> Table:

@@ -78,3 +78,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Ads are shown, but no click arrives. Check the click tracking.
+
+      - alert: AdclickOnlyClicks
+        expr: max(adclick_click_only_kinds) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A caller sends clicks, but not which ads it showed. /metrics names its visitors.

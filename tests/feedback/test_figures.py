@@ -176,3 +176,15 @@ def test_an_export_has_ids_as_text_and_propensities(cli, serve, name):
         rows = pd.read_csv(name, dtype={"id": str}) if "csv" in name else pd.read_parquet(name)
     expected = {answer["id"]: answer.get("propensity", np.nan) for answer in found}
     assert dict(zip(rows.id, rows.propensity, strict=True)) == pytest.approx(expected, nan_ok=True)
+
+
+def test_an_exports_ids_and_propensities_are_neither_features_nor_groups(cli, serve):
+    cli.train(crossed(3000, seed=0))
+    server = serve(*RECORD, "--explore=0.5")
+    # Ids that differ in case alone look like one visitor's.
+    found = rank(server, ["Mobile", "Desktop"] * 60, "r") + rank(server, ["Mobile"] * 120, "R")
+    send(server, [answer["id"] for answer in found], np.random.default_rng(0).random(240) < 0.3)
+    cli("export", "rows.csv", "--click-window=0")
+    card = cli.json("train", "rows.csv")
+    assert [feature["name"] for feature in card["features"]] == ["device", "ad"]
+    assert card["training"]["group_column"] is None

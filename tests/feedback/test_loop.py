@@ -69,7 +69,7 @@ def test_a_shift_is_flagged_and_retraining_recovers(cli, serve, database):
     )
     assert card["evaluation"]["rows"] == card["previous"]["evaluation"]["rows"] == 1400
     eventually(lambda: server.answer("/health")["model_version"] == "v3")
-    assert "Too few new rows" in cli.refusal(*RETRAIN)
+    assert "200, new to v3," in cli.refusal(*RETRAIN)
     show_ads(server, changed_visitors(1000, seed=4))
     after, drift = watched(server)
     assert after["roc_auc"] > before["roc_auc"] - 0.05
@@ -113,8 +113,7 @@ def test_retraining_follows_a_change_of_taste_with_no_pruning(cli, serve):
     eventually(lambda: server.answer("/health")["model_version"] == "v3")
     ranking = {"visitor": {"device": "Mobile"}, "candidates": [{"ad": "A"}, {"ad": "B"}]}
     assert server.answer("/rank", ranking)["order"] == [1, 0]
-    show_ads(server, swapped(1000, seed=4))
-    assert "Tastes have changed" in cli(*RETRAIN).out
+    assert any("Tastes have changed" in note for note in card["notes"])
 
 
 def test_retraining_skips_absurd_values_and_keeps_one_baseline(cli, models, serve):

@@ -5,10 +5,8 @@
 
 import json
 import os
-import re
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -24,18 +22,11 @@ def stored(request):
 
 
 @pytest.fixture(params=["locked", "oldest", "newest"])
-def adclick(request, tmp_path, monkeypatch):
-    if request.param == "newest":
-        newest = os.environ.get("ADCLICK_TEST_NEWEST_PYTHON")
-        return [newest or support.unavailable("ADCLICK_TEST_NEWEST_PYTHON"), "-m", "adclick"]
-    if request.param == "oldest":
-        [bound] = re.findall(
-            r"scikit-learn>=([\d.]+)", (support.ROOT / "pyproject.toml").read_text()
-        )
-        install = "-m", "pip", "install", "--no-deps", "--target=oldest", f"scikit-learn=={bound}"
-        support.run(sys.executable, *install)
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path / "oldest"))
-    return support.ADCLICK
+def adclick(request):
+    if request.param == "locked":
+        return support.ADCLICK
+    name = f"ADCLICK_TEST_{request.param.upper()}_PYTHON"
+    return [os.environ.get(name) or support.unavailable(name), "-m", "adclick"]
 
 
 def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, stored, serve):

@@ -30,7 +30,7 @@ def segments(seed, rows, levels, rate, shown=None, spread=0, lift=1):
         clicks = generator.binomial(impressions.astype(int), rates.clip(0, 1))
         data = data.counting(clicks.astype(float), impressions)
     model = SimpleNamespace(features=features, shape=SimpleNamespace(pairs=()))
-    return find_segments(model, data, 1)
+    return find_segments(model, data)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from fastapi import HTTPException, Response
 from pydantic import BaseModel, Field
 
 from adclick.evaluation.arms import Arms
+from adclick.evaluation.click_only import ClickOnly
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.earnings import Earned
 from adclick.evaluation.metrics import Evaluation
@@ -115,6 +116,9 @@ class Metrics(BaseModel):
     service: Usage
     live: Live | None = Field(None, description="Only when recording; null with no database.")
     drift: dict[str, Drift] | None = Field(None, description="By feature; present as `live` is.")
+    click_only: list[ClickOnly] | None = Field(
+        None, description="Kinds of visitor whose caller sends only clicks; present as `live` is."
+    )
     earned: Earned | None = Field(None, description="By /rank; null until there are enough rows.")
     trial: TrialFigures | Trial | None = Field(None, description="Its arms need recording.")
 

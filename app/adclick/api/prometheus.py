@@ -84,6 +84,9 @@ def _recording(metrics: Metrics, recording_up: bool) -> Iterator[Metric]:
     if live and live.evaluation:
         figures = _figures(live.evaluation)
         yield _gauge("live_evaluation", "The model on settled rows.", figures, "metric")
+    if metrics.click_only is not None:
+        kinds = {(): len(metrics.click_only)}
+        yield _gauge("click_only_kinds", "Kinds of visitor whose feedback is only clicks.", kinds)
     psi = {(name,): found.psi for name, found in drift.items()}
     statuses = {
         (name, status): found.status == status

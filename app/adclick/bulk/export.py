@@ -12,6 +12,7 @@ from adclick.bulk.writers import write_table
 from adclick.errors import DataError, option
 from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
+from adclick.ingest.header import EXPORTED_COLUMNS
 from adclick.ingest.labels import opposite_of
 from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
@@ -65,7 +66,7 @@ def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
 
 def _header(card: Card) -> list[str]:
     header = [*(feature.column for feature in card.features), card.target.column]
-    return [*header, *(unused_name(name, header) for name in ("predicted_at", "id", "propensity"))]
+    return [*header, *(unused_name(name, header) for name in EXPORTED_COLUMNS)]
 
 
 def _outcomes(clicked: Bools, target: Target) -> np.ndarray:

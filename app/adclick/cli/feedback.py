@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -17,7 +17,6 @@ from adclick.text import counted
 
 if TYPE_CHECKING:
     from adclick.feedback.database import Database
-    from adclick.training.recorded import Rival
 
 
 def retrain(
@@ -28,20 +27,22 @@ def retrain(
 ) -> None:
     """Train on recorded feedback, and promote the result if it beats the current model."""
     from adclick.cli import summary
-    from adclick.feedback.settled import latest_traffic, settled_rows
+    from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
     from adclick.training import retrain as retraining
 
     folder = ModelFolder(models)
     with opened(models, click_window) as (database, window):
         current = folder.load()
-        read = partial(settled_rows, database, current.card, window)
-        traffic = latest_traffic(database, current.card, window)
-        result = retraining.retrain(folder, current, read, traffic, not no_promote)
+        read = partial(settled_rows, database, current.card, window, unlabelled=True)
+        result = retraining.retrain(folder, current, read, not no_promote)
     card, objection = result.card, result.objection
     if as_json:
         err.say(*result.notes, *summary.saved(card, objection, models))
-        outcome = {"promoted": objection is None, **_as_json(result.previous, "previous")}
+        outcome = {
+            "promoted": objection is None,
+            **summary.rival_as_json(result.previous, "previous"),
+        }
         print_json({**card.model_dump(mode="json"), **outcome})
         return
     out.say(card.row_summary(), *result.notes, *card.notes, card.threshold_note)
@@ -60,13 +61,13 @@ def evaluate_recorded(
     folder = ModelFolder(models)
     tested = folder.load(version)
     with opened(models, click_window) as (database, window):
-        read = partial(settled_rows, database, tested.card, window)
+        read = partial(settled_rows, database, tested.card, window, unlabelled=True)
         table, evaluation, rival = shadow_test(tested, folder.load(), read)
     err.say(*table.notes)
     if as_json:
         rows = {"read": evaluation.rows + table.skipped, "skipped": table.skipped}
         figures = {"model_version": tested.card.version, "rows": rows}
-        beside = _as_json(rival, "current") if rival else {}
+        beside = summary.rival_as_json(rival, "current")
         print_json({**figures, "evaluation": evaluation.model_dump(mode="json"), **beside})
     elif rival:
         summary.show_both(tested.card.version, evaluation, rival)
@@ -123,8 +124,3 @@ def opened(models: Path, click_window: float | None) -> Iterator[tuple["Database
         )
     with closing(database):
         yield database, settings.click_window
-
-
-def _as_json(rival: "Rival", key: str) -> dict[str, Any]:
-    figures = {"version": rival.version, "evaluation": rival.evaluation.model_dump(mode="json")}
-    return {key: figures, "comparison": rival.comparison.model_dump()}

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from adclick.cli.options import DEFAULT_MODELS
 from adclick.cli.terminal import out
@@ -12,7 +12,7 @@ from adclick.registry.card import Card
 from adclick.text import counted, figure, listed, percent
 
 if TYPE_CHECKING:
-    from adclick.training.recorded import Rival
+    from adclick.training.testing import Rival
 
 _NARROW = 3
 
@@ -27,8 +27,15 @@ def show_evaluation(evaluation: Evaluation) -> None:
     _show_figures(evaluation, in_full=True)
 
 
-def show_both(version: str, evaluation: Evaluation, rival: "Rival") -> None:
-    out.heading(f"Both models on the latest {counted(evaluation.rows, 'row')}, new to both")
+def show_both(
+    version: str, evaluation: Evaluation, rival: "Rival", new_to_both: bool = True
+) -> None:
+    rows = counted(evaluation.rows, "row")
+    if new_to_both:
+        out.heading(f"Both models on the latest {rows}, new to both")
+    else:
+        out.heading(f"Both models on the {rows} that tested {version}")
+        out.say(f"If {rival.version} was trained on any of them, its figures flatter it.")
     out.table(wording.comparison_table({rival.version: rival.evaluation, version: evaluation}))
     found = rival.comparison
     finding = {"better": "better", "worse": "worse"}.get(found.result, "not shown to be better")
@@ -37,6 +44,13 @@ def show_both(version: str, evaluation: Evaluation, rival: "Rival") -> None:
         f"\n{version} is {finding} than {rival.version}. "
         f"The gain in log loss is {figure(found.gain, 2)} (95%: {interval})."
     )
+
+
+def rival_as_json(rival: "Rival | None", key: str) -> dict[str, Any]:
+    if rival is None:
+        return {}
+    figures = {"version": rival.version, "evaluation": rival.evaluation.model_dump(mode="json")}
+    return {key: figures, "comparison": rival.comparison.model_dump()}
 
 
 def show_model(card: Card, notes: list[str]) -> None:
@@ -51,7 +65,9 @@ def show_model(card: Card, notes: list[str]) -> None:
     out.heading(f"What matters, most first: {listed([f.column for f in card.by_sway()], 4)}")
     if effects := card.clearest_effects(8 if is_narrow else 2):
         out.say("As straight lines, with the other features held equal:")
-        out.say(*(effect.sentence or f"{effect.term}: {effect.note}" for effect in effects))
+        for effect in effects:
+            label = wording.term_label(effect.term, card.features)
+            out.say(effect.sentence or f"{label}: {effect.note}")
     out.heading("Where to cut")
     out.say(card.threshold_note)
     _show_figures(card.evaluation, is_narrow)

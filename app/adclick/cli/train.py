@@ -98,7 +98,10 @@ def train(
     card, objection = trained.card, trained.objection
     if as_json:
         err.say(*trained.notes, *summary.saved(card, objection, models))
-        print_json({**card.model_dump(mode="json"), "promoted": objection is None})
+        beside = summary.rival_as_json(trained.previous, "previous")
+        print_json({**card.model_dump(mode="json"), "promoted": objection is None, **beside})
     else:
         summary.show_model(card, trained.notes)
+        if trained.previous:
+            summary.show_both(card.version, card.evaluation, trained.previous, new_to_both=False)
         out.say("", *summary.saved(card, objection, models))

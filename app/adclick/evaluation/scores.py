@@ -8,6 +8,10 @@ import numpy as np
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.record import Record
 
+_MOST_RESCALINGS = 200
+# With fewer rows of feedback to expect, a shortfall may be chance.
+_FEWEST_EXPECTED = 100
+
 
 class ConfusionMatrix(Record):
     tn: int
@@ -65,6 +69,20 @@ class Scores:
         answers = np.broadcast_to(probabilities, len(self.clicked))
         return Scores(answers, self.clicked, self.weights, self.groups, self.table_rows)
 
+    def at_the_true_rate(self) -> "Scores":
+        """These scores with all odds multiplied alike, so that they expect the clicks that came.
+
+        What then parts two models is how they rank the rows, and not their overall rates.
+        """
+        probabilities = self.probabilities.clip(1e-15, 1 - 1e-15)
+        for _ in range(_MOST_RESCALINGS if self.clicks and self.non_clicks else 0):
+            expected = float(self.weights @ probabilities)
+            factor = self.clicks * (self.total_weight - expected) / (expected * self.non_clicks)
+            if abs(factor - 1) < 1e-9:
+                break
+            probabilities = factor * probabilities / (1 + (factor - 1) * probabilities)
+        return self.answering(probabilities)
+
     def confusion_matrix(self, threshold: float) -> ConfusionMatrix:
         ranking = self.ranking
         place = len(ranking.thresholds) - 1 - ranking.thresholds[::-1].searchsorted(threshold)
@@ -86,3 +104,15 @@ class Scores:
         from_the_top = np.r_[weights[::-1].cumsum()[::-1], 0.0]
         reached: Floats = from_the_top[np.searchsorted(np.sort(probabilities), thresholds)]
         return reached
+
+
+def chances_of_feedback(predictions: Floats, labelled: Floats) -> Floats:
+    """The relative chances of feedback where the prediction was 0, and where it was 1.
+
+    Both arguments count rows in that order. A caller who acts on the answers shows the ad to all of
+    the second kind, and to few of the first. Where there is no sign of that, both chances are 1.
+    """
+    shares = labelled / np.maximum(predictions, 1)
+    if shares[0] < shares[1] / 2 and predictions[0] * shares[1] >= _FEWEST_EXPECTED:
+        return np.array([shares[0] / shares[1], 1])
+    return np.ones(2)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import orjson
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, case, func, select
 
 from adclick.evaluation.arms import Arms
+from adclick.evaluation.click_only import ClickOnly, find_click_only
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.earnings import Earned
 from adclick.evaluation.metrics import Costs
-from adclick.evaluation.scores import Scores
+from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.feedback.database import Database
 from adclick.feedback.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.feedback.settled import feature_columns
@@ -25,6 +26,7 @@ from adclick.registry.trial import Trial
 PERIOD = 24 * 3600
 EVALUATION_ROWS = 100_000
 DRIFT_ROWS = 10_000
+CHECKED_ROWS = 20_000
 _PATIENCE = 60.0
 
 
@@ -36,6 +38,7 @@ class Recent:
     counts: dict[str, int]
     settled: Scores
     drift: dict[str, Drift]
+    click_only: list[ClickOnly]
     earned: Earned | None
     trial: Trial | None
     arms: Arms | None
@@ -60,27 +63,61 @@ def read_recent(
                 func.count(row.clicked).filter(row.predicted_at > settled_by).label("pending"),
             )
         ).one()
-        settled = newest_first.where(row.clicked.is_not(None), row.predicted_at <= settled_by)
         return Recent(
             card=card,
             since=datetime.fromtimestamp(since, UTC),
             until=datetime.fromtimestamp(now, UTC),
             counts=counts._asdict(),
-            settled=_scores(connection, settled),
+            settled=_scores(connection, recent.where(row.predicted_at <= settled_by), card),
             drift=_drift(connection, newest_first.where(row.contract == card.contract), card),
+            click_only=_click_only(connection, card, settled_by),
             earned=read_earned(connection, card, settled_by - PERIOD, settled_by),
             trial=trial,
             arms=read_arms(connection, trial, costs, settled_by) if trial else None,
         )
 
 
-def _scores(connection: Connection, settled: Select[Any]) -> Scores:
+def _scores(connection: Connection, settled: Select[Any], card: Card) -> Scores:
+    """The latest rows with feedback, each of which also counts for those like it that got none."""
     row = predictions.c
-    latest = settled.add_columns(row.probability, row.clicked).limit(EVALUATION_ROWS).subquery().c
-    probabilities = joined(latest.probability)
-    query = select(probabilities.filter(latest.clicked), probabilities.filter(~latest.clicked))
+    sides = row.probability < card.threshold, row.probability >= card.threshold
+    counts = (
+        count.filter(side) for count in (func.count(), func.count(row.clicked)) for side in sides
+    )
+    by_prediction = np.array(connection.execute(settled.add_columns(*counts)).one(), float)
+    labelled = settled.where(row.clicked.is_not(None)).order_by(row.predicted_at.desc())
+    latest = labelled.add_columns(row.probability, row.clicked).limit(EVALUATION_ROWS).subquery().c
+    text = joined(latest.probability)
+    query = select(text.filter(latest.clicked), text.filter(~latest.clicked))
     clicks, others = map(floats, connection.execute(query).one())
-    return Scores(np.r_[clicks, others], np.arange(len(clicks) + len(others)) < len(clicks))
+    probabilities = np.r_[clicks, others]
+    chances = chances_of_feedback(*by_prediction.reshape(2, 2))
+    weights = 1 / chances[(probabilities >= card.threshold).astype(np.intp)]
+    return Scores(probabilities, np.arange(len(probabilities)) < len(clicks), weights)
+
+
+def _click_only(connection: Connection, card: Card, settled_by: float) -> list[ClickOnly]:
+    """Among the latest rows, also of the version before, so that a retraining does not hide it."""
+    row, rows = predictions.c, list[Any]()
+    outcome = case((row.clicked, "1"), (~row.clicked, "0"), else_="-1")
+    for version in filter(None, [card.version, card.training.builds_on]):
+        latest = (
+            select(row.features, row.probability, outcome.label("outcome"), row.predicted_at)
+            .where(row.version == version, row.contract == card.contract)
+            .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
+            .order_by(row.predicted_at.desc())
+            .limit(CHECKED_ROWS)
+        )
+        rows.append(connection.execute(select(*map(joined, latest.subquery().c))).one())
+    features, *numbers = (",".join(filter(None, column)) for column in zip(*rows, strict=True))
+    probabilities, outcomes, times = map(floats, numbers)
+    order = np.argsort(times, kind="stable")[-CHECKED_ROWS:]
+    columns = {
+        name: np.array(cells, object)[order]
+        for name, cells in feature_columns(card, [features]).items()
+    }
+    probabilities, outcomes = probabilities[order], outcomes[order]
+    return find_click_only(card.features, columns, probabilities, outcomes > 0, outcomes >= 0)[0]
 
 
 def _drift(connection: Connection, recent: Select[Any], card: Card) -> dict[str, Drift]:

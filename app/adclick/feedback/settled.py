@@ -1,4 +1,4 @@
-"""Rows whose outcome is final: the ad was shown, and the click window has passed."""
+"""Recorded rows whose outcome is final, since their click window has passed."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,62 +10,55 @@ from sqlalchemy import select
 
 from adclick.feedback.database import Database
 from adclick.feedback.schema import predictions
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import Value
 from adclick.registry.card import Card
 
 _PART_ROWS = 20_000
-_TRAFFIC_ROWS = 50_000
 
 
 @dataclass(frozen=True)
 class SettledRows:
     columns: dict[str, list[Value]]
     clicked: Bools
+    has_feedback: Bools
+    # The 0 or 1 that was answered.
+    predictions: Codes
     times: Floats
     ids: list[str]
     propensities: list[float | None]
 
 
 def settled_rows(
-    database: Database, card: Card, click_window: float, since: float = 0
+    database: Database, card: Card, click_window: float, since: float = 0, unlabelled: bool = False
 ) -> Iterator[SettledRows]:
-    """Those of every version with this card's features and target, oldest first, in parts."""
+    """Those of every version with this card's features and target, oldest first, in parts.
+
+    Predictions that got no feedback are left out, unless `unlabelled` asks for them too.
+    """
     row = predictions.c
     query = (
-        select(row.features, row.clicked, row.predicted_at, row.id, row.propensity)
-        .where(row.contract == card.contract, row.clicked.is_not(None))
+        select(row.features, row.clicked, row.probability >= row.threshold)
+        .add_columns(row.predicted_at, row.id, row.propensity)
+        .where(row.contract == card.contract)
         .where(row.predicted_at.between(since, time.time() - click_window))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
     )
+    if not unlabelled:
+        query = query.where(row.clicked.is_not(None))
     with database.transaction() as connection:
         for part in connection.execute(query).partitions():
-            features, clicked, times, ids, propensities = map(list, zip(*part, strict=True))
-            columns = feature_columns(card, features)
-            yield SettledRows(columns, np.array(clicked), np.array(times), ids, propensities)
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """The latest predictions whose click window has passed, whether they got feedback or not."""
-
-    columns: dict[str, list[Value]]
-    has_feedback: Bools
-
-
-def latest_traffic(database: Database, card: Card, click_window: float) -> Traffic:
-    row = predictions.c
-    query = (
-        select(row.features, row.clicked)
-        .where(row.contract == card.contract, row.predicted_at <= time.time() - click_window)
-        .order_by(row.predicted_at.desc())
-        .limit(_TRAFFIC_ROWS)
-    )
-    with database.transaction() as connection:
-        rows = connection.execute(query).all()
-    has_feedback = np.array([clicked is not None for _, clicked in rows], dtype=bool)
-    return Traffic(feature_columns(card, [features for features, _ in rows]), has_feedback)
+            features, outcomes, selected, times, ids, propensities = zip(*part, strict=True)
+            yield SettledRows(
+                columns=feature_columns(card, features),
+                clicked=np.array(outcomes, bool),
+                has_feedback=np.not_equal(outcomes, np.array(None)),
+                predictions=np.array(selected, np.intp),
+                times=np.array(times),
+                ids=list(ids),
+                propensities=list(propensities),
+            )
 
 
 def feature_columns(card: Card, stored: Sequence[str]) -> dict[str, list[Value]]:

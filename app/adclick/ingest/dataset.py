@@ -70,9 +70,14 @@ class Dataset:
             origins=origins,
         )
 
-    def scored(self, probabilities: Floats, negative_sample_rate: float = 1) -> Scores:
-        """Where a file kept only a share of its non-clicks, each counts for those left out too."""
-        weights = np.where(self.clicked, self.weights, self.weights / negative_sample_rate)
+    def for_all_visitors(self) -> Self:
+        """These rows, each of which also counts for the visitors like it that are not here."""
+        if self.chances is None:
+            return self
+        return replace(self, weights=self.weights / self.chances, chances=None)
+
+    def scored(self, probabilities: Floats) -> Scores:
+        weights = np.ascontiguousarray(self.weights)
         return Scores(probabilities, self.clicked, weights, self.groups, self.table_rows)
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from adclick.ingest.blocks import Block
-from adclick.ingest.header import Wanted
+from adclick.ingest.header import Wanted, exported_places
 from adclick.model.arrays import Bools, Codes
 from adclick.model.names import EMPTY_WORDS, column_key
 
@@ -40,6 +40,7 @@ class IdColumns:
         if find and not self._chosen:
             named = filter(is_id_name, header)
             self.places = [header.index(name) for name in named if header.count(name) == 1]
+            self.places = [place for place in self.places if place not in exported_places(header)]
         self._ids = {place: bytearray() for place in self.places}  # grows in place
         # On a core of its own, since it takes as long as reading all the other columns.
         self._hasher = ThreadPoolExecutor(1)

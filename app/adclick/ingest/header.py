@@ -11,6 +11,8 @@ from adclick.text import listed, quoted
 
 # How far down a header is looked for.
 TOP_ROWS = 100
+# `export` writes these after the outcome, each with a number where a feature has its name.
+EXPORTED_COLUMNS = ["predicted_at", "id", "propensity"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,15 @@ def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> Hea
         return best
     # With no name to go by, a header may well have an empty corner cell.
     return next(guess for guess in guesses if guess.filled_cells >= 0.75 * best.filled_cells)
+
+
+def exported_places(header: Sequence[str]) -> range:
+    """Where an exported file has the columns that tell of the recording, and not of the visitor."""
+    names, count = [re.sub(r"_\d+$", "", cell.strip()) for cell in header], len(EXPORTED_COLUMNS)
+    for start in range(len(names)):
+        if names[start : start + count] == EXPORTED_COLUMNS:
+            return range(start, start + count)
+    return range(0)
 
 
 def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:

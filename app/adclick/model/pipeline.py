@@ -35,7 +35,7 @@ def describe_pipeline(features: Sequence[Feature], parameters: Parameters, solve
         "intercept_": [parameters.intercept],
     }
     if solver == "sgd":
-        classifier = Step("linear_model.SGDClassifier", {"loss": "log_loss"}, learned)
+        classifier = Step("linear_model.SGDClassifier", {"loss": "log_loss", "tol": None}, learned)
     else:
         classifier = Step("linear_model.LogisticRegression", {}, learned)
     return Step(

@@ -50,12 +50,19 @@ class Training(Record):
     group_column: str | None = None
     impressions_column: str | None = None
     plain: bool = False
-    # From `retrain`: earlier feedback was left out, since tastes had changed.
+    # Whether the saved model was fitted again with the test rows, after its test.
+    refitted: bool = False
+    # From `retrain`: the version that it updated; the end of the feedback that it has learned from;
+    # and when tastes changed within that feedback, if they did.
+    builds_on: str | None = None
+    learned_until: datetime | None = None
     since: datetime | None = None
+    # Whether `retrain` took no more than the overall click rate from the feedback.
+    rate_only: bool = False
     scaler: Scaler
     solver: Solver
     negative_sample_rate: float
-    loss_by_epoch: list[float]
+    loss_by_epoch: list[float] = Field(default_factory=list)
 
 
 class Effect(Record):
@@ -137,6 +144,9 @@ class Card(Record):
 
     @property
     def click_rate(self) -> float:
+        """Among all visitors, also where the rows were only some of them."""
+        if self.training.builds_on:
+            return self.evaluation.baseline.click_rate
         non_clicks = self.data.non_clicks / self.training.negative_sample_rate
         return self.data.clicks / (self.data.clicks + non_clicks)
 
@@ -178,7 +188,9 @@ class Card(Record):
     def row_summary(self) -> str:
         data, rows = self.data, self.rows
         total, table = data.clicks + data.non_clicks, counted(rows.read - rows.skipped, "row")
-        if self.training.impressions_column:
+        if self.training.builds_on:
+            table += " with feedback"
+        elif self.training.impressions_column:
             table = f"{counted(total, 'impression')} in {table}"
         return (
             f"Of {table}, {data.clicks:,} clicked ({percent(data.clicks / total)}) and "

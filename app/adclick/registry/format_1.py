@@ -13,7 +13,9 @@ def upgraded(card: dict[str, Any]) -> dict[str, Any]:
         name = feature["name"]
         if name in old["numeric"]:
             fill = feature["median"] if feature["accepts_null"] else None
-            scaling = {"scaler": card["training"]["scaler"], "scale": 1, "fill": fill}
+            # The card lacks the scale, by which `retrain` judges a move. A range is about four.
+            scale = (feature["maximum"] - feature["minimum"]) / 4 or 1
+            scaling = {"scaler": card["training"]["scaler"], "scale": scale, "fill": fill}
             terms.append({"kind": "line", "inputs": [name], **scaling, **old["numeric"][name]})
             continue
         levels, other = old["categorical"][name]["levels"], old["categorical"][name]["other"]

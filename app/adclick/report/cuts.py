@@ -15,19 +15,16 @@ _BUDGETS = np.r_[0:50, 50:1001:5] / 1000
 _RARE_CLICKS = 0.1
 
 
-def cuts(
-    card: Card, scorer: Scorer, holdout: Scores, train: Points, test: Points
-) -> dict[str, Any]:
+def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> dict[str, Any]:
     """The slider's stops, a cut for each budget, and whether the saved model was fitted anew.
 
     A threshold is always one of the saved model's, since `predict` will apply it to that model.
     """
-    refitted = not _gave(scorer, holdout, test)
+    refitted = card.training.refitted or card.evaluation.method == "cross_validation"
     served = holdout
     if refitted:
-        rows, rate = train.table, card.training.negative_sample_rate
-        visitors = np.where(rows.clicked, rows.weights, rows.weights / rate)
-        served = Scores(scorer.score_columns(rows.features)[0], rows.clicked, visitors)
+        rows = train.table
+        served = Scores(scorer.score_columns(rows.features)[0], rows.clicked, rows.weights)
     # Highest first, after one that selects nobody, and before one that no score reaches down to.
     scores = np.r_[served.ranking.thresholds.clip(0, 1), -1]
     shares = (served.ranking.clicks + served.ranking.non_clicks) / served.total_weight
@@ -61,15 +58,6 @@ def cuts(
         "budgets": list(map(cut, sorted(budgets))),
         "refitted": refitted,
     }
-
-
-def _gave(scorer: Scorer, holdout: Scores, test: Points) -> bool:
-    """Whether the held-out scores are this model's, and not those of a fit on fewer rows."""
-    if len(test.table.clicked) != len(holdout.clicked):
-        return False
-    some = slice(None, None, len(holdout.clicked) // 10_000 + 1)
-    own, _ = scorer.score_columns(test.table.features.iloc[some])
-    return np.allclose(own, holdout.probabilities[some], rtol=1e-12, atol=0)
 
 
 def _roundest(score: float, next_lower: float) -> float:

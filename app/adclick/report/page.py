@@ -44,5 +44,5 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             data_charts=data_charts(card, [f for f in card.features if f in strongest], train),
             model_charts=model_charts(card, scorer, effects, train, test),
             quality_charts=quality_charts(holdout),
-            cuts=cuts(card, scorer, holdout, train, test) if len(holdout.clicked) else None,
+            cuts=cuts(card, scorer, holdout, train) if len(holdout.clicked) else None,
         )

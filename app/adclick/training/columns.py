@@ -8,7 +8,7 @@ import numpy as np
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.faults import Faults
-from adclick.ingest.header import Wanted, find_columns
+from adclick.ingest.header import Wanted, exported_places, find_columns
 from adclick.ingest.kinds import Usable, judge
 from adclick.ingest.labels import OutcomeColumn
 from adclick.ingest.source import Table
@@ -43,7 +43,9 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
         if place in (outcome, *named) or not column:
             continue
         found = judge(column, [block.columns[place] for block in sample])
-        if isinstance(found, str):
+        if place in exported_places(header):
+            left["added by export"].append(column)
+        elif isinstance(found, str):
             left[found].append(column)
         elif why := _objection(found, clicks, header.count(column)):
             left[why].append(column)

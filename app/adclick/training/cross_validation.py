@@ -8,7 +8,7 @@ from adclick.evaluation.metrics import CrossValidation, Spread, roc_auc
 from adclick.evaluation.scores import Scores
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
-from adclick.training.learn import learn
+from adclick.training.learn import Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.split import folds
 
@@ -20,23 +20,25 @@ MOST_ROWS = 5_000
 MOST_CELLS_TO_REPEAT = 1_500
 
 
-def out_of_fold(data: Dataset, options: TrainingOptions) -> Scores:
+def out_of_fold(data: Dataset, learner: Learner, seed: int) -> Scores:
     """Each row's score; or none at all, where one outcome has a single row."""
     probabilities = np.full(len(data), np.nan)
-    for rows, found in _tested(data, options, repeats=1):
+    for rows, found in _tested(data, learner, seed, repeats=1):
         probabilities[rows] = found
     tested = ~np.isnan(probabilities)
-    return data.take(tested).scored(probabilities[tested], options.negative_sample_rate)
+    return data.take(tested).for_all_visitors().scored(probabilities[tested])
 
 
-def repeated(data: Dataset, options: TrainingOptions, threshold: float) -> CrossValidation | None:
+def repeated(
+    data: Dataset, learner: Learner, options: TrainingOptions, threshold: float
+) -> CrossValidation | None:
     """How far the figures of a small table move from one split to the next."""
     if data.table_rows > MOST_ROWS:
         return None
     repeats = REPEATS if options.is_plain or data.features.size <= MOST_CELLS_TO_REPEAT else 1
     scores = [
-        data.take(rows).scored(found, options.negative_sample_rate)
-        for rows, found in _tested(data, options, repeats)
+        data.take(rows).for_all_visitors().scored(found)
+        for rows, found in _tested(data, learner, options.seed, repeats)
     ]
     figures = [
         (fold.mean((fold.probabilities >= threshold) == fold.clicked), auc, fold.mean(fold.losses))
@@ -59,8 +61,8 @@ def repeated(data: Dataset, options: TrainingOptions, threshold: float) -> Cross
 
 
 def _tested(
-    data: Dataset, options: TrainingOptions, repeats: int
+    data: Dataset, learner: Learner, seed: int, repeats: int
 ) -> Iterator[tuple[Codes, Floats]]:
-    for train, test in folds(data.clicked, data.groups, FOLDS, repeats, options.seed):
-        scorer = learn(data.take(train), options).scorer
+    for train, test in folds(data.clicked, data.groups, FOLDS, repeats, seed):
+        scorer = learner(data.take(train)).scorer
         yield test, scorer.score_columns(data.features.iloc[test])[0]

@@ -19,7 +19,7 @@ from adclick.text import figure
 from adclick.training import notes, profile
 from adclick.training.effects import estimate_effects
 from adclick.training.export import pipeline_file
-from adclick.training.learn import learn
+from adclick.training.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.segments import find_segments
 from adclick.training.split import Split
@@ -38,26 +38,39 @@ class Fitted:
     tested: Tested
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is made, and of what."""
+
+    learner: Learner
+    training: Training
+    # The name and the checksum of what the rows were read from.
+    source: str
+    checksum: str | None
+    # Where the rows are only some of the visitors: all of them, with the clicks a model expects.
+    population: Callable[[Learned], Dataset] | None = None
+
+
 # Most matrices here are small, and threads that wait for them slow a busy machine tenfold.
 @threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
 def fit_model(
     data: Dataset,
     split: Split,
     options: TrainingOptions,
-    source: tuple[str, str | None],
+    recipe: Recipe,
     progress: Progress = no_progress,
 ) -> Fitted:
-    """`source` is the name and the checksum of what `data` was read from."""
     train, test = data.take(split.train), data.take(split.test)
-    profile.check_features(options.features, train.features)
     empty_cells = profile.empty_cells(data)
     target = options.target.model_copy(update={"written_as": data.click_word})
-    options = replace(options, target=target, keep_nullable=[*empty_cells, *options.keep_nullable])
+    options = replace(options, target=target)
 
     progress("Fitting", None)
-    model = learn(train, options)
+    tested_model = recipe.learner(train)
+    model = recipe.learner(data) if recipe.training.refitted else tested_model
+    visitors = recipe.population(model) if recipe.population else train.for_all_visitors()
     progress("Testing", None)
-    tested = put_to_test(model, data, train, test, split.method, options)
+    tested = put_to_test(tested_model, recipe.learner, data, split, visitors, options)
     threshold, holdout = tested.threshold, tested.holdout
     rows = RowCounts(
         read=data.table_rows + data.skipped,
@@ -65,32 +78,32 @@ def fit_model(
         train=train.table_rows,
         test=test.table_rows,
     )
-    if options.on_feedback:
-        model, train = learn(data, options), data
+    if recipe.training.refitted:
+        train = data
 
     progress("Estimating effects", None)
     effects, effect_notes = estimate_effects(model.features, train, options)
-    remarks = [notes.on_shape(model, options)]
+    remarks = [notes.on_shape(model, recipe.training)]
     remarks += notes.on_features(model, train, empty_cells, options.is_plain)
-    remarks += notes.on_method(options, data, split)
-    sample = train.take(_every_nth(train))
+    remarks += notes.on_method(recipe.training, data, split)
+    sample = visitors.take(_every_nth(visitors))
     parts = model.scorer.parts(sample.features)
     average_parts = {name: np.average(parts[name], weights=sample.weights) for name in parts}
     sway = {name: np.cov(parts[name], aweights=sample.weights, ddof=0) ** 0.5 for name in parts}
     # Every nth row of a very long table shows the same segments.
     counted = data if data.groups is not None else data.take(_every_nth(data))
-    segments = find_segments(model, counted, options.negative_sample_rate)
+    segments = find_segments(model, counted)
     if len(counted) < len(data):
         remarks.append(f"Segments are counted on a sample of {len(counted):,} rows.")
-    bins = profile.histograms(model.features, model.scorer, sample, options.negative_sample_rate)
+    bins = profile.histograms(model.features, model.scorer, sample)
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
         HOLDOUT: holdout_file(holdout),
     }
-    points = (
-        Points.sample(train.features, train.clicked, train.weights),
-        Points.sample(test.features, test.clicked, test.weights),
-    )
+    points = [
+        Points.sample(rows.features, rows.clicked, rows.for_all_visitors().weights)
+        for rows in (train, test)
+    ]
 
     def card(version: str) -> Card:
         return Card(
@@ -103,26 +116,14 @@ def fit_model(
             features=model.features,
             target=options.target,
             data=DataSource(
-                name=source[0],
-                sha256=source[1],
+                name=recipe.source,
+                sha256=recipe.checksum,
                 clicks=round(data.weights[data.clicked].sum()),
                 non_clicks=round(data.weights[~data.clicked].sum()),
                 empty_cells=empty_cells,
             ),
             rows=rows,
-            training=Training(
-                test_size=options.test_size,
-                seed=options.seed,
-                time_column=options.time_column,
-                group_column=data.group_column,
-                impressions_column=options.impressions,
-                plain=options.is_plain,
-                since=options.since,
-                scaler=options.scaler,
-                solver=options.solver,
-                negative_sample_rate=options.negative_sample_rate,
-                loss_by_epoch=model.loss_by_epoch,
-            ),
+            training=recipe.training.model_copy(update={"loss_by_epoch": model.loss_by_epoch}),
             evaluation=tested.evaluation,
             effects=effects,
             notes=remarks + effect_notes,

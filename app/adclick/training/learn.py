@@ -1,7 +1,7 @@
 """From rows to a model: its inputs, its terms, and their weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,10 @@ class Learned:
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.features, self.parameters)
+
+
+# Makes a model of some rows: anew, or from an earlier one.
+Learner = Callable[[Dataset], Learned]
 
 
 def learn(data: Dataset, options: TrainingOptions) -> Learned:

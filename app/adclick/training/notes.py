@@ -6,15 +6,25 @@ from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
 from adclick.model.terms import Curve
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
+from adclick.registry.card import Training
 from adclick.text import counted, figure, listed, percent, quoted
 from adclick.training.learn import Learned
-from adclick.training.options import TrainingOptions
 from adclick.training.profile import MOST_LEVELS
 from adclick.training.split import Split
 
 
-def on_shape(model: Learned, options: TrainingOptions) -> str:
-    if options.is_plain:
+def on_shape(model: Learned, training: Training) -> str:
+    if training.rate_only:
+        return (
+            f"The model is {training.builds_on} at the feedback's overall click rate. One that "
+            "learned more from the feedback ranked the test rows worse."
+        )
+    if training.builds_on:
+        return (
+            f"The model is {training.builds_on}, moved as far as the new feedback shows. Its "
+            "effects and segments describe that feedback alone."
+        )
+    if training.plain:
         return "The model is plain, as asked: straight lines, no pairs, and the default penalty."
     columns, terms = {f.name: f.column for f in model.features}, model.parameters.terms
     taken = []
@@ -40,7 +50,10 @@ def on_features(
             "number as the median, a category as a level of its own."
         )
     categories = [feature for feature in model.features if isinstance(feature, Categorical)]
-    pooled = {f.column: train.features[f.name].nunique() - len(f.levels) for f in categories}
+    pooled = {
+        f.column: int(f.read_all(train.features[f.name].dropna().unique().tolist())[1].sum())
+        for f in categories
+    }
     if columns := [column for column, levels in pooled.items() if levels]:
         notes.append(
             f"Pooled {counted(sum(pooled.values()), 'level')} of {listed(columns, 5)}, for having "
@@ -50,14 +63,22 @@ def on_features(
     return notes
 
 
-def on_method(options: TrainingOptions, data: Dataset, split: Split) -> list[str]:
+def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
     notes = []
-    if options.on_feedback:
-        notes.append("After its test, the model was fitted again with the test rows too.")
-    if options.since:
+    if training.refitted:
         notes.append(
-            f"Tastes have changed, so feedback from before {options.since:%Y-%m-%d %H:%M} UTC is "
-            "left out."
+            "The figures are those of the tested fit. The saved model also learned from the test "
+            "rows."
+        )
+    if training.since:
+        notes.append(
+            f"Tastes have changed, so the model follows the feedback since "
+            f"{training.since:%Y-%m-%d %H:%M} UTC, wherever that differs from the earlier."
+        )
+    if training.builds_on and data.chances is not None and data.chances.min() < 1:
+        notes.append(
+            "Mostly the likelier visitors were shown the ad. The click rate, the threshold and the "
+            "figures are corrected for that, and describe all recorded visitors."
         )
     if data.origins is not None:
         notes.append("The figures count impressions, and their intervals count each row as one.")
@@ -68,12 +89,12 @@ def on_method(options: TrainingOptions, data: Dataset, split: Split) -> list[str
         groups = counted(len(pd.unique(data.groups)), "group")
         notes.append(f"{alike} {apart}count as one in the intervals: {groups}.")
     if split.method == "cross_validation":
-        why = "The table has no row to spare for a test. " if options.test_size else ""
+        why = "The table has no row to spare for a test. " if training.test_size else ""
         notes.append(f"{why}Every row trained the model, so the evaluation is cross-validated.")
-    if options.negative_sample_rate < 1:
+    if training.negative_sample_rate < 1:
         notes.append(
-            f"The file kept {percent(options.negative_sample_rate)} of its non-clicks. The "
+            f"The file kept {percent(training.negative_sample_rate)} of its non-clicks. The "
             "probabilities are corrected for that, and the evaluation counts each non-click "
-            f"{figure(1 / options.negative_sample_rate)} times."
+            f"{figure(1 / training.negative_sample_rate)} times."
         )
     return notes

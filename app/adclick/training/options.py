@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -37,9 +36,6 @@ class TrainingOptions:
     scaler: Scaler = "standard"
     solver: Solver = "lbfgs"
     plain: bool = False
-    # For `retrain`, whose latest rows matter most: they alone hold a new ad or a new taste.
-    on_feedback: bool = False
-    since: datetime | None = None
     # Features that go on accepting null though the table has no gap in them, for callers' sake.
     keep_nullable: list[str] = field(default_factory=list)
 

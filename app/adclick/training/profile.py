@@ -52,15 +52,11 @@ def describe_feature(spec: FeatureSpec, data: Dataset, options: TrainingOptions)
     return Numeric(**common, minimum=low, median=median, maximum=high, unit=unit)
 
 
-def histograms(
-    features: list[Feature], scorer: Scorer, data: Dataset, negative_sample_rate: float
-) -> dict[str, Histogram]:
-    """Of rows that look like live traffic: the clicks are thinned as the non-clicks were."""
-    chances = data.weights * np.where(data.clicked, negative_sample_rate, 1)
-    drawn = chances * min(1, _SAMPLE_ROWS / chances.sum()) + np.random.default_rng(0).random(
-        len(data)
-    )
-    rows = data.features.iloc[np.repeat(np.arange(len(data)), drawn.astype(np.intp))]
+def histograms(features: list[Feature], scorer: Scorer, visitors: Dataset) -> dict[str, Histogram]:
+    """Of a sample of the visitors, in which each row is drawn as often as its weight says."""
+    expected = visitors.weights * min(1, _SAMPLE_ROWS / visitors.weights.sum())
+    drawn = expected + np.random.default_rng(0).random(len(visitors))
+    rows = visitors.features.iloc[np.repeat(np.arange(len(visitors)), drawn.astype(np.intp))]
     by_name = {
         feature.name: Histogram.of_levels(rows[feature.name], feature.levels)
         if isinstance(feature, Categorical)

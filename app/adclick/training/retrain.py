@@ -1,32 +1,45 @@
-"""`adclick retrain`: a new model from recorded feedback, tested against the current one."""
+"""`adclick retrain`: the current model, updated by the feedback that it has not learned from."""
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from adclick.errors import DataError, option
-from adclick.feedback.settled import SettledRows, Traffic
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools
-from adclick.model.inputs import FeatureSpec
+from adclick.model.inputs import Categorical, FeatureSpec
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
 from adclick.text import percent
+from adclick.training import profile
 from adclick.training.coverage import uncovered_share
-from adclick.training.fit import fit_model
+from adclick.training.fit import Fitted, Recipe, fit_model
 from adclick.training.forgetting import outdated_rows
+from adclick.training.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.publish import publish
-from adclick.training.recorded import FEWEST_TEST_ROWS, Rival, recorded_table, rival_on
+from adclick.training.recorded import (
+    FEWEST_TEST_ROWS,
+    ReadRows,
+    Recorded,
+    read_recorded,
+)
 from adclick.training.split import Split, has_both_outcomes, split_by_time
+from adclick.training.testing import Rival, rival_on
 from adclick.training.threshold import chosen_by_user
+from adclick.training.update import model_of, update, with_rate_of
 
 FEWEST_ROWS = 200
+# The test takes up to half of the rows, where a fifth would hold fewer clicks than this.
+_TEST_CLICKS = 300
+# A ranking that is worse by less than this share of the log loss is the same ranking.
+_SLIGHT_LOSS = 0.0005
+_LATEST_VISITORS = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,51 +51,54 @@ class Retrained:
 
 
 def retrain(
-    folder: ModelFolder,
-    current: Version,
-    read: Callable[[float], Iterable[SettledRows]],
-    traffic: Traffic,
-    promote: bool = True,
+    folder: ModelFolder, current: Version, read: ReadRows, promote: bool = True
 ) -> Retrained:
-    """`read` gives the settled rows since a time."""
     old = current.card
-    parts = read(old.training.since.timestamp() if old.training.since else 0)
-    table = recorded_table(old, parts, FEWEST_ROWS, f"retraining needs {FEWEST_ROWS}")
+    # A model from a table may have had any older row in that table.
+    known_until = old.training.learned_until or old.created_at
+    need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
+    recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
+    table, model = recorded.labelled, model_of(old)
     _check_outcomes(table.clicked)
-    split = _split(table, old)
-    options = TrainingOptions(
-        features=[FeatureSpec.model_validate(feature.model_dump()) for feature in old.features],
-        target=old.target,
-        threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
-        scaler=old.training.scaler,
-        solver=old.training.solver,
-        plain=old.training.plain,
-        on_feedback=True,
-        since=old.training.since,
-        keep_nullable=old.nullable,
-    )
-    if outdated := outdated_rows(table.take(split.train), options):
+    split, options = _split(table), _options(old, table)
+
+    times = np.asarray(table.times)
+    # A card keeps microseconds, and the last row must fall before this time.
+    learned_until = datetime.fromtimestamp(times[-1] + 1e-6, UTC)
+    since = None
+    if outdated := outdated_rows(table.take(split.train), partial(update, model, options=options)):
+        # What only the older rows show, as of an ad that has paused since, is still learned.
+        if has_both_outcomes((older := table.take(slice(outdated))).clicked):
+            model = update(model, older, options)
+        since = datetime.fromtimestamp(times[outdated], UTC)
         table = table.take(slice(outdated, None))
         split = split_by_time(table, len(split.train) - outdated)
-        assert table.times is not None
-        options = replace(options, since=datetime.fromtimestamp(table.times[0] - 0.001, UTC))
-    fitted = fit_model(table, split, options, ("recorded feedback", None))
-    tested = fitted.tested
-    previous = rival_on(table.take(split.test), current, tested.holdout, tested.evaluation)
-    kinds = {f.name: float if f.kind == "numeric" else "category" for f in old.features}
-    visitors = pd.DataFrame(traffic.columns).astype(kinds)
-    unknown = uncovered_share(
-        visitors, current.scorer.score_columns(visitors)[0], traffic.has_feedback
-    )
+
+    def fit(learner: Learner, **history: object) -> tuple[Fitted, Rival]:
+        lineage = {"builds_on": old.version, "refitted": True, "negative_sample_rate": 1}
+        training = old.training.model_copy(update=lineage | history)
+        population = partial(_all_visitors, recorded)
+        recipe = Recipe(learner, training, "recorded feedback", old.data.sha256, population)
+        fitted = fit_model(table, split, options, recipe)
+        holdout, evaluation = fitted.tested.holdout, fitted.tested.evaluation
+        return fitted, rival_on(table.take(split.test), old, holdout, evaluation)
+
+    updating = partial(update, model, options=options)
+    fitted, previous = fit(updating, rate_only=False, learned_until=learned_until, since=since)
+    if _wins_by_the_rate_alone(previous):
+        # The rows stay new, so that a later retraining can learn more from them than the rate.
+        rescaling = partial(with_rate_of, model_of(old))
+        fitted, previous = fit(rescaling, rate_only=True, learned_until=known_until, since=None)
+    unproven = _share_without_feedback(recorded, current)
 
     def objection(new: Card, now_current: Card | None) -> str | None:
         if not promote:
             return f"{option('no_promote')} was given"
         if now_current is None or now_current.version != old.version:
             return f"{old.version} stopped being the current model while this one was trained"
-        if unknown:
+        if unproven:
             return (
-                f"{percent(unknown)} of the recorded visitors are of a kind that never gets "
+                f"{percent(unproven)} of the recorded visitors are of a kind that never gets "
                 "feedback, so it is unproven for them. Show the ad where `show` is 1, which "
                 "takes in a few of them, send their feedback too, and retrain"
             )
@@ -91,6 +107,47 @@ def retrain(
         return None
 
     return Retrained(*publish(fitted, folder, objection), previous, table.notes)
+
+
+def _wins_by_the_rate_alone(previous: Rival) -> bool:
+    slight = _SLIGHT_LOSS * (previous.evaluation.log_loss or 0)
+    return previous.comparison.result == "better" and (previous.ranking.gain or 0) < -slight
+
+
+def _options(old: Card, table: Dataset) -> TrainingOptions:
+    """Those of the current model. A category keeps its baseline where the rows have that level."""
+    baselines = {}
+    for feature in old.features:
+        used = (e.baseline for e in old.effects if e.term.startswith(f"{feature.name}="))
+        if isinstance(feature, Categorical) and (level := next(used, None)) in feature.levels:
+            codes, _ = feature.read_all(table.features[feature.name][-FEWEST_ROWS:])
+            if np.count_nonzero(codes == feature.levels.index(level)) >= FEWEST_LEVEL_ROWS:
+                baselines[feature.name] = level
+    return TrainingOptions(
+        features=[FeatureSpec.model_validate(feature.model_dump()) for feature in old.features],
+        target=old.target,
+        threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
+        baselines=baselines,
+        scaler=old.training.scaler,
+        solver=old.training.solver,
+        plain=old.training.plain,
+        keep_nullable=[*profile.empty_cells(table), *old.nullable],
+    )
+
+
+def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
+    """Every recorded visitor. One with no feedback counts as the model's chance of a click."""
+    visitors = replace(recorded.visitors, chances=None)
+    expected, _ = model.scorer.score_columns(visitors.features)
+    clicks = np.where(recorded.is_labelled, visitors.clicked, expected)
+    return visitors.counting(clicks, visitors.weights)
+
+
+def _share_without_feedback(recorded: Recorded, current: Version) -> float:
+    latest = np.flatnonzero(~recorded.is_untrusted)[-_LATEST_VISITORS:]
+    visitors = recorded.visitors.features.iloc[latest]
+    probabilities, _ = current.scorer.score_columns(visitors)
+    return uncovered_share(visitors, probabilities, recorded.is_labelled[latest])
 
 
 def _check_outcomes(clicked: Bools) -> None:
@@ -110,19 +167,10 @@ def _check_outcomes(clicked: Bools) -> None:
         )
 
 
-def _split(table: Dataset, current: Card) -> Split:
-    assert table.times is not None
-    count = len(table.times)
-    # Whatever the current model learned from, export or feedback, is older than the model.
-    unseen = int(np.count_nonzero(table.times > current.created_at.timestamp()))
-    if unseen < FEWEST_TEST_ROWS:
-        raise DataError(
-            f"Too few new rows: a fair test of the two models needs {FEWEST_TEST_ROWS} settled "
-            f"rows that are newer than {current.version}, and has {unseen}."
-        )
-    # The current model may know all the older rows, so the new one needs some of these to gain.
-    tested = min(max(unseen // 2, FEWEST_TEST_ROWS), math.ceil(TrainingOptions.test_size * count))
-    split = split_by_time(table, count - tested)
+def _split(table: Dataset) -> Split:
+    rarer = min(table.clicked.sum(), (~table.clicked).sum())
+    share = np.clip(_TEST_CLICKS / rarer, TrainingOptions.test_size, 0.5)
+    split = split_by_time(table, len(table) - max(math.ceil(share * len(table)), FEWEST_TEST_ROWS))
     if not has_both_outcomes(table.clicked[split.test]):
         raise DataError(
             f"The latest {len(split.test):,} rows hold only clicks or none, so they cannot tell "

@@ -21,10 +21,10 @@ _MOST_EACH_WAY, _MOST_OF_THE_SAME_FEATURES = 5, 2
 _FALSE_ALARMS = 0.05
 
 
-def find_segments(model: Learned, data: Dataset, negative_sample_rate: float) -> list[Segment]:
+def find_segments(model: Learned, data: Dataset) -> list[Segment]:
     """Those above the average and then those below, each with the most striking first."""
     features = {feature.name: feature for feature in model.features}
-    weights = np.where(data.clicked, data.weights, data.weights / negative_sample_rate)
+    weights = np.ascontiguousarray(data.for_all_visitors().weights)
     places, names = {}, {}
     for name, feature in features.items():
         values = feature.read_all(data.features[name])[0]

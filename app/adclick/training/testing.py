@@ -5,13 +5,17 @@ from functools import cache
 
 import numpy as np
 
-from adclick.evaluation.metrics import Evaluation, Method, evaluate
+from adclick.evaluation.metrics import Evaluation, evaluate
 from adclick.evaluation.scores import Scores
+from adclick.evaluation.uncertainty import Comparison, compare
 from adclick.ingest.dataset import Dataset
+from adclick.model.scorer import Scorer
+from adclick.registry.card import Card
 from adclick.training import cross_validation
 from adclick.training.leaks import how_it_leaks
-from adclick.training.learn import Learned
+from adclick.training.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
+from adclick.training.split import Split
 from adclick.training.threshold import Threshold, choose_threshold
 
 _MOST_ROWS = 1_000_000
@@ -24,32 +28,55 @@ class Tested:
     evaluation: Evaluation
 
 
+@dataclass(frozen=True)
+class Rival:
+    """The current version, on the rows that tested another."""
+
+    version: str
+    evaluation: Evaluation
+    # The other's gain over it.
+    comparison: Comparison
+    # The same, once each is set to the click rate of these rows: the gain in ranking alone.
+    ranking: Comparison
+
+
 def put_to_test(
     model: Learned,
+    learner: Learner,
     data: Dataset,
-    train: Dataset,
-    test: Dataset,
-    method: Method,
+    split: Split,
+    visitors: Dataset,
     options: TrainingOptions,
 ) -> Tested:
-    rate = options.negative_sample_rate
-    clicks = train.weights[train.clicked].sum()
-    click_rate = float(clicks / (clicks + (train.weights.sum() - clicks) / rate))
-    out_of_fold = cache(lambda: cross_validation.out_of_fold(train, options))
-    clickers = train.take(np.flatnonzero(train.clicked)[:: len(train) // _MOST_ROWS + 1])
+    """`model` was learned from the training rows. The click rate is that of the `visitors`."""
+    out_of_fold = cache(
+        lambda: cross_validation.out_of_fold(data.take(split.train), learner, options.seed)
+    )
+    click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
+    clickers = visitors.take(np.flatnonzero(visitors.clicked)[:: len(visitors) // _MOST_ROWS + 1])
     of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
     threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
-    if len(test):
-        holdout = test.scored(model.scorer.score_columns(test.features)[0], rate)
+    if len(test := data.take(split.test).for_all_visitors()):
+        holdout = test.scored(model.scorer.score_columns(test.features)[0])
     else:
         holdout = out_of_fold()
-    evaluation = evaluate(holdout, threshold.value, method, click_rate, threshold.costs)
+    evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     if data.origins is None:  # a row of counts has no outcome to give away
         leaks = (
             (f.column, how_it_leaks(data.features[f.name], data.clicked)) for f in model.features
         )
         evaluation = evaluation.suspecting({column: how for column, how in leaks if how})
-    if method != "time_split":  # shuffled folds would train on the future
-        spread = cross_validation.repeated(data, options, threshold.value)
+    if split.method != "time_split":  # shuffled folds would train on the future
+        spread = cross_validation.repeated(data, learner, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return Tested(threshold, holdout, evaluation)
+
+
+def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> Rival:
+    """`scores` and `theirs` are the other version's, whose baseline serves for both."""
+    own = scores.answering(Scorer(card.features, card.parameters).score_columns(rows.features)[0])
+    figures = evaluate(own, card.threshold, theirs.method, theirs.baseline.click_rate, card.costs)
+    # Each row counts once here: a few that stand for many visitors would drown the others.
+    new, old = (rows.scored(one.probabilities) for one in (scores, own))
+    ranking = compare(new.at_the_true_rate(), old.at_the_true_rate())
+    return Rival(card.version, figures, compare(new, old), ranking)

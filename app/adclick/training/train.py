@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from adclick.errors import MissingColumnError, option
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.header import Wanted
@@ -11,15 +13,18 @@ from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.inputs import DEFAULT_FEATURES, Feature, FeatureSpec
 from adclick.model.names import column_key
-from adclick.registry.card import Card, contract
+from adclick.registry.card import Card, Training, contract
 from adclick.registry.folder import ModelFolder
 from adclick.text import figure, printable, quoted
+from adclick.training import profile
 from adclick.training.columns import choose_columns
 from adclick.training.copies import groups_of_copies
-from adclick.training.fit import fit_model
+from adclick.training.fit import Recipe, fit_model
+from adclick.training.learn import learn
 from adclick.training.options import TrainingOptions
 from adclick.training.publish import publish
-from adclick.training.split import split_rows
+from adclick.training.split import Split, split_rows
+from adclick.training.testing import Rival, Tested, rival_on
 from adclick.training.threshold import chosen_by_user
 
 
@@ -31,6 +36,8 @@ class Trained:
     # Of the file and the earlier model. They quote cells, so the card does not keep them.
     notes: list[str]
     report: Callable[[], str]
+    # The model that was current, on the new one's test rows, where it takes the same features.
+    previous: Rival | None
 
 
 def train(
@@ -55,11 +62,16 @@ def train(
         notes.append(
             f"The threshold {figure(earlier.threshold)} carries over from {earlier.version}."
         )
-    if earlier:
-        options = replace(options, keep_nullable=earlier.nullable)
+    nullable = [*profile.empty_cells(table), *(earlier.nullable if earlier else ())]
+    options = replace(options, keep_nullable=nullable)
+    if options.negative_sample_rate < 1:
+        table = replace(table, chances=np.where(table.clicked, 1, options.negative_sample_rate))
     split = split_rows(table, options)
     name = printable(file.name.encode(errors="surrogateescape").decode(errors="replace"))
-    fitted = fit_model(table, split, options, (name, file.checksum()), progress)
+    profile.check_features(features, table.features.iloc[split.train])
+    recipe = Recipe(partial(learn, options=options), _record(options, table), name, file.checksum())
+    fitted = fit_model(table, split, options, recipe, progress)
+    previous = _current_on(table, split, fitted.tested, folder, earlier)
     progress("Saving", None)
     if folder:
         card, objection = publish(fitted, folder, partial(_objection, promote), version)
@@ -70,7 +82,7 @@ def train(
             f"The threshold moves from {figure(earlier.threshold)} in {earlier.version} "
             f"to {figure(card.threshold)}."
         )
-    return Trained(card, objection, notes, partial(fitted.report, card))
+    return Trained(card, objection, notes, partial(fitted.report, card), previous)
 
 
 def _read(
@@ -104,6 +116,31 @@ def _read(
     features, notes = choose_columns(file, options)
     table = read(features)
     return features, replace(table, notes=table.notes + notes)
+
+
+def _record(options: TrainingOptions, table: Dataset) -> Training:
+    return Training(
+        test_size=options.test_size,
+        seed=options.seed,
+        time_column=options.time_column,
+        group_column=table.group_column,
+        impressions_column=options.impressions,
+        plain=options.is_plain,
+        scaler=options.scaler,
+        solver=options.solver,
+        negative_sample_rate=options.negative_sample_rate,
+    )
+
+
+def _current_on(
+    table: Dataset, split: Split, tested: Tested, folder: ModelFolder | None, earlier: Card | None
+) -> Rival | None:
+    rows = table.take(split.test) if len(split.test) else table
+    if not (folder and earlier and earlier.version == folder.current()):
+        return None
+    if len(rows) != len(tested.holdout.clicked):  # too few for cross-validation
+        return None
+    return rival_on(rows, earlier, tested.holdout, tested.evaluation)
 
 
 def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Card | None:

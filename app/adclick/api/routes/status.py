@@ -16,6 +16,8 @@ from adclick.serving.predictor import Predictor
 
 router = APIRouter(tags=["Status"])
 
+_OF_RECORDING = {"live", "drift", "click_only", "earned"}
+
 
 @router.get("/health", response_model=Health)
 async def health(request: Request) -> Json:
@@ -62,7 +64,7 @@ async def metrics(
         model_version=version.card.version, evaluation=evaluation, service=totals.usage, **recorded
     )
     if (form or _accepted(request)) == "json":
-        return Json(answer.model_dump(exclude=None if recorder else {"live", "drift", "earned"}))
+        return Json(answer.model_dump(exclude=None if recorder else _OF_RECORDING))
     return Response(prometheus.text(answer, totals, predictor), media_type=prometheus.CONTENT_TYPE)
 
 
@@ -95,6 +97,7 @@ async def _recorded(
         evaluation = await asyncio.to_thread(card.evaluate, recent.settled, cut, "live")
     live = Live(since=recent.since, until=recent.until, **recent.counts, evaluation=evaluation)
     figures: dict[str, Any] = {"live": live, "drift": recent.drift, "earned": recent.earned}
+    figures["click_only"] = recent.click_only
     if recent.trial and recent.arms:
         figures["trial"] = TrialFigures(**dict(recent.trial), **dict(recent.arms))
     return figures
