@@ -11,7 +11,7 @@ spec:
     enableServiceLinks: false
     containers:
       - name: kserve-container
-        image: adclick:0.2.0
+        image: adclick:0.3.0
         envFrom:
           - secretRef: {name: adclick}
         env:

@@ -19,7 +19,7 @@ spec:
           securityContext: {runAsNonRoot: true, fsGroup: 10001}
           containers:
             - name: retrain
-              image: adclick:0.2.0
+              image: adclick:0.3.0
               args: [retrain]
               envFrom: [{secretRef: {name: adclick}}]
               resources:

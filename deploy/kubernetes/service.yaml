@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: adclick
-          image: adclick:0.2.0
+          image: adclick:0.3.0
           envFrom:
             - secretRef: {name: adclick}
           env:

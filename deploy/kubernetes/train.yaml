@@ -18,7 +18,7 @@ spec:
       initContainers:
         # A new volume is root's, and most drivers do not apply fsGroup to a ReadWriteMany claim.
         - name: own-the-volume
-          image: adclick:0.2.0
+          image: adclick:0.3.0
           # Some storage refuses chown and is writable anyway. If it is not, training says so.
           command: [sh, -c, "chown 10001 /models || true"]
           securityContext:
@@ -30,7 +30,7 @@ spec:
             - {name: models, mountPath: /models}
       containers:
         - name: train
-          image: adclick:0.2.0
+          image: adclick:0.3.0
           workingDir: /tmp
           # Waiting for a second file keeps it from training on half a copy.
           command: [sh, -c, 'until [ -e copied ]; do sleep 1; done; exec adclick "$@"', sh]
