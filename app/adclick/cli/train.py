@@ -35,6 +35,10 @@ def train(
         Option(metavar="COLUMN", help="Leave it out, where adclick chooses; repeat for more."),
     ] = None,
     impressions: shared.Impressions = None,
+    spend: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="What each row cost. [default: in an export, by its name]"),
+    ] = None,
     time_column: Annotated[
         str | None, Option(metavar="COLUMN", help="Test on the latest rows, by this column.")
     ] = None,

@@ -29,6 +29,11 @@ class Dataset:
     chances: Floats | None = None
     # The log-odds that an earlier model gives each row, for a fit that builds on that model.
     offsets: Floats | None = None
+    # What each row cost, where the table has a column for that.
+    spend: Floats | None = None
+    spend_column: str | None = None
+    currency: str | None = None
+    header: list[str] = field(default_factory=list)
     skipped: int = 0
     # As the table shows them: a click, and the unit of each number that has one.
     click_word: str | None = None
@@ -53,6 +58,7 @@ class Dataset:
             groups=None if self.groups is None else self.groups[rows],
             origins=None if self.origins is None else self.origins[rows],
             chances=None if self.chances is None else self.chances[rows],
+            spend=None if self.spend is None else self.spend[rows],
             offsets=None if self.offsets is None else self.offsets[rows],
         )
 
@@ -60,12 +66,13 @@ class Dataset:
         """Each row as its clicks and then its non-clicks, without a side that has none."""
         counts = np.column_stack([clicks, impressions - clicks])
         origins, sides = np.nonzero(counts)
-        rows = self.take(origins)
+        rows, weights = self.take(origins), counts[origins, sides]
         return replace(
             rows,
             features=rows.features.reset_index(drop=True),
             clicked=sides == 0,
-            weights=counts[origins, sides],
+            weights=weights,
+            spend=None if rows.spend is None else rows.spend * weights / impressions[origins],
             groups=origins if rows.groups is None else rows.groups,
             origins=origins,
         )

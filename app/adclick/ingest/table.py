@@ -19,6 +19,7 @@ from adclick.ingest.numbers import WOULD_BIAS
 from adclick.ingest.outliers import absurd_values, why_absurd
 from adclick.ingest.rows import FeatureColumns, why_required
 from adclick.ingest.source import Progress, Table, no_progress
+from adclick.ingest.spend import SpendColumn, spend_column
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec, Target
 from adclick.text import counted, quoted
@@ -30,6 +31,8 @@ def read_table(
     target: Target,
     *,
     impressions: str | None = None,
+    spend: str | None = None,
+    find_spend: bool = False,
     time_column: str | None = None,
     group: str | None = None,
     find_group: bool = False,
@@ -58,7 +61,11 @@ def read_table(
         )
     ids = IdColumns(columns.source.header, group or likely_group, find_group)
     reading = _Reading(file.name, columns, target, time_column, impressions)
-    lines = reading.gather(ids, progress)
+    costs = None
+    if spend or find_spend:
+        counted_at = [columns.other_places[0], columns.other_places[-1]] if impressions else []
+        costs = spend_column(columns.source, spend, file.decimal, counted_at, reading.notes)
+    lines = reading.gather([ids, costs] if costs else [ids], progress)
 
     progress("Checking", None)
     frame = pd.DataFrame(columns.take(), copy=False)
@@ -86,6 +93,7 @@ def read_table(
     times = reading.times(complain)
     keep = reading.usable(lines, labelled, unlabelled, skip_bad_rows)
     groups, group_column = ids.groups(keep)
+    amounts = costs.read(lines[keep], reading.notes) if costs else None
     rows = Dataset(
         features=frame if keep.all() else frame[keep].reset_index(drop=True),
         clicked=clicked[keep],
@@ -95,6 +103,10 @@ def read_table(
         notes=reading.notes,
         groups=groups,
         group_column=group_column,
+        spend=None if amounts is None else amounts[keep],
+        spend_column=costs.name if costs else None,
+        currency=costs.currency if costs else None,
+        header=[name.strip() for name in columns.source.header],
         click_word=getattr(reading.outcomes, "click_word", None),
         units={name: column.unit for name, column in columns.numbers.items()},
     )
@@ -125,12 +137,13 @@ class _Reading:
             self.outcomes = OutcomeColumn(target, places[0], columns.source.header)
         self.notes: list[str] = []
 
-    def gather(self, ids: IdColumns, progress: Progress) -> Lines:
+    def gather(self, extras: Sequence[IdColumns | SpendColumn], progress: Progress) -> Lines:
         """Keeps the needed columns of every block, and nothing else of the table."""
         columns, source = self._columns, self._columns.source
         lines: list[Lines] = []
         totals: list[int] = []
-        for block in source.blocks([*columns.places.values(), *columns.other_places, *ids.places]):
+        places = [*columns.places.values(), *columns.other_places]
+        for block in source.blocks(places + [at for extra in extras for at in extra.places]):
             progress("Reading", block.share_read)
             if block.totals:
                 totals += block.totals
@@ -138,7 +151,8 @@ class _Reading:
             lines.append(block.lines)
             columns.add(block, partial(self.faults.add, block.lines))
             self.outcomes.add(block)
-            ids.add(block)
+            for extra in extras:
+                extra.add(block)
             if self._time_column:
                 self._time_text.append(block.columns[columns.other_places[1]].text)
         if not sum(map(len, lines)):

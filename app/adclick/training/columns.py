@@ -25,7 +25,7 @@ _KINDS = {"numeric": "numbers", "categorical": "categories"}
 
 def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[FeatureSpec], list[str]]:
     """The features, and notes on what was taken and left."""
-    others = filter(None, [options.impressions, options.time_column, options.group])
+    others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
     wanted = list(map(Wanted, [options.target.column, *others]))
     source = table.open(wanted)
     outcome, *named = find_columns(

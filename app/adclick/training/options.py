@@ -28,6 +28,7 @@ class TrainingOptions:
     time_column: str | None = None
     group: str | None = None
     impressions: str | None = None
+    spend: str | None = None
     test_size: float = 0.2
     seed: int = 0
     threshold: ThresholdChoice = None

@@ -69,7 +69,9 @@ def train(
     split = split_rows(table, options)
     name = printable(file.name.encode(errors="surrogateescape").decode(errors="replace"))
     profile.check_features(features, table.features.iloc[split.train])
-    recipe = Recipe(partial(learn, options=options), _record(options, table), name, file.checksum())
+    recipe = Recipe(
+        partial(learn, options=options), _record(options, table, split), name, file.checksum()
+    )
     fitted = fit_model(table, split, options, recipe, progress)
     previous = _current_on(table, split, fitted.tested, folder, earlier)
     progress("Saving", None)
@@ -94,6 +96,8 @@ def _read(
         file,
         target=options.target,
         impressions=options.impressions,
+        spend=options.spend,
+        find_spend=True,
         time_column=options.time_column,
         group=options.group,
         find_group=True,
@@ -118,7 +122,7 @@ def _read(
     return features, replace(table, notes=table.notes + notes)
 
 
-def _record(options: TrainingOptions, table: Dataset) -> Training:
+def _record(options: TrainingOptions, table: Dataset, split: Split) -> Training:
     return Training(
         test_size=options.test_size,
         seed=options.seed,
@@ -126,6 +130,8 @@ def _record(options: TrainingOptions, table: Dataset) -> Training:
         group_column=table.group_column,
         impressions_column=options.impressions,
         plain=options.is_plain,
+        # A row may be all that is known of an ad, so none can be spared from the saved model.
+        refitted=table.origins is not None and len(split.test) > 0,
         scaler=options.scaler,
         solver=options.solver,
         negative_sample_rate=options.negative_sample_rate,
