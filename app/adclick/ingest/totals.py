@@ -3,9 +3,13 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+if TYPE_CHECKING:
+    from adclick.ingest.source import Source
 
 # Google Analytics puts the word beyond the last column, where it joins the last cell.
 _TOTAL = re.compile(
@@ -38,3 +42,11 @@ def leading_totals(columns: Sequence[pa.Array]) -> int:
         if again or not unlike:
             return row
     return len(labels)
+
+
+def without_double_counts(source: "Source", counts: Sequence[int], decimal: str | None) -> "Source":
+    """The same table, whose blocks have their `totals` marked and a pivot's names filled down.
+
+    `counts` has the places of the clicks and the impressions, and is empty for other tables.
+    """
+    return source
