@@ -111,8 +111,10 @@ class Model:
 
     def _summary(self) -> list[str]:
         card = self.card
-        parts = [*wording.verdict(card.evaluation), card.target.meaning, card.row_summary()]
-        parts += [*self.notes, *card.notes]
+        parts = card.spending.findings(card.target.column) if card.spending else []
+        parts += card.clicks_are_not_sales(lambda column: f"target={column!r}")
+        parts += [*wording.verdict(card.evaluation), card.target.meaning, card.row_summary()]
+        parts += [*card.notes, *self.notes]
         if self.objection:
             parts.append(f"{card.version} is saved, but was not promoted: {self.objection}.")
         return [printable(line) for part in parts for line in part.split("\n")]

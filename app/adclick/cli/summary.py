@@ -1,6 +1,7 @@
 """A model and its evaluation, as the terminal shows them."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from adclick.text import counted, figure, listed, percent
 if TYPE_CHECKING:
     from adclick.training.testing import Rival
 
-_NARROW = 3
+_NARROW, _MOST_LEVELS = 3, 6
 
 
 def command(words: str, models: Path) -> str:
@@ -53,9 +54,13 @@ def rival_as_json(rival: "Rival | None", key: str) -> dict[str, Any]:
     return {key: figures, "comparison": rival.comparison.model_dump()}
 
 
-def show_model(card: Card, notes: list[str]) -> None:
-    """In the report's order. A wide model gets no more than fits a screen."""
-    is_narrow = len(card.features) <= _NARROW
+def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) -> None:
+    """In the report's order. A wide model gets no more than fits a screen.
+
+    `command_for` gives the command that trains on another target.
+    """
+    is_narrow = len(card.features) <= _NARROW and not card.evaluation.counts_impressions
+    _show_budget(card, command_for)
     _show_verdict(card.evaluation)
     out.say(card.target.meaning)
     if card.segments:
@@ -72,7 +77,20 @@ def show_model(card: Card, notes: list[str]) -> None:
     out.say(card.threshold_note)
     _show_figures(card.evaluation, is_narrow)
     out.heading("The data")
-    out.say(card.row_summary(), *notes, *card.notes)
+    out.say(card.row_summary(), *card.notes, *notes)
+
+
+def _show_budget(card: Card, command_for: Callable[[str], str]) -> None:
+    warning, spending = card.clicks_are_not_sales(command_for), card.spending
+    if not spending:
+        out.say(*warning, *[""] * bool(warning))
+        return
+    headline, *findings = spending.findings(card.target.column)
+    out.say(headline, style="bold")
+    out.say(*findings, *warning, "")
+    for column in list(spending.by_column)[:_NARROW]:
+        out.table(spending.table(column, _MOST_LEVELS))
+        out.say("")
 
 
 def _show_verdict(evaluation: Evaluation) -> None:
@@ -85,12 +103,15 @@ def _show_figures(evaluation: Evaluation, in_full: bool) -> None:
     if not evaluation.rows:
         return
     counts = " / ".join(str(count) for _, count in evaluation.confusion_matrix)
-    out.say(f"At threshold {figure(evaluation.threshold)}, tn / fp / fn / tp is {counts}.")
+    tables = [wording.figure_table]
+    if not evaluation.counts_impressions:
+        out.say(f"At threshold {figure(evaluation.threshold)}, tn / fp / fn / tp is {counts}.")
+        tables = [wording.confusion_table, wording.class_table, *tables]
     if not in_full:
         area, loss = figure(evaluation.roc_auc), figure(evaluation.log_loss)
         out.say(f"ROC AUC is {area}, and log loss {loss}. The report has every figure.")
         return
-    for table in (wording.confusion_table, wording.class_table, wording.figure_table):
+    for table in tables:
         out.say("")
         out.table(table(evaluation))
 

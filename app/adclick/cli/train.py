@@ -1,11 +1,18 @@
 """`adclick train`."""
 
-from typing import Annotated, Literal
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import err, out, print_json, progress_bar
+from adclick.errors import options_with
+
+# The options that say how to read a table, whichever of its columns is the target.
+_READING = "impressions", "spend", "time_column", "group", "sheet", "encoding", "decimal"
 
 
 def train(
@@ -105,7 +112,18 @@ def train(
         beside = summary.rival_as_json(trained.previous, "previous")
         print_json({**card.model_dump(mode="json"), "promoted": objection is None, **beside})
     else:
-        summary.show_model(card, trained.notes)
+        summary.show_model(card, trained.notes, partial(_command_for, file, keywords))
         if trained.previous:
             summary.show_both(card.version, card.evaluation, trained.previous, new_to_both=False)
         out.say("", *summary.saved(card, objection, models))
+
+
+def _command_for(file: Path, keywords: dict[str, Any], target: str) -> str:
+    """The command that trains on the same table, with another target."""
+    from adclick.cli.summary import command
+
+    values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
+    values |= {name: keywords[name] or [] for name in ("features", "categorical", "exclude")}
+    skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
+    options = options_with(target=[target], **values) + skipping
+    return "  " + command(f"train {shlex.quote(str(file))} {options}", keywords["models"])

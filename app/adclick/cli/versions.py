@@ -40,7 +40,8 @@ def versions(
         entries.append({**entry, **card.model_dump(mode="json", include=_LISTED)})
         data = [f"{card.created_at:%Y-%m-%d %H:%M}", card.data.name, f"{card.rows.read:,}"]
         tested = card.evaluation
-        figures = [percent(tested.accuracy), figure(tested.roc_auc), figure(tested.log_loss)]
+        accuracy = "" if tested.counts_impressions else percent(tested.accuracy)
+        figures = [accuracy, figure(tested.roc_auc), figure(tested.log_loss)]
         rows.append([name, *data, *figures])
     trial = folder.trial()
     arms = trial_arms(trial, folder, models, click_window) if trial else None

@@ -87,6 +87,11 @@ class Evaluation(Record):
     verdict: Comparison
     cross_validation: CrossValidation | None = None
 
+    @property
+    def counts_impressions(self) -> bool:
+        """Whether a row stands for many impressions. Accuracy then tells a reader nothing."""
+        return sum(count for _, count in self.confusion_matrix) > 2 * self.rows
+
     def suspecting(self, suspects: dict[str, str]) -> Self:
         changes = {"result": "suspect", "suspects": suspects} if suspects else {}
         return self.model_copy(update={"verdict": self.verdict.model_copy(update=changes)})

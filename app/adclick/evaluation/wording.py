@@ -55,7 +55,7 @@ def verdict(evaluation: Evaluation) -> list[str]:
         return [*sentences, "The table has too few clicks or non-clicks to test on."]
     rate, tenths = evaluation.baseline.click_rate, evaluation.lift_by_decile
     repeated = evaluation.cross_validation
-    if tenths and not _UNBALANCED < rate < 1 - _UNBALANCED:
+    if tenths and (evaluation.counts_impressions or not _UNBALANCED < rate < 1 - _UNBALANCED):
         # Accuracy would mislead: the commoner outcome alone is right most of the time.
         fifth = (tenths[0] + tenths[1]) / 10
         gain = (
@@ -120,9 +120,10 @@ def figure_table(evaluation: Evaluation) -> Rows:
     baseline, verdict = evaluation.baseline, evaluation.verdict
     top_lift = evaluation.lift_by_decile[0] if evaluation.lift_by_decile else None
     gain_interval = " to ".join(figure(end, 2) for end in verdict.interval or ())
+    accuracy = row("Accuracy", "accuracy", percent, f"{percent(baseline.accuracy)} with no model")
     return [
         ["", "Value", "95% interval", "Compare with"],
-        row("Accuracy", "accuracy", percent, f"{percent(baseline.accuracy)} with no model"),
+        *([] if evaluation.counts_impressions else [accuracy]),
         row("ROC AUC", "roc_auc", figure, "0.5 by chance, 1 at best"),
         row("Average precision", "average_precision", figure, "the click rate by chance"),
         row("Log loss", "log_loss", figure, f"{figure(baseline.log_loss)} with no model"),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Literal, Self
@@ -13,6 +13,7 @@ from pydantic import Field
 from adclick.evaluation.drift import Histogram
 from adclick.evaluation.metrics import Costs, Evaluation, Method, evaluate
 from adclick.evaluation.scores import Scores
+from adclick.evaluation.spending import Spending
 from adclick.evaluation.uncertainty import Interval
 from adclick.model.inputs import Feature, FeatureSpec, Target
 from adclick.model.names import column_key
@@ -20,7 +21,7 @@ from adclick.model.pipeline import Solver
 from adclick.model.record import Record
 from adclick.model.scorer import Parameters, odds
 from adclick.model.terms.line import Scaler
-from adclick.text import counted, percent
+from adclick.text import counted, percent, quoted
 
 FORMAT = 2
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
@@ -41,6 +42,8 @@ class DataSource(Record):
     clicks: int
     non_clicks: int
     empty_cells: dict[str, int]
+    # Where the target counts clicks: the table's columns that count conversions.
+    conversion_columns: list[str] = Field(default_factory=list)
 
 
 class Training(Record):
@@ -126,6 +129,7 @@ class Card(Record):
     # Its standard deviation. Neither that nor the segments are in a card of format 1.
     sway: dict[str, float] = Field(default_factory=dict)
     segments: list[Segment] = Field(default_factory=list)
+    spending: Spending | None = None
     histograms: dict[str, Histogram]
     libraries: dict[str, str]
     checksums: dict[str, str]
@@ -162,9 +166,10 @@ class Card(Record):
 
     def segment_table(self, segments: Sequence[Segment]) -> list[list[str]]:
         rate = f"Rate of {word}" if (word := self.target.own_word) else "Click rate"
-        rows = [["Segment", "Rows", rate, "95% interval"]]
+        is_export = self.training.impressions_column is not None
+        rows = [["Segment", "Impressions" if is_export else "Rows", rate, "95% interval"]]
         for one in sorted(segments, key=lambda one: -one.click_rate):
-            figures = f"{one.rows:,}", percent(one.click_rate)
+            figures = f"{one.impressions if is_export else one.rows:,}", percent(one.click_rate)
             rows.append([one.name, *figures, " to ".join(map(percent, one.interval))])
         return rows
 
@@ -181,9 +186,20 @@ class Card(Record):
             "parameters": Parameters(intercept=intercept, terms=terms),
             "average_parts": parts,
             "segments": [],  # where all of one click or none does, it tells each one's outcome
+            "spending": None,
             "histograms": {name: bins.rounded() for name, bins in self.histograms.items()},
         }
         return self.model_copy(update=changes)
+
+    def clicks_are_not_sales(self, command: Callable[[str], str]) -> list[str]:
+        """A warning, where the table counts conversions too, and the `command` for each column."""
+        if not (columns := self.data.conversion_columns):
+            return []
+        warning = (
+            "Clicks are not sales: those who click most, or most cheaply, may buy least. Before "
+            f"you move money, train on {' or '.join(map(quoted, columns[:3]))}:"
+        )
+        return [warning, *map(command, columns[:3])]
 
     def row_summary(self) -> str:
         data, rows = self.data, self.rows

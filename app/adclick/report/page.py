@@ -1,6 +1,8 @@
 """Puts the words, tables and charts of a report on one page."""
 
 import re
+import shlex
+from functools import partial
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -38,6 +40,7 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             card=card,
             wording=wording,
             effects=effects,
+            sales_warning=card.clicks_are_not_sales(partial(_command_for, card)),
             features_drawn=len(strongest),
             sample_size=MOST_OF_EACH_OUTCOME if train.sampled or test.sampled else None,
             feature_charts=FeatureCharts(card, scorer, train).of(strongest),
@@ -46,3 +49,8 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             quality_charts=quality_charts(holdout),
             cuts=cuts(card, scorer, holdout, train) if len(holdout.clicked) else None,
         )
+
+
+def _command_for(card: Card, target: str) -> str:
+    options = "--target", target, "--impressions", card.training.impressions_column or ""
+    return shlex.join(["adclick", "train", card.data.name, *options])

@@ -1,7 +1,7 @@
 """One training run: from a dataset to a model that is fitted, tested and described."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib import metadata
@@ -9,6 +9,7 @@ from importlib import metadata
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from adclick.ingest.conversions import conversions_beside
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts, Training
@@ -22,6 +23,7 @@ from adclick.training.export import pipeline_file
 from adclick.training.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.segments import find_segments
+from adclick.training.spending import count_spending
 from adclick.training.split import Split
 from adclick.training.testing import Tested, put_to_test
 
@@ -49,6 +51,8 @@ class Recipe:
     checksum: str | None
     # Where the rows are only some of the visitors: all of them, with the clicks a model expects.
     population: Callable[[Learned], Dataset] | None = None
+    # For the card, so they quote no cell.
+    notes: Sequence[str] = ()
 
 
 # Most matrices here are small, and threads that wait for them slow a busy machine tenfold.
@@ -83,7 +87,7 @@ def fit_model(
 
     progress("Estimating effects", None)
     effects, effect_notes = estimate_effects(model.features, train, options)
-    remarks = [notes.on_shape(model, recipe.training)]
+    remarks = [*recipe.notes, notes.on_shape(model, recipe.training)]
     remarks += notes.on_features(model, train, empty_cells, options.is_plain)
     remarks += notes.on_method(recipe.training, data, split)
     sample = visitors.take(_every_nth(visitors))
@@ -95,6 +99,8 @@ def fit_model(
     segments = find_segments(model, counted)
     if len(counted) < len(data):
         remarks.append(f"Segments are counted on a sample of {len(counted):,} rows.")
+    honest = (f for f in model.features if f.column not in tested.evaluation.verdict.suspects)
+    spending = count_spending(sorted(honest, key=lambda feature: -sway[feature.name]), data)
     bins = profile.histograms(model.features, model.scorer, sample)
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
@@ -121,6 +127,9 @@ def fit_model(
                 clicks=round(data.weights[data.clicked].sum()),
                 non_clicks=round(data.weights[~data.clicked].sum()),
                 empty_cells=empty_cells,
+                conversion_columns=conversions_beside(target.column, data.header)
+                if options.impressions
+                else [],
             ),
             rows=rows,
             training=recipe.training.model_copy(update={"loss_by_epoch": model.loss_by_epoch}),
@@ -131,6 +140,7 @@ def fit_model(
             average_parts=average_parts,
             sway=sway,
             segments=segments,
+            spending=spending,
             histograms=bins,
             libraries={name: metadata.version(name) for name in _LIBRARIES},
             checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},

@@ -51,7 +51,7 @@ def train(
     progress: Progress = no_progress,
 ) -> Trained:
     """With no folder, nothing is saved."""
-    features, table = _read(file, options, skip_bad_rows, progress)
+    features, table, on_columns = _read(file, options, skip_bad_rows, progress)
     options = replace(options, features=features, exclude=[])
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))
@@ -68,10 +68,11 @@ def train(
         table = replace(table, chances=np.where(table.clicked, 1, options.negative_sample_rate))
     split = split_rows(table, options)
     name = printable(file.name.encode(errors="surrogateescape").decode(errors="replace"))
-    profile.check_features(features, table.features.iloc[split.train])
+    profile.check_features(features, table.take(split.train))
     recipe = Recipe(
         partial(learn, options=options), _record(options, table, split), name, file.checksum()
     )
+    recipe = replace(recipe, notes=on_columns)
     fitted = fit_model(table, split, options, recipe, progress)
     previous = _current_on(table, split, fitted.tested, folder, earlier)
     progress("Saving", None)
@@ -89,8 +90,11 @@ def train(
 
 def _read(
     file: Table, options: TrainingOptions, skip_bad_rows: bool, progress: Progress
-) -> tuple[list[FeatureSpec], Dataset]:
-    """The features that are named, or else the default pair, or else those that adclick chooses."""
+) -> tuple[list[FeatureSpec], Dataset, list[str]]:
+    """The features that are named, or else the default pair, or else those that adclick chooses.
+
+    With them come the table, and notes for the card on which columns were taken and left.
+    """
     read = partial(
         read_table,
         file,
@@ -106,20 +110,24 @@ def _read(
     )
     if options.features:
         choices = f"{option('features')}, {option('categorical')} and {option('target')}"
-        return options.features, read(options.features, advice=f"Choose columns with {choices}.")
+        return (
+            options.features,
+            read(options.features, advice=f"Choose columns with {choices}."),
+            [],
+        )
     pair = list(DEFAULT_FEATURES)
     if not any(Wanted(feature.column, feature.name).places(options.exclude) for feature in pair):
         advice = f"Mend the header, or name the outcome with {option('target')} to use the others."
         try:
-            return pair, read(pair, advice=advice)
+            return pair, read(pair, advice=advice), []
         except MissingColumnError as error:
             # Half of the pair, and no sign that other columns are meant: that is a slip.
             if sum(f.column in error.columns for f in pair) == 1 and not options.names_target:
                 raise
     progress("Choosing columns", None)
-    features, notes = choose_columns(file, options)
+    features, (*on_columns, how_to_change) = choose_columns(file, options)
     table = read(features)
-    return features, replace(table, notes=table.notes + notes)
+    return features, replace(table, notes=[*table.notes, how_to_change]), on_columns
 
 
 def _record(options: TrainingOptions, table: Dataset, split: Split) -> Training:

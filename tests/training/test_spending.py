@@ -1,0 +1,96 @@
+"""What an outcome costs in each level of an export."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from adclick.ingest.conversions import counts_conversions
+from adclick.ingest.dataset import Dataset
+from adclick.model.inputs import Categorical
+from adclick.training.spending import count_spending
+from tests.support import saved
+
+COUNTS = "--target=Clicks", "--impressions=Impressions"
+
+
+def export(rows=240, seed=0, dearer=3, scatter=0.3):
+    """Generated ads. The old click more, and cost `dearer` times as much for each purchase."""
+    generator = np.random.default_rng(seed)
+    age, shown = generator.choice(["young", "old"], rows), generator.integers(5_000, 50_000, rows)
+    spend = (shown / 100 * generator.uniform(0.8, 1.2, rows)).round(2)
+    luck = generator.gamma(scatter**-2, scatter**2, rows)
+    purchases = generator.poisson(luck * spend / np.where(age == "old", 30 * dearer, 30))
+    clicks = generator.binomial(shown, np.where(age == "old", 0.02, 0.01))
+    counts = {"Impressions": shown, "Clicks": clicks, "Purchases": purchases}
+    return pd.DataFrame({"Age": age, **counts, "Amount spent (EUR)": spend})
+
+
+def test_clicks_are_not_sales_and_the_command_finds_who_is_dear(cli):
+    table = export()
+    printed = cli("train", saved(table, "my ads.csv", sep=";", decimal=","), *COUNTS).out
+    assert "Clicks are not sales" in printed
+    assert "Accuracy" not in printed
+    report = Path("models/v1/report.html").read_text()
+    assert ("Left out" in report, "Confusion matrix" in report) == (True, False)
+
+    (command,) = [line for line in printed.splitlines() if line.startswith("  adclick train")]
+    spending = cli.json(*shlex.split(command)[1:])["spending"]
+    sums = table.groupby("Age").sum()
+    for level in spending["by_column"]["Age"]:
+        shown, _, purchases, spend = sums.loc[level["level"]]
+        assert (level["impressions"], level["outcomes"]) == (shown, purchases)
+        assert level["cost"] == pytest.approx(spend / purchases)
+    first, second, *_ = cli(*shlex.split(command)[1:]).out.splitlines()
+    assert first.startswith('One of "Purchases" cost 4')
+    assert " EUR " in first
+    assert second.startswith("By Age, it is cheap for young")
+
+
+def test_a_spend_that_cannot_be_used_stops_training_only_where_it_was_named(cli):
+    table = export().rename(columns={"Amount spent (EUR)": "Cost"})
+    for flawed, words in [
+        (table.assign(Currency=["USD", "JPY"] * 120), "mixes the currencies"),
+        (table.assign(Cost=["lots", *table["Cost"][1:]]), "line 2"),
+    ]:
+        file = saved(flawed)
+        printed = cli("train", file, *COUNTS, "--categorical=Age").out
+        assert ("No costs are given" in printed, words in printed) == (True, True)
+        assert words in cli.refusal("train", file, *COUNTS, "--spend=Cost")
+
+
+def test_the_service_does_not_show_the_spend(cli, serve):
+    assert cli.train(export(), *COUNTS)["spending"]
+    assert serve().answer("/model")["spending"] is None
+
+
+@pytest.mark.parametrize(("rows", "scatter"), [(6, 0.01), (30, 0.5), (300, 1)])
+def test_intervals_cover_the_true_cost_and_noise_is_seldom_called_cheap(rows, scatter):
+    age = Categorical(name="Age", column="Age", accepts_null=False, levels=["young", "old"])
+    covered, called = [], []
+    for seed in range(100):
+        table = export(rows, seed, dearer=1, scatter=scatter)
+        spend = table["Amount spent (EUR)"].to_numpy()
+        data = Dataset(
+            table[["Age"]], np.ones(rows, bool), np.ones(rows), spend=spend, spend_column=""
+        )
+        counts = (table[name].to_numpy(float) for name in ("Purchases", "Impressions"))
+        levels = count_spending([age], data.counting(*counts)).by_column["Age"]
+        covered += [level.interval[0] < 30 < (level.interval[1] or np.inf) for level in levels]
+        called.append(any(level.standing for level in levels))
+    assert 0.91 <= np.mean(covered) < 1
+    assert np.mean(called) <= 0.05
+
+
+def test_conversions_are_told_from_their_rates_and_costs():
+    counts = ["Conversions", "All conv.", "Approved_Conversion", "7 Day Total Orders (#)", "Leads"]
+    others = [
+        "Conv. rate",
+        "Cost / conv.",
+        "Cost per purchases",
+        "Conversion rate ranking",
+        "Order",
+    ]
+    assert list(filter(counts_conversions, counts + others)) == counts
