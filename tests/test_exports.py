@@ -65,7 +65,8 @@ def test_a_row_is_the_unit_of_the_verdict():
 def test_facebook_campaigns_give_statsmodels_robust_effects(cli, real):
     options = "--target=Clicks", "--impressions=Impressions", "--test-size=0"
     baselines = "--baseline=age=30-34", "--baseline=gender=M", "--baseline=xyz_campaign_id=1178"
-    card = cli.train(real / "facebook_campaigns.csv", *options, *baselines)
+    named = [f"--categorical={column}" for column in ("xyz_campaign_id", "age", "gender")]
+    card = cli.train(real / "facebook_campaigns.csv", *options, *named, *baselines)
     assert (card["data"]["clicks"], card["rows"]["read"]) == (38_165, 1_143)
     assert card["data"]["non_clicks"] == 213_434_828 - 38_165
     found = {e["term"]: (e["coefficient"], e["std_error"]) for e in card["effects"]}

@@ -61,6 +61,30 @@ def test_a_bad_count_is_a_bad_row(row, cause):
     assert read(report("a;10;3", row), skip_bad_rows=True).weights.tolist() == [3, 7]
 
 
+@pytest.mark.parametrize("count", ["5.000E+03", "5,000E+03"])
+def test_a_sign_before_an_exponent_is_the_decimal_sign(count):
+    assert read(report(f"a;{count};3")).weights.sum() == 5_000
+
+
+def test_a_few_rows_may_have_more_clicks_than_impressions():
+    rows = read(report(*["a;10;1"] * 50, "b;1;2", "c;0;1"))
+    assert (rows.weights.sum(), rows.weights[rows.clicked].sum()) == (503, 53)
+    assert "Raised the impressions to the clicks in 2 rows" in rows.notes[1]
+    with pytest.raises(adclick.AdclickError, match="swapped"):
+        read(report(*["a;1;2"] * 50, "b;2;1"))
+    with pytest.raises(adclick.AdclickError, match="line 52: 900"):
+        read(report(*["a;10;1"] * 50, "b;10;900"))
+
+
+def test_other_outcomes_in_words_are_not_taken_for_counts():
+    path = report(*(f"a;1;{stage}" for stage in ["Won", "Lost", "Open", "Open"]))
+    with pytest.raises(adclick.AdclickError, match=r'Besides "Won".*"Open", "Lost".*empty') as why:
+        read_table(
+            TableFile(path), choose_features([], ["Ad"]), Target(column="Clicks", positive="won")
+        )
+    assert "impressions" not in str(why.value)
+
+
 def test_metas_blank_zeros_and_unlabelled_total():
     rows = read(report(";60;5", "a;10;3", "b;20;", "c;30;2"))
     assert rows.weights.tolist() == [3, 7, 20, 2, 28]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from adclick.ingest.cells import Cells
-from adclick.ingest.totals import leading_totals
+from adclick.ingest.total_words import leading_totals
 from adclick.model.arrays import Bools
 
 Lines = NDArray[np.int64]
@@ -23,7 +23,7 @@ class Block:
     share_read: float
     # By line: why the row's cells cannot be trusted to stand under their headers.
     misshapen: dict[int, str] = field(default_factory=dict)
-    # The lines of the total rows that open or close the table.
+    # The lines of the total rows.
     totals: tuple[int, ...] = ()
 
     def where(self, keep: Bools) -> "Block":

@@ -7,12 +7,14 @@ import numpy as np
 from adclick.ingest.blocks import Block, Lines
 from adclick.ingest.faults import Faults
 from adclick.ingest.numbers import NumberColumn
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Floats
 from adclick.model.inputs import FeatureSpec
 from adclick.text import counted, quoted
 
 # Up to here, a float holds every whole number.
 _LARGEST_COUNT = 2**53
+# The share of rows that may have more clicks than impressions.
+_FEW_ROWS = 0.1
 
 
 class CountColumns:
@@ -31,21 +33,13 @@ class CountColumns:
         for place, column in self._columns.items():
             column.add(block.columns[place], partial(self._faults.add, block.lines))
 
-    def read(self, lines: Lines, has_gap: Bools, notes: list[str]) -> tuple[Floats, Floats]:
+    def read(self, lines: Lines, notes: list[str]) -> tuple[Floats, Floats]:
         """Each row's clicks, or NaN; and its impressions, which are 0 in a row to leave out."""
         clicks, shown = (column.take() for column in self._columns.values())
         for name, counts in zip(self._names, (clicks, shown), strict=True):
             no_count = (counts % 1 > 0) | (counts > _LARGEST_COUNT)
             self._faults.add(lines, no_count, partial(_why_no_count, name, counts))
-        shown = np.nan_to_num(shown)
-        self._faults.add(
-            lines,
-            clicks > shown,
-            lambda row: (
-                f"{clicks[row]:,.0f} in {self._names[0]} is more than the "
-                f"{shown[row]:,.0f} in {self._names[1]}"
-            ),
-        )
+        shown = self._with_room_for(clicks, shown, lines, notes)
         good = ~self._faults.among(lines)
         if unseen := int((good & (shown == 0)).sum()):
             notes.append(f"Skipped {counted(unseen, 'row')} with no impression.")
@@ -54,12 +48,30 @@ class CountColumns:
         if blank.any() and (clicks > 0).any() and not (clicks[shown > 0] == 0).any():
             clicks[blank] = 0
             notes.append(f"{self._names[0]} holds no 0: read {counted(blank.sum(), 'blank')} as 0.")
-        # Meta's total bears no label.
-        is_sum = (2 * shown == shown.sum()) & (2 * clicks == np.nansum(clicks)) & (shown > 0)
-        if is_sum.sum() == 1 and has_gap[row := is_sum.argmax()]:
-            shown[row] = 0
-            notes.append(f"Left out {self._faults.locate(lines[row])}, the sum of the other rows.")
         return clicks, shown
+
+    def _with_room_for(
+        self, clicks: Floats, shown: Floats, lines: Lines, notes: list[str]
+    ) -> Floats:
+        """The impressions, raised where an ad was clicked twice, or a day after it was shown."""
+        slightly_over = (clicks > shown) & (clicks <= 2 * shown + 3)
+        shown = np.nan_to_num(shown)
+        many = (clicks > shown).sum() > _FEW_ROWS * (np.fmax(clicks, shown) > 0).sum()
+        if slightly_over.any() and not many:
+            shown = np.where(slightly_over, clicks, shown)
+            notes.append(
+                f"Raised the impressions to the clicks in {counted(slightly_over.sum(), 'row')} "
+                f"with more clicks, from {self._faults.locate(lines[slightly_over.argmax()])} on."
+            )
+        self._faults.add(
+            lines,
+            clicks > shown,
+            lambda row: (
+                f"{clicks[row]:,.0f} in {self._names[0]} is more than the {shown[row]:,.0f} in "
+                f"{self._names[1]}{'; the columns may be swapped' if many else ''}"
+            ),
+        )
+        return shown
 
 
 def _why_no_count(column: str, counts: Floats, row: int) -> str:

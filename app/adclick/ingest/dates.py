@@ -21,6 +21,8 @@ _ISO_ADVICE = "Write the column as 2024-12-31, which has one reading."
 def read_times(text: Any, column: str) -> tuple[Floats, str]:
     """A number for each row that sorts as its time does, or NaN; and how dates were read."""
     cells = pd.Series(text, dtype="str").str.strip()
+    # Microsoft Advertising writes the hour after a bar.
+    cells = cells.str.replace(r"\|(\d\d?)$", r" \1:00", regex=True)
     numbers = cells.str.fullmatch(r"\d+([.,]\d+)?(e\+\d\d?)?")
     if numbers.mean() > 0.5:  # Excel's serial days, Unix times, or 20241231
         return cells.where(numbers).str.replace(",", ".").astype(float).to_numpy(), "as numbers"

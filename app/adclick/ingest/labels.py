@@ -112,6 +112,14 @@ def _read_labels(
         return labels.isin(clicks), labels.isin(strays)
 
     column = quoted(target.column)
+    clicks = [value for value in values if value.casefold() == target.positive]
+    if len(values) > 2 and clicks and not all(map(str.isdigit, values)):
+        others = listed([value for value in values if value not in clicks], 6)
+        raise DataError(
+            f"Besides {quoted(clicks[0])}, {column} holds {others}. Write one word for all that "
+            "mean no, and leave the cell empty where the outcome is still open: such rows are "
+            "skipped."
+        )
     if len(values) > 2:
         odd = strays[0] if standard and len(strays) < len(values) else values[2]
         raise DataError(
@@ -119,7 +127,6 @@ def _read_labels(
             f"{quoted(odd)} on {locate(int(np.argmax(labels == odd)))}. One row must be "
             f"one yes-or-no outcome: one visitor or impression.\n{counts_advice}"
         )
-    clicks = [value for value in values if value.casefold() == target.positive]
     if not clicks:
         raise DataError(
             f"{column} holds {listed(values)}, and never {quoted(target.positive)}."

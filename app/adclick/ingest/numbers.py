@@ -97,7 +97,10 @@ def _pattern(decimal: str) -> str:
     group = f"[{OTHER_SIGN[decimal]} '\u2019]"
     # Thousands are grouped in threes, or in India by twos and a last three.
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
-    return rf"^[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$"
+    # A number with an exponent has no groups, so 5.000E+03 shows its decimal sign. The e3 after
+    # groups is what `_bare` makes of 1,200k.
+    plain = rf"(?:\d+(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    return rf"^[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?(?:e3)?|{plain})$"
 
 
 def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] = ()) -> str:

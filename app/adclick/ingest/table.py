@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Lines
+from adclick.ingest.blocks import Lines, Source
 from adclick.ingest.counts import CountColumns
 from adclick.ingest.dataset import Dataset, single_impressions
 from adclick.ingest.dates import read_times
@@ -20,6 +20,7 @@ from adclick.ingest.outliers import absurd_values, why_absurd
 from adclick.ingest.rows import FeatureColumns, why_required
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.spend import SpendColumn, spend_column
+from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec, Target
 from adclick.text import counted, quoted
@@ -59,19 +60,19 @@ def read_table(
             f"With {option('impressions')} the target counts clicks, so no value of it can be "
             f"{option('positive')}."
         )
+    counted_at = [columns.other_places[0], columns.other_places[-1]] if impressions else []
+    source = without_double_counts(columns.source, counted_at, columns.decimal)
     ids = IdColumns(columns.source.header, group or likely_group, find_group)
     reading = _Reading(file.name, columns, target, time_column, impressions)
     costs = None
     if spend or find_spend:
-        counted_at = [columns.other_places[0], columns.other_places[-1]] if impressions else []
         costs = spend_column(columns.source, spend, file.decimal, counted_at, reading.notes)
-    lines = reading.gather([ids, costs] if costs else [ids], progress)
+    lines = reading.gather(source, [ids, costs] if costs else [ids], progress)
 
     progress("Checking", None)
     frame = pd.DataFrame(columns.take(), copy=False)
     if isinstance(reading.outcomes, CountColumns):
-        has_gap = frame.isna().any(axis="columns").to_numpy()
-        clicks, shown = reading.outcomes.read(lines, has_gap, reading.notes)
+        clicks, shown = reading.outcomes.read(lines, reading.notes)
         clicked, labelled, unlabelled = (
             clicks > 0,
             (shown > 0) & (clicks >= 0),
@@ -137,9 +138,11 @@ class _Reading:
             self.outcomes = OutcomeColumn(target, places[0], columns.source.header)
         self.notes: list[str] = []
 
-    def gather(self, extras: Sequence[IdColumns | SpendColumn], progress: Progress) -> Lines:
+    def gather(
+        self, source: Source, extras: Sequence[IdColumns | SpendColumn], progress: Progress
+    ) -> Lines:
         """Keeps the needed columns of every block, and nothing else of the table."""
-        columns, source = self._columns, self._columns.source
+        columns = self._columns
         lines: list[Lines] = []
         totals: list[int] = []
         places = [*columns.places.values(), *columns.other_places]
