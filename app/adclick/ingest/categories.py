@@ -14,7 +14,7 @@ from adclick.errors import DataError, option
 from adclick.ingest import limits
 from adclick.ingest.cells import Cells
 from adclick.ingest.faults import Complain
-from adclick.model.arrays import Bools
+from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec
 from adclick.model.names import level_of
 from adclick.text import quoted
@@ -93,10 +93,9 @@ def holds_emails(rows: pd.Series) -> bool:
     return bool(2 * sum(n for level, n in rows.items() if _EMAIL.search(level)) > rows.sum())
 
 
-def check_learnable(column: str, values: pd.Series) -> None:
+def check_learnable(column: str, values: pd.Series, impressions: Floats) -> None:
     """Refuse a column that identifies people or rows: it leaks, and teaches nothing."""
-    rows = values.value_counts()
-    rows = rows[rows > 0]
+    rows = pd.Series(impressions, values.index).groupby(values, observed=True).sum().astype(int)
     if holds_emails(rows):
         raise DataError(
             f"{quoted(column)} holds e-mail addresses, which a model must not store. Leave it out."

@@ -28,15 +28,28 @@ _PERSONAL_NAME = re.compile(
 _DATES = (40_179, 51_136), (20100101, 20400101), (1.26e9, 2.21e9)
 # Whole numbers that are all about this long are ids of ads or campaigns.
 _LONGEST_QUANTITY = 1e10
+# Shares and amounts, also where they cannot be read as numbers, such as "< 10%".
+_MEASURE = r"\W{0,3}\d[\d.,\s]*(%|[.,]\d+\D{0,5})"
+_RANGE_SIGN = r" (?:-|to) |\s*[\u2013\u2014~]\s*"
+# Months, weeks and days that `read_times` cannot put in order: 2026-W07, 2026年3月, 1 mars 2026.
+_OTHER_DATE = (
+    r"20\d\d(-W?\d\d|[年년][\d\s月日월일]+)|\d\d?\.? (de )?[^\W\d]+\.? (de )?20\d\d( \w\.)?"
+)
+# With so many impressions, a single row tells its level's rate.
+_TELLING_IMPRESSIONS = 1000
+_MOST_UNIQUE_CODES = 100
+MEASURES = "numbers, which may follow from the clicks"
 
 
 @dataclass(frozen=True)
 class Usable:
     kind: Kind
     values: pd.Series
+    # The same cells as a category, which whole numbers may turn out to be.
+    levels: pd.Series
 
 
-def judge(column: str, blocks: Sequence[Cells]) -> Usable | str:
+def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> Usable | str:
     """The column as a feature; or else what it holds, which no model can use."""
     if any(cells.first_without_reading() for cells in blocks):
         return "lists or records"
@@ -55,21 +68,37 @@ def judge(column: str, blocks: Sequence[Cells]) -> Usable | str:
     numbers = _numbers(column, [Cells(distinct[:100].tolist())])
     numbers = _numbers(column, blocks) if np.isfinite(numbers).mean() > 0.5 else np.empty(0)
     readable = np.count_nonzero(~np.isnan(numbers)) / filled
+    is_counted, is_code = impressions is not None, False
     # Among many numbers, a few words are faults to mend. Among few, they are levels too.
-    if readable >= (0.9 if len(distinct) > 20 else 1) and not distinct.isin(["true"]).any():
-        if why := _why_no_quantity(column, numbers[~np.isnan(numbers)]):
+    enough = 1 if len(distinct) <= 20 else 0.5 if is_counted else 0.9
+    if readable >= enough and not distinct.isin(["true"]).any():
+        why = _why_no_quantity(column, numbers[~np.isnan(numbers)])
+        # In a table of counts, a row may well be all there is of an ad or an hour.
+        if why and not (why == "ids" and is_counted):
             return why
         named_so = _CODE_NAME.fullmatch(snake_case(column))
-        if not (named_so or distinct.str.fullmatch(r"0\d+").any() or _are_codes(numbers)):
-            return Usable("numeric", pd.Series(numbers))
-    elif _PERSONAL_NAME.fullmatch(column_key(column)):
+        is_code = bool(named_so or distinct.str.fullmatch(r"0\d+").any() or _are_codes(numbers))
+        if not is_code:
+            return Usable("numeric", pd.Series(numbers), levels)
+    elif _PERSONAL_NAME.fullmatch(key := column_key(column)) and not (is_counted and key == "name"):
         return "names or addresses"
     elif _are_dates(distinct):
         return "dates"
+    elif is_counted and distinct.str.fullmatch(_MEASURE).mean() > 0.5:
+        return MEASURES
     wordy = np.median(distinct.str.count(" ")) >= 4
-    if len(distinct) > max(10, filled / (5 if wordy else 2)) or len(distinct) == filled:
+    are_rare = len(distinct) > max(10, filled / (5 if wordy else 2)) or len(distinct) == filled
+    # Hundreds of bare ids tell a reader nothing, and would hide what the other columns do.
+    if (
+        are_rare
+        and impressions is not None
+        and not (is_code and len(distinct) > _MOST_UNIQUE_CODES)
+    ):
+        shown = pd.Series(impressions).groupby(levels, observed=True).sum()
+        are_rare = shown[shown >= _TELLING_IMPRESSIONS].sum() < shown.sum() / 2
+    if are_rare:
         return "free text" if wordy else "ids"
-    return Usable("categorical", levels)
+    return Usable("categorical", levels, levels)
 
 
 def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
@@ -114,7 +143,10 @@ def _are_codes(numbers: Floats) -> bool:
 
 
 def _are_dates(texts: pd.Index) -> bool:
+    """A range of dates counts too."""
+    ends = pd.Series(texts[:200]).str.split(_RANGE_SIGN, regex=True).explode(ignore_index=True)
     with suppress(DataError):  # raised for dates alone, where their order is in doubt
-        times, how = read_times(texts[:200], "")
-        return how != "as numbers" and bool(np.isfinite(times).mean() > 0.5)
+        times, how = read_times(ends, "")
+        is_date = np.isfinite(times) | ends.str.fullmatch(_OTHER_DATE)
+        return how != "as numbers" and bool(is_date.mean() > 0.5)
     return True

@@ -44,6 +44,13 @@ def choose_shape(trials: Trials) -> Shape:
     )
 
 
+def with_penalty_retuned(trials: Trials, shape: Shape) -> Shape:
+    """The same terms, under the penalty that does best in these trials."""
+    if len(trials.folds) == 0:
+        return shape
+    return _tuned(trials, (replace(shape, freedom=1),) * len(trials.folds), "freedom")[0]
+
+
 def _with_curves(trials: Trials, shapes: Shapes) -> Shapes:
     features = trials.design.features.values()
     if not (numbers := tuple(f.name for f in features if isinstance(f, Numeric))):

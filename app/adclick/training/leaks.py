@@ -1,40 +1,57 @@
-"""Columns that give the outcome away, as those do that are filled in after the click."""
+"""Columns that give the outcome away, as those do that are filled in after the click.
+
+Each rule looks for something that chance would not allow, however good an ad is. So a column is
+never accused merely for telling high rates from low ones.
+"""
+
+import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtr
 
 from adclick.model.arrays import Bools, Floats
+from adclick.model.names import column_key
 
 _MOST_ROWS = 200_000
 # Chance must have given this many exceptions to a rule, for their absence to be one in a million.
 _FEWEST_EXPECTED = 14
 # The share of those that a leak may still have, from slips in the tracking.
 _SLIPS = 0.02
+_MOST_LABELS = 10
+# What platforms work out afterwards. In a short export, only the name can show that.
+_RESULT_NAME = re.compile(
+    r"(total|approved|unique|avg|amount)?"
+    r"(results?|conversions?|purchases|reach|frequency|spen[dt]|cost|ctr|cp[acm]|roas)"
+    r"|result(type|indicator)|(tipo|indicador|indicatore?|indicateur|type)d[ei]r[ei\u00e9]sulta\w+"
+    r"|ergebnis(typ|art|indikator)|結果(の?タイプ|インジケーター)|成[效果](类型|類型|指标|指標)"
+    r"|(quality|\w+rate)ranking|qual(ity)?score|(ad|adset|campaign)delivery|deliverystatus"
+    r"|(is)?winner|firstplace|significance"
+)
 
 
-def how_it_leaks(values: pd.Series, clicked: Bools) -> str | None:
-    thinned = slice(None, None, len(values) // _MOST_ROWS + 1)
-    values, clicked = values.iloc[thinned], clicked[thinned]
-    rarer = min(clicked.sum(), (~clicked).sum())
-    if rarer < _FEWEST_EXPECTED:
-        return None
-    filled = values.notna().to_numpy()
-    if _only(clicked, filled):
-        return "is filled only where there was a click"
-    if _only(~clicked, filled):
-        return "is filled only where there was no click"
-    if values.dtype.kind == "f":
-        if _only(clicked, filled & (values != 0).to_numpy()):
-            return "is zero except where there was a click"
-        if parts_the_outcomes(values.to_numpy(), clicked):
-            return "parts clicks from non-clicks with no exception"
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    rows, clicks = np.bincount(codes), np.bincount(codes, clicked)
-    # Among many values, each would match its few rows by chance.
-    few_values = len(distinct) <= max(2, min(20, rarer / 10))
-    if few_values and np.minimum(clicks, rows - clicks).sum() <= _SLIPS * rarer:
-        return "is the outcome under another name"
-    return None
+def find_leaks(
+    columns: Mapping[str, pd.Series], clicks: Floats, impressions: Floats | None
+) -> dict[str, str]:
+    """How each column that gives the outcome away does so.
+
+    Without `impressions`, each row is a single one.
+    """
+    some = slice(None, None, len(clicks) // _MOST_ROWS + 1)
+    columns = {name: values.iloc[some] for name, values in columns.items()}
+    clicks = clicks[some]
+    shown = np.ones(len(clicks)) if impressions is None else impressions[some]
+    can_tell = min(clicks.sum(), (shown - clicks).sum()) >= _FEWEST_EXPECTED
+    leaks = {}
+    for name, values in columns.items():
+        how = _follows_the_outcome(values, clicks, shown) if can_tell else None
+        if not how and impressions is not None:
+            others = {other: columns[other] for other in columns if other != name}
+            how = _follows_the_counts(name, values, others, clicks, shown)
+        if how:
+            leaks[name] = how
+    return leaks
 
 
 def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
@@ -43,6 +60,112 @@ def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
     return bool(clicks.min() > others.max() or others.min() > clicks.max())
 
 
-def _only(outcome: Bools, among: Bools) -> bool:
-    expected = among.sum() * (1 - outcome.mean())
-    return bool(expected >= _FEWEST_EXPECTED and (among & ~outcome).sum() <= _SLIPS * expected)
+def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> str | None:
+    for words, among in ("filled only", values.notna()), ("zero except", _is_set(values)):
+        if outcome := _sole_outcome(np.asarray(among), clicks, shown):
+            return f"is {words} where there was {outcome}"
+    is_unmixed = ((clicks == 0) | (clicks == shown)).all()
+    if (
+        values.dtype.kind == "f"
+        and is_unmixed
+        and parts_the_outcomes(values.to_numpy(), clicks > 0)
+    ):
+        return "parts clicks from non-clicks with no exception"
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    hits, misses = np.bincount(codes, clicks), np.bincount(codes, shown - clicks)
+    rarer = min(hits.sum(), misses.sum())
+    # Among many values, each would match its few rows by chance.
+    few_values = len(distinct) <= max(2, min(20, rarer / 10))
+    if few_values and np.minimum(hits, misses).sum() <= _SLIPS * rarer:
+        return "is the outcome under another name"
+    return None
+
+
+def _is_set(values: pd.Series) -> Bools:
+    return np.asarray(values.notna() & ~values.isin([0, "0", "false", "no", "No"]))
+
+
+def _sole_outcome(among: Bools, clicks: Floats, shown: Floats) -> str | None:
+    """The outcome that all these rows have, where chance would have given many the other."""
+    clicked, rate = clicks > 0, clicks.sum() / shown.sum()
+    # A good ad seldom goes without a click either. Its clicks past a row's first show how seldom.
+    own_rate = ((clicks - clicked)[among].sum() + rate) / ((shown - clicked)[among].sum() + 1)
+    for outcome, is_exception, chances in [
+        ("a click", ~clicked, (1 - own_rate) ** shown[among]),
+        ("no click", clicked, 1 - (1 - rate) ** shown[among]),
+    ]:
+        # An export may list only the rows that have a click.
+        expected = min(chances.sum(), among.sum() * is_exception.mean())
+        if expected >= _FEWEST_EXPECTED and is_exception[among].sum() <= _SLIPS * expected:
+            return outcome
+    return None
+
+
+def _follows_the_counts(
+    name: str, values: pd.Series, others: Mapping[str, pd.Series], clicks: Floats, shown: Floats
+) -> str | None:
+    """The rules that need several impressions in a row."""
+    if _RESULT_NAME.fullmatch(column_key(name.partition("(")[0])):
+        return "is worked out after the ad was shown"
+    if values.nunique() > _MOST_LABELS:
+        is_copy = values.dtype.kind == "f" and rises_with(values, [clicks, clicks / shown], 0.995)
+        return "is the clicks, or their rate, under another name" if is_copy else None
+    is_set = _is_set(values)
+    if values.dtype.kind != "f" and min(is_set.sum(), (~is_set).sum()) >= 3:
+        for other, counts in others.items():
+            is_count = counts.dtype.kind == "f" and counts.nunique() > 2 and not (counts % 1).any()
+            if is_count and np.array_equal(is_set, _is_set(counts)):
+                return f'is filled just where "{other}" is'
+    if _sorts_the_luck(values, clicks, shown) or _marks_winners(values, others, clicks, shown):
+        return "marks the rows that turned out best"
+    return None
+
+
+def rises_with(values: pd.Series, counts: Collection[Floats], correlation: float) -> bool:
+    """Whether the numbers rank the rows much as one of the counts does."""
+    ranks = pd.DataFrame(np.column_stack([values, *counts])).corr("spearman")
+    return bool((ranks.iloc[0, 1:] > correlation).any())
+
+
+def _sorts_the_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
+    """Whether the rows differ by chance alone, yet by less than that within each value."""
+    rate = clicks.sum() / shown.sum()
+    large = shown * min(rate, 1 - rate) >= 2
+    if large.sum() < 2 * _FEWEST_EXPECTED:
+        return False
+    codes, distinct = pd.factorize(values[large], use_na_sentinel=False)
+    clicks, shown = clicks[large], shown[large]
+    own_rates = (np.bincount(codes, clicks) / np.bincount(codes, shown))[codes]
+    overall, within = (
+        ((clicks - shown * rates) ** 2 / (shown * rate * (1 - rate))).sum()
+        for rates in (rate, own_rates)
+    )
+    is_chance = 0.8 < overall / len(codes) < 1.25
+    is_less = within < 0.85 * overall and chdtr(len(codes) - len(distinct), within) < 1e-5
+    return bool(is_chance and is_less)
+
+
+def _marks_winners(
+    values: pd.Series, others: Mapping[str, pd.Series], clicks: Floats, shown: Floats
+) -> bool:
+    """Whether the rarer of two values wins its group even where the race is close.
+
+    An ad that is really better either wins by far, or loses some of the close races.
+    """
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    if len(distinct) != 2:
+        return False
+    marked = codes == np.bincount(codes).argmin()
+    # On this scale, a rate has a standard error of one over the root of its impressions.
+    scores = 2 * np.arcsin(np.sqrt(clicks / shown))
+    rows = pd.DataFrame({"score": scores, "variance": 1 / shown, "marked": marked})
+    for other in others.values():
+        if other.dtype.kind == "f" or other.nunique() < 2 * _FEWEST_EXPECTED:
+            continue
+        ranked = rows.assign(group=pd.factorize(other)[0]).sort_values("score")
+        best = ranked.groupby(["group", "marked"]).last().unstack().dropna()
+        leads = best["score"].diff(axis=1).iloc[:, -1] / np.sqrt(best["variance"].sum(axis=1))
+        close_wins, losses = leads.between(0, 1, "neither").sum(), (leads < 0).sum()
+        if close_wins >= max(2 * _FEWEST_EXPECTED, len(leads) / 3) and losses <= close_wins / 30:
+            return True
+    return False

@@ -15,11 +15,12 @@ from adclick.model.inputs import Feature
 from adclick.model.scorer import Parameters, Scorer
 from adclick.model.terms import AnyTerm
 from adclick.training import profile
-from adclick.training.choosing import choose_shape
+from adclick.training.choosing import choose_shape, with_penalty_retuned
 from adclick.training.design import Design, Matrix, Shape, stacked
 from adclick.training.newton import hessian_diagonal, minimise
 from adclick.training.options import TrainingOptions
 from adclick.training.solving import descend, solve
+from adclick.training.split import halved, has_levels_of_one_row
 from adclick.training.trials import Trials, sample_for_trials
 from adclick.training.unseen import with_unseen_levels_averaged
 
@@ -68,7 +69,12 @@ def learn(data: Dataset, options: TrainingOptions) -> Learned:
 def best_shape(design: Design, options: TrainingOptions) -> Shape:
     if (sample := sample_for_trials(design.data)) is not design.data:
         design = Design(list(design.features.values()), sample, options.scaler)
-    return choose_shape(Trials(design, options))
+    shape = choose_shape(Trials(design, options))
+    if shape.freedom < 1 and has_levels_of_one_row(sample):
+        # Folds of whole rows never test such a level, and would flatten it for no loss.
+        halves = Design(list(design.features.values()), halved(sample), options.scaler)
+        return with_penalty_retuned(Trials(halves, options), shape)
+    return shape
 
 
 def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:

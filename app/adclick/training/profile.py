@@ -20,12 +20,12 @@ MOST_LEVELS = 100
 _SAMPLE_ROWS, _MEDIAN_ROWS = 200_000, 2_000_000
 
 
-def check_features(specs: Sequence[FeatureSpec], rows: pd.DataFrame) -> None:
+def check_features(specs: Sequence[FeatureSpec], rows: Dataset) -> None:
     for spec in specs:
-        if rows[spec.name].isna().all():
+        if rows.features[spec.name].isna().all():
             raise DataError(f"{quoted(spec.column)} has no value in any training row.")
         if spec.kind == "categorical":
-            check_learnable(spec.column, rows[spec.name])
+            check_learnable(spec.column, rows.features[spec.name], rows.weights)
 
 
 def empty_cells(data: Dataset) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -99,6 +99,24 @@ def thinned(data: Dataset, most: int) -> tuple[Codes, Floats]:
     draws = generator.random(len(data), np.float32)
     rows = np.flatnonzero(np.where(data.clicked, draws < shares[0], draws < shares[1]))
     return rows, np.where(data.clicked[rows], *shares)
+
+
+def has_levels_of_one_row(data: Dataset) -> bool:
+    """Whether rows count impressions, and a fifth of some category's levels have a single row."""
+    if data.origins is None:
+        return False
+    categories = data.features[~pd.Index(data.origins).duplicated()].select_dtypes("category")
+    counts = (values.value_counts() for _, values in categories.items())
+    return any((rows == 1).sum() > (rows > 0).sum() / 5 for rows in counts)
+
+
+def halved(data: Dataset) -> Dataset:
+    """Rows of counts with their impressions dealt at random into two groups."""
+    counts = np.round(data.weights).astype(np.int64)
+    first = np.random.default_rng(0).binomial(counts, 0.5)
+    parts = np.column_stack([first, counts - first])
+    rows, halves = np.nonzero(parts)
+    return replace(data.take(rows), weights=parts[rows, halves] * 1.0, groups=halves, times=None)
 
 
 def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:

@@ -12,7 +12,7 @@ from adclick.ingest.dataset import Dataset
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.training import cross_validation
-from adclick.training.leaks import how_it_leaks
+from adclick.training.leaks import find_leaks
 from adclick.training.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.split import Split
@@ -61,15 +61,21 @@ def put_to_test(
     else:
         holdout = out_of_fold()
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
-    if data.origins is None:  # a row of counts has no outcome to give away
-        leaks = (
-            (f.column, how_it_leaks(data.features[f.name], data.clicked)) for f in model.features
-        )
-        evaluation = evaluation.suspecting({column: how for column, how in leaks if how})
+    evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # shuffled folds would train on the future
         spread = cross_validation.repeated(data, learner, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return Tested(threshold, holdout, evaluation)
+
+
+def _suspects(model: Learned, data: Dataset) -> dict[str, str]:
+    columns = {feature.column: data.features[feature.name] for feature in model.features}
+    if data.origins is None:
+        return find_leaks(columns, data.clicked.astype(float), None)
+    _, first, row = np.unique(data.origins, return_index=True, return_inverse=True)
+    columns = {column: values.iloc[first] for column, values in columns.items()}
+    clicks, shown = np.bincount(row, data.weights * data.clicked), np.bincount(row, data.weights)
+    return find_leaks(columns, clicks.astype(float), shown.astype(float))
 
 
 def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> Rival:

@@ -1,0 +1,165 @@
+"""adclick takes the columns that matter, and none that is known only after the ad was shown."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import adclick
+from adclick.training.leaks import find_leaks
+from tests.support import saved
+
+COUNTED = {"target": "Clicks", "impressions": "Shown"}
+
+
+@pytest.fixture
+def generator():
+    return np.random.default_rng(0)
+
+
+def grid(**levels):
+    return pd.DataFrame(product(*levels.values()), columns=list(levels))
+
+
+def counted(table, shown, rate, seed=1):
+    clicks = np.random.default_rng(seed).binomial(shown, rate, len(table))
+    return table.assign(Shown=shown, Clicks=clicks)
+
+
+def quickly(table, **options):
+    return adclick.train(table, **(COUNTED | options), plain=True).card
+
+
+def taken(table, **options):
+    return {feature.column: feature.kind for feature in quickly(table, **options).features}
+
+
+def ads(shown=100, rate=0.02):
+    return counted(grid(Ad=list("ABCDEFGHIJ"), Age=list("abcde"), Area=list("vwxyz")), shown, rate)
+
+
+def contests(rate=0.02):
+    table = counted(grid(Test=[f"t{n}" for n in range(100)], Image=list("abcd")), 500, rate)
+    return table.assign(Extra=table.index.isin(table.groupby("Test")["Clicks"].idxmax()))
+
+
+def with_results(table):
+    results = np.random.default_rng(2).binomial(table["Clicks"], 0.4)
+    return table.assign(Extra=np.where(results > 0, "Kauf", None))
+
+
+def with_opposite():
+    answer = np.random.default_rng(0).choice(3, 1000, p=[0.7, 0.1, 0.2])
+    table = pd.DataFrame({"Ad": ["A", "B"] * 500, "Extra": (answer == 2) * 1})
+    return table.assign(Clicks=(answer == 1) * 1)
+
+
+@pytest.mark.parametrize(
+    ("table", "option"),
+    [
+        (with_results(ads()), "categorical"),
+        (contests(), "categorical"),
+        (ads(9000).assign(Extra=lambda t: (t["Clicks"] / 90).round(2)), "features"),
+        (with_opposite(), "features"),
+    ],
+    ids=["result", "winner", "rate", "opposite"],
+)
+def test_a_leak_is_left_out_or_else_suspect(table, option):
+    counts = {} if "Shown" in table else {"impressions": None}
+    assert "Extra" not in taken(table, **counts)
+    verdict = quickly(table, **counts, **{option: "Extra"}).evaluation.verdict
+    assert (verdict.result, list(verdict.suspects)) == ("suspect", ["Extra"])
+
+
+def test_a_winner_is_known_among_tests_of_unlike_rates(generator):
+    assert "Extra" not in taken(contests(generator.uniform(0.01, 0.1, 100).repeat(4)))
+
+
+def test_a_label_of_results_is_known_where_every_row_has_clicks(generator):
+    results = generator.poisson(1, 250)
+    table = ads(5000).assign(Wyniki=results, Extra=np.where(results > 0, "Zakup", None))
+    assert list(taken(table)) == ["Ad", "Age", "Area"]
+
+
+@pytest.mark.parametrize(
+    ("shown", "lift", "days"), list(product([30, 200, 5000], [1.5, 3, 10], [4, 150]))
+)
+def test_an_ad_that_is_far_better_is_not_accused(shown, lift, days):
+    table = grid(Day=[f"d{n}" for n in range(days)], Ad=list("ABC"))
+    best = table["Ad"] == "A"
+    table = table.assign(Video=best, Offer=np.where(best, "Free", None))
+    for seed in range(5):
+        clicks = counted(table, shown, np.where(best, 0.01 * lift, 0.01), seed)["Clicks"].to_numpy()
+        columns = {name: table[name].astype("category") for name in table}
+        assert find_leaks(columns, clicks, np.full(len(table), shown)) == {}
+
+
+def test_each_ad_of_one_row_scores_near_its_own_rate(generator):
+    names = {"Ad": [f"Banner {n}" for n in range(40)], "Set": list("abcd") * 10}
+    table = counted(pd.DataFrame(names), 20_000, generator.uniform(0.005, 0.04, 40))
+    scores = adclick.train(table, **COUNTED).predict(table)["probability"]
+    assert scores.tolist() == pytest.approx((table["Clicks"] / 20_000).tolist(), rel=0.05)
+
+
+def test_the_summary_says_what_a_test_of_single_rows_shows(cli):
+    file = saved(counted(pd.DataFrame({"Ad": list("ABCDEFGHIJKL")}), 5000, 0.02))
+    printed = cli("train", file, "--target=Clicks", "--impressions=Shown", "--plain").out
+    assert 'Each "Ad" has one row' in printed
+
+
+def test_the_penalty_does_not_flatten_ads_that_no_fold_can_test():
+    table = pd.DataFrame({"Ad": [f"Banner {n}" for n in range(40)], "Set": list("abcd") * 10})
+    table = counted(table, 2000, np.repeat([0.01, 0.03], 20))
+    scores = adclick.train(table, **COUNTED).predict(table)["probability"]
+    assert scores.tolist() == pytest.approx((table["Clicks"] / 2000).tolist(), abs=0.003)
+
+
+def test_a_headline_is_judged_by_its_impressions():
+    lines = [f"What the gardener saw on day {n} of it" for n in range(40)]
+    table = pd.DataFrame({"Headline": lines, "Image": ["a", "b"] * 20})
+    assert "Headline" in taken(counted(table, 5000, 0.02))
+    assert "Headline" not in taken(counted(table, 5, 0.2))
+
+
+def test_settings_are_taken_and_measures_are_not_whatever_their_names(generator):
+    table = grid(Ad=list("ABCDEF"), Kellonaika=range(24))
+    table = counted(table, shown := generator.integers(500, 4000, len(table)), 0.02)
+    clicks, rows = table["Clicks"], len(table)
+    table = table.assign(
+        Kohde=generator.choice([2, 7, 10, 15, 16, 17, 18, 63], rows),
+        Position=generator.uniform(1, 20, rows).round(2),
+        Kulut=(clicks * generator.uniform(0.5, 1, rows)).round(2),
+        Kattavuus=generator.binomial(shown, 0.8),
+        Toistot=generator.uniform(1, 2, rows).round(2),
+        Hinta=generator.poisson(40, rows),
+        Ostot=generator.binomial(clicks, 0.02),
+        Korit=generator.binomial(clicks, 0.2),
+        Osuus=[f"{n / 3:.2f}%" if n % 3 == 0 else "< 10%" for n in range(rows)],
+    )
+    categories = dict.fromkeys(["Ad", "Kellonaika", "Kohde"], "categorical")
+    assert taken(table) == {"Position": "numeric", **categories}
+
+
+def test_of_columns_that_say_the_same_the_most_readable_is_taken():
+    table = ads()
+    number = table["Ad"].map(ord)
+    table.insert(0, "Preview", "https://example.test/" + number.astype(str))
+    table.insert(0, "Ad ID", 120210000000000 + number)
+    assert list(taken(table.assign(Copy=table["Age"]))) == ["Ad", "Age", "Area"]
+
+
+@pytest.mark.parametrize(
+    "style",
+    ["2026-0{0}-01 - 2026-0{0}-28", "Jan {0}, 2026 \u2013 Feb {0}, 2026", "2026年{0}月1日"],
+)
+def test_a_range_of_dates_is_a_date(style):
+    table = grid(Period=[style.format(n) for n in range(1, 7)], Ad=["2026-01-01 - Sale", "B", "C"])
+    assert list(taken(counted(table, 5000, 0.02))) == ["Ad"]
+
+
+def test_numbers_whose_neighbours_click_unlike_are_codes(generator):
+    app, age = generator.integers(0, 40, (2, 4000))
+    rate = generator.choice([0.02, 0.25], 40)[app] * np.where(age > 20, 2, 1)
+    table = pd.DataFrame({"App": app, "Age": age, "Clicks": generator.random(4000) < rate})
+    assert taken(table, impressions=None) == {"Age": "numeric", "App": "categorical"}
