@@ -89,7 +89,7 @@ def test_a_column_that_gives_the_outcome_away(cli, option, leak, words):
     assert (current["current"], new["evaluation"]["verdict"]["result"]) == (True, "suspect")
     assert list(new["evaluation"]["verdict"]["suspects"]) == ["Extra"]
     perfect = [line for line in printed.splitlines() if "perfectly" in line]
-    assert all(line.startswith("extra") for line in perfect)
+    assert all(line.startswith("Extra") for line in perfect)
 
 
 def test_a_tiny_table_is_not_accused(cli):
