@@ -125,6 +125,12 @@ def test_a_folder_whose_parts_each_have_a_total(tmp_path):
     assert_counts(read(tmp_path), pd.concat(map(ads, range(3))))
 
 
+def test_a_total_that_a_spreadsheet_summed_once_more():
+    table, whole = ads()[["Campaign", *COUNTS]], ads()[COUNTS].sum()
+    export = followed_by(table, ["Suma", *whole], ["Total", *whole * 2])
+    assert_counts(read(export, ["Campaign"]), table)
+
+
 def test_doubt_is_refused_with_the_row():
     export = followed_by(ads(), ["Alles", "", "Alle", *ads()[COUNTS].sum() * 2])
     with pytest.raises(DataError, match=f"may be totals.*: index {len(ads())}\\."):

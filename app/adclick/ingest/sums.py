@@ -55,18 +55,21 @@ class Export:
         self._counts, self._no_clicks = np.nan_to_num(counts), np.isnan(counts[:, 1])
         self._shown, self._columns = self._counts[:, 0], columns
         self._names = [c for c in columns if c.is_number.sum() < (~c.gaps).sum() / 2]
-        self._largest = self._shown == self._shown.max()
         self._none = np.zeros(len(counts), dtype=bool)
 
     def find_totals(self, known: Bools) -> Finding:
         """The `known` rows are totals whatever their counts."""
         marks = [mark for column in self._names for mark in (column.gaps, column.like_last)]
         ends = [mark for mark in marks if mark.any() and (_at_ends(mark) == mark).all()]
-        ends.append(_at_ends(self._largest))
+        largest = self._shown == self._shown[~known].max(initial=0)
+        ends.append(_at_ends(largest | known) & largest)
         # The rows at the ends may be grand totals, so the subtotals are tried without them too.
         outer = {rows.tobytes(): rows for rows in (known, *(known | end for end in ends))}
-        looks = {rows.tobytes(): rows for rows in self._looks(known | ends[-1]) if rows.any()}
-        findings = [self._judge(look, rows) for look in looks.values() for rows in outer.values()]
+        looks = {
+            rows.tobytes(): rows for rows in (largest, *self._looks(known | ends[-1])) if rows.any()
+        }
+        suspects = [look for look in looks.values() if (look & ~known).any()]
+        findings = [self._judge(look, rows) for look in suspects for rows in outer.values()]
         best = max(findings, key=lambda found: found.bits, default=Finding(self._none, self._none))
         totals, unsure = known | best.totals, best.unsure
         for end in ends:
@@ -75,11 +78,13 @@ class Export:
                 totals = totals | end
             elif signs:
                 unsure = unsure | end
-        return Finding(totals, unsure & ~totals)
+        unsure = unsure & ~totals
+        if (totals & ~known).any() and not unsure.any():  # A total may have hidden another.
+            return self.find_totals(totals)
+        return Finding(totals, unsure)
 
     def _looks(self, outer: Bools) -> Iterator[Bools]:
         """Sets of rows that have something in common, and so might be the totals."""
-        yield self._largest
         yield self._running_totals(step=1)
         yield self._running_totals(step=-1)
         for column in self._columns:
