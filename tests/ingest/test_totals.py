@@ -69,6 +69,12 @@ def test_subtotals_at_every_depth_are_left_out_and_counted(word, above, most):
     assert f"Left out {len(export) - len(table)} totals" in rows.notes[1]
 
 
+@pytest.mark.parametrize("seed", [39, 117])
+def test_a_pivot_full_of_coincidences(seed):
+    table = ads(seed, most=4)
+    assert_counts(read(pivot(table, "", bool(seed // 6 % 2))), table)
+
+
 def test_a_pivot_that_was_sorted():
     assert_counts(read(pivot(ads(), "Tous", True).sample(frac=1, random_state=0)), ads())
 

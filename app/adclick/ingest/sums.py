@@ -79,7 +79,8 @@ class Export:
             elif signs:
                 unsure = unsure | end
         unsure = unsure & ~totals
-        if (totals & ~known).any() and not unsure.any():  # A total may have hidden another.
+        # A sum that was added in a spreadsheet hides the export's own total.
+        if (totals & ~known).sum() == 1 and not known.any() and not unsure.any():
             return self.find_totals(totals)
         return Finding(totals, unsure)
 
