@@ -141,6 +141,12 @@ def test_settings_are_taken_and_measures_are_not_whatever_their_names(generator)
     assert taken(table) == {"Position": "numeric", **categories}
 
 
+def test_a_column_that_stands_twice_is_read_once(cli):
+    file = saved(ads()[["Ad", "Shown", "Clicks", "Ad"]])
+    card = cli.train(file, "--target=Clicks", "--impressions=Shown", "--plain")
+    assert [feature["column"] for feature in card["features"]] == ["Ad"]
+
+
 def test_of_columns_that_say_the_same_the_most_readable_is_taken():
     table = ads()
     number = table["Ad"].map(ord)

@@ -94,3 +94,18 @@ def test_conversions_are_told_from_their_rates_and_costs():
         "Order",
     ]
     assert list(filter(counts_conversions, counts + others)) == counts
+
+
+def test_conversions_may_be_shared_among_ads(cli):
+    table = export().assign(Purchases=lambda table: table["Purchases"] * 0.75)
+    card = cli.train(table, "--target=Purchases", "--impressions=Impressions", "--plain")
+    assert card["spending"]["total"]["outcomes"] == table["Purchases"].sum()
+
+
+def test_a_table_with_a_row_for_each_ad_names_the_best(cli):
+    clicks = [200] * 11 + [400]
+    table = pd.DataFrame({"Ad": [f"Banner {n}" for n in range(12)], "Clicks": clicks})
+    card = cli.train(table.assign(Impressions=10_000), *COUNTS)
+    assert [(s["name"], s["impressions"]) for s in card["segments"]] == [
+        ("Ad is Banner 11", 10_000)
+    ]

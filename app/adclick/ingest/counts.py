@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from adclick.ingest.blocks import Block, Lines
+from adclick.ingest.conversions import counts_conversions
 from adclick.ingest.faults import Faults
 from adclick.ingest.numbers import NumberColumn
 from adclick.model.arrays import Floats
@@ -22,6 +23,8 @@ class CountColumns:
 
     def __init__(self, columns: list[tuple[str, int]], decimal: str, faults: Faults) -> None:
         self._faults, self._names = faults, [quoted(name) for name, _ in columns]
+        # Google shares the credit for one conversion among several ads.
+        self._counts_conversions = counts_conversions(columns[0][0])
         self._columns = {
             place: NumberColumn(
                 FeatureSpec(name=name, column=name, kind="numeric", never_negative=True), decimal
@@ -36,8 +39,9 @@ class CountColumns:
     def read(self, lines: Lines, notes: list[str]) -> tuple[Floats, Floats]:
         """Each row's clicks, or NaN; and its impressions, which are 0 in a row to leave out."""
         clicks, shown = (column.take() for column in self._columns.values())
-        for name, counts in zip(self._names, (clicks, shown), strict=True):
-            no_count = (counts % 1 > 0) | (counts > _LARGEST_COUNT)
+        whole = not self._counts_conversions, True
+        for name, counts, is_whole in zip(self._names, (clicks, shown), whole, strict=True):
+            no_count = ((counts % 1 > 0) & is_whole) | (counts > _LARGEST_COUNT)
             self._faults.add(lines, no_count, partial(_why_no_count, name, counts))
         shown = self._with_room_for(clicks, shown, lines, notes)
         good = ~self._faults.among(lines)

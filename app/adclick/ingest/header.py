@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from adclick.errors import DataError, MissingColumnError, options_with
+from adclick.ingest.blocks import Source
 from adclick.model.names import column_key
 from adclick.text import listed, quoted
 
@@ -76,6 +77,17 @@ def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
             f"The first row holds values, not names: {listed(found)}. "
             "Add a row above it that names the columns."
         )
+
+
+def header_without_copies(source: Source) -> list[str]:
+    """The header, with no name for a column that repeats an earlier one in name and in cells."""
+    names = [cell.strip() for cell in source.header]
+    firsts = {place: names.index(name) for place, name in enumerate(names) if name}
+    copies = {place: first for place, first in firsts.items() if place != first}
+    for block in source.blocks([*copies, *set(copies.values())]) if copies else ():
+        cells = block.columns
+        copies = {at: of for at, of in copies.items() if cells[at].text.equals(cells[of].text)}
+    return ["" if place in copies else cell for place, cell in enumerate(source.header)]
 
 
 def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str | None) -> list[int]:

@@ -9,7 +9,7 @@ from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block
 from adclick.ingest.categories import CategoryColumn
 from adclick.ingest.faults import Complain
-from adclick.ingest.header import Wanted, check_named, find_columns
+from adclick.ingest.header import Wanted, check_named, find_columns, header_without_copies
 from adclick.ingest.numbers import NumberColumn, decide_decimal
 from adclick.ingest.source import Table, TableFile
 from adclick.model.inputs import FeatureSpec
@@ -42,7 +42,10 @@ class FeatureColumns:
         self.source = table.open(wanted)
         if isinstance(table, TableFile):
             check_named(self.source.header, wanted)
-        places = find_columns(self.source.header, wanted, advice)
+        header = self.source.header
+        if any(len(column.places(header)) > 1 for column in wanted):
+            header = header_without_copies(self.source)
+        places = find_columns(header, wanted, advice)
         self.places = {feature.name: at for feature, at in zip(features, places, strict=False)}
         self.other_places = places[len(features) :]
         numeric = [feature for feature in features if feature.kind == "numeric"]

@@ -9,7 +9,7 @@ import numpy as np
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Source
 from adclick.ingest.faults import Faults
-from adclick.ingest.header import Wanted, exported_places, find_columns
+from adclick.ingest.header import Wanted, exported_places, find_columns, header_without_copies
 from adclick.ingest.kinds import MEASURES, Usable, judge
 from adclick.ingest.labels import OutcomeColumn
 from adclick.ingest.numbers import NumberColumn, decide_decimal
@@ -32,8 +32,9 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
     others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
     wanted = list(map(Wanted, [options.target.column, *others]))
     source = table.open(wanted)
+    header = [name.strip() for name in header_without_copies(source)]
     outcome, *named = find_columns(
-        source.header,
+        header,
         [*wanted, *map(Wanted, options.exclude)],
         f"The outcome's column is named with {option('target')}.",
     )
@@ -57,7 +58,7 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
     else:  # Reading the table will say why no row is of use.
         impressions = None
 
-    judged = _judged(source, sample, [outcome, *named], impressions)
+    judged = _judged(header, sample, [outcome, *named], impressions)
     features: list[FeatureSpec] = []
     left = defaultdict(list)
     for column, found in _sifted(judged, clicks, impressions).items():
@@ -74,10 +75,10 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
             f"Name some with {option('features')} and {option('categorical')}."
         )
     features.sort(key=lambda feature: feature.kind != "numeric")  # as the options would have them
-    notes = _notes(features, reasons)
+    *notes, how_to_change = _notes(features, reasons)
     if impressions is not None:
         notes += _on_single_rows(features, judged)
-    return features, notes
+    return features, [*notes, how_to_change]
 
 
 def _sample(source: Source) -> list[Block]:
@@ -113,10 +114,9 @@ def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
 
 
 def _judged(
-    source: Source, sample: Sequence[Block], skipped: Sequence[int], impressions: Floats | None
+    header: list[str], sample: Sequence[Block], skipped: Sequence[int], impressions: Floats | None
 ) -> dict[str, Usable | str]:
     """Each column as its own cells show it: a feature, or the reason why it is none."""
-    header = [name.strip() for name in source.header]
     judged: dict[str, Usable | str] = {}
     for place, column in enumerate(header):
         if place in skipped or not column:

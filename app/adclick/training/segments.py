@@ -39,7 +39,12 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
         sides = np.transpose(np.unravel_index(cells, sizes))
         table["cell"] = sides.tolist()
         is_named = (sides < np.subtract(sizes, 1)).all(axis=1)
-        tables.append(table[is_named & (table["units"] >= FEWEST_LEVEL_ROWS)])
+        is_large = table["units"] >= FEWEST_LEVEL_ROWS
+        if data.origins is not None and (table["rows"] == 1).all():
+            # With a row for each ad, no row can stray from its level, so its impressions count.
+            table["effective_rows"] = table["impressions"]
+            is_large = table["impressions"] >= FEWEST_LEVEL_ROWS
+        tables.append(table[is_named & is_large])
     found = pd.concat(tables, ignore_index=True)
 
     def segment(row: pd.Series) -> Segment:
