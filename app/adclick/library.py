@@ -16,8 +16,8 @@ from adclick.bulk.scoring import Scoring
 from adclick.errors import AdclickError, ModelError, option
 from adclick.evaluation import wording
 from adclick.files import replace_text
-from adclick.ingest.frame import TableFrame, column_name
-from adclick.ingest.labels import choose_target
+from adclick.ingest.columns.outcome import choose_target
+from adclick.ingest.formats.frame import TableFrame, column_name
 from adclick.ingest.source import Progress, Table, TableFile, no_progress
 from adclick.model.inputs import Target, choose_features
 from adclick.model.names import snake_case

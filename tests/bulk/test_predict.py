@@ -13,7 +13,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from adclick.bulk import writers
-from adclick.ingest import delimited
+from adclick.ingest.formats import delimited
 from tests.support import ADCLICK, COLUMNS, VISITOR, mixed, pipeline_probabilities, saved, visitors
 
 pytestmark = pytest.mark.usefixtures("models")

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 
 import adclick
-from adclick.ingest import delimited
+from adclick.ingest.formats import delimited
 from tests.support import saved, visitors
 
 EFFECTS = {

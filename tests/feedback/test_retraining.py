@@ -24,7 +24,7 @@ from tests.support import eventually, mixed, saved, visitors
 
 @pytest.fixture(autouse=True)
 def without_repeated_folds(monkeypatch):
-    monkeypatch.setattr("adclick.training.cross_validation.MOST_ROWS", 0)
+    monkeypatch.setattr("adclick.training.testing.MOST_ROWS", 0)
 
 
 def test_a_lower_overall_rate_is_taken_in_and_the_tastes_are_kept(cli):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from adclick.errors import DataError
-from adclick.ingest.dates import read_times
+from adclick.ingest.columns.dates import read_times
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,9 @@ import pytest
 import xlsxwriter
 
 from adclick.errors import DataError
-from adclick.ingest import delimited, limits
-from adclick.ingest.frame import TableFrame
+from adclick.ingest import limits
+from adclick.ingest.formats import delimited
+from adclick.ingest.formats.frame import TableFrame
 from adclick.ingest.header import Wanted
 from adclick.ingest.source import TableFile
 

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adclick.ingest import delimited
+from adclick.ingest.formats import delimited
 from adclick.ingest.source import TableFile
 from adclick.ingest.table import read_table
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, choose_features

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from adclick.errors import DataError
-from adclick.ingest import delimited, totals
-from adclick.ingest.frame import TableFrame
+from adclick.ingest import totals
+from adclick.ingest.formats import delimited
+from adclick.ingest.formats.frame import TableFrame
 from adclick.ingest.source import TableFile
 from adclick.ingest.table import read_table
 from adclick.model.inputs import Target, choose_features

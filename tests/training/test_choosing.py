@@ -9,8 +9,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import adclick
-from adclick.training.newton import minimise
-from adclick.training.solving import descend
+from adclick.training.fitting.solvers import descend, minimise
 from tests.support import MIXED_OPTIONS, crossed, pipeline_probabilities, shaped, visitors
 
 

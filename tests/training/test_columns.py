@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import adclick
-from adclick.training.leaks import find_leaks
+from adclick.training.columns.leaks import find_leaks
 from tests.support import saved
 
 COUNTED = {"target": "Clicks", "impressions": "Shown"}

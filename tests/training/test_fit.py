@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import DEFAULT_FEATURES
-from adclick.training.learn import learn
+from adclick.training.fitting.learn import learn
 from adclick.training.options import TrainingOptions
 from tests.support import (
     COLUMNS,

@@ -8,7 +8,7 @@ import pytest
 
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
-from adclick.training.segments import find_segments
+from adclick.training.describe.segments import find_segments
 
 
 def segments(seed, rows, levels, rate, shown=None, spread=0, lift=1):

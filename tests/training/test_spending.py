@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from adclick.ingest.conversions import counts_conversions
+from adclick.ingest.columns.counts import counts_conversions
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
-from adclick.training.spending import count_spending
+from adclick.training.describe.spending import count_spending
 from tests.support import saved
 
 COUNTS = "--target=Clicks", "--impressions=Impressions"

@@ -37,7 +37,7 @@ def log_odds(model, rows):
 
 @pytest.fixture(autouse=True)
 def without_repeated_folds(monkeypatch):
-    monkeypatch.setattr("adclick.training.cross_validation.MOST_ROWS", 0)
+    monkeypatch.setattr("adclick.training.testing.MOST_ROWS", 0)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -12,8 +12,8 @@ from adclick.bulk.writers import write_table
 from adclick.errors import DataError, option
 from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
+from adclick.ingest.columns.outcome import opposite_of
 from adclick.ingest.header import EXPORTED_COLUMNS
-from adclick.ingest.labels import opposite_of
 from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
 from adclick.registry.card import Card

@@ -14,7 +14,7 @@ from adclick.bulk.writers import check_workbook_rows, write_table
 from adclick.errors import DataError, option
 from adclick.ingest.cells import Cells
 from adclick.ingest.faults import Faults
-from adclick.ingest.frame import TableFrame
+from adclick.ingest.formats.frame import TableFrame
 from adclick.ingest.rows import FeatureColumns
 from adclick.ingest.source import Progress, TableFile, no_progress
 from adclick.text import unused_name

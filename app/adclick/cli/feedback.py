@@ -29,7 +29,7 @@ def retrain(
     from adclick.cli import summary
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
-    from adclick.training import retrain as retraining
+    from adclick.training.retrain import retrain as retraining
 
     folder = ModelFolder(models)
     with opened(models, click_window) as (database, window):
@@ -56,7 +56,7 @@ def evaluate_recorded(
     from adclick.cli import summary
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
-    from adclick.training.recorded import shadow_test
+    from adclick.training.retrain.recorded import shadow_test
 
     folder = ModelFolder(models)
     tested = folder.load(version)

@@ -7,10 +7,10 @@ import numpy as np
 
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block
-from adclick.ingest.categories import CategoryColumn
+from adclick.ingest.columns.categories import CategoryColumn
+from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
 from adclick.ingest.faults import Complain
 from adclick.ingest.header import Wanted, check_named, find_columns, header_without_copies
-from adclick.ingest.numbers import NumberColumn, decide_decimal
 from adclick.ingest.source import Table, TableFile
 from adclick.model.inputs import FeatureSpec
 from adclick.text import listed, quoted

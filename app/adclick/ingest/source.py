@@ -2,23 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adclick.errors import DataError, option
 from adclick.files import checksum
 from adclick.ingest import limits
-from adclick.ingest.blocks import Source
-from adclick.ingest.delimited import DelimitedFile
-from adclick.ingest.frame import TableFrame
+from adclick.ingest.blocks import Block, Source
+from adclick.ingest.formats.archives import ZIP, StoredFile, is_table
+from adclick.ingest.formats.delimited import DelimitedFile
+from adclick.ingest.formats.frame import TableFrame
+from adclick.ingest.formats.json_lines import JsonLinesFile
+from adclick.ingest.formats.parquet import ParquetFile
+from adclick.ingest.formats.text import TextFile
+from adclick.ingest.formats.workbook import XLS, WorkbookFile
 from adclick.ingest.header import Wanted
-from adclick.ingest.json_lines import JsonLinesFile
-from adclick.ingest.parquet import ParquetFile
-from adclick.ingest.parts import Parts
-from adclick.ingest.stored import ZIP, StoredFile, is_table
-from adclick.ingest.text_file import TextFile
-from adclick.ingest.workbook import XLS, WorkbookFile
+from adclick.text import counted
 
 # Told the name of the step under way, and the share of it that is done, where that is known.
 Progress = Callable[[str, float | None], None]
@@ -89,3 +89,31 @@ class TableFile:
 
 
 Table = TableFile | TableFrame
+
+
+class Parts:
+    def __init__(self, parts: Sequence[tuple[str, Source]]) -> None:
+        self._parts, (first_name, first) = parts, parts[0]
+        if other := next((name for name, part in parts if part.header != first.header), None):
+            raise DataError(
+                f"{first_name} and {other} have different headers, so the folder is not one "
+                "table. Name one file, or give every part the same header."
+            )
+        self.header, self.locate = first.header, first.locate
+        self.comma_separated = all(part.comma_separated for _, part in parts)
+        self.description = f"{counted(len(parts), 'part')}, {first.description}"
+
+    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        """Lines are counted on from one part to the next."""
+        last = 0
+        for done, (_, part) in enumerate(self._parts):
+            before = last
+            for block in part.blocks(needed):
+                last = before + int(block.lines[-1])
+                yield replace(
+                    block,
+                    lines=before + block.lines,
+                    share_read=(done + block.share_read) / len(self._parts),
+                    misshapen={before + line: why for line, why in block.misshapen.items()},
+                    totals=tuple(before + line for line in block.totals),
+                )

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Lines, Source
-from adclick.ingest.counts import CountColumns
+from adclick.ingest.columns.counts import CountColumns
+from adclick.ingest.columns.dates import read_times
+from adclick.ingest.columns.ids import IdColumns
+from adclick.ingest.columns.numbers import WOULD_BIAS
+from adclick.ingest.columns.outcome import OutcomeColumn
+from adclick.ingest.columns.outliers import absurd_values, why_absurd
+from adclick.ingest.columns.spend import SpendColumn, spend_column
 from adclick.ingest.dataset import Dataset, single_impressions
-from adclick.ingest.dates import read_times
 from adclick.ingest.faults import Complain, Faults, Why
-from adclick.ingest.groups import IdColumns
-from adclick.ingest.labels import OutcomeColumn
-from adclick.ingest.numbers import WOULD_BIAS
-from adclick.ingest.outliers import absurd_values, why_absurd
 from adclick.ingest.rows import FeatureColumns, why_required
 from adclick.ingest.source import Progress, Table, no_progress
-from adclick.ingest.spend import SpendColumn, spend_column
 from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec, Target

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from adclick.errors import DataError
 from adclick.ingest.blocks import Block, Lines, Source
 from adclick.ingest.cells import Cells
-from adclick.ingest.numbers import NumberColumn, decide_decimal
+from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
 from adclick.ingest.sums import Column, Export
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec

@@ -9,7 +9,8 @@ from importlib import metadata
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from adclick.ingest.conversions import conversions_beside
+from adclick.export.pipeline import pipeline_file
+from adclick.ingest.columns.counts import conversions_beside
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts, Training
@@ -17,13 +18,13 @@ from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
 from adclick.report.page import render_report
 from adclick.report.sample import Points
 from adclick.text import figure
-from adclick.training import notes, profile
-from adclick.training.effects import estimate_effects
-from adclick.training.export import pipeline_file
-from adclick.training.learn import Learned, Learner
+from adclick.training.describe import notes
+from adclick.training.describe.effects import estimate_effects
+from adclick.training.describe.segments import find_segments
+from adclick.training.describe.spending import count_spending
+from adclick.training.fitting import inputs
+from adclick.training.fitting.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
-from adclick.training.segments import find_segments
-from adclick.training.spending import count_spending
 from adclick.training.split import Split
 from adclick.training.testing import Tested, put_to_test
 
@@ -65,7 +66,7 @@ def fit_model(
     progress: Progress = no_progress,
 ) -> Fitted:
     train, test = data.take(split.train), data.take(split.test)
-    empty_cells = profile.empty_cells(data)
+    empty_cells = inputs.empty_cells(data)
     target = options.target.model_copy(update={"written_as": data.click_word})
     options = replace(options, target=target)
 
@@ -101,7 +102,7 @@ def fit_model(
         remarks.append(f"Segments are counted on a sample of {len(counted):,} rows.")
     honest = (f for f in model.features if f.column not in tested.evaluation.verdict.suspects)
     spending = count_spending(sorted(honest, key=lambda feature: -sway[feature.name]), data)
-    bins = profile.histograms(model.features, model.scorer, sample)
+    bins = inputs.histograms(model.features, model.scorer, sample)
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
         HOLDOUT: holdout_file(holdout),

@@ -1,24 +1,31 @@
 """A fitted model on rows that it has not seen: its threshold, its figures and its verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from adclick.evaluation.metrics import Evaluation, evaluate
+from adclick.evaluation.metrics import CrossValidation, Evaluation, Spread, evaluate, roc_auc
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import Comparison, compare
 from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Codes, Floats
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
-from adclick.training import cross_validation
-from adclick.training.leaks import find_leaks
-from adclick.training.learn import Learned, Learner
+from adclick.training.columns.leaks import find_leaks
+from adclick.training.fitting.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
-from adclick.training.split import Split
+from adclick.training.split import Split, folds
 from adclick.training.threshold import Threshold, choose_threshold
 
 _MOST_ROWS = 1_000_000
+FOLDS = 5
+REPEATS = 5
+# Above this, one split is steady enough.
+MOST_ROWS = 5_000
+# Each fold chooses its model anew, which above this takes too long to repeat.
+MOST_CELLS_TO_REPEAT = 1_500
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,7 @@ def put_to_test(
     options: TrainingOptions,
 ) -> Tested:
     """`model` was learned from the training rows. The click rate is that of the `visitors`."""
-    out_of_fold = cache(
-        lambda: cross_validation.out_of_fold(data.take(split.train), learner, options.seed)
-    )
+    out_of_fold = cache(lambda: _out_of_fold(data.take(split.train), learner, options.seed))
     click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
     clickers = visitors.take(np.flatnonzero(visitors.clicked)[:: len(visitors) // _MOST_ROWS + 1])
     of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
@@ -63,7 +68,7 @@ def put_to_test(
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # shuffled folds would train on the future
-        spread = cross_validation.repeated(data, learner, options, threshold.value)
+        spread = repeated(data, learner, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return Tested(threshold, holdout, evaluation)
 
@@ -86,3 +91,51 @@ def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> R
     new, old = (rows.scored(one.probabilities) for one in (scores, own))
     ranking = compare(new.at_the_true_rate(), old.at_the_true_rate())
     return Rival(card.version, figures, compare(new, old), ranking)
+
+
+def _out_of_fold(data: Dataset, learner: Learner, seed: int) -> Scores:
+    """Each row's score; or none at all, where one outcome has a single row."""
+    probabilities = np.full(len(data), np.nan)
+    for rows, found in _tested(data, learner, seed, repeats=1):
+        probabilities[rows] = found
+    tested = ~np.isnan(probabilities)
+    return data.take(tested).for_all_visitors().scored(probabilities[tested])
+
+
+def repeated(
+    data: Dataset, learner: Learner, options: TrainingOptions, threshold: float
+) -> CrossValidation | None:
+    """How far the figures of a small table move from one split to the next."""
+    if data.table_rows > MOST_ROWS:
+        return None
+    repeats = REPEATS if options.is_plain or data.features.size <= MOST_CELLS_TO_REPEAT else 1
+    scores = [
+        data.take(rows).for_all_visitors().scored(found)
+        for rows, found in _tested(data, learner, options.seed, repeats)
+    ]
+    figures = [
+        (fold.mean((fold.probabilities >= threshold) == fold.clicked), auc, fold.mean(fold.losses))
+        for fold in scores
+        if (auc := roc_auc(fold)) is not None
+    ]
+    if len(figures) < 2:
+        return None
+    accuracy, area, log_loss = (
+        Spread(mean=values.mean(), std=values.std(ddof=1)) for values in np.array(figures).T
+    )
+    return CrossValidation(
+        folds=len(scores) // repeats,
+        repeats=repeats,
+        threshold=threshold,
+        accuracy=accuracy,
+        roc_auc=area,
+        log_loss=log_loss,
+    )
+
+
+def _tested(
+    data: Dataset, learner: Learner, seed: int, repeats: int
+) -> Iterator[tuple[Codes, Floats]]:
+    for train, test in folds(data.clicked, data.groups, FOLDS, repeats, seed):
+        scorer = learner(data.take(train)).scorer
+        yield test, scorer.score_columns(data.features.iloc[test])[0]

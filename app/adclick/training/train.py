@@ -16,13 +16,13 @@ from adclick.model.names import column_key
 from adclick.registry.card import Card, Training, contract
 from adclick.registry.folder import ModelFolder
 from adclick.text import figure, printable, quoted
-from adclick.training import profile
-from adclick.training.columns import choose_columns
-from adclick.training.copies import groups_of_copies
+from adclick.training.columns.choose import choose_columns
+from adclick.training.columns.copies import groups_of_copies
 from adclick.training.fit import Recipe, fit_model
-from adclick.training.learn import learn
+from adclick.training.fitting import inputs
+from adclick.training.fitting.learn import learn
 from adclick.training.options import TrainingOptions
-from adclick.training.publish import publish
+from adclick.training.promotion import publish
 from adclick.training.split import Split, split_rows
 from adclick.training.testing import Rival, Tested, rival_on
 from adclick.training.threshold import chosen_by_user
@@ -62,13 +62,13 @@ def train(
         notes.append(
             f"The threshold {figure(earlier.threshold)} carries over from {earlier.version}."
         )
-    nullable = [*profile.empty_cells(table), *(earlier.nullable if earlier else ())]
+    nullable = [*inputs.empty_cells(table), *(earlier.nullable if earlier else ())]
     options = replace(options, keep_nullable=nullable)
     if options.negative_sample_rate < 1:
         table = replace(table, chances=np.where(table.clicked, 1, options.negative_sample_rate))
     split = split_rows(table, options)
     name = printable(file.name.encode(errors="surrogateescape").decode(errors="replace"))
-    profile.check_features(features, table.take(split.train))
+    inputs.check_features(features, table.take(split.train))
     recipe = Recipe(
         partial(learn, options=options), _record(options, table, split), name, file.checksum()
     )

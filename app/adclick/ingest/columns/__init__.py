@@ -1,0 +1,1 @@
+"""Each kind of column, read from its cells and checked."""

@@ -1,0 +1,1 @@
+"""Each format of file, read into blocks of rows."""

@@ -1,0 +1,1 @@
+"""Which columns may be features, and which rows belong together."""

@@ -1,0 +1,177 @@
+"""Choosing the features, where the user names none and the table lacks the default pair."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from adclick.errors import DataError, option
+from adclick.ingest.blocks import Block, Source
+from adclick.ingest.columns.kinds import MEASURES, Usable, judge
+from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
+from adclick.ingest.columns.outcome import OutcomeColumn
+from adclick.ingest.faults import Faults
+from adclick.ingest.header import Wanted, exported_places, find_columns, header_without_copies
+from adclick.ingest.source import Table
+from adclick.ingest.totals import without_double_counts
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, Kind, as_options
+from adclick.model.names import snake_case
+from adclick.text import listed, quoted, unused_name
+from adclick.training.columns.leaks import find_leaks
+from adclick.training.columns.meanings import kind_of_numbers, repeats
+from adclick.training.options import TrainingOptions
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 2_000_000
+_KINDS = {"numeric": "numbers", "categorical": "categories"}
+
+
+def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[FeatureSpec], list[str]]:
+    """The features, and notes on what was taken and left."""
+    others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
+    wanted = list(map(Wanted, [options.target.column, *others]))
+    source = table.open(wanted)
+    header = [name.strip() for name in header_without_copies(source)]
+    outcome, *named = find_columns(
+        header,
+        [*wanted, *map(Wanted, options.exclude)],
+        f"The outcome's column is named with {option('target')}.",
+    )
+    counts = [outcome, named[0]] if options.impressions else []
+    source = without_double_counts(source, counts, table.decimal)
+    if not (sample := _sample(source)):
+        raise DataError(f"{table.name} has a header but no rows.")
+    impressions = None
+    if counts:
+        decimal = table.decimal or decide_decimal(source, counts, counts)
+        clicks, impressions = (_counts(sample, place, decimal) for place in counts)
+        clicks, usable = np.minimum(clicks, impressions), impressions > 0
+    else:
+        clicks, usable = _clicks(source, sample, outcome, options)
+    if usable.any():
+        parts = np.split(usable, np.cumsum([len(block.lines) for block in sample]))
+        sample = [
+            block.where(rows) for block, rows in zip(sample, parts, strict=False) if rows.any()
+        ]
+        clicks, impressions = clicks[usable], None if impressions is None else impressions[usable]
+    else:  # Reading the table will say why no row is of use.
+        impressions = None
+
+    judged = _judged(header, sample, [outcome, *named], impressions)
+    features: list[FeatureSpec] = []
+    left = defaultdict(list)
+    for column, found in _sifted(judged, clicks, impressions).items():
+        if isinstance(found, str):
+            left[found].append(column)
+        else:
+            taken = [*RESERVED_NAMES, *(feature.name for feature in features)]
+            name = unused_name(snake_case(column) or "feature", taken)
+            features.append(FeatureSpec(name=name, column=column, kind=found.kind))
+    reasons = "; ".join(f"{listed(columns, 8)} ({why})" for why, columns in left.items())
+    if not features:
+        raise DataError(
+            f"No column is left to learn from{reasons and ': '}{reasons}.\n"
+            f"Name some with {option('features')} and {option('categorical')}."
+        )
+    features.sort(key=lambda feature: feature.kind != "numeric")  # as the options would have them
+    *notes, how_to_change = _notes(features, reasons)
+    if impressions is not None:
+        notes += _on_single_rows(features, judged)
+    return features, [*notes, how_to_change]
+
+
+def _sample(source: Source) -> list[Block]:
+    """From all over the table, which may be sorted."""
+    wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(source.header))
+    generator, share, sample = np.random.default_rng(0), 0.0, []
+    for block in source.blocks(range(len(source.header))):
+        share = share or wanted * block.share_read / len(block.lines)
+        rows = ~np.isin(block.lines, [*block.totals, *block.misshapen])
+        if (rows := rows & (generator.random(len(rows)) < share)).any():
+            sample.append(block.where(rows))
+    return sample
+
+
+def _clicks(
+    source: Source, sample: Sequence[Block], place: int, options: TrainingOptions
+) -> tuple[Floats, Bools]:
+    outcomes = OutcomeColumn(options.target, place, source.header)
+    for block in sample:
+        outcomes.add(block)
+    lines = np.concatenate([block.lines for block in sample])
+    clicked, labelled = outcomes.read(lines, Faults(source.locate), [])
+    return clicked.astype(float), labelled
+
+
+def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
+    """A blank or a fault is 0 here. Reading the table reports the faults."""
+    spec = FeatureSpec(name="count", column="count", kind="numeric", never_negative=True)
+    column = NumberColumn(spec, decimal)
+    for block in sample:
+        column.add(block.columns[place], lambda at_fault, why: None)
+    return np.nan_to_num(column.take())
+
+
+def _judged(
+    header: list[str], sample: Sequence[Block], skipped: Sequence[int], impressions: Floats | None
+) -> dict[str, Usable | str]:
+    """Each column as its own cells show it: a feature, or the reason why it is none."""
+    judged: dict[str, Usable | str] = {}
+    for place, column in enumerate(header):
+        if place in skipped or not column:
+            continue
+        if place in exported_places(header):
+            judged[column] = "added by export"
+        elif header.count(column) > 1:
+            judged[column] = "a name that several columns have"
+        else:
+            judged[column] = judge(column, [block.columns[place] for block in sample], impressions)
+    return judged
+
+
+def _sifted(
+    judged: Mapping[str, Usable | str], clicks: Floats, impressions: Floats | None
+) -> dict[str, Usable | str]:
+    """The same, with a reason in place of each leak, measure and repeat."""
+    usable = {column: found for column, found in judged.items() if isinstance(found, Usable)}
+    leaks = find_leaks({name: found.values for name, found in usable.items()}, clicks, impressions)
+    reasons, kept = {}, {}
+    for column, found in usable.items():
+        kind: Kind | None = found.kind
+        if kind == "numeric":
+            kind = kind_of_numbers(column, found.values, clicks, impressions)
+        if kind is None:
+            reasons[column] = MEASURES
+        elif column in leaks:
+            reasons[column] = f"gives the outcome away: it {leaks[column]}"
+        else:
+            kept[column] = replace(found, kind=kind)
+    reasons |= {column: f"the same as {quoted(other)}" for column, other in repeats(kept).items()}
+    return {**judged, **kept, **reasons}
+
+
+def _on_single_rows(features: list[FeatureSpec], judged: Mapping[str, Usable | str]) -> list[str]:
+    """Without this, a model that knows each ad's rate would seem to know nothing."""
+    return [
+        f"Each {quoted(feature.column)} has one row, so the test shows only how well a new one is "
+        "predicted. The saved model has learned them all: to rank them, predict on this table."
+        for feature in features
+        if isinstance(found := judged[feature.column], Usable)
+        and feature.kind == "categorical"
+        and found.levels.is_unique
+    ]
+
+
+def _notes(features: list[FeatureSpec], reasons: str) -> list[str]:
+    taken = [
+        f"{listed(columns, 8)} as {word}"
+        for kind, word in _KINDS.items()
+        if (columns := [feature.column for feature in features if feature.kind == kind])
+    ]
+    same = as_options(features)
+    return [
+        f"Took {'; '.join(taken)}.",
+        *([f"Left out {reasons}."] if reasons else []),
+        f"Leave out more with {option('exclude')}. The same choice, spelled out: {same}",
+    ]

@@ -1,0 +1,1 @@
+"""What the card says of a model and its table, beyond the test."""

@@ -1,0 +1,100 @@
+"""What the card says, in sentences, of how the rows were used."""
+
+import pandas as pd
+
+from adclick.ingest.dataset import Dataset
+from adclick.model.inputs import Categorical
+from adclick.model.terms import Curve
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
+from adclick.registry.card import Training
+from adclick.text import counted, figure, listed, percent, quoted
+from adclick.training.fitting.inputs import MOST_LEVELS
+from adclick.training.fitting.learn import Learned
+from adclick.training.split import Split
+
+
+def on_shape(model: Learned, training: Training) -> str:
+    if training.rate_only:
+        return (
+            f"The model is {training.builds_on} at the feedback's overall click rate. One that "
+            "learned more from the feedback ranked the test rows worse."
+        )
+    if training.builds_on:
+        return (
+            f"The model is {training.builds_on}, moved as far as the new feedback shows. Its "
+            "effects and segments describe that feedback alone."
+        )
+    if training.plain:
+        return "The model is plain, as asked: straight lines, no pairs, and the default penalty."
+    columns, terms = {f.name: f.column for f in model.features}, model.parameters.terms
+    taken = []
+    if model.shape.freedom < 1:
+        taken.append(f"a penalty {1 / model.shape.freedom:,.0f} times the default")
+    if curves := [columns[term.inputs[0]] for term in terms if isinstance(term, Curve)]:
+        taken.append(f"{'a curve' if len(curves) == 1 else 'curves'} for {listed(curves, 5)}")
+    if pairs := [" with ".join(quoted(columns[n]) for n in pair) for pair in model.shape.pairs]:
+        more = f" and {len(pairs) - 3} more" if len(pairs) > 3 else ""
+        taken.append(f"the {'pair' if len(pairs) == 1 else 'pairs'} {', '.join(pairs[:3])}{more}")
+    if not taken:
+        return "Training kept the plain model: no other penalty, curve or pair showed a gain."
+    return f"Training took what showed a gain: {'; '.join(taken)}."
+
+
+def on_features(
+    model: Learned, train: Dataset, empty_cells: dict[str, int], plain: bool
+) -> list[str]:
+    notes = []
+    if gaps := [feature.column for feature in model.features if feature.name in empty_cells]:
+        notes.append(
+            f"Imputed {counted(sum(empty_cells.values()), 'empty cell')} in {listed(gaps, 5)}: a "
+            "number as the median, a category as a level of its own."
+        )
+    categories = [feature for feature in model.features if isinstance(feature, Categorical)]
+    pooled = {
+        f.column: int(f.read_all(train.features[f.name].dropna().unique().tolist())[1].sum())
+        for f in categories
+    }
+    if columns := [column for column, levels in pooled.items() if levels]:
+        notes.append(
+            f"Pooled {counted(sum(pooled.values()), 'level')} of {listed(columns, 5)}, for having "
+            f"under {FEWEST_LEVEL_ROWS} {'rows' if train.origins is None else 'impressions'}"
+            + (f" or for being beyond the cap of {MOST_LEVELS}." if plain else ".")
+        )
+    return notes
+
+
+def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
+    notes = []
+    if training.refitted:
+        notes.append(
+            "The figures are those of the tested fit. The saved model also learned from the test "
+            "rows."
+        )
+    if training.since:
+        notes.append(
+            f"Tastes have changed, so the model follows the feedback since "
+            f"{training.since:%Y-%m-%d %H:%M} UTC, wherever that differs from the earlier."
+        )
+    if training.builds_on and data.chances is not None and data.chances.min() < 1:
+        notes.append(
+            "Mostly the likelier visitors were shown the ad. The click rate, the threshold and the "
+            "figures are corrected for that, and describe all recorded visitors."
+        )
+    if data.origins is not None:
+        notes.append("The figures count impressions, and their intervals count each row as one.")
+    if data.groups is not None and (data.group_column or data.origins is None):
+        column = data.group_column
+        alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
+        apart = "" if split.method == "time_split" else "stay on one side of each split, and "
+        groups = counted(len(pd.unique(data.groups)), "group")
+        notes.append(f"{alike} {apart}count as one in the intervals: {groups}.")
+    if split.method == "cross_validation":
+        why = "The table has no row to spare for a test. " if training.test_size else ""
+        notes.append(f"{why}Every row trained the model, so the evaluation is cross-validated.")
+    if training.negative_sample_rate < 1:
+        notes.append(
+            f"The file kept {percent(training.negative_sample_rate)} of its non-clicks. The "
+            "probabilities are corrected for that, and the evaluation counts each non-click "
+            f"{figure(1 / training.negative_sample_rate)} times."
+        )
+    return notes

@@ -1,0 +1,94 @@
+"""Trying shapes of a model in folds of the training rows, on a sample where those are many."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+from scipy.special import expit, logit
+
+from adclick.evaluation.scores import Scores
+from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Codes, Floats
+from adclick.model.terms import AnyTerm
+from adclick.training.fitting.design import Design, Matrix, Shape
+from adclick.training.fitting.solvers import minimise
+from adclick.training.options import TrainingOptions
+from adclick.training.split import folds, folds_in_time, folds_of_stretches, thinned
+
+_FOLDS = 5
+# Further folds are left out once so many cells, or rows, are tested.
+_ENOUGH_CELLS, _ENOUGH_ROWS = 250_000, 45_000
+_MOST_CELLS, _MOST_ROWS = 1_200_000, 120_000
+_TOLERANCE = 1e-4
+
+
+@dataclass
+class Fold:
+    train: Codes
+    test: Codes
+    # The latest coefficients by the term's identity, from which the next fit starts.
+    latest: dict[int, Floats] = field(default_factory=dict)
+
+
+class Trials:
+    def __init__(self, design: Design, options: TrainingOptions) -> None:
+        self.design, data = design, design.data
+        overall = logit(np.average(data.clicked, weights=data.weights))
+        self._offsets = np.full(len(data), overall) if data.offsets is None else data.offsets
+        if data.offsets is not None:
+            parts = folds_of_stretches(data, _FOLDS)
+        elif data.times is None:
+            parts = folds(data.clicked, data.groups, _FOLDS, 1, options.seed)
+        else:
+            parts = folds_in_time(data, _FOLDS - 1)
+        self.folds: list[Fold] = []
+        enough = min(_ENOUGH_ROWS, _ENOUGH_CELLS / len(design.features))
+        for train, test in parts:
+            if sum(len(fold.test) for fold in self.folds) < enough:
+                self.folds.append(Fold(train, test))
+        self._tested = data.take(np.concatenate([np.arange(0), *(f.test for f in self.folds)]))
+        self._blocks: dict[int, tuple[object, object]] = {}
+        self._matrices: dict[tuple[int, ...], Matrix] = {}
+        self.log_odds = cache(self._log_odds)
+
+    def scores(self, shapes: tuple[Shape, ...]) -> Scores:
+        """Of the tested rows, given a shape for each fold."""
+        found = [self.log_odds(n, shape)[self.folds[n].test] for n, shape in enumerate(shapes)]
+        return self._tested.scored(expit(np.concatenate(found)))
+
+    def _log_odds(self, number: int, shape: Shape) -> Floats:
+        """Of every row, from a fit on the training rows of one fold."""
+        fold, data, terms = self.folds[number], self.design.data, self.design.terms(shape)
+        matrix, keys = self._matrix(terms), [0, *map(id, terms)]
+        start = [fold.latest.get(k, np.zeros(n)) for k, n in zip(keys, matrix.widths, strict=True)]
+        coefficients = minimise(
+            matrix.columns[fold.train],
+            matrix.penalty(list(map(shape.freedom_of, terms))),
+            data.clicked[fold.train],
+            data.weights[fold.train],
+            np.concatenate(start),
+            _TOLERANCE,
+            self._offsets[fold.train],
+        )
+        fold.latest.update(
+            zip(keys, np.split(coefficients, np.cumsum(matrix.widths)), strict=False)
+        )
+        log_odds: Floats = self._offsets + matrix.columns @ coefficients
+        return log_odds
+
+    def _matrix(self, terms: list[AnyTerm]) -> Matrix:
+        if (key := tuple(map(id, terms))) not in self._matrices:
+            for term in terms:
+                if id(term) not in self._blocks:
+                    self._blocks[id(term)] = term.design(self.design.values), term.penalty()
+            self._matrices[key] = Matrix(*zip(*(self._blocks[id(t)] for t in terms), strict=True))
+        return self._matrices[key]
+
+
+def sample_for_trials(data: Dataset) -> Dataset:
+    rows, shares = thinned(
+        data, min(_MOST_ROWS, max(_MOST_CELLS // data.features.shape[1], 10_000))
+    )
+    if len(rows) == len(data):
+        return data
+    return replace(data.take(rows), weights=data.weights[rows] * shares.max() / shares)

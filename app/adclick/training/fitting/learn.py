@@ -1,0 +1,146 @@
+"""From rows to a model: its inputs, its terms, and their weights."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Floats
+from adclick.model.inputs import Feature
+from adclick.model.scorer import Parameters, Scorer
+from adclick.model.terms import AnyTerm, Levels
+from adclick.model.terms.term import Average, Values
+from adclick.training.fitting import inputs
+from adclick.training.fitting.design import Design, Matrix, Shape, stacked
+from adclick.training.fitting.folds import Trials, sample_for_trials
+from adclick.training.fitting.search import choose_shape, with_penalty_retuned
+from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
+from adclick.training.options import TrainingOptions
+from adclick.training.split import halved, has_levels_of_one_row
+
+# In a long table, the last steps take seconds and move no prediction.
+_TOLERANCE, _LONG_TOLERANCE, _LONG_ROWS = 1e-6, 1e-4, 200_000
+# The pooled rare levels keep a weight of their own where they should hold this many clicks.
+_FEWEST_POOLED_CLICKS = 10
+
+
+@dataclass(frozen=True)
+class Learned:
+    features: list[Feature]
+    shape: Shape
+    parameters: Parameters
+    loss_by_epoch: list[float]
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.features, self.parameters)
+
+
+# Makes a model of some rows: anew, or from an earlier one.
+Learner = Callable[[Dataset], Learned]
+
+
+def learn(data: Dataset, options: TrainingOptions) -> Learned:
+    features = [inputs.describe_feature(spec, data, options) for spec in options.features]
+    design = Design(features, data, options.scaler)
+    shape = Shape() if options.is_plain else best_shape(design, options)
+    terms = design.terms(shape)
+    blocks = [term.design(design.values) for term in terms]
+    penalties = [term.penalty() / shape.freedom_of(term) for term in terms]
+    if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
+        columns = stacked(blocks)
+        coefficients, losses = _fit_plainly(columns, data, options)
+        curvatures = _curvatures(coefficients[0] + columns @ coefficients[1:], data)
+        parameters = _fitted(terms, coefficients, hessian_diagonal(columns, curvatures) + 1)
+    else:
+        overall = float(logit(np.average(data.clicked, weights=data.weights)))
+        start = Parameters(intercept=overall, terms=terms)
+        parameters, losses = fit_from(start, Matrix(blocks, penalties), data, overall), []
+    parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
+    # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W.
+    intercept = parameters.intercept + math.log(options.negative_sample_rate)
+    return Learned(features, shape, Parameters(intercept=intercept, terms=parameters.terms), losses)
+
+
+def best_shape(design: Design, options: TrainingOptions) -> Shape:
+    if (sample := sample_for_trials(design.data)) is not design.data:
+        design = Design(list(design.features.values()), sample, options.scaler)
+    shape = choose_shape(Trials(design, options))
+    if shape.freedom < 1 and has_levels_of_one_row(sample):
+        # Folds of whole rows never test such a level, and would flatten it for no loss.
+        halves = Design(list(design.features.values()), halved(sample), options.scaler)
+        return with_penalty_retuned(Trials(halves, options), shape)
+    return shape
+
+
+def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:
+    """The best fit, where the matrix's penalty is on how far each coefficient moves from `start`.
+
+    `log_odds` are those that `start` gives the rows.
+    """
+    tolerance = _LONG_TOLERANCE if len(data) > _LONG_ROWS else _TOLERANCE
+    columns, penalty, no_move = matrix.columns, matrix.penalty(), np.zeros(sum(matrix.widths))
+    moves = minimise(columns, penalty, data.clicked, data.weights, no_move, tolerance, log_odds)
+    curvatures = _curvatures(log_odds + columns @ moves, data)
+    precisions = hessian_diagonal(columns, curvatures) + penalty.diagonal()
+    before = np.concatenate([[start.intercept], *(term.coefficients() for term in start.terms)])
+    return _fitted(start.terms, before + moves, precisions[1:])
+
+
+def _fit_plainly(
+    columns: Any, data: Dataset, options: TrainingOptions
+) -> tuple[Floats, list[float]]:
+    if options.solver == "sgd":
+        classifier, losses = descend(columns, data.clicked, data.weights, options.seed)
+    else:
+        classifier, losses = solve(columns, data.clicked, data.weights), []
+    return np.append(classifier.intercept_, classifier.coef_), losses
+
+
+def _curvatures(log_odds: Floats, data: Dataset) -> Floats:
+    chances: Floats = expit(log_odds)
+    return data.weights * chances * (1 - chances)
+
+
+def _fitted(terms: Sequence[AnyTerm], coefficients: Floats, precisions: Floats) -> Parameters:
+    """The coefficients begin with the intercept, which has no precision."""
+    ends = np.cumsum([term.width for term in terms])[:-1]
+    parts = zip(terms, np.split(coefficients[1:], ends), np.split(precisions, ends), strict=True)
+    fitted = [
+        term.fitted(own).replacing(precisions=[float(f"{value:.3g}") for value in sure.tolist()])
+        for term, own, sure in parts
+    ]
+    return Parameters(intercept=coefficients[0], terms=fitted)
+
+
+def with_unseen_levels_averaged(
+    parameters: Parameters, values: Values, data: Dataset, plain: bool
+) -> Parameters:
+    """The model with each category's unseen levels set to the mean of its known ones.
+
+    The mean is over the rows, and is taken in every term that holds the category. Rare levels were
+    pooled, and cannot be told from unseen ones. So where the pool is large, it stays as it was
+    fitted, and is the better guide. In a plain model any pool does, as in scikit-learn.
+    """
+    terms, rate = list(parameters.terms), np.average(data.clicked, weights=data.weights)
+    smallest_pool = 0 if plain else _FEWEST_POOLED_CLICKS / min(rate, 1 - rate)
+    for place, levels in enumerate(terms):
+        if not isinstance(levels, Levels) or levels.has_learned_pool:
+            continue
+        name, first_unseen = levels.inputs[0], levels.width - 1
+        impressions = np.bincount(values[name], data.weights, len(levels.weights)).astype(float)
+        known, pooled = np.split(impressions, [first_unseen])
+        if pooled.sum() > smallest_pool or not known.any():
+            terms[place] = levels.replacing(has_learned_pool=True)
+            continue
+        average = Average(
+            shares=np.append(known / known.sum(), 0 * pooled),
+            unseen=list(range(first_unseen, len(impressions))),
+        )
+        terms[:] = [t.averaging(name, average) if name in t.inputs else t for t in terms]
+    return Parameters(intercept=parameters.intercept, terms=terms)

@@ -1,0 +1,153 @@
+"""Newton's method for a logistic regression whose penalty is any quadratic form.
+
+It minimises the weighted log loss of `offsets + design @ w`, plus `w @ penalty @ w / 2`, and halves
+a step until the loss falls. scikit-learn's solvers penalise every weight alike, so they cannot hold
+a curve smooth. Choosing a model also takes a hundred fits, most of them a few steps from the one
+before.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import expit, logit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+
+from adclick.errors import DataError
+from adclick.evaluation.scores import Scores
+from adclick.model.arrays import Bools, Floats
+from adclick.training.split import has_both_outcomes
+
+_MOST_STEPS = 100
+_MOST_ITERATIONS = 10_000
+_MOST_EPOCHS = 200
+_SMALLEST_GAIN = 1e-4
+_SAMPLE_ROWS = 200_000
+
+
+def minimise(
+    design: Any,
+    penalty: Any,
+    clicked: Bools,
+    weights: Floats,
+    start: Floats,
+    tolerance: float,
+    offsets: Floats | float = 0,
+) -> Floats:
+    """The coefficients, once a step gains less than the share `tolerance` of the loss."""
+    coefficients, log_odds, signs = start, offsets + design @ start, np.where(clicked, -1.0, 1.0)
+    find_step = _conjugate_gradient_step if sparse.issparse(design) else _exact_step
+
+    def loss(coefficients: Floats, log_odds: Floats) -> float:
+        wrong = signs * log_odds  # np.logaddexp takes four times as long as the next line
+        fit = weights @ (np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong))))
+        return float(fit + coefficients @ (penalty @ coefficients) / 2)
+
+    before = loss(coefficients, log_odds)
+    for _ in range(_MOST_STEPS):
+        chances = expit(log_odds)
+        gradient = design.T @ (weights * (clicked - chances)) - penalty @ coefficients
+        step = find_step(design, penalty, weights * chances * (1 - chances), gradient)
+        moved = design @ step
+        while (after := loss(coefficients + step, log_odds + moved)) > before * (1 + 1e-12):
+            step, moved = step / 2, moved / 2
+        coefficients, log_odds = coefficients + step, log_odds + moved
+        if before - after < tolerance * before:
+            break
+        before = after
+    return coefficients
+
+
+def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
+    """How much the rows say of each coefficient, given each row's curvature of the loss."""
+    if not sparse.issparse(design):
+        return np.asarray(np.einsum("r,rc,rc->c", curvatures, design, design))
+    squares = sparse.csr_array((design.data**2, design.indices, design.indptr), design.shape)
+    return np.asarray(squares.T @ curvatures)
+
+
+def _exact_step(design: Any, penalty: Any, curvatures: Floats, gradient: Floats) -> Floats:
+    return np.linalg.solve((design.T * curvatures) @ design + penalty, gradient).astype(float)
+
+
+def _conjugate_gradient_step(
+    design: Any, penalty: Any, curvatures: Floats, gradient: Floats
+) -> Floats:
+    transposed, size = design.T, len(gradient)
+    hessian = LinearOperator(
+        (size, size), lambda v: transposed @ (curvatures * (design @ v)) + penalty @ v, dtype=float
+    )
+    scaling = sparse.diags_array(1 / (hessian_diagonal(design, curvatures) + penalty.diagonal()))
+    step: Floats = cg(hessian, gradient, rtol=0.1, maxiter=25, M=scaling)[0]
+    return step
+
+
+def solve(
+    design: Any, clicked: Bools, weights: Floats, start: SGDClassifier | None = None
+) -> LogisticRegression:
+    # The default tolerance stops early at real click rates, and over-predicts clicks.
+    classifier = LogisticRegression(tol=1e-8, max_iter=_MOST_ITERATIONS, warm_start=True)
+    labels, sample = clicked.astype(np.int8), slice(None, None, len(clicked) // _SAMPLE_ROWS + 1)
+    # So close to the optimum, rounding can end the line search with a harmless warning.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        if start is not None:
+            classifier.coef_, classifier.intercept_ = start.coef_, start.intercept_
+        elif sample.step > 2 and not sparse.issparse(design) and has_both_outcomes(clicked[sample]):
+            # From a sample's fit, a Newton step or two do what takes L-BFGS a dozen passes.
+            classifier.fit(design[sample], labels[sample], weights[sample])
+            rarer = min(labels[sample].mean(), 1 - labels[sample].mean())
+            classifier.set_params(solver="newton-cholesky", tol=2e-5 * rarer)
+        classifier.fit(design, labels, weights if weights.max() > 1 else None)
+    if classifier.n_iter_[0] >= _MOST_ITERATIONS:
+        raise DataError("The fit does not converge. Leave out features that repeat one another.")
+    return classifier
+
+
+def descend(
+    design: Any, clicked: Bools, weights: Floats, seed: int
+) -> tuple[LogisticRegression, list[float]]:
+    """The fit by stochastic gradient descent, and the loss at first, by epoch, and at the end.
+
+    The noise of its steps halts the descent near the minimum, and further off for a rare level.
+    So `solve` goes the rest of the way.
+    """
+    labels, rate = clicked.astype(np.int8), np.average(clicked, weights=weights)
+    # The loss is flat where one outcome is rare. In this unit, a step goes as far at any rate.
+    unit = weights.mean() * 4 * rate * (1 - rate)
+    generator = np.random.RandomState(seed)
+
+    def epoch(start: Any, step: float) -> SGDClassifier:
+        classifier = SGDClassifier(
+            loss="log_loss",
+            alpha=1 / (unit * len(labels)),  # the penalty of LogisticRegression
+            learning_rate="constant",
+            eta0=step,
+            max_iter=1,
+            tol=None,
+            random_state=generator,
+        )
+        return classifier.fit(
+            design, labels, start.coef_.copy(), start.intercept_.copy(), weights / unit
+        )
+
+    def loss(classifier: Any) -> float:
+        coefficients = classifier.coef_[0]
+        scores = Scores(expit(design @ coefficients + classifier.intercept_), clicked, weights)
+        return float((weights @ scores.losses + coefficients @ coefficients / 2) / weights.sum())
+
+    best = SGDClassifier()
+    best.coef_, best.intercept_ = np.zeros((1, design.shape[1])), logit([rate])
+    losses = [loss(best)]
+    for step in np.geomspace(1e-2, 1e-6, 9):
+        while len(losses) <= _MOST_EPOCHS:
+            trial = epoch(best, step)
+            # Against the gain so far: where clicks are rare, all of it is a sliver of the loss.
+            if losses[-1] - (after := loss(trial)) <= _SMALLEST_GAIN * (losses[0] - losses[-1]):
+                break
+            best = trial
+            losses.append(after)
+    fit = solve(design, clicked, weights, best)
+    return fit, [*losses, loss(fit)]

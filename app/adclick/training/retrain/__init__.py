@@ -1,0 +1,1 @@
+"""Updating the current model from recorded feedback."""
