@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import adclick
-from adclick.ingest import frame as frames
+from adclick.ingest.formats import frame as frames
 from tests.support import MIXED_OPTIONS, ROOT, mixed, run, saved, visitors
 
 MIXED = {"features": ["Age", "Visits"], "categorical": "Device"}

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from adclick.errors import AdclickError
 
 if TYPE_CHECKING:
-    from adclick.library import Model, load, train
+    from adclick.library import Model, load, retrain, train
 
-__all__ = ["AdclickError", "Model", "load", "train"]
+__all__ = ["AdclickError", "Model", "load", "retrain", "train"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""adclick from Python: `train`, `load` and `Model`. The commands call these too."""
+"""adclick from Python: `train`, `retrain`, `load` and `Model`. The commands call these too."""
 
 import html
 import os
@@ -194,6 +194,22 @@ def train(
         promote=not no_promote,
         progress=progress,
     )
+    return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
+
+
+def retrain(
+    models: FilePath = "models", *, click_window: float | None = None, no_promote: bool = False
+) -> Model:
+    """Update the current model by recorded feedback, and promote the result if it is better."""
+    from adclick.feedback.database import opened
+    from adclick.feedback.settled import settled_rows
+    from adclick.training.retrain import retrain as retraining
+
+    folder = ModelFolder(Path(models).expanduser())
+    with opened(folder.path, click_window) as (database, window):
+        current = folder.load()
+        read = partial(settled_rows, database, current.card, window, unlabelled=True)
+        trained = retraining.retrain(folder, current, read, not no_promote)
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 

@@ -147,3 +147,12 @@ def test_any_version_is_tested_on_recorded_rows_beside_the_current_one(cli, mode
     assert "--no-promote was given" in cli(*RETRAIN, "--no-promote").out
     assert "newer than v4" in cli.refusal(*evaluate, "--version=v4")
     assert "either a file or --recorded" in cli.refusal("evaluate")
+
+
+def test_the_arm_of_a_trial_says_nothing_of_who_is_explored(cli, models, serve):
+    cli("promote", "v2", "--share=0.3")
+    server, unlikely = serve(*RECORD, "--explore=0.3"), {"time_on_site": 5, "salary": 9000}
+    found = answers(server, "/predict", [{**unlikely, "request_id": f"t{n}"} for n in range(400)])
+    for version in ("v1", "v2"):
+        shows = [answer["show"] for answer in found if answer["model_version"] == version]
+        assert np.mean(shows) == pytest.approx(0.3, abs=0.1)

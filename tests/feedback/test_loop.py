@@ -1,5 +1,6 @@
 """Seeded visitors, from predictions through feedback and drift to retraining."""
 
+import itertools
 import shlex
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from sklearn.metrics import log_loss
 
 from tests.support import COLUMNS, MIXED_OPTIONS, VISITOR, crossed, eventually, mixed, visitors
 
+IDS = itertools.count()
 RECORD = "--record", "--click-window=0"
 RETRAIN = "retrain", "--click-window=0"
 
@@ -19,9 +21,10 @@ def show_ads(server, table):
     """Each visitor is scored and shown the ad. Returns the probabilities."""
     rows = table.drop(columns="Clicked").rename(columns=dict(zip(COLUMNS, VISITOR, strict=True)))
     rows = rows.rename(columns=str.lower).astype(object)
-    answer = server.answer(
-        "/predict/batch", {"columns": rows.where(rows.notna(), None).to_dict("list")}
-    )
+    # A batch's rows share a time, so their ids order them. Random ones would shuffle each test.
+    ids = [f"{next(IDS):09}" for _ in range(len(rows))]
+    columns = rows.where(rows.notna(), None).to_dict("list")
+    answer = server.answer("/predict/batch", {"columns": columns, "request_ids": ids})
     outcomes = zip(answer["ids"], table["Clicked"], strict=True)
     server.answer("/feedback", [{"id": id_, "clicked": bool(click)} for id_, click in outcomes])
     return answer["probabilities"]

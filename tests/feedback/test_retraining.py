@@ -191,3 +191,13 @@ def test_train_shows_the_model_that_it_replaces(cli):
     printed = cli("train", saved(visitors(seed=1, intercept=-19))).out
     assert "Both models on the 80 rows that tested v2" in printed
     assert "v2 is better than v1" in printed
+
+
+def test_the_library_retrains_as_the_command_does():
+    taste = tastes(seed=23)
+    train_on_an_export(taste)
+    show_the_best_ads(taste - 1, 8000, seed=0)
+    assert "no_promote was given" in adclick.retrain(click_window=0, no_promote=True).objection
+    model = adclick.retrain("models", click_window=0)
+    assert (model.objection, model.previous.version) == (None, "v1")
+    assert adclick.load().card.version == model.card.version == "v3"

@@ -9,7 +9,11 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import adclick
+from adclick.ingest.dataset import Dataset
+from adclick.model.inputs import choose_features
+from adclick.training.fitting.learn import learn
 from adclick.training.fitting.solvers import descend, minimise
+from adclick.training.options import TrainingOptions
 from tests.support import MIXED_OPTIONS, crossed, pipeline_probabilities, shaped, visitors
 
 
@@ -116,3 +120,34 @@ def test_the_solver_finds_scikit_learns_minimum():
     for form in (np.asarray, csr_array):
         found = minimise(form(design), form(penalty), clicked, weights, np.zeros(5), 1e-12)
         assert found == pytest.approx(np.append(plain.intercept_, plain.coef_), abs=1e-5)
+
+
+def searched(table, **kinds):
+    """A model of all the rows, without the test and the report that `train` would add."""
+    options = TrainingOptions(choose_features(kinds.get("numbers", []), kinds.get("levels", [])))
+    features = table.drop(columns="clicked").astype(
+        dict.fromkeys(kinds.get("levels", []), "category")
+    )
+    return learn(Dataset(features, table["clicked"].to_numpy(), np.ones(len(table))), options)
+
+
+def test_the_likeliest_of_many_pairs_of_noise_is_not_taken():
+    """Screened on the rows that then test it, the luckiest pair would win."""
+    taken = []
+    for seed in range(4):
+        generator = np.random.default_rng(seed)
+        noise = pd.DataFrame(generator.choice(list("abc"), (600, 30))).add_prefix("c")
+        table = noise.assign(clicked=generator.random(600) < 0.5)
+        taken += searched(table, levels=list(noise)).pairs
+    assert taken == []
+
+
+def test_a_curve_through_few_rows_is_smooth():
+    turns = []
+    for seed in range(4):
+        generator = np.random.default_rng(seed)
+        age = generator.uniform(20, 70, 400)
+        clicked = generator.random(400) < expit(2 - ((age - 45) / 11) ** 2)
+        model = searched(pd.DataFrame({"age": age, "clicked": clicked}), numbers=["age"])
+        turns.append(np.count_nonzero(np.diff(np.diff(model.parameters.terms[0].heights) > 0)))
+    assert np.mean(turns) <= 3

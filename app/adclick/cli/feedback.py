@@ -2,11 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -14,9 +12,6 @@ from adclick.cli import options as shared
 from adclick.cli.terminal import err, out, print_json
 from adclick.errors import AdclickError
 from adclick.text import counted
-
-if TYPE_CHECKING:
-    from adclick.feedback.database import Database
 
 
 def retrain(
@@ -26,34 +21,25 @@ def retrain(
     as_json: shared.AsJson = False,
 ) -> None:
     """Train on recorded feedback, and promote the result if it beats the current model."""
+    from adclick import library
     from adclick.cli import summary
-    from adclick.feedback.settled import settled_rows
-    from adclick.registry.folder import ModelFolder
-    from adclick.training.retrain import retrain as retraining
 
-    folder = ModelFolder(models)
-    with opened(models, click_window) as (database, window):
-        current = folder.load()
-        read = partial(settled_rows, database, current.card, window, unlabelled=True)
-        result = retraining.retrain(folder, current, read, not no_promote)
-    card, objection = result.card, result.objection
+    model = library.retrain(models, click_window=click_window, no_promote=no_promote)
+    card = model.card
     if as_json:
-        err.say(*result.notes, *summary.saved(card, objection, models))
-        outcome = {
-            "promoted": objection is None,
-            **summary.rival_as_json(result.previous, "previous"),
-        }
-        print_json({**card.model_dump(mode="json"), **outcome})
+        summary.print_as_json(model, models)
         return
-    out.say(card.row_summary(), *result.notes, *card.notes, card.threshold_note)
-    summary.show_both(card.version, card.evaluation, result.previous)
-    out.say(*summary.saved(card, objection, models)[: 3 if objection else 2])
+    out.say(card.row_summary(), *model.notes, *card.notes, card.threshold_note)
+    if model.previous:
+        summary.show_both(card.version, card.evaluation, model.previous)
+    out.say(*summary.saved(model, models)[: 3 if model.objection else 2])
 
 
 def evaluate_recorded(
     models: Path, version: str | None, click_window: float | None, as_json: bool
 ) -> None:
     from adclick.cli import summary
+    from adclick.feedback.database import opened
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
     from adclick.training.retrain.recorded import shadow_test
@@ -84,6 +70,7 @@ def export(
     """Write the settled rows as a file that `adclick train` reads."""
     from adclick.bulk.export import export_rows
     from adclick.cli.summary import command
+    from adclick.feedback.database import opened
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
 
@@ -101,26 +88,10 @@ def prune(
 ) -> None:
     """Delete old recorded predictions, with their feedback."""
     from adclick.feedback import store
+    from adclick.feedback.database import opened
 
     if not 0 <= older_than < math.inf:
         raise AdclickError("--older-than takes a number of days, 0 or more.")
     with opened(models, None) as (database, _):
         deleted = store.prune(database, time.time() - older_than * 24 * 3600)
     out.say(f"Deleted {counted(deleted, 'row')}.")
-
-
-@contextmanager
-def opened(models: Path, click_window: float | None) -> Iterator[tuple["Database", float]]:
-    """The database as the service has it, and the click window."""
-    from adclick.feedback.database import Database
-    from adclick.settings import Settings
-
-    settings = Settings.from_options(models=models, click_window=click_window)
-    database = Database(settings)
-    if database.file and not database.file.exists():
-        raise AdclickError(
-            f"Nothing is recorded in {settings.data_dir}. Run `adclick serve --record` first, or "
-            "set ADCLICK_DATA_DIR or ADCLICK_DATABASE_URL as the service has it."
-        )
-    with closing(database):
-        yield database, settings.click_window

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adclick.cli.options import DEFAULT_MODELS
-from adclick.cli.terminal import out
+from adclick.cli.terminal import err, out, print_json
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
 from adclick.text import counted, figure, listed, percent
 
 if TYPE_CHECKING:
+    from adclick.library import Model
     from adclick.training.testing import Rival
 
 _NARROW, _MOST_LEVELS = 3, 6
@@ -116,8 +117,15 @@ def _show_figures(evaluation: Evaluation, in_full: bool) -> None:
         out.table(table(evaluation))
 
 
-def saved(card: Card, objection: str | None, models: Path) -> list[str]:
+def print_as_json(model: "Model", models: Path) -> None:
+    err.say(*model.notes, *saved(model, models))
+    outcome = {"promoted": model.objection is None, **rival_as_json(model.previous, "previous")}
+    print_json(model.card.model_dump(mode="json") | outcome)
+
+
+def saved(model: "Model", models: Path) -> list[str]:
     """Where the model went, and what to run next."""
+    card, objection = model.card, model.objection
     path = models / card.version
     if objection:
         outcome = f"Saved {card.version} in {path}, but did not promote it: {objection}."

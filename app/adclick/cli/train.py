@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from adclick.cli import options as shared
-from adclick.cli.terminal import err, out, print_json, progress_bar
+from adclick.cli.terminal import out, progress_bar
 from adclick.errors import options_with
 
 # The options that say how to read a table, whichever of its columns is the target.
@@ -106,16 +106,14 @@ def train(
         from adclick.cli import summary
 
         trained = library.train(file, **keywords, progress=progress)
-    card, objection = trained.card, trained.objection
     if as_json:
-        err.say(*trained.notes, *summary.saved(card, objection, models))
-        beside = summary.rival_as_json(trained.previous, "previous")
-        print_json({**card.model_dump(mode="json"), "promoted": objection is None, **beside})
-    else:
-        summary.show_model(card, trained.notes, partial(_command_for, file, keywords))
-        if trained.previous:
-            summary.show_both(card.version, card.evaluation, trained.previous, new_to_both=False)
-        out.say("", *summary.saved(card, objection, models))
+        summary.print_as_json(trained, models)
+        return
+    card = trained.card
+    summary.show_model(card, trained.notes, partial(_command_for, file, keywords))
+    if trained.previous:
+        summary.show_both(card.version, card.evaluation, trained.previous, new_to_both=False)
+    out.say("", *summary.saved(trained, models))
 
 
 def _command_for(file: Path, keywords: dict[str, Any], target: str) -> str:

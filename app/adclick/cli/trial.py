@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adclick.cli.feedback import opened
 from adclick.cli.terminal import err, out
 from adclick.errors import AdclickError
 from adclick.text import figure, percent
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
 def trial_arms(
     trial: "Trial", folder: "ModelFolder", models: Path, click_window: float | None
 ) -> "Arms | None":
+    from adclick.feedback.database import opened
     from adclick.feedback.winnings import read_arms
 
     try:

@@ -5,7 +5,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -137,6 +137,20 @@ class Database:
                 # Python's driver begins no transaction of its own for a change of schema.
                 connection.exec_driver_sql("BEGIN")
                 yield connection
+
+
+@contextmanager
+def opened(models: Path, click_window: float | None) -> Iterator[tuple[Database, float]]:
+    """The database as the service has it, and the click window."""
+    settings = Settings.from_options(models=models, click_window=click_window)
+    database = Database(settings)
+    if database.file and not database.file.exists():
+        raise AdclickError(
+            f"Nothing is recorded in {settings.data_dir}. Run `adclick serve --record` first, or "
+            "set ADCLICK_DATA_DIR or ADCLICK_DATABASE_URL as the service has it."
+        )
+    with closing(database):
+        yield database, settings.click_window
 
 
 def _sqlite(settings: Settings) -> Engine:

@@ -48,6 +48,26 @@ class Dataset:
     def table_rows(self) -> int:
         return len(self) if self.origins is None else len(pd.unique(self.origins))
 
+    @property
+    def starts_a_row(self) -> Bools:
+        """Which of these rows are the first of their row of the table."""
+        if self.origins is None:
+            return np.ones(len(self), bool)
+        return np.asarray(~pd.Index(self.origins).duplicated())
+
+    def empty_cells(self) -> dict[str, int]:
+        """How many of the table's cells are empty, for each feature that has any."""
+        empty = (
+            self.features.isna()
+            if self.origins is None
+            else self.features[self.starts_a_row].isna()
+        )
+        return {name: int(count) for name, count in empty.sum().items() if count}
+
+    def every_nth(self, most: int) -> Self:
+        """At most so many rows. The step is odd, since rows of counts alternate in outcome."""
+        return self.take(slice(None, None, len(self) // (most + 1) * 2 + 1))
+
     def take(self, rows: Codes | Bools | slice) -> Self:
         return replace(
             self,

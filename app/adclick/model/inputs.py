@@ -54,6 +54,10 @@ class FeatureSpec(Record):
             raise AdclickError(f"Give the column {quoted(option)} a name, as in NAME=COLUMN.")
         return cls(name=name, column=column, kind=kind)
 
+    def spec(self) -> "FeatureSpec":
+        """The choice of the column, without what training saw in it."""
+        return FeatureSpec(**{name: getattr(self, name) for name in FeatureSpec.model_fields})
+
     @property
     def lowest(self) -> float:
         """The least that a caller may send for a number."""

@@ -107,23 +107,38 @@ class Segment(Record):
     interval: Interval
 
 
-class Card(Record):
+class Definition(Record):
+    """All that it takes to score: what a model takes, what it adds up, and where it cuts."""
+
     format: int = FORMAT
     version: str
     created_at: datetime
+    features: list[Feature]
+    target: Target
+    parameters: Parameters
     threshold: float
+
+    @cached_property
+    def contract(self) -> str:
+        return contract(self.features, self.target)
+
+    @property
+    def nullable(self) -> list[str]:
+        return [feature.name for feature in self.features if feature.accepts_null]
+
+
+class Card(Definition):
+    """A model with the record of its training."""
+
     threshold_source: ThresholdSource
     threshold_note: str
     costs: Costs | None
-    features: list[Feature]
-    target: Target
     data: DataSource
     rows: RowCounts
     training: Training
     evaluation: Evaluation
     effects: list[Effect]
     notes: list[str]
-    parameters: Parameters
     # What each feature adds to the log-odds, averaged over the training rows.
     average_parts: dict[str, float]
     # Its standard deviation. Neither that nor the segments are in a card of format 1.
@@ -133,14 +148,6 @@ class Card(Record):
     histograms: dict[str, Histogram]
     libraries: dict[str, str]
     checksums: dict[str, str]
-
-    @cached_property
-    def contract(self) -> str:
-        return contract(self.features, self.target)
-
-    @property
-    def nullable(self) -> list[str]:
-        return [feature.name for feature in self.features if feature.accepts_null]
 
     @property
     def is_demo(self) -> bool:

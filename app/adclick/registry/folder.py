@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -89,17 +89,16 @@ class ModelFolder:
                 f"Cannot write to the model folder {self.path}: {error.strerror}.{hint}"
             ) from error
 
-    @contextmanager
-    def adding(self, version: str) -> Iterator[Path]:
-        """Yield an empty folder, which becomes the version once the block has succeeded."""
+    def add(self, version: str, files: Mapping[str, bytes]) -> None:
+        """Saves a version, which appears whole or not at all."""
         draft = self.path / ".draft"
         with self.locked():
             shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
             draft.mkdir()
             try:
-                yield draft
-                for path in draft.iterdir():
-                    sync(path)
+                for name, content in files.items():
+                    (draft / name).write_bytes(content)
+                    sync(draft / name)
                 self._reserve_names(version)
                 put_in_place(draft, self.path / version)
             finally:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
 
@@ -26,19 +26,10 @@ from adclick.training.fitting import inputs
 from adclick.training.fitting.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.split import Split
-from adclick.training.testing import Tested, put_to_test
+from adclick.training.testing import Rival, put_to_test, rival_on
 
 _LIBRARIES = "adclick", "scikit-learn", "numpy", "pandas", "joblib"
 _SAMPLE_ROWS = 1_000_000
-
-
-@dataclass(frozen=True)
-class Fitted:
-    # Given the version's name, which is known only when it is saved.
-    card: Callable[[str], Card]
-    report: Callable[[Card], str]
-    files: dict[str, bytes]
-    tested: Tested
 
 
 @dataclass(frozen=True)
@@ -50,10 +41,29 @@ class Recipe:
     # The name and the checksum of what the rows were read from.
     source: str
     checksum: str | None
+    # The current model, where it takes the same features. It is tested beside the new one.
+    rival: Card | None
     # Where the rows are only some of the visitors: all of them, with the clicks a model expects.
     population: Callable[[Learned], Dataset] | None = None
-    # For the card, so they quote no cell.
+    # These go on the card, so they quote no cell.
     notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model with all that its run found, before or after it is saved."""
+
+    card: Card
+    files: dict[str, bytes]
+    render: Callable[[Card], str]
+    previous: Rival | None
+    # How the rows were read. They may quote cells, so the card does not keep them.
+    notes: list[str]
+    # Why a saved version was not promoted.
+    objection: str | None = None
+
+    def report(self) -> str:
+        return self.render(self.card)
 
 
 # Most matrices here are small, and threads that wait for them slow a busy machine tenfold.
@@ -64,92 +74,95 @@ def fit_model(
     options: TrainingOptions,
     recipe: Recipe,
     progress: Progress = no_progress,
-) -> Fitted:
+) -> Trained:
     train, test = data.take(split.train), data.take(split.test)
-    empty_cells = inputs.empty_cells(data)
+    fitted_on = data if recipe.training.refitted else train
     target = options.target.model_copy(update={"written_as": data.click_word})
-    options = replace(options, target=target)
 
     progress("Fitting", None)
-    tested_model = recipe.learner(train)
-    model = recipe.learner(data) if recipe.training.refitted else tested_model
+    tested = recipe.learner(train)
+    model = tested if fitted_on is train else recipe.learner(data)
     visitors = recipe.population(model) if recipe.population else train.for_all_visitors()
+
     progress("Testing", None)
-    tested = put_to_test(tested_model, recipe.learner, data, split, visitors, options)
-    threshold, holdout = tested.threshold, tested.holdout
-    rows = RowCounts(
-        read=data.table_rows + data.skipped,
-        skipped=data.skipped,
-        train=train.table_rows,
-        test=test.table_rows,
+    threshold, holdout, evaluation = put_to_test(
+        tested, recipe.learner, data, split, visitors, options
     )
-    if recipe.training.refitted:
-        train = data
+    previous = None
+    # Cross-validation scores no row of a table that is too small for it.
+    if recipe.rival and len(scored := test if len(test) else data) == len(holdout.clicked):
+        previous = rival_on(scored, recipe.rival, holdout, evaluation)
 
     progress("Estimating effects", None)
-    effects, effect_notes = estimate_effects(model.features, train, options)
-    remarks = [*recipe.notes, notes.on_shape(model, recipe.training)]
-    remarks += notes.on_features(model, train, empty_cells, options.is_plain)
-    remarks += notes.on_method(recipe.training, data, split)
-    sample = visitors.take(_every_nth(visitors))
+    effects, effect_notes = estimate_effects(
+        model.features, fitted_on, options.baselines, target.outcome
+    )
+    sample = visitors.every_nth(_SAMPLE_ROWS)
     parts = model.scorer.parts(sample.features)
-    average_parts = {name: np.average(parts[name], weights=sample.weights) for name in parts}
     sway = {name: np.cov(parts[name], aweights=sample.weights, ddof=0) ** 0.5 for name in parts}
-    # Every nth row of a very long table shows the same segments.
-    counted = data if data.groups is not None else data.take(_every_nth(data))
-    segments = find_segments(model, counted)
+    honest = (f for f in model.features if f.column not in evaluation.verdict.suspects)
+    # A sample would split the groups, and they are the units of a segment's interval.
+    counted = data if data.groups is not None else data.every_nth(_SAMPLE_ROWS)
     if len(counted) < len(data):
-        remarks.append(f"Segments are counted on a sample of {len(counted):,} rows.")
-    honest = (f for f in model.features if f.column not in tested.evaluation.verdict.suspects)
-    spending = count_spending(sorted(honest, key=lambda feature: -sway[feature.name]), data)
-    bins = inputs.histograms(model.features, model.scorer, sample)
+        effect_notes.append(f"Segments are counted on a sample of {len(counted):,} rows.")
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
         HOLDOUT: holdout_file(holdout),
     }
-    points = [
+    source = _source(data, recipe, options)
+    card = Card(
+        version="unsaved",
+        created_at=datetime.now(UTC),
+        threshold=threshold.value,
+        threshold_source=threshold.source,
+        threshold_note=f"The threshold is {figure(threshold.value)}, {threshold.reason}.",
+        costs=threshold.costs,
+        features=model.features,
+        target=target,
+        parameters=model.parameters,
+        data=source,
+        rows=RowCounts(
+            read=data.table_rows + data.skipped,
+            skipped=data.skipped,
+            train=train.table_rows,
+            test=test.table_rows,
+        ),
+        training=recipe.training.model_copy(update={"loss_by_epoch": model.loss_by_epoch}),
+        evaluation=evaluation,
+        effects=effects,
+        notes=[
+            *recipe.notes,
+            notes.on_shape(model, recipe.training),
+            *notes.on_features(model, fitted_on, source.empty_cells, options.is_plain),
+            *notes.on_method(recipe.training, data, split),
+            *effect_notes,
+        ],
+        average_parts={name: np.average(parts[name], weights=sample.weights) for name in parts},
+        sway=sway,
+        segments=find_segments(model, counted),
+        spending=count_spending(sorted(honest, key=lambda feature: -sway[feature.name]), data),
+        histograms=inputs.histograms(model.features, model.scorer, sample),
+        libraries={name: metadata.version(name) for name in _LIBRARIES},
+        checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
+    )
+    training_points, test_points = (
         Points.sample(rows.features, rows.clicked, rows.for_all_visitors().weights)
-        for rows in (train, test)
-    ]
+        for rows in (fitted_on, test)
+    )
 
-    def card(version: str) -> Card:
-        return Card(
-            version=version,
-            created_at=datetime.now(UTC),
-            threshold=threshold.value,
-            threshold_source=threshold.source,
-            threshold_note=f"The threshold is {figure(threshold.value)}, {threshold.reason}.",
-            costs=threshold.costs,
-            features=model.features,
-            target=options.target,
-            data=DataSource(
-                name=recipe.source,
-                sha256=recipe.checksum,
-                clicks=round(data.weights[data.clicked].sum()),
-                non_clicks=round(data.weights[~data.clicked].sum()),
-                empty_cells=empty_cells,
-                conversion_columns=conversions_beside(target.column, data.header)
-                if options.impressions
-                else [],
-            ),
-            rows=rows,
-            training=recipe.training.model_copy(update={"loss_by_epoch": model.loss_by_epoch}),
-            evaluation=tested.evaluation,
-            effects=effects,
-            notes=remarks + effect_notes,
-            parameters=model.parameters,
-            average_parts=average_parts,
-            sway=sway,
-            segments=segments,
-            spending=spending,
-            histograms=bins,
-            libraries={name: metadata.version(name) for name in _LIBRARIES},
-            checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
-        )
+    def render(card: Card) -> str:
+        return render_report(card, holdout, training_points, test_points)
 
-    return Fitted(card, lambda card: render_report(card, holdout, *points), files, tested)
+    return Trained(card, files, render, previous, data.notes)
 
 
-def _every_nth(data: Dataset) -> slice:
-    """An odd step, since rows of counts alternate between clicks and non-clicks."""
-    return slice(None, None, len(data) // (_SAMPLE_ROWS + 1) * 2 + 1)
+def _source(data: Dataset, recipe: Recipe, options: TrainingOptions) -> DataSource:
+    header = data.header if options.impressions else []
+    return DataSource(
+        name=recipe.source,
+        sha256=recipe.checksum,
+        clicks=round(data.weights[data.clicked].sum()),
+        non_clicks=round(data.weights[~data.clicked].sum()),
+        empty_cells=data.empty_cells(),
+        conversion_columns=conversions_beside(options.target.column, header),
+    )

@@ -1,33 +1,71 @@
-"""Saving a fitted model, and deciding whether it takes the current one's place."""
+"""Saving a trained model, and every rule on whether it takes the current one's place."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
-from adclick.registry.card import Card
+from adclick.errors import option
+from adclick.model.names import column_key
+from adclick.registry.card import Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import CARD, REPORT
-from adclick.text import listed
-from adclick.training.fit import Fitted
-
-# Given the new card, and the current one if any: the reason to keep the current model, or None.
-Objection = Callable[[Card, Card | None], str | None]
+from adclick.text import listed, percent, quoted
+from adclick.training.fit import Trained
 
 
 def publish(
-    fitted: Fitted, folder: ModelFolder, object_to: Objection, version: str | None = None
-) -> tuple[Card, str | None]:
-    """The saved card; and why it was not promoted, where it was not."""
+    trained: Trained,
+    folder: ModelFolder,
+    promote: bool,
+    version: str | None = None,
+    unproven: float = 0,
+) -> Trained:
+    """The model under its saved name, with the objection to its promotion if there is one.
+
+    `unproven` is the share of visitors of a kind that the feedback never covered.
+    """
     with folder.locked():
-        card = fitted.card(version or folder.next_version())
-        texts = {CARD: card.model_dump_json(indent=2) + "\n", REPORT: fitted.report(card)}
-        files = fitted.files | {name: text.encode() for name, text in texts.items()}
-        with folder.adding(card.version) as draft:
-            for name, content in files.items():
-                (draft / name).write_bytes(content)
-        current = folder.readable_card(None)
-        if current and (suspects := card.evaluation.verdict.suspects):
-            return card, f"it rests on {listed(list(suspects))}, which gives the outcome away"
-        if trial := folder.trial():
-            return card, f"{trial.version} is on trial, until `adclick promote` or `rollback`"
-        if (objection := object_to(card, current)) is None:
-            folder.promote(card.version)
-    return card, objection
+        name = version or folder.next_version()
+        saved = replace(trained, card=trained.card.model_copy(update={"version": name}))
+        texts = {CARD: saved.card.model_dump_json(indent=2) + "\n", REPORT: saved.report()}
+        folder.add(name, saved.files | {file: text.encode() for file, text in texts.items()})
+        if (objection := _objection(saved, folder, promote, unproven)) is None:
+            folder.promote(name)
+    return replace(saved, objection=objection)
+
+
+def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: float) -> str | None:
+    new, current, rival = trained.card, folder.readable_card(None), trained.previous
+    verdict, builds_on = new.evaluation.verdict, new.training.builds_on
+    if current and verdict.suspects:
+        return f"it rests on {listed(list(verdict.suspects))}, which gives the outcome away"
+    if trial := folder.trial():
+        return f"{trial.version} is on trial, until `adclick promote` or `rollback`"
+    if not promote:
+        return f"{option('no_promote')} was given"
+    if builds_on and builds_on != folder.current():
+        return f"{builds_on} stopped being the current model while this one was trained"
+    if current is None:
+        return None
+    if new.contract != current.contract:
+        return f"it would break the callers of {current.version}, which {_difference(current, new)}"
+    if unproven:
+        return (
+            f"{percent(unproven)} of the recorded visitors are of a kind that never gets "
+            "feedback, so it is unproven for them. Show the ad where `show` is 1, which "
+            "takes in a few of them, send their feedback too, and retrain"
+        )
+    if builds_on and rival:
+        is_better, than = rival.comparison.result == "better", rival.version
+    else:
+        is_better, than = verdict.result == "better", "the click rate"
+    return None if is_better else f"it is not shown to be better than {than}"
+
+
+def _difference(current: Definition, new: Definition) -> str:
+    def inputs(model: Definition) -> str:
+        return ", ".join(sorted(f"{feature.name} ({feature.kind})" for feature in model.features))
+
+    if inputs(current) != inputs(new):
+        return f"takes other features: {inputs(current)}"
+    if column_key(current.target.column) != column_key(new.target.column):
+        return f"predicts another target, {quoted(current.target.column)}"
+    return "counts another value of the target as a click"

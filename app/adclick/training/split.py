@@ -53,7 +53,7 @@ def split_rows(data: Dataset, options: TrainingOptions) -> Split:
     return Split(train, test, "random_split") if fits else everything
 
 
-def folds(
+def random_folds(
     clicked: Bools, groups: Codes | None, most: int, repeats: int, seed: int
 ) -> Iterator[tuple[Codes, Codes]]:
     """The rows to fit on and to test on. A group stays whole, and clicks are spread evenly."""
@@ -105,7 +105,7 @@ def has_levels_of_one_row(data: Dataset) -> bool:
     """Whether rows count impressions, and a fifth of some category's levels have a single row."""
     if data.origins is None:
         return False
-    categories = data.features[~pd.Index(data.origins).duplicated()].select_dtypes("category")
+    categories = data.features[data.starts_a_row].select_dtypes("category")
     counts = (values.value_counts() for _, values in categories.items())
     return any((rows == 1).sum() > (rows > 0).sum() / 5 for rows in counts)
 

@@ -16,23 +16,15 @@ from adclick.registry.card import Card
 from adclick.training.columns.leaks import find_leaks
 from adclick.training.fitting.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
-from adclick.training.split import Split, folds
+from adclick.training.split import Split, random_folds
 from adclick.training.threshold import Threshold, choose_threshold
 
-_MOST_ROWS = 1_000_000
-FOLDS = 5
-REPEATS = 5
+_SAMPLE_ROWS = 1_000_000
+_FOLDS, _REPEATS = 5, 5
 # Above this, one split is steady enough.
 MOST_ROWS = 5_000
 # Each fold chooses its model anew, which above this takes too long to repeat.
-MOST_CELLS_TO_REPEAT = 1_500
-
-
-@dataclass(frozen=True)
-class Tested:
-    threshold: Threshold
-    holdout: Scores
-    evaluation: Evaluation
+_MOST_CELLS_TO_REPEAT = 1_500
 
 
 @dataclass(frozen=True)
@@ -54,11 +46,14 @@ def put_to_test(
     split: Split,
     visitors: Dataset,
     options: TrainingOptions,
-) -> Tested:
-    """`model` was learned from the training rows. The click rate is that of the `visitors`."""
+) -> tuple[Threshold, Scores, Evaluation]:
+    """The threshold, the held-out scores and their figures, for a model of the training rows.
+
+    The click rate is that of the `visitors`.
+    """
     out_of_fold = cache(lambda: _out_of_fold(data.take(split.train), learner, options.seed))
     click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
-    clickers = visitors.take(np.flatnonzero(visitors.clicked)[:: len(visitors) // _MOST_ROWS + 1])
+    clickers = visitors.take(visitors.clicked).every_nth(_SAMPLE_ROWS)
     of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
     threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
     if len(test := data.take(split.test).for_all_visitors()):
@@ -68,9 +63,9 @@ def put_to_test(
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # shuffled folds would train on the future
-        spread = repeated(data, learner, options, threshold.value)
+        spread = _cross_validation(data, learner, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
-    return Tested(threshold, holdout, evaluation)
+    return threshold, holdout, evaluation
 
 
 def _suspects(model: Learned, data: Dataset) -> dict[str, str]:
@@ -102,13 +97,13 @@ def _out_of_fold(data: Dataset, learner: Learner, seed: int) -> Scores:
     return data.take(tested).for_all_visitors().scored(probabilities[tested])
 
 
-def repeated(
+def _cross_validation(
     data: Dataset, learner: Learner, options: TrainingOptions, threshold: float
 ) -> CrossValidation | None:
     """How far the figures of a small table move from one split to the next."""
     if data.table_rows > MOST_ROWS:
         return None
-    repeats = REPEATS if options.is_plain or data.features.size <= MOST_CELLS_TO_REPEAT else 1
+    repeats = _REPEATS if options.is_plain or data.features.size <= _MOST_CELLS_TO_REPEAT else 1
     scores = [
         data.take(rows).for_all_visitors().scored(found)
         for rows, found in _tested(data, learner, options.seed, repeats)
@@ -136,6 +131,6 @@ def repeated(
 def _tested(
     data: Dataset, learner: Learner, seed: int, repeats: int
 ) -> Iterator[tuple[Codes, Floats]]:
-    for train, test in folds(data.clicked, data.groups, FOLDS, repeats, seed):
+    for train, test in random_folds(data.clicked, data.groups, _FOLDS, repeats, seed):
         scorer = learner(data.take(train)).scorer
         yield test, scorer.score_columns(data.features.iloc[test])[0]

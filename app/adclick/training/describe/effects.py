@@ -1,7 +1,7 @@
 """Each term's effect on the odds of a click, from an unpenalised fit in the user's own units."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,6 @@ from adclick.registry.card import Effect
 from adclick.text import figure, listed, quoted
 from adclick.training.columns.leaks import parts_the_outcomes
 from adclick.training.describe.logit import Estimate, estimate
-from adclick.training.options import TrainingOptions
 from adclick.training.split import thinned
 
 # A step of the fit multiplies each pair of features in each row, and each triple of terms.
@@ -51,7 +50,7 @@ class _Term:
 
 
 def estimate_effects(
-    features: Sequence[Feature], data: Dataset, options: TrainingOptions
+    features: Sequence[Feature], data: Dataset, baselines: Mapping[str, str], outcome: str
 ) -> tuple[list[Effect], list[str]]:
     """The effects, and a note where they rest on a sample."""
     # Sampling by outcome moves only the intercept.
@@ -66,7 +65,7 @@ def estimate_effects(
         if isinstance(feature, Numeric):
             terms += _number_terms(feature, data.features[feature.name].to_numpy(), clicked, sample)
         else:
-            chosen = options.baselines.get(feature.name)
+            chosen = baselines.get(feature.name)
             terms += _level_terms(feature, most_levels, data, sample, chosen)
     if not terms:
         return [], notes
@@ -77,7 +76,6 @@ def estimate_effects(
         None if data.groups is None else data.groups[sample],
         None if data.origins is None else data.origins[sample],
     )
-    outcome = options.target.outcome
     return [_effect(*pair, outcome) for pair in zip(terms, estimates, strict=True)], notes
 
 

@@ -31,7 +31,7 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
         side = Side.of(feature, values, data.weights)
         places[name], names[name] = side.places({name: values}), side.names(feature)
     tables = []
-    for inputs in [*((name,) for name in features), *model.shape.pairs]:
+    for inputs in [*((name,) for name in features), *model.pairs]:
         sizes = [len(names[name]) + 1 for name in inputs]  # the last is for the pooled levels
         codes, cells = pd.factorize(np.ravel_multi_index([places[name] for name in inputs], sizes))
         table = _figures(codes, data, weights)
@@ -62,8 +62,7 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
 
 def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
     """For each code. Its rows of one group are one unit, as in every other interval."""
-    first_of_row = None if data.origins is None else ~pd.Index(data.origins).duplicated()
-    rows = np.bincount(codes, first_of_row)
+    rows = np.bincount(codes, data.starts_a_row)
     # The test goes by the impressions in the file, which may be fewer than those they stand for.
     clicks, in_file = weights * data.clicked, data.weights
     if data.groups is not None:

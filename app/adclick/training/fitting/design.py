@@ -22,21 +22,23 @@ _DENSE_PRODUCTS = 20_000_000
 
 @dataclass(frozen=True)
 class Shape:
-    """Which terms a model has, and how free their weights are, as scikit-learn's C."""
+    """Which terms a model has, and for each kind the inverse of its penalty: scikit-learn's C."""
 
-    freedom: float = 1
+    c: float = 1
     curves: tuple[str, ...] = ()
-    curve_freedom: float = 1 / 9
+    curve_c: float = 1 / 9
     pairs: tuple[tuple[str, str], ...] = ()
-    pair_freedom: float = 1 / 9
+    pair_c: float = 1 / 9
 
-    def freedom_of(self, term: AnyTerm) -> float:
-        return {"curve": self.curve_freedom, "pair": self.pair_freedom}.get(term.kind, self.freedom)
+    def c_of(self, term: AnyTerm) -> float:
+        return {"curve": self.curve_c, "pair": self.pair_c}.get(term.kind, self.c)
 
 
 class Design:
+    """Each input's values in a dataset, from which it makes the terms of any shape."""
+
     def __init__(self, features: Sequence[Feature], data: Dataset, scaler: Scaler) -> None:
-        self.data, self._scaler = data, scaler
+        self.data, self.scaler = data, scaler
         self.features = {feature.name: feature for feature in features}
         self.values: Values = {f.name: f.read_all(data.features[f.name])[0] for f in features}
         # Each is made once, so that a term's identity names its part of a matrix.
@@ -44,6 +46,10 @@ class Design:
         self.side = cache(
             lambda name: Side.of(self.features[name], self.values[name], data.weights)
         )
+
+    def on(self, data: Dataset) -> "Design":
+        """The same inputs on other rows."""
+        return self if data is self.data else Design([*self.features.values()], data, self.scaler)
 
     def terms(self, shape: Shape) -> list[AnyTerm]:
         main = [self._main_term(name, name in shape.curves) for name in self.features]
@@ -55,7 +61,7 @@ class Design:
             return Levels.of(feature, values, weights)
         if curved and len((curve := Curve.of(feature, values, weights)).knots) > 2:
             return curve
-        return Line.of(feature, values, weights, self._scaler)
+        return Line.of(feature, values, weights, self.scaler)
 
     def _new_pair(self, first: str, second: str) -> Pair:
         sides = self.side(first), self.side(second)
@@ -76,11 +82,11 @@ class Matrix:
             self.columns = stacked(blocks)
             self._penalty = sparse.block_diag(list(map(sparse.csr_array, penalties)), "csr")
 
-    def penalty(self, freedoms: Sequence[float] = ()) -> Any:
-        """Each term's part is divided by its freedom, where those are given."""
-        if not freedoms:
+    def penalty(self, cs: Sequence[float] = ()) -> Any:
+        """Each term's part is divided by its C, where those are given."""
+        if not cs:
             return self._penalty
-        return self._penalty * np.repeat(1 / np.array([1, *freedoms]), self.widths)
+        return self._penalty * np.repeat(1 / np.array([1, *cs]), self.widths)
 
 
 def stacked(blocks: Sequence[Any]) -> Any:

@@ -12,8 +12,7 @@ from adclick.model.arrays import Codes, Floats
 from adclick.model.terms import AnyTerm
 from adclick.training.fitting.design import Design, Matrix, Shape
 from adclick.training.fitting.solvers import minimise
-from adclick.training.options import TrainingOptions
-from adclick.training.split import folds, folds_in_time, folds_of_stretches, thinned
+from adclick.training.split import folds_in_time, folds_of_stretches, random_folds, thinned
 
 _FOLDS = 5
 # Further folds are left out once so many cells, or rows, are tested.
@@ -30,40 +29,42 @@ class Fold:
     latest: dict[int, Floats] = field(default_factory=dict)
 
 
-class Trials:
-    def __init__(self, design: Design, options: TrainingOptions) -> None:
+class Folds:
+    """Cross-validation of one design, in which each shape is fitted once in each fold."""
+
+    def __init__(self, design: Design, seed: int) -> None:
         self.design, data = design, design.data
         overall = logit(np.average(data.clicked, weights=data.weights))
         self._offsets = np.full(len(data), overall) if data.offsets is None else data.offsets
         if data.offsets is not None:
-            parts = folds_of_stretches(data, _FOLDS)
+            splits = folds_of_stretches(data, _FOLDS)
         elif data.times is None:
-            parts = folds(data.clicked, data.groups, _FOLDS, 1, options.seed)
+            splits = random_folds(data.clicked, data.groups, _FOLDS, 1, seed)
         else:
-            parts = folds_in_time(data, _FOLDS - 1)
-        self.folds: list[Fold] = []
+            splits = folds_in_time(data, _FOLDS - 1)
+        self.parts: list[Fold] = []
         enough = min(_ENOUGH_ROWS, _ENOUGH_CELLS / len(design.features))
-        for train, test in parts:
-            if sum(len(fold.test) for fold in self.folds) < enough:
-                self.folds.append(Fold(train, test))
-        self._tested = data.take(np.concatenate([np.arange(0), *(f.test for f in self.folds)]))
+        for train, test in splits:
+            if sum(len(fold.test) for fold in self.parts) < enough:
+                self.parts.append(Fold(train, test))
+        self._tested = data.take(np.concatenate([np.arange(0), *(f.test for f in self.parts)]))
         self._blocks: dict[int, tuple[object, object]] = {}
         self._matrices: dict[tuple[int, ...], Matrix] = {}
         self.log_odds = cache(self._log_odds)
 
     def scores(self, shapes: tuple[Shape, ...]) -> Scores:
         """Of the tested rows, given a shape for each fold."""
-        found = [self.log_odds(n, shape)[self.folds[n].test] for n, shape in enumerate(shapes)]
+        found = [self.log_odds(n, shape)[self.parts[n].test] for n, shape in enumerate(shapes)]
         return self._tested.scored(expit(np.concatenate(found)))
 
     def _log_odds(self, number: int, shape: Shape) -> Floats:
         """Of every row, from a fit on the training rows of one fold."""
-        fold, data, terms = self.folds[number], self.design.data, self.design.terms(shape)
+        fold, data, terms = self.parts[number], self.design.data, self.design.terms(shape)
         matrix, keys = self._matrix(terms), [0, *map(id, terms)]
         start = [fold.latest.get(k, np.zeros(n)) for k, n in zip(keys, matrix.widths, strict=True)]
         coefficients = minimise(
             matrix.columns[fold.train],
-            matrix.penalty(list(map(shape.freedom_of, terms))),
+            matrix.penalty(list(map(shape.c_of, terms))),
             data.clicked[fold.train],
             data.weights[fold.train],
             np.concatenate(start),
@@ -85,7 +86,7 @@ class Trials:
         return self._matrices[key]
 
 
-def sample_for_trials(data: Dataset) -> Dataset:
+def sample_for_search(data: Dataset) -> Dataset:
     rows, shares = thinned(
         data, min(_MOST_ROWS, max(_MOST_CELLS // data.features.shape[1], 10_000))
     )

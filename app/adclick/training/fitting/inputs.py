@@ -14,7 +14,6 @@ from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
 from adclick.model.scorer import Scorer
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.text import quoted
-from adclick.training.options import TrainingOptions
 
 MOST_LEVELS = 100
 _SAMPLE_ROWS, _MEDIAN_ROWS = 200_000, 2_000_000
@@ -28,18 +27,11 @@ def check_features(specs: Sequence[FeatureSpec], rows: Dataset) -> None:
             check_learnable(spec.column, rows.features[spec.name], rows.weights)
 
 
-def empty_cells(data: Dataset) -> dict[str, int]:
-    rows = data.features
-    if data.origins is not None:
-        rows = rows[~pd.Index(data.origins).duplicated()]
-    return {name: int(count) for name, count in rows.isna().sum().items() if count}
-
-
-def describe_feature(spec: FeatureSpec, data: Dataset, options: TrainingOptions) -> Feature:
-    accepts_null = spec.name in options.keep_nullable
-    column, common = data.features[spec.name], {**spec.model_dump(), "accepts_null": accepts_null}
+def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain: bool) -> Feature:
+    """The input with the range or the levels that it has in these rows."""
+    column, common = data.features[spec.name], {**dict(spec.spec()), "accepts_null": accepts_null}
     if spec.kind == "categorical":
-        return Categorical(**common, levels=_common_levels(column, data.weights, options.is_plain))
+        return Categorical(**common, levels=_common_levels(column, data.weights, plain))
     values, weights = column.to_numpy(), data.weights
     if accepts_null:
         present = ~np.isnan(values)

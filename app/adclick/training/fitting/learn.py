@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,11 +17,9 @@ from adclick.model.terms import AnyTerm, Levels
 from adclick.model.terms.term import Average, Values
 from adclick.training.fitting import inputs
 from adclick.training.fitting.design import Design, Matrix, Shape, stacked
-from adclick.training.fitting.folds import Trials, sample_for_trials
-from adclick.training.fitting.search import choose_shape, with_penalty_retuned
+from adclick.training.fitting.search import best_shape
 from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
 from adclick.training.options import TrainingOptions
-from adclick.training.split import halved, has_levels_of_one_row
 
 # In a long table, the last steps take seconds and move no prediction.
 _TOLERANCE, _LONG_TOLERANCE, _LONG_ROWS = 1e-6, 1e-4, 200_000
@@ -31,10 +29,17 @@ _FEWEST_POOLED_CLICKS = 10
 
 @dataclass(frozen=True)
 class Learned:
+    """A fitted model that has not been tested."""
+
     features: list[Feature]
-    shape: Shape
     parameters: Parameters
-    loss_by_epoch: list[float]
+    # The inverse of the penalty on its lines and levels.
+    c: float = 1
+    loss_by_epoch: list[float] = field(default_factory=list)
+
+    @property
+    def pairs(self) -> list[tuple[str, ...]]:
+        return [term.inputs for term in self.parameters.terms if term.kind == "pair"]
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -46,12 +51,16 @@ Learner = Callable[[Dataset], Learned]
 
 
 def learn(data: Dataset, options: TrainingOptions) -> Learned:
-    features = [inputs.describe_feature(spec, data, options) for spec in options.features]
+    """A model of these rows alone."""
+    features = [
+        inputs.describe_feature(spec, data, spec.name in options.keep_nullable, options.is_plain)
+        for spec in options.features
+    ]
     design = Design(features, data, options.scaler)
-    shape = Shape() if options.is_plain else best_shape(design, options)
+    shape = Shape() if options.is_plain else best_shape(design, options.seed)
     terms = design.terms(shape)
     blocks = [term.design(design.values) for term in terms]
-    penalties = [term.penalty() / shape.freedom_of(term) for term in terms]
+    penalties = [term.penalty() / shape.c_of(term) for term in terms]
     if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
         columns = stacked(blocks)
         coefficients, losses = _fit_plainly(columns, data, options)
@@ -64,18 +73,9 @@ def learn(data: Dataset, options: TrainingOptions) -> Learned:
     parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
     # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W.
     intercept = parameters.intercept + math.log(options.negative_sample_rate)
-    return Learned(features, shape, Parameters(intercept=intercept, terms=parameters.terms), losses)
-
-
-def best_shape(design: Design, options: TrainingOptions) -> Shape:
-    if (sample := sample_for_trials(design.data)) is not design.data:
-        design = Design(list(design.features.values()), sample, options.scaler)
-    shape = choose_shape(Trials(design, options))
-    if shape.freedom < 1 and has_levels_of_one_row(sample):
-        # Folds of whole rows never test such a level, and would flatten it for no loss.
-        halves = Design(list(design.features.values()), halved(sample), options.scaler)
-        return with_penalty_retuned(Trials(halves, options), shape)
-    return shape
+    return Learned(
+        features, Parameters(intercept=intercept, terms=parameters.terms), shape.c, losses
+    )
 
 
 def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:

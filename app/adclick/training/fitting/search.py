@@ -1,5 +1,6 @@
-"""Choosing the penalty, the curves and the pairs. Each is taken only where a paired test shows
-that it gains on rows that the fit did not see.
+"""A forward search for the penalty, the curves and the pairs.
+
+Each is taken only where a paired test shows that it gains on rows that the fit did not see.
 """
 
 from dataclasses import replace
@@ -11,8 +12,9 @@ from scipy.special import expit
 from adclick.evaluation.uncertainty import Z, compare
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Numeric
-from adclick.training.fitting.design import Shape
-from adclick.training.fitting.folds import Trials
+from adclick.training.fitting.design import Design, Shape
+from adclick.training.fitting.folds import Folds, sample_for_search
+from adclick.training.split import halved, has_levels_of_one_row
 
 # A shape for each fold. They differ in their pairs alone, which each fold finds for itself.
 Shapes = tuple[Shape, ...]
@@ -21,62 +23,67 @@ _STANDARD_ERRORS = 1.28  # one-sided, at 90%
 _SMALLEST_GAIN = 0.0005  # of the log loss
 # Of each outcome. With fewer, a curve or a pair that bends to one odd row can win in the folds.
 _FEWEST_OUTCOMES = 15
-_FREEDOM_LIMITS = {"freedom": 1, "curve_freedom": 10, "pair_freedom": 3}
+_LARGEST_C = {"c": 1, "curve_c": 10, "pair_c": 3}
 _PAIR_COUNTS = 1, 3, 10
 _MOST_PAIRED, _MOST_SCREENED_LEVELS = 40, 300
 
 
-def choose_shape(trials: Trials) -> Shape:
-    if len(trials.folds) == 0:
+def best_shape(design: Design, seed: int) -> Shape:
+    """The shape that cross-validation chooses, on a sample where the rows are many."""
+    sample = sample_for_search(design.data)
+    shape = _search(Folds(design.on(sample), seed))
+    if shape.c < 1 and has_levels_of_one_row(sample):
+        # Folds of whole rows never test such a level, and would flatten it for no loss.
+        halves = Folds(design.on(halved(sample)), seed)
+        if halves.parts:
+            return _tuned(halves, (replace(shape, c=1),) * len(halves.parts), "c")[0]
+    return shape
+
+
+def _search(folds: Folds) -> Shape:
+    if len(folds.parts) == 0:
         return Shape()
-    shapes: Shapes = (Shape(),) * len(trials.folds)
-    shapes = _if_better(trials, _tuned(trials, shapes, "freedom"), shapes)
-    data = trials.design.data
+    shapes: Shapes = (Shape(),) * len(folds.parts)
+    shapes = _if_better(folds, _tuned(folds, shapes, "c"), shapes)
+    data = folds.design.data
     if min(data.weights @ data.clicked, data.weights @ ~data.clicked) < _FEWEST_OUTCOMES:
         return shapes[0]
-    shapes = _if_better(trials, _with_curves(trials, shapes), shapes)
-    paired = _if_better(trials, _with_pairs(trials, shapes), shapes)
+    shapes = _if_better(folds, _with_curves(folds, shapes), shapes)
+    paired = _if_better(folds, _with_pairs(folds, shapes), shapes)
     # Each fold's fit has seen most rows, so their mean stands in for a fit on all of them.
-    log_odds = np.mean([trials.log_odds(n, shape) for n, shape in enumerate(shapes)], axis=0)
+    log_odds = np.mean([folds.log_odds(n, shape) for n, shape in enumerate(shapes)], axis=0)
     count, every_row = len(paired[0].pairs), np.arange(len(log_odds))
     return replace(
-        paired[0], pairs=_best_pairs(trials, every_row, log_odds)[:count] if count else ()
+        paired[0], pairs=_best_pairs(folds, every_row, log_odds)[:count] if count else ()
     )
 
 
-def with_penalty_retuned(trials: Trials, shape: Shape) -> Shape:
-    """The same terms, under the penalty that does best in these trials."""
-    if len(trials.folds) == 0:
-        return shape
-    return _tuned(trials, (replace(shape, freedom=1),) * len(trials.folds), "freedom")[0]
-
-
-def _with_curves(trials: Trials, shapes: Shapes) -> Shapes:
-    features = trials.design.features.values()
+def _with_curves(folds: Folds, shapes: Shapes) -> Shapes:
+    features = folds.design.features.values()
     if not (numbers := tuple(f.name for f in features if isinstance(f, Numeric))):
         return shapes
-    curved = _tuned(trials, tuple(replace(s, curves=numbers) for s in shapes), "curve_freedom")
-    return _tuned(trials, curved, "freedom")
+    curved = _tuned(folds, tuple(replace(s, curves=numbers) for s in shapes), "curve_c")
+    return _tuned(folds, curved, "c")
 
 
-def _with_pairs(trials: Trials, shapes: Shapes) -> Shapes:
+def _with_pairs(folds: Folds, shapes: Shapes) -> Shapes:
     ranked = [
-        _best_pairs(trials, fold.train, trials.log_odds(number, shapes[number]))
-        for number, fold in enumerate(trials.folds)
+        _best_pairs(folds, fold.train, folds.log_odds(number, shapes[number]))
+        for number, fold in enumerate(folds.parts)
     ]
     best = shapes
     for count in sorted({min(count, len(ranked[0])) for count in _PAIR_COUNTS} - {0}):
         tried = tuple(
             replace(s, pairs=pairs[:count]) for s, pairs in zip(best, ranked, strict=True)
         )
-        tried = _tuned(trials, tried, "pair_freedom")
-        best = tried if best is shapes or _loss(trials, tried) < _loss(trials, best) else best
+        tried = _tuned(folds, tried, "pair_c")
+        best = tried if best is shapes or _loss(folds, tried) < _loss(folds, best) else best
     return best
 
 
-def _best_pairs(trials: Trials, rows: Codes, log_odds: Floats) -> tuple[tuple[str, str], ...]:
-    """Ranked by how far the clicks in their cells are from what the fit expects."""
-    design, residuals = trials.design, _residuals(trials, rows, log_odds)
+def _best_pairs(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[tuple[str, str], ...]:
+    """All pairs, ranked by how far the clicks in their cells are from what the fit expects."""
+    design, residuals = folds.design, _residuals(folds, rows, log_odds)
     places = {
         name: np.minimum(design.side(name).places(design.values)[rows], _MOST_SCREENED_LEVELS)
         for name in design.features
@@ -91,9 +98,9 @@ def _best_pairs(trials: Trials, rows: Codes, log_odds: Floats) -> tuple[tuple[st
     return tuple(sorted(pairs, key=surprise, reverse=True))
 
 
-def _residuals(trials: Trials, rows: Codes, log_odds: Floats) -> tuple[Floats, Floats]:
+def _residuals(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[Floats, Floats]:
     """Each row's clicks beyond those expected, and the variance of that."""
-    data, chances = trials.design.data, expit(log_odds[rows])
+    data, chances = folds.design.data, expit(log_odds[rows])
     weights = data.weights[rows]
     return weights * (data.clicked[rows] - chances), weights * chances * (1 - chances)
 
@@ -106,13 +113,13 @@ def _surprise(cells: Codes, errors: Floats, variances: Floats) -> float:
     return float(excess / np.sqrt(2 * counts_for @ counts_for + 1e-12))
 
 
-def _tuned(trials: Trials, shapes: Shapes, freedom: str) -> Shapes:
-    """By factors of 3, downward or else upward, for as long as the loss falls."""
+def _tuned(folds: Folds, shapes: Shapes, field: str) -> Shapes:
+    """The shapes with one C moved by factors of 3, down or else up, while the loss falls."""
     for factor in (1 / 3, 3):
         start = shapes
-        while 1e-6 < (value := getattr(shapes[0], freedom) * factor) <= _FREEDOM_LIMITS[freedom]:
-            tried = tuple(replace(shape, **{freedom: value}) for shape in shapes)
-            if _loss(trials, tried) > _loss(trials, shapes) * (1 - _SMALLEST_GAIN / 5):
+        while 1e-6 < (value := getattr(shapes[0], field) * factor) <= _LARGEST_C[field]:
+            tried = tuple(replace(shape, **{field: value}) for shape in shapes)
+            if _loss(folds, tried) > _loss(folds, shapes) * (1 - _SMALLEST_GAIN / 5):
                 break
             shapes = tried
         if shapes is not start:
@@ -120,15 +127,15 @@ def _tuned(trials: Trials, shapes: Shapes, freedom: str) -> Shapes:
     return shapes
 
 
-def _if_better(trials: Trials, tried: Shapes, kept: Shapes) -> Shapes:
-    comparison = compare(trials.scores(tried), trials.scores(kept))
+def _if_better(folds: Folds, tried: Shapes, kept: Shapes) -> Shapes:
+    comparison = compare(folds.scores(tried), folds.scores(kept))
     if comparison.gain is None or comparison.interval is None:
         return kept
     standard_error = (comparison.gain - comparison.interval[0]) / Z
-    needed = max(_STANDARD_ERRORS * standard_error, _SMALLEST_GAIN * _loss(trials, kept))
+    needed = max(_STANDARD_ERRORS * standard_error, _SMALLEST_GAIN * _loss(folds, kept))
     return tried if comparison.gain > needed else kept
 
 
-def _loss(trials: Trials, shapes: Shapes) -> float:
-    scores = trials.scores(shapes)
+def _loss(folds: Folds, shapes: Shapes) -> float:
+    scores = folds.scores(shapes)
     return scores.mean(scores.losses) or 0

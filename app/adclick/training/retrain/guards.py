@@ -1,16 +1,45 @@
-"""Visitors of a kind that feedback never covers. Nothing shows what a model is worth for them."""
+"""Signs that the feedback cannot be trusted, or does not cover every kind of visitor."""
 
 import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeRegressor
 
+from adclick.errors import DataError
 from adclick.model.arrays import Bools, Floats
+from adclick.registry.version import Version
+from adclick.text import percent
+from adclick.training.retrain.recorded import Recorded
 
-_REAL_SHARE = 0.05
+_LATEST_VISITORS, _REAL_SHARE = 50_000, 0.05
 _FEWEST_EXPECTED, _ENOUGH_FEEDBACK = 14, 15
 
 
-def uncovered_share(traffic: pd.DataFrame, probabilities: Floats, has_feedback: Bools) -> float:
+def check_outcomes(clicked: Bools) -> None:
+    """Refuses feedback, in order of time, that lacks an outcome or whose clicks have stopped."""
+    if clicked.all():
+        raise DataError(
+            'The feedback holds only clicks. Send "clicked": false whenever an ad is shown.'
+        )
+    if not clicked.any():
+        raise DataError('The feedback holds no click. Check that "clicked": true is being sent.')
+    silent = int(np.argmax(clicked[::-1]))
+    earlier_rate = clicked.sum() / (len(clicked) - silent)
+    if (1 - earlier_rate) ** silent < 1e-6:
+        raise DataError(
+            f"Clicks have stopped arriving: the latest {silent:,} impressions have none, where "
+            f"{percent(earlier_rate)} had one before. Check the click tracking, then retrain."
+        )
+
+
+def share_without_feedback(recorded: Recorded, current: Version) -> float:
+    """The share of the latest visitors who are of a kind that never gets feedback."""
+    latest = np.flatnonzero(~recorded.is_untrusted)[-_LATEST_VISITORS:]
+    visitors = recorded.visitors.features.iloc[latest]
+    probabilities, _ = current.scorer.score_columns(visitors)
+    return _uncovered_share(visitors, probabilities, recorded.is_labelled[latest])
+
+
+def _uncovered_share(traffic: pd.DataFrame, probabilities: Floats, has_feedback: Bools) -> float:
     """The share of such visitors in the traffic, or 0 where it is slight.
 
     A small tree looks for them in half of the rows, and the other half checks what it found. Most

@@ -1,27 +1,24 @@
 """`adclick retrain`: the current model, updated by the feedback that it has not learned from."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 import numpy as np
 
-from adclick.errors import DataError, option
+from adclick.errors import DataError
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Bools
-from adclick.model.inputs import Categorical, FeatureSpec
+from adclick.model.inputs import Categorical
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
-from adclick.text import percent
-from adclick.training.fit import Fitted, Recipe, fit_model
-from adclick.training.fitting import inputs
+from adclick.training.fit import Recipe, Trained, fit_model
 from adclick.training.fitting.learn import Learned, Learner
 from adclick.training.options import TrainingOptions
 from adclick.training.promotion import publish
-from adclick.training.retrain.guards import uncovered_share
+from adclick.training.retrain.guards import check_outcomes, share_without_feedback
 from adclick.training.retrain.recorded import (
     FEWEST_TEST_ROWS,
     ReadRows,
@@ -30,7 +27,7 @@ from adclick.training.retrain.recorded import (
 )
 from adclick.training.retrain.update import model_of, outdated_rows, update, with_rate_of
 from adclick.training.split import Split, has_both_outcomes, split_by_time
-from adclick.training.testing import Rival, rival_on
+from adclick.training.testing import Rival
 from adclick.training.threshold import chosen_by_user
 
 FEWEST_ROWS = 200
@@ -38,27 +35,17 @@ FEWEST_ROWS = 200
 _TEST_CLICKS = 300
 # A ranking that is worse by less than this share of the log loss is the same ranking.
 _SLIGHT_LOSS = 0.0005
-_LATEST_VISITORS = 50_000
 
 
-@dataclass(frozen=True)
-class Retrained:
-    card: Card
-    objection: str | None
-    previous: Rival
-    notes: list[str]
-
-
-def retrain(
-    folder: ModelFolder, current: Version, read: ReadRows, promote: bool = True
-) -> Retrained:
+def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
+    """A saved version that builds on the current one, and replaces it where it is better."""
     old = current.card
     # A model from a table may have had any older row in that table.
     known_until = old.training.learned_until or old.created_at
     need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
     recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
     table, model = recorded.labelled, model_of(old)
-    _check_outcomes(table.clicked)
+    check_outcomes(table.clicked)
     split, options = _split(table), _options(old, table)
 
     times = np.asarray(table.times)
@@ -73,39 +60,21 @@ def retrain(
         table = table.take(slice(outdated, None))
         split = split_by_time(table, len(split.train) - outdated)
 
-    def fit(learner: Learner, **history: object) -> tuple[Fitted, Rival]:
+    def fit(learner: Learner, **history: object) -> Trained:
         lineage = {"builds_on": old.version, "refitted": True, "negative_sample_rate": 1}
         training = old.training.model_copy(update=lineage | history)
         population = partial(_all_visitors, recorded)
-        recipe = Recipe(learner, training, "recorded feedback", old.data.sha256, population)
-        fitted = fit_model(table, split, options, recipe)
-        holdout, evaluation = fitted.tested.holdout, fitted.tested.evaluation
-        return fitted, rival_on(table.take(split.test), old, holdout, evaluation)
+        recipe = Recipe(learner, training, "recorded feedback", old.data.sha256, old, population)
+        trained: Trained = fit_model(table, split, options, recipe)
+        return trained
 
     updating = partial(update, model, options=options)
-    fitted, previous = fit(updating, rate_only=False, learned_until=learned_until, since=since)
-    if _wins_by_the_rate_alone(previous):
+    trained = fit(updating, rate_only=False, learned_until=learned_until, since=since)
+    if trained.previous and _wins_by_the_rate_alone(trained.previous):
         # The rows stay new, so that a later retraining can learn more from them than the rate.
         rescaling = partial(with_rate_of, model_of(old))
-        fitted, previous = fit(rescaling, rate_only=True, learned_until=known_until, since=None)
-    unproven = _share_without_feedback(recorded, current)
-
-    def objection(new: Card, now_current: Card | None) -> str | None:
-        if not promote:
-            return f"{option('no_promote')} was given"
-        if now_current is None or now_current.version != old.version:
-            return f"{old.version} stopped being the current model while this one was trained"
-        if unproven:
-            return (
-                f"{percent(unproven)} of the recorded visitors are of a kind that never gets "
-                "feedback, so it is unproven for them. Show the ad where `show` is 1, which "
-                "takes in a few of them, send their feedback too, and retrain"
-            )
-        if previous.comparison.result != "better":
-            return f"it is not shown to be better than {old.version}"
-        return None
-
-    return Retrained(*publish(fitted, folder, objection), previous, table.notes)
+        trained = fit(rescaling, rate_only=True, learned_until=known_until, since=None)
+    return publish(trained, folder, promote, unproven=share_without_feedback(recorded, current))
 
 
 def _wins_by_the_rate_alone(previous: Rival) -> bool:
@@ -123,14 +92,14 @@ def _options(old: Card, table: Dataset) -> TrainingOptions:
             if np.count_nonzero(codes == feature.levels.index(level)) >= FEWEST_LEVEL_ROWS:
                 baselines[feature.name] = level
     return TrainingOptions(
-        features=[FeatureSpec.model_validate(feature.model_dump()) for feature in old.features],
+        features=[feature.spec() for feature in old.features],
         target=old.target,
         threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
         baselines=baselines,
         scaler=old.training.scaler,
         solver=old.training.solver,
         plain=old.training.plain,
-        keep_nullable=[*inputs.empty_cells(table), *old.nullable],
+        keep_nullable=[*table.empty_cells(), *old.nullable],
     )
 
 
@@ -140,30 +109,6 @@ def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
     expected, _ = model.scorer.score_columns(visitors.features)
     clicks = np.where(recorded.is_labelled, visitors.clicked, expected)
     return visitors.counting(clicks, visitors.weights)
-
-
-def _share_without_feedback(recorded: Recorded, current: Version) -> float:
-    latest = np.flatnonzero(~recorded.is_untrusted)[-_LATEST_VISITORS:]
-    visitors = recorded.visitors.features.iloc[latest]
-    probabilities, _ = current.scorer.score_columns(visitors)
-    return uncovered_share(visitors, probabilities, recorded.is_labelled[latest])
-
-
-def _check_outcomes(clicked: Bools) -> None:
-    """`clicked` is in order of time."""
-    if clicked.all():
-        raise DataError(
-            'The feedback holds only clicks. Send "clicked": false whenever an ad is shown.'
-        )
-    if not clicked.any():
-        raise DataError('The feedback holds no click. Check that "clicked": true is being sent.')
-    silent = int(np.argmax(clicked[::-1]))
-    earlier_rate = clicked.sum() / (len(clicked) - silent)
-    if (1 - earlier_rate) ** silent < 1e-6:
-        raise DataError(
-            f"Clicks have stopped arriving: the latest {silent:,} impressions have none, where "
-            f"{percent(earlier_rate)} had one before. Check the click tracking, then retrain."
-        )
 
 
 def _split(table: Dataset) -> Split:

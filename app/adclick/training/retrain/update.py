@@ -17,21 +17,21 @@ from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import compare
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
-from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
+from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.scorer import Parameters
 from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import NewRows, Values
 from adclick.registry.card import Card
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix, Shape
-from adclick.training.fitting.folds import sample_for_trials
+from adclick.training.fitting.design import Design, Matrix
+from adclick.training.fitting.folds import sample_for_search
 from adclick.training.fitting.learn import (
     Learned,
     Learner,
-    best_shape,
     fit_from,
     with_unseen_levels_averaged,
 )
+from adclick.training.fitting.search import best_shape
 from adclick.training.fitting.solvers import minimise
 from adclick.training.options import TrainingOptions
 from adclick.training.split import folds_of_stretches, has_both_outcomes
@@ -54,7 +54,7 @@ def model_of(card: Card) -> Learned:
         for term in card.parameters.terms
     ]
     parameters = Parameters(intercept=card.parameters.intercept, terms=terms)
-    return Learned(card.features, Shape(), parameters, [])
+    return Learned(card.features, parameters)
 
 
 def update(model: Learned, data: Dataset, options: TrainingOptions) -> Learned:
@@ -77,16 +77,15 @@ def update(model: Learned, data: Dataset, options: TrainingOptions) -> Learned:
 
     if not options.is_plain:
         unexplained = replace(data, offsets=parameters.log_odds(design.values))
-        shape = best_shape(Design(features, unexplained, options.scaler), options)
+        shape = best_shape(design.on(unexplained), options.seed)
         if added := [term for term in design.terms(shape) if _is_new(term, terms)]:
             blocks += _blocks(added, design.values)
-            penalties += [term.penalty() / shape.freedom_of(term) for term in added]
+            penalties += [term.penalty() / shape.c_of(term) for term in added]
             start = Parameters(intercept=start.intercept, terms=terms + added)
             parameters = fit_from(start, Matrix(blocks, penalties), data, log_odds)
 
     parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
-    pairs = tuple((t.inputs[0], t.inputs[1]) for t in parameters.terms if t.kind == "pair")
-    return Learned(features, Shape(pairs=pairs), parameters, [])
+    return Learned(features, parameters)
 
 
 def with_rate_of(model: Learned, data: Dataset) -> Learned:
@@ -101,8 +100,8 @@ def with_rate_of(model: Learned, data: Dataset) -> Learned:
 
 def _widened(old: Feature, data: Dataset, options: TrainingOptions) -> Feature:
     """The input with all that it knew, and the range or the levels that these rows add."""
-    seen = inputs.describe_feature(FeatureSpec.model_validate(old.model_dump()), data, options)
-    changes: dict[str, object] = {"accepts_null": old.accepts_null or seen.accepts_null}
+    seen = inputs.describe_feature(old, data, old.name in options.keep_nullable, options.is_plain)
+    changes: dict[str, object] = {"accepts_null": seen.accepts_null}
     if isinstance(old, Categorical) and isinstance(seen, Categorical):
         codes, are_new = old.read_all(seen.levels)
         spelled = zip(seen.levels, codes.tolist(), are_new, strict=True)
@@ -121,7 +120,7 @@ def _former_codes(old: Categorical, new: Categorical) -> Codes:
 
 def _shown_change(terms: list[AnyTerm], features: list[Feature], data: Dataset) -> float:
     """The variance of the change that predicts held-out rows best; 0 unless its gain is shown."""
-    sample = sample_for_trials(data)
+    sample = sample_for_search(data)
     blocks = _blocks(terms, {f.name: f.read_all(sample.features[f.name])[0] for f in features})
     if not (folds := list(folds_of_stretches(sample, _FOLDS))):
         return 0
