@@ -13,7 +13,7 @@ IDS = [f"visitor-{'x' * (row % 5 * 4)}{row % 50}" for row in range(200)]
 
 def read(columns, **options):
     file = TableFile(saved(visitors(200).assign(**columns)))
-    return read_table(file, DEFAULT_FEATURES, Target(), **(options or {"find_group": True}))
+    return read_table(file, DEFAULT_FEATURES, Target(), **options)
 
 
 def partition(values):

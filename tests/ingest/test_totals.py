@@ -46,10 +46,10 @@ def followed_by(table, *rows):
     return pd.concat([table, pd.DataFrame(rows, columns=table.columns)], ignore_index=True)
 
 
-def read(table, names=NAMES, **options):
+def read(table, names=NAMES, skip=False, **options):
     source = TableFile(table, **options) if isinstance(table, Path) else TableFrame(table)
     features, target = choose_features([], names), Target(column="Clicks")
-    return read_table(source, features, target, impressions="Impressions", find_spend=True)
+    return read_table(source, features, target, impressions="Impressions", skip_bad_rows=skip)
 
 
 def assert_counts(rows, table, name="Campaign"):
@@ -142,6 +142,18 @@ def test_doubt_is_refused_with_the_row():
     export = followed_by(ads(), ["Alles", "", "Alle", *ads()[COUNTS].sum() * 2])
     with pytest.raises(DataError, match=f"may be totals.*: index {len(ads())}\\."):
         read(export)
+
+
+@pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.parametrize("column", ["Impressions", "Clicks"])
+@pytest.mark.parametrize("which", ["idxmin", "idxmax"])
+def test_a_bad_count_that_hides_a_total_is_named(which, column, skip):
+    table = pd.concat(map(ads, range(4)), ignore_index=True).query("Clicks > 0")
+    table = table[["Campaign", *COUNTS]].reset_index(drop=True)
+    export = followed_by(table, ["Suma", *table[COUNTS].sum()]).astype(object)
+    export.loc[row := getattr(table[column], which)(), column] = "1O"
+    with pytest.raises(DataError, match=f'1 bad row:\n  index {row}: "1O" in "{column}"'):
+        read(export, ["Campaign"], skip)
 
 
 def test_a_subtotal_that_is_far_from_its_sum_is_refused():

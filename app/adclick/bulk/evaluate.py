@@ -1,4 +1,4 @@
-"""A model against a labelled table."""
+"""Testing a saved model on a labelled table."""
 
 from pydantic import Field
 
@@ -25,6 +25,7 @@ def evaluate_table(
     skip_bad_rows: bool,
     progress: Progress = no_progress,
 ) -> TableEvaluation:
+    """The model's figures on the table, which is read as its training table was."""
     if not impressions and (as_trained := card.training.impressions_column):
         wanted = [Wanted(f.column, f.name) for f in card.features] + [Wanted(card.target.column)]
         impressions = as_trained if Wanted(as_trained).places(table.open(wanted).header) else None
@@ -34,9 +35,8 @@ def evaluate_table(
         card.target,
         impressions=impressions,
         likely_group=card.training.group_column,
-        find_group=True,
+        find_spend=False,
         skip_bad_rows=skip_bad_rows,
-        required=[feature.name for feature in card.features if not feature.accepts_null],
         progress=progress,
     )
     probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)

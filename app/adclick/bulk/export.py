@@ -21,7 +21,7 @@ from adclick.text import unused_name
 
 
 def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[int, str]:
-    """The count of rows, and the arguments with which `train` makes a like model of them."""
+    """Write the rows. Return their count, and the arguments that `train` needs for them."""
     if path.exists():  # its rows may have been pruned from the database since
         raise DataError(f"{path} exists already. Give another name, or remove it first.")
     written, moments = 0, set[float]()
@@ -70,7 +70,7 @@ def _header(card: Card) -> list[str]:
 
 
 def _outcomes(clicked: Bools, target: Target) -> np.ndarray:
-    """In the words of the model's own training file, so that its --positive still holds."""
+    """The outcomes in the words of the training file, so that its --positive still holds."""
     if target.positive is None:
         return clicked.astype(np.int8)
     return np.where(clicked, target.positive, opposite_of(target.positive))

@@ -73,6 +73,7 @@ def _csv_lines(block: Sequence[Cells]) -> bytes:
 
 
 def _csv_cells(text: Any) -> Any:
+    """The cells, in quotes where they need them, and with an apostrophe before a formula."""
     # Arrow's own writer quotes every string or none.
     if not pc.any(pc.match_substring_regex(text, rf'{_FORMULA}|[",;\t\r\n]')).as_py():
         return text

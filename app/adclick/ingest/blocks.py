@@ -1,6 +1,6 @@
-"""What every file format is read into: a header, then blocks of rows."""
+"""What every file format is read into: blocks of numbered rows, and their faults by line."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -10,14 +10,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from adclick.ingest.cells import Cells
-from adclick.ingest.total_words import leading_totals
 from adclick.model.arrays import Bools
+from adclick.text import counted
 
 Lines = NDArray[np.int64]
+# A function that says what is wrong with a row, given the row's position.
+Why = Callable[[int], str]
+# A function that a column's reader calls with the rows that are at fault, and with why they are.
+Complain = Callable[[Bools, Why], None]
+
+_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Block:
+    """Some rows of a table: the line of each, and their cells by the column's place."""
+
     lines: Lines
     columns: dict[int, Cells]
     share_read: float
@@ -45,23 +53,11 @@ class Source(Protocol):
         """The rows below the header. A block holds at least the `needed` columns."""
 
 
-def tidied(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:
-    """Drop a spreadsheet's empty rows and repeated headers, and mark the totals at either end."""
+def without_filler(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:
+    """The same blocks, without a spreadsheet's empty rows and repeated headers."""
     # Files that were joined end to end bring their byte order marks along.
     names = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in map(str.strip, header)]
-    return totals_marked(_without_filler(block, names) for block in blocks)
-
-
-def totals_marked(blocks: Iterable[Block]) -> Iterator[Block]:
-    # Two blocks are held back, for the last may be too short to tell what a usual row is.
-    held: list[Block] = []
-    for block in blocks:
-        if len(block.lines):
-            held += [block] if held else _with_totals([block], step=1)
-            if len(held) > 2:
-                yield held.pop(0)
-    if held:
-        yield from _with_totals(held, step=-1)
+    return (_without_filler(block, names) for block in blocks)
 
 
 def _without_filler(block: Block, names: Sequence[Sequence[str]]) -> Block:
@@ -76,13 +72,28 @@ def _without_filler(block: Block, names: Sequence[Sequence[str]]) -> Block:
     return block.where(~(is_empty | is_header))
 
 
-def _with_totals(blocks: Sequence[Block], step: int) -> list[Block]:
-    columns = [
-        pa.concat_arrays([block.columns[place].text for block in blocks])[::step]
-        for place in blocks[0].columns
-    ]
-    lines = np.concatenate([block.lines for block in blocks])[::step][: leading_totals(columns)]
-    return [
-        replace(block, totals=(*block.totals, *np.intersect1d(lines, block.lines).tolist()))
-        for block in blocks
-    ]
+class Faults:
+    """The bad rows of a table. It keeps every line, but words only the first few reasons."""
+
+    def __init__(self, locate: Callable[[int], str]) -> None:
+        self.locate = locate
+        self._lines: list[Lines] = [np.empty(0, dtype=np.int64)]
+        self._reasons: dict[int, str] = {}
+
+    def add(self, lines: Lines, at_fault: Bools, why: Why) -> None:
+        rows = np.flatnonzero(at_fault)
+        self._lines.append(lines[rows])
+        for row in rows[:_SHOWN].tolist():
+            self._reasons.setdefault(int(lines[row]), why(row))
+
+    def among(self, lines: Lines) -> Bools:
+        return np.isin(lines, np.concatenate(self._lines))
+
+    def describe(self) -> str:
+        count = len(np.unique(np.concatenate(self._lines)))
+        shown = [
+            f"  {self.locate(line)}: {reason}"
+            for line, reason in sorted(self._reasons.items())[:_SHOWN]
+        ]
+        more = [f"  and {counted(count - _SHOWN, 'more row')}"] if count > _SHOWN else []
+        return "\n".join([f"{counted(count, 'bad row')}:", *shown, *more])

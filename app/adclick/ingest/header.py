@@ -35,7 +35,7 @@ class Wanted:
 
 @dataclass(frozen=True, order=True)
 class HeaderGuess:
-    """Of two guesses, the greater is the likelier."""
+    """A row that may be the header. Of two guesses, the greater is the likelier."""
 
     columns_found: int
     filled_cells: int
@@ -91,6 +91,7 @@ def header_without_copies(source: Source) -> list[str]:
 
 
 def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str | None) -> list[int]:
+    """The place of each wanted column. One that is missing, or stands twice, is refused."""
     found = [cell.strip() for cell in header if cell.strip()]
     places = [column.places(header) for column in wanted]
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:

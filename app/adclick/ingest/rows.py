@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Block
+from adclick.ingest.blocks import Block, Complain
 from adclick.ingest.columns.categories import CategoryColumn
 from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
-from adclick.ingest.faults import Complain
 from adclick.ingest.header import Wanted, check_named, find_columns, header_without_copies
 from adclick.ingest.source import Table, TableFile
-from adclick.model.inputs import FeatureSpec
+from adclick.model.inputs import Categorical, FeatureSpec, Numeric
 from adclick.text import listed, quoted
 
 
 class FeatureColumns:
-    """`add` checks a block, and `take` hands over the values of those added since."""
+    """Opens a table, finds the features and the `others` in its header, and reads the features.
+
+    `add` checks a block, and `take` hands over the values of the blocks that were added since.
+    """
 
     def __init__(
         self,
@@ -53,12 +56,14 @@ class FeatureColumns:
         self.decimal = table.decimal or decide_decimal(
             self.source, [*(self.places[feature.name] for feature in numeric), *whole], whole
         )
-        self.numbers = {feature.name: NumberColumn(feature, self.decimal) for feature in numeric}
+        self.numbers = {
+            f.name: NumberColumn(f.column, self.decimal, f.never_negative) for f in numeric
+        }
         self._columns = {f.name: self.numbers.get(f.name) or CategoryColumn(f) for f in features}
 
     def description(self) -> str:
         """How the blocks so far were read."""
-        timed = [column.feature.column for column in self.numbers.values() if column.has_durations]
+        timed = [column.column for column in self.numbers.values() if column.has_durations]
         minutes = f", durations in {listed(timed)} as minutes" if timed else ""
         return f'{self.source.description}, decimal sign "{self.decimal}"{minutes}'
 
@@ -91,6 +96,7 @@ class FeatureColumns:
 
 
 def _renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
+    """The wanted columns, under the names that the user's NAME=COLUMN pairs give them."""
     for pair in pairs:
         name, _, column = pair.partition("=")
         place = next((n for n, one in enumerate(wanted) if one.places([name])), None)
@@ -101,5 +107,8 @@ def _renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
     return wanted
 
 
-def why_required(feature: FeatureSpec, row: int) -> str:
-    return f"{quoted(feature.column)} is empty, and the model saw no empty cell there in training"
+def check_filled(feature: FeatureSpec, values: pd.Series, complain: Complain) -> None:
+    """Complain of the empty cells in a trained model's feature, where training saw none."""
+    if isinstance(feature, Numeric | Categorical) and not feature.accepts_null:
+        why = "is empty, and the model saw no empty cell there in training"
+        complain(values.isna().to_numpy(), lambda row: f"{quoted(feature.column)} {why}")

@@ -49,13 +49,14 @@ class TableFile:
         return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
 
     def open(self, wanted: Sequence[Wanted]) -> Source:
+        """The opened table. The `wanted` columns help to find its sheet, separator and header."""
         try:
             files = self._files()
             limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
             parts = [(file.name, self._reader(StoredFile(file), wanted)) for file in files]
         except OSError as error:
             raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        source = Parts(parts) if self.path.is_dir() else parts[0][1]
+        source = _Parts(parts) if self.path.is_dir() else parts[0][1]
         limits.check_columns(len(source.header))
         return source
 
@@ -91,7 +92,9 @@ class TableFile:
 Table = TableFile | TableFrame
 
 
-class Parts:
+class _Parts:
+    """The files of a folder, read one after another as one table."""
+
     def __init__(self, parts: Sequence[tuple[str, Source]]) -> None:
         self._parts, (first_name, first) = parts, parts[0]
         if other := next((name for name, part in parts if part.header != first.header), None):
@@ -104,7 +107,7 @@ class Parts:
         self.description = f"{counted(len(parts), 'part')}, {first.description}"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        """Lines are counted on from one part to the next."""
+        """The blocks of all parts, whose lines are counted on from one part to the next."""
         last = 0
         for done, (_, part) in enumerate(self._parts):
             before = last

@@ -6,11 +6,15 @@ decide, so the language does not matter.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.names import EMPTY_WORDS
 
 # Platforms' own totals can be this far from the sum of their rows.
 _TOLERANCE = 0.01
@@ -19,6 +23,7 @@ _BITS_WITH_GAP, _BITS_WITHOUT_GAP, _BITS_OF_NEAR_SUM = 9, 14, 4
 # Among round figures, one row is often the sum of two or three others.
 _MANY_ADDITIONS = 4
 _MOST_GROUPINGS = 32
+_NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,20 @@ class Column:
     # The rows that begin as the last one does, up to a colon or bracket, as Google's totals do.
     like_last: Bools
 
+    @classmethod
+    def of(cls, cells: pa.DictionaryArray) -> Self:
+        values, codes = pc.utf8_trim_whitespace(cells.dictionary), np.asarray(cells.indices)
+        is_gap = np.asarray(pc.is_in(pc.utf8_lower(values), pa.array(EMPTY_WORDS)))
+        is_number = np.asarray(pc.match_substring_regex(values, _NUMBER))
+        is_word = np.asarray(pc.match_substring_regex(values, r"^\pL")) & ~is_gap
+        prefixes = pc.struct_field(
+            pc.extract_regex(values, r"^(?P<prefix>\D+?)[:(\x{ff1a}\x{ff08}]"), 0
+        )
+        like_last = np.asarray(pc.equal(prefixes, prefixes[codes[-1]]).fill_null(False))
+        return cls(
+            np.where(is_gap[codes], -1, codes), is_number[codes], is_word[codes], like_last[codes]
+        )
+
     @property
     def gaps(self) -> Bools:
         return self.codes < 0
@@ -43,22 +62,30 @@ class Column:
 
 @dataclass(frozen=True)
 class Finding:
+    """The rows that are totals, those that may be, and the evidence for them."""
+
     totals: Bools
     unsure: Bools
     bits: float = 0
 
 
 class Export:
-    """`counts` has each row's impressions and clicks. `columns` are the table's other ones."""
+    """A table to search for totals. The rows that a total adds up are called its parts.
 
-    def __init__(self, counts: Floats, columns: list[Column]) -> None:
+    `counts` has each row's impressions and clicks, and `columns` are the table's other ones. In an
+    `unreadable` row, a count is NaN because its cell is bad.
+    """
+
+    def __init__(self, counts: Floats, columns: list[Column], unreadable: Bools) -> None:
         self._counts, self._no_clicks = np.nan_to_num(counts), np.isnan(counts[:, 1])
         self._shown, self._columns = self._counts[:, 0], columns
         self._names = [c for c in columns if c.is_number.sum() < (~c.gaps).sum() / 2]
+        # For the impressions and for the clicks: whether their sum lacks a term.
+        self._lacks_term = np.isnan(counts[unreadable]).any(axis=0)
         self._none = np.zeros(len(counts), dtype=bool)
 
     def find_totals(self, known: Bools) -> Finding:
-        """The `known` rows are totals whatever their counts."""
+        """The best finding among all looks. The `known` rows are totals whatever their counts."""
         marks = [mark for column in self._names for mark in (column.gaps, column.like_last)]
         ends = [mark for mark in marks if mark.any() and (_at_ends(mark) == mark).all()]
         largest = self._shown == self._shown[~known].max(initial=0)
@@ -132,6 +159,11 @@ class Export:
     def _weigh(
         self, look: Bools, outer: Bools, sums: Floats, has_gap: bool, closing: bool
     ) -> Finding:
+        """What it shows that the rows with the `look` match their `sums`, or miss them.
+
+        Each row's `sums` are of impressions, clicks and rows. Large counts that match exactly are
+        strong evidence, and so are many terms. `closing` rows look like a report's last lines.
+        """
         errors = np.abs(sums[:, :2] - self._counts)
         errors[self._no_clicks, 1] = 0
         fits = (look | outer) & (errors <= _TOLERANCE * self._counts).all(axis=1)
@@ -189,7 +221,8 @@ class Export:
         apart = [column for column in self._names if column.foreign_to(parts)[end].all()]
         gaps = sum(bool(column.gaps[row]) for column in apart)
         has_label = any(column.like_last[row] for column in apart)
-        has_sum = np.isclose(self._counts[end], whole, rtol=_TOLERANCE).all(axis=1).any()
+        is_near = np.isclose(self._counts[end], whole, rtol=_TOLERANCE)
+        has_sum = (is_near | (self._lacks_term & (self._counts[end] > whole))).all(axis=1).any()
         signs = gaps + has_label + bool(apart and has_sum)
         return 0 if signs == 1 and self._names_one_of_many(row, parts) else signs
 

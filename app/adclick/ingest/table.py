@@ -1,27 +1,25 @@
 """A labelled table, read whole into a checked Dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Lines, Source
+from adclick.ingest.blocks import Block, Complain, Faults, Lines, Why
 from adclick.ingest.columns.counts import CountColumns
-from adclick.ingest.columns.dates import read_times
+from adclick.ingest.columns.dates import TimeColumn
 from adclick.ingest.columns.ids import IdColumns
 from adclick.ingest.columns.numbers import WOULD_BIAS
-from adclick.ingest.columns.outcome import OutcomeColumn
+from adclick.ingest.columns.outcome import OutcomeColumn, Outcomes
 from adclick.ingest.columns.outliers import absurd_values, why_absurd
 from adclick.ingest.columns.spend import SpendColumn, spend_column
 from adclick.ingest.dataset import Dataset, single_impressions
-from adclick.ingest.faults import Complain, Faults, Why
-from adclick.ingest.rows import FeatureColumns, why_required
+from adclick.ingest.rows import FeatureColumns, check_filled
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.totals import without_double_counts
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools
 from adclick.model.inputs import FeatureSpec, Target
 from adclick.text import counted, quoted
 
@@ -33,165 +31,152 @@ def read_table(
     *,
     impressions: str | None = None,
     spend: str | None = None,
-    find_spend: bool = False,
+    find_spend: bool = True,
     time_column: str | None = None,
     group: str | None = None,
-    find_group: bool = False,
+    find_group: bool = True,
     likely_group: str | None = None,
     skip_bad_rows: bool = False,
-    required: Sequence[str] = (),
     advice: str | None = None,
     progress: Progress = no_progress,
 ) -> Dataset:
-    """`required` names the features in which an empty cell makes a bad row.
+    """The table's usable rows, with notes on how they were read and on what was left out.
 
-    `group` names the column of ids, and `likely_group` one that the table may lack. Without
-    either, `find_group` looks for one. With `impressions`, the target counts clicks.
+    With `impressions`, the target counts clicks. `group` names the column of ids, and
+    `likely_group` one that the table may lack. `advice` ends the message on a missing column.
     """
     others = [target.column, *filter(None, [time_column, group, impressions])]
-    counts = [target.column, impressions] if impressions else []
-    columns = FeatureColumns(file, features, others, advice, counts)
-    if columns.other_places[0] in columns.places.values():
+    count_names = [target.column, impressions] if impressions else []
+    columns = FeatureColumns(file, features, others, advice, count_names)
+    source, place_of = columns.source, dict(zip(others, columns.other_places, strict=True))
+    count_places = [place_of[name] for name in count_names]
+    _check_target(target, impressions, place_of, columns)
+
+    faults, notes = Faults(source.locate), list[str]()
+    outcome = (
+        CountColumns(count_names, count_places, columns.decimal, faults)
+        if impressions
+        else OutcomeColumn(target, place_of[target.column], source.header, faults)
+    )
+    time = TimeColumn(time_column, place_of[time_column]) if time_column else None
+    ids = IdColumns(source.header, group or likely_group, find_group)
+    costs = None
+    if spend or find_spend:
+        costs = spend_column(source, spend, file.decimal, count_places, notes)
+
+    places = [*columns.places.values(), *columns.other_places, *ids.places]
+    places += costs.places if costs else []
+    blocks = without_double_counts(source, count_places, columns.decimal).blocks(places)
+    lines, totals = _gather(blocks, columns, [outcome, ids, costs, time], faults, progress)
+    if not len(lines):
+        raise DataError(f"{file.name} has a header but no rows.")
+    notes.append(f"Read as {columns.description()}.")
+    if totals:
+        which = "the total" if len(totals) == 1 else f"{len(totals):,} totals, the first"
+        notes.append(f"Left out {which} on {source.locate(min(totals))}.")
+
+    progress("Checking", None)
+    frame = pd.DataFrame(columns.take(), copy=False)
+    outcomes = outcome.read(lines, notes)
+
+    def complain(at_fault: Bools, why: Why) -> None:
+        faults.add(lines, at_fault & outcomes.labelled, why)
+
+    _check_values(features, frame, outcomes.labelled, complain)
+    times = time.read(complain, notes) if time else None
+    bad = faults.among(lines)
+    if bad.any():
+        notes.append(_skip_or_refuse(file.name, faults, bad, skip_bad_rows))
+    keep = _usable(outcomes, bad, target, notes)
+    groups, group_column = ids.groups(keep)
+    amounts = costs.read(lines[keep], notes) if costs else None
+    rows = Dataset(
+        features=frame if keep.all() else frame[keep].reset_index(drop=True),
+        clicked=outcomes.clicked[keep],
+        weights=single_impressions(keep.sum()),
+        times=None if times is None else times[keep],
+        skipped=int((~keep).sum()),
+        notes=notes,
+        groups=groups,
+        group_column=group_column,
+        spend=None if amounts is None else amounts[keep],
+        spend_column=costs.name if costs else None,
+        currency=costs.currency if costs else None,
+        header=[name.strip() for name in source.header],
+        click_word=outcomes.click_word,
+        units={name: column.unit for name, column in columns.numbers.items()},
+    )
+    if outcomes.counts:
+        clicks, shown = outcomes.counts
+        return rows.counting(clicks[keep], shown[keep])
+    return rows
+
+
+def _gather(
+    blocks: Iterable[Block],
+    columns: FeatureColumns,
+    others: Sequence[OutcomeColumn | CountColumns | IdColumns | SpendColumn | TimeColumn | None],
+    faults: Faults,
+    progress: Progress,
+) -> tuple[Lines, list[int]]:
+    """Give each block to the columns' readers. Return the lines of the rows, and of the totals."""
+    lines: list[Lines] = [np.empty(0, dtype=np.int64)]
+    totals: list[int] = []
+    for block in blocks:
+        progress("Reading", block.share_read)
+        if block.totals:
+            totals += block.totals
+            block = block.where(~np.isin(block.lines, block.totals))
+        lines.append(block.lines)
+        columns.add(block, partial(faults.add, block.lines))
+        for reader in filter(None, others):
+            reader.add(block)
+    return np.concatenate(lines), totals
+
+
+def _check_target(
+    target: Target, impressions: str | None, place_of: dict[str, int], columns: FeatureColumns
+) -> None:
+    """Refuse a target that is given a second role."""
+    if place_of[target.column] in columns.places.values():
         raise DataError(f"{quoted(target.column)} is the outcome, so it cannot be a feature too.")
-    if impressions and columns.other_places[-1] == columns.other_places[0]:
+    if impressions and place_of[impressions] == place_of[target.column]:
         raise DataError(f"{quoted(impressions)} cannot count both the clicks and the impressions.")
     if impressions and target.positive:
         raise DataError(
             f"With {option('impressions')} the target counts clicks, so no value of it can be "
             f"{option('positive')}."
         )
-    counted_at = [columns.other_places[0], columns.other_places[-1]] if impressions else []
-    source = without_double_counts(columns.source, counted_at, columns.decimal)
-    ids = IdColumns(columns.source.header, group or likely_group, find_group)
-    reading = _Reading(file.name, columns, target, time_column, impressions)
-    costs = None
-    if spend or find_spend:
-        costs = spend_column(columns.source, spend, file.decimal, counted_at, reading.notes)
-    lines = reading.gather(source, [ids, costs] if costs else [ids], progress)
 
-    progress("Checking", None)
-    frame = pd.DataFrame(columns.take(), copy=False)
-    if isinstance(reading.outcomes, CountColumns):
-        clicks, shown = reading.outcomes.read(lines, reading.notes)
-        clicked, labelled, unlabelled = (
-            clicks > 0,
-            (shown > 0) & (clicks >= 0),
-            (shown > 0) & np.isnan(clicks),
-        )
-    else:
-        clicked, labelled = reading.outcomes.read(lines, reading.faults, reading.notes)
-        unlabelled = ~labelled
 
-    def complain(at_fault: Bools, why: Why) -> None:
-        reading.faults.add(lines, at_fault & labelled, why)
-
+def _check_values(
+    features: Sequence[FeatureSpec], frame: pd.DataFrame, labelled: Bools, complain: Complain
+) -> None:
+    """Complain of absurd numbers, which only a whole column shows, and of missing values."""
     for feature in features:
         values = frame[feature.name].where(labelled)
-        if feature.name in columns.numbers:
+        if feature.kind == "numeric":
             complain(absurd_values(values.to_numpy()), partial(why_absurd, feature.column, values))
-        if feature.name in required:
-            complain(values.isna().to_numpy(), partial(why_required, feature))
-    times = reading.times(complain)
-    keep = reading.usable(lines, labelled, unlabelled, skip_bad_rows)
-    groups, group_column = ids.groups(keep)
-    amounts = costs.read(lines[keep], reading.notes) if costs else None
-    rows = Dataset(
-        features=frame if keep.all() else frame[keep].reset_index(drop=True),
-        clicked=clicked[keep],
-        weights=single_impressions(keep.sum()),
-        times=None if times is None else times[keep],
-        skipped=int((~keep).sum()),
-        notes=reading.notes,
-        groups=groups,
-        group_column=group_column,
-        spend=None if amounts is None else amounts[keep],
-        spend_column=costs.name if costs else None,
-        currency=costs.currency if costs else None,
-        header=[name.strip() for name in columns.source.header],
-        click_word=getattr(reading.outcomes, "click_word", None),
-        units={name: column.unit for name, column in columns.numbers.items()},
-    )
-    return rows.counting(clicks[keep], shown[keep]) if impressions else rows
+        check_filled(feature, values, complain)
 
 
-class _Reading:
-    """The steps of `read_table`, with the bad rows that they find and the notes that they make."""
+def _skip_or_refuse(name: str, faults: Faults, bad: Bools, skip_bad_rows: bool) -> str:
+    """The note on the bad rows. They are refused, unless the user lets them be skipped."""
+    described = faults.describe()
+    if skip_bad_rows and not bad.all():
+        return f"Skipped {described}"
+    can_skip = not bad.all() and WOULD_BIAS not in described
+    way_on = f", or pass {option('skip_bad_rows')} to go on without them" if can_skip else ""
+    raise DataError(f"{name} has {described}\nMend them{way_on}.")
 
-    def __init__(
-        self,
-        name: str,
-        columns: FeatureColumns,
-        target: Target,
-        time_column: str | None,
-        impressions: str | None,
-    ) -> None:
-        self._name, self._columns, self._target = name, columns, target
-        self._time_column = time_column
-        self._time_text: list[pa.Array] = []
-        self.faults = Faults(columns.source.locate)
-        self.outcomes: OutcomeColumn | CountColumns
-        places = columns.other_places
-        if impressions:
-            counts = [(target.column, places[0]), (impressions, places[-1])]
-            self.outcomes = CountColumns(counts, columns.decimal, self.faults)
-        else:
-            self.outcomes = OutcomeColumn(target, places[0], columns.source.header)
-        self.notes: list[str] = []
 
-    def gather(
-        self, source: Source, extras: Sequence[IdColumns | SpendColumn], progress: Progress
-    ) -> Lines:
-        """Keeps the needed columns of every block, and nothing else of the table."""
-        columns = self._columns
-        lines: list[Lines] = []
-        totals: list[int] = []
-        places = [*columns.places.values(), *columns.other_places]
-        for block in source.blocks(places + [at for extra in extras for at in extra.places]):
-            progress("Reading", block.share_read)
-            if block.totals:
-                totals += block.totals
-                block = block.where(~np.isin(block.lines, block.totals))
-            lines.append(block.lines)
-            columns.add(block, partial(self.faults.add, block.lines))
-            self.outcomes.add(block)
-            for extra in extras:
-                extra.add(block)
-            if self._time_column:
-                self._time_text.append(block.columns[columns.other_places[1]].text)
-        if not sum(map(len, lines)):
-            raise DataError(f"{self._name} has a header but no rows.")
-        self.notes.append(f"Read as {columns.description()}.")
-        if totals:
-            which = "the total" if len(totals) == 1 else f"{len(totals):,} totals, the first"
-            self.notes.append(f"Left out {which} on {source.locate(min(totals))}.")
-        return np.concatenate(lines)
-
-    def times(self, complain: Complain) -> Floats | None:
-        if not self._time_column:
-            return None
-        text, column = pa.chunked_array(self._time_text), quoted(self._time_column)
-        times, how = read_times(text, self._time_column)
-        self.notes.append(f"Read {column} {how}.")
-        complain(
-            np.isnan(times), lambda row: f"{quoted(text[row].as_py())} in {column} is not a date"
-        )
-        return times
-
-    def usable(
-        self, lines: Lines, labelled: Bools, unlabelled: Bools, skip_bad_rows: bool
-    ) -> Bools:
-        bad, outcome = self.faults.among(lines), quoted(self._target.column)
-        if bad.any():
-            faults = self.faults.describe()
-            if not skip_bad_rows or bad.all():
-                way_on = f", or pass {option('skip_bad_rows')} to go on without them"
-                way_on = "" if bad.all() or WOULD_BIAS in faults else way_on
-                raise DataError(f"{self._name} has {faults}\nMend them{way_on}.")
-            self.notes.append(f"Skipped {faults}")
-        if blanks := int((unlabelled & ~bad).sum()):
-            self.notes.append(f"Skipped {counted(blanks, 'row')} with no {outcome}.")
-        keep = labelled & ~bad
-        if not keep.any():
-            seen = " an impression and" if isinstance(self.outcomes, CountColumns) else ""
-            raise DataError(f"No usable row has{seen} a value in {outcome}.")
-        return keep
+def _usable(outcomes: Outcomes, bad: Bools, target: Target, notes: list[str]) -> Bools:
+    """Which rows have an outcome and no fault."""
+    column = quoted(target.column)
+    if blanks := int((outcomes.blank & ~bad).sum()):
+        notes.append(f"Skipped {counted(blanks, 'row')} with no {column}.")
+    keep = outcomes.labelled & ~bad
+    if not keep.any():
+        seen = " an impression and" if outcomes.counts else ""
+        raise DataError(f"No usable row has{seen} a value in {column}.")
+    return keep

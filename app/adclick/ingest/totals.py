@@ -1,41 +1,51 @@
-"""An export in which nothing is counted twice."""
+"""Marking a table's total rows, so that nothing is counted twice.
 
+In an export that counts impressions, a total is known by its counts: `sums.py` has the method. A
+list of visitors has no counts, so there only a label such as "Total" at either end can tell.
+"""
+
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from adclick.errors import DataError
-from adclick.ingest.blocks import Block, Lines, Source
+from adclick.ingest.blocks import Block, Faults, Lines, Source
 from adclick.ingest.cells import Cells
-from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
+from adclick.ingest.columns.counts import read_counts
 from adclick.ingest.sums import Column, Export
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import FeatureSpec
-from adclick.model.names import EMPTY_WORDS
 
 # A longer table is searched whole only if these first rows, or a very large row, give cause.
 _FIRST_ROWS = 5_000
-_NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
+# Google Analytics puts the word beyond the last column, where it joins the last cell.
+_LABEL = re.compile(
+    r"(.*[,;\t|])?(grand )?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|average)"
+    r"\s*(?P<of>:.*|\(.*\))?",
+    re.IGNORECASE,
+)
 
 
-def without_double_counts(source: Source, counts: Sequence[int], decimal: str | None) -> Source:
+def without_double_counts(source: Source, counts: Sequence[int], decimal: str) -> Source:
     """The same table, whose blocks have their `totals` marked and a pivot's names filled down.
 
     `counts` has the places of the clicks and the impressions, and is empty for other tables.
     """
-    if not counts:
-        return source
-    return _CountedOnce(source, counts, decimal or decide_decimal(source, counts, counts))
+    return _CountedOnce(source, counts, decimal) if counts else source
 
 
 @dataclass(frozen=True)
 class _Layout:
+    """What the search for totals found in the rows on these `lines`."""
+
     lines: Lines
     is_total: Bools
     is_unsure: Bools
+    unreadable_counts: Faults
     # By place: the columns in which a name was filled down its block.
     filled: dict[int, Cells]
 
@@ -47,6 +57,8 @@ class _Layout:
 
 
 class _CountedOnce:
+    """A source that searches another one for totals before it hands on that one's blocks."""
+
     def __init__(self, source: Source, counts: Sequence[int], decimal: str) -> None:
         self.header, self.description = source.header, source.description
         self.locate, self.comma_separated = source.locate, source.comma_separated
@@ -63,7 +75,7 @@ class _CountedOnce:
         if is_long and not (layout.is_total | layout.is_unsure).any():
             before = 0.0
             for block in self._source.blocks(needed):
-                shown = np.nan_to_num(self._numbers(block, self._impressions))
+                shown = np.nan_to_num(self._counts(block, self._impressions))
                 # A total that the first rows did not show adds up thousands of others.
                 if 4 * shown.max() > before + shown.sum():
                     break
@@ -93,51 +105,45 @@ class _CountedOnce:
 
     def _layout(self, blocks: Iterable[Block]) -> _Layout:
         lines, counts, known = [], [], []
+        count_places, faults = (self._impressions, self._clicks), Faults(self.locate)
         texts: dict[int, list[pa.Array]] = {}
         for block in blocks:
             lines.append(block.lines)
             known.append(np.isin(block.lines, block.totals))
-            counts.append([self._numbers(block, at) for at in (self._impressions, self._clicks)])
-            for place in sorted(block.columns.keys() - {self._impressions, self._clicks}):
+            counts.append([self._counts(block, place, faults) for place in count_places])
+            for place in sorted(block.columns.keys() - set(count_places)):
                 texts.setdefault(place, []).append(block.columns[place].encoded)
         encoded = {at: pa.chunked_array(parts).combine_chunks() for at, parts in texts.items()}
-        columns = {place: _column(cells) for place, cells in encoded.items()}
-        export = Export(np.hstack(counts).T, list(columns.values()))
-        found = export.find_totals(np.concatenate(known))
+        columns = {place: Column.of(cells) for place, cells in encoded.items()}
+        all_lines, is_known = np.concatenate(lines), np.concatenate(known)
+        is_unreadable = faults.among(all_lines) & ~is_known
+        export = Export(np.hstack(counts).T, list(columns.values()), is_unreadable)
+        found = export.find_totals(is_known)
         filled = {
             place: Cells(encoded[place].take(_rows_that_name(columns[place])))
-            for place in _outline(columns, found.totals, min(self._impressions, self._clicks))
+            for place in _outline(columns, found.totals, min(count_places))
         }
-        return _Layout(np.concatenate(lines), found.totals, found.unsure, filled)
+        return _Layout(all_lines, found.totals, found.unsure, faults, filled)
 
-    def _numbers(self, block: Block, place: int) -> Floats:
-        """An unreadable count is NaN here, and is reported where the table is read."""
-        column = NumberColumn(FeatureSpec(name="n", column="n", kind="numeric"), self._decimal)
-        column.add(block.columns[place], lambda at_fault, why: None)
-        return column.take().clip(min=0)
+    def _counts(self, block: Block, place: int, faults: Faults | None = None) -> Floats:
+        return read_counts(block, place, self.header[place].strip(), self._decimal, faults)
 
     def _refuse_doubt(self, layout: _Layout) -> None:
-        if unsure := layout.lines[layout.is_unsure].tolist():
-            more = f" and {len(unsure) - 10:,} more" if len(unsure) > 10 else ""
+        if not (unsure := layout.lines[layout.is_unsure].tolist()):
+            return
+        rows = ", ".join(map(self.locate, unsure[:10]))
+        rows += f" and {len(unsure) - 10:,} more" if len(unsure) > 10 else ""
+        # A sum that lacks a term misses its total, so the bad cell is the likely cause.
+        if layout.unreadable_counts.among(layout.lines[~layout.is_total]).any():
             raise DataError(
-                "These rows may be totals, which would count other rows twice: "
-                f"{', '.join(map(self.locate, unsure[:10]))}{more}.\nDelete those that are. "
-                "Fill the empty cells of any other, and move it among the rows like it."
+                f"The table has {layout.unreadable_counts.describe()}\nMend them. They cannot be "
+                f"skipped, since their counts are needed to tell whether these are totals: {rows}."
             )
-
-
-def _column(cells: pa.DictionaryArray) -> Column:
-    values, codes = pc.utf8_trim_whitespace(cells.dictionary), np.asarray(cells.indices)
-    is_gap = np.asarray(pc.is_in(pc.utf8_lower(values), pa.array(EMPTY_WORDS)))
-    is_number = np.asarray(pc.match_substring_regex(values, _NUMBER))
-    is_word = np.asarray(pc.match_substring_regex(values, r"^\pL")) & ~is_gap
-    prefixes = pc.struct_field(
-        pc.extract_regex(values, r"^(?P<prefix>\D+?)[:(\x{ff1a}\x{ff08}]"), 0
-    )
-    like_last = np.asarray(pc.equal(prefixes, prefixes[codes[-1]]).fill_null(False))
-    return Column(
-        np.where(is_gap[codes], -1, codes), is_number[codes], is_word[codes], like_last[codes]
-    )
+        raise DataError(
+            f"These rows may be totals, which would count other rows twice: {rows}.\n"
+            "Delete those that are. Fill the empty cells of any other, and move it among the rows "
+            "like it."
+        )
 
 
 def _outline(columns: dict[int, Column], totals: Bools, first_count: int) -> list[int]:
@@ -159,3 +165,54 @@ def _outline(columns: dict[int, Column], totals: Bools, first_count: int) -> lis
 def _rows_that_name(column: Column) -> Lines:
     """For each row, the last one up to it that has no gap."""
     return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))
+
+
+def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same blocks, with the rows at either end marked that call themselves totals."""
+    # Two blocks are held back, for the last may be too short to tell what a usual row is.
+    held: list[Block] = []
+    for block in blocks:
+        if len(block.lines):
+            held += [block] if held else _marked_at_end([block], step=1)
+            if len(held) > 2:
+                yield held.pop(0)
+    if held:
+        yield from _marked_at_end(held, step=-1)
+
+
+def _marked_at_end(blocks: Sequence[Block], step: int) -> list[Block]:
+    """The blocks with their opening totals marked, or with a `step` of -1 their closing ones."""
+    columns = [
+        pa.concat_arrays([block.columns[place].text for block in blocks])[::step]
+        for place in blocks[0].columns
+    ]
+    lines = np.concatenate([block.lines for block in blocks])[::step][: _leading_totals(columns)]
+    return [
+        replace(block, totals=(*block.totals, *np.intersect1d(lines, block.lines).tolist()))
+        for block in blocks
+    ]
+
+
+def _leading_totals(columns: Sequence[pa.Array]) -> int:
+    """How many rows are labelled as totals, from the first on. The columns hold text."""
+
+    def label(row: int) -> tuple[int, re.Match[str]] | None:
+        words = (_LABEL.fullmatch(column[row].as_py().strip()) for column in columns)
+        return next(((place, word) for place, word in enumerate(words) if word), None)
+
+    labels = [found for found in takewhile(bool, map(label, range(len(columns[0])))) if found]
+    if len(labels) in (0, len(columns[0])):
+        return 0
+    lengths = [pc.min_max(pc.utf8_length(column[len(labels) :])).as_py() for column in columns]
+    for row, (at, word) in enumerate(labels):
+        # A brand called Total comes again, or stands in a row like any other. A total has a
+        # gap where the others have none, or a sum that is longer than any of its terms.
+        again = not word["of"] and pc.sum(pc.equal(columns[at], columns[at][row])).as_py() > 1
+        unlike = any(
+            not usual["min"] <= len(column[row].as_py()) <= usual["max"]
+            for place, (column, usual) in enumerate(zip(columns, lengths, strict=True))
+            if place != at
+        )
+        if again or not unlike:
+            return row
+    return len(labels)

@@ -1,15 +1,22 @@
-"""What all charts share. Users' names never enter an image, where they could not wrap."""
+"""What all charts share: the rows that they draw, their kinds, and their style.
+
+Users' names never enter an image, where they could not wrap.
+"""
 
 import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from adclick.model.arrays import Bools, Floats
 from adclick.text import exact
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Markers differ too.
@@ -25,6 +32,7 @@ STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "adclick",
 }
+MOST_OF_EACH_OUTCOME = 600
 _WIDTH, _HEIGHT = 4.4, 2.7
 _DIGIT = 6.4 / 72 / _WIDTH  # as a share of the width
 
@@ -33,7 +41,37 @@ Keys = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
+class Rows:
+    """The training or the test rows. A chart counts all of them, and draws their `sample`."""
+
+    features: pd.DataFrame
+    clicked: Bools
+    # How many impressions each row stands for.
+    weights: Floats
+
+    @cached_property
+    def sample(self) -> "Rows":
+        """Some impressions, drawn from each outcome on its own so that rare clicks still show."""
+        generator = np.random.default_rng(0)
+        kept = []
+        for rows in (np.flatnonzero(~self.clicked), np.flatnonzero(self.clicked)):
+            impressions = self.weights[rows]
+            count = min(round(impressions.sum()), MOST_OF_EACH_OUTCOME)
+            if impressions.sum() == len(rows):
+                kept += generator.choice(rows, count, replace=False).tolist()
+            else:
+                kept += generator.choice(rows, count, p=impressions / impressions.sum()).tolist()
+        return Rows(self.features.iloc[kept], self.clicked[kept], np.ones(len(kept)))
+
+    @property
+    def is_sampled(self) -> bool:
+        return bool(len(self.sample.clicked) < self.weights.sum())
+
+
+@dataclass(frozen=True)
 class Plot:
+    """An image, whose `source` is a data URL. `across` and `up` name its axes."""
+
     title: str
     caption: str
     keys: Keys
@@ -44,7 +82,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Bar:
-    """Its ends are shares of the chart's width."""
+    """One bar, whose ends are shares of the chart's width."""
 
     start: float
     end: float
@@ -54,6 +92,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Bars:
+    """A bar chart, which the page draws in HTML."""
+
     title: str
     caption: str
     keys: Keys
@@ -64,6 +104,8 @@ class Bars:
 
 @dataclass(frozen=True)
 class Grid:
+    """A heat map, which the page draws as a table."""
+
     title: str
     caption: str
     corner: str

@@ -8,15 +8,14 @@ from matplotlib.axes import Axes
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
-from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, new_axes, plot
-from adclick.report.sample import Points, Rows
+from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, Rows, new_axes, plot
 from adclick.text import percent
 
 MOST_LEVELS = 10
 _MOST_BOX_ROWS = 100_000
 
 
-def data_charts(card: Card, features: Sequence[Feature], points: Points) -> Iterator[Chart]:
+def data_charts(card: Card, features: Sequence[Feature], table: Rows) -> Iterator[Chart]:
     keys = outcome_keys(card)
     yield _balance(card, keys)
     numbers = [feature for feature in features if isinstance(feature, Numeric)]
@@ -25,13 +24,13 @@ def data_charts(card: Card, features: Sequence[Feature], points: Points) -> Iter
         caption = (
             "Each mark is a training row. The less the two kinds overlap, the easier the task."
         )
-        axes = scatter(across, up, points)
+        axes = scatter(across, up, table.sample)
         yield plot(axes, "Who clicked", caption, across.column, up.column, keys)
     for feature in features:
         if isinstance(feature, Numeric):
-            yield _distribution(feature, points, keys)
+            yield _distribution(feature, table, keys)
         elif feature.levels:
-            yield _level_shares(feature, points.table, keys)
+            yield _level_shares(feature, table, keys)
 
 
 def outcome_keys(card: Card) -> Keys:
@@ -39,7 +38,7 @@ def outcome_keys(card: Card) -> Keys:
     return [("no", f"Not {word}" if word else "Did not click"), ("yes", word or "Clicked")]
 
 
-def scatter(across: Numeric, up: Numeric, points: Points) -> Axes:
+def scatter(across: Numeric, up: Numeric, points: Rows) -> Axes:
     axes = new_axes()
     for outcome, colour, marker in OUTCOMES:
         rows = points.features[points.clicked == outcome]
@@ -59,10 +58,10 @@ def _balance(card: Card, keys: Keys) -> Chart:
     return Bars("Class balance", "How many impressions have each outcome.", (), rows)
 
 
-def _distribution(feature: Numeric, points: Points, keys: Keys) -> Chart:
-    axes, table = new_axes(), points.table
+def _distribution(feature: Numeric, table: Rows, keys: Keys) -> Chart:
+    axes = new_axes()
     # The sample's range, since the whole table's farthest value could squeeze all into one bar.
-    edges = np.histogram_bin_edges(points.features[feature.name].dropna(), 20)
+    edges = np.histogram_bin_edges(table.sample.features[feature.name].dropna(), 20)
     values, shares, boxes = table.features[feature.name].to_numpy(), [], []
     for outcome, _, _ in OUTCOMES:
         of_outcome = table.clicked == outcome
@@ -99,7 +98,7 @@ def _distribution(feature: Numeric, points: Points, keys: Keys) -> Chart:
 
 
 def _percentiles(values: Floats, weights: Floats) -> Floats:
-    """They stand in for the rows in a box plot, which takes no weights."""
+    """The weighted percentiles. They stand in for the rows in a box plot, which takes none."""
     if not len(values):
         return values
     some, shares = slice(None, None, len(values) // _MOST_BOX_ROWS + 1), np.linspace(0, 1, 101)

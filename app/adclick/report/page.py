@@ -11,20 +11,17 @@ from adclick.evaluation import wording
 from adclick.evaluation.scores import Scores
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
-from adclick.report.chart import STYLE
-from adclick.report.cuts import cuts
+from adclick.report.chart import MOST_OF_EACH_OUTCOME, STYLE, Rows
 from adclick.report.data_charts import data_charts
-from adclick.report.feature_charts import FeatureCharts
-from adclick.report.model_charts import model_charts
-from adclick.report.quality_charts import quality_charts
-from adclick.report.sample import MOST_OF_EACH_OUTCOME, Points
+from adclick.report.model_charts import FeatureCharts, model_charts
+from adclick.report.quality import cuts, quality_charts
 from adclick.text import figure, percent, printable
 
 _MOST_FEATURES, _MOST_EFFECTS = 6, 12
 _NUMERAL = re.compile(r"[-+\d.,e%:]{1,20}")
 
 
-def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> str:
+def render_report(card: Card, holdout: Scores, train: Rows, test: Rows) -> str:
     scorer, effects = Scorer(card.features, card.parameters), card.clearest_effects(_MOST_EFFECTS)
     strongest = card.by_sway()[:_MOST_FEATURES]
     environment = Environment(
@@ -42,8 +39,8 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             effects=effects,
             sales_warning=card.clicks_are_not_sales(partial(_command_for, card)),
             features_drawn=len(strongest),
-            sample_size=MOST_OF_EACH_OUTCOME if train.sampled or test.sampled else None,
-            feature_charts=FeatureCharts(card, scorer, train).of(strongest),
+            sample_size=MOST_OF_EACH_OUTCOME if train.is_sampled or test.is_sampled else None,
+            feature_charts=FeatureCharts(card, scorer, train.sample).of(strongest),
             data_charts=data_charts(card, [f for f in card.features if f in strongest], train),
             model_charts=model_charts(card, scorer, effects, train, test),
             quality_charts=quality_charts(holdout),

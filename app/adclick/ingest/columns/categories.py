@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from adclick.errors import DataError, option
 from adclick.ingest import limits
+from adclick.ingest.blocks import Complain
 from adclick.ingest.cells import Cells
-from adclick.ingest.faults import Complain
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec
 from adclick.model.names import level_of
@@ -41,7 +41,7 @@ class LevelReader:
             )
 
     def levels(self) -> pd.Categorical:
-        """Spellings that differ only in case are one level, under the commonest of them."""
+        """Each row's level. Spellings that differ only in case become the commonest of them."""
         codes = np.concatenate(self._codes)
         spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         levels = [level_of(text) for text in self._codes_by_text]
@@ -55,7 +55,7 @@ class LevelReader:
 
 
 class CategoryColumn:
-    """A feature's levels, block by block."""
+    """Reads a feature's levels block by block, and complains of ids that were rounded."""
 
     def __init__(self, feature: FeatureSpec) -> None:
         self._column, self._reader = feature.column, LevelReader(feature.column)
@@ -77,7 +77,7 @@ class CategoryColumn:
 
 
 def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
-    """A spreadsheet shows a long id as 1.2021E+17, and turns digits past the 15th to zeros."""
+    """Which cells are ids that a spreadsheet cut: to 1.2021E+17, or to zeros after 15 digits."""
     encoded = cells.encoded
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
     cut = {lv[:15].ljust(len(lv), "0") for lv in levels if len(lv) > 15 and lv.isdigit()}
@@ -89,7 +89,7 @@ def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
 
 
 def holds_emails(rows: pd.Series) -> bool:
-    """Given the count of rows for each level."""
+    """Whether most rows hold an e-mail address, given the count of rows for each level."""
     return bool(2 * sum(n for level, n in rows.items() if _EMAIL.search(level)) > rows.sum())
 
 

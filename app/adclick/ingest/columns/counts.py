@@ -1,59 +1,59 @@
 """The outcome of rows that count impressions: so many clicks in so many impressions."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from adclick.ingest.blocks import Block, Lines
+from adclick.ingest.blocks import Block, Faults, Lines
+from adclick.ingest.columns.known_names import counts_clicks, counts_conversions
 from adclick.ingest.columns.numbers import NumberColumn
-from adclick.ingest.faults import Faults
+from adclick.ingest.columns.outcome import Outcomes
 from adclick.model.arrays import Floats
-from adclick.model.inputs import FeatureSpec
-from adclick.model.names import snake_case
 from adclick.text import counted, quoted
 
 # Up to here, a float holds every whole number.
 _LARGEST_COUNT = 2**53
 # The share of rows that may have more clicks than impressions.
 _FEW_ROWS = 0.1
-_CLICKS = re.compile(r"clic|klic|klik|cliq|tıkla|клик|クリック|点击|點擊|클릭")  # noqa: RUF001
-_CONVERSIONS = re.compile(
-    r"(?<![a-z])(conversions?|conv|purchases|orders|leads|installs|conversiones|conversões"
-    r"|conversioni|conversies|compras|achats|käufe|konwersje)$"
-    r"|^(конверсии|покупки|コンバージョン数?|購入|转化次数|전환수)$"
-)
-_NO_COUNT = re.compile(
-    r"(?<![a-z])(cost|costs|coste|costo|custo|coût|kosten|value|per|por|par|pro)_"
-)
+
+
+def read_counts(
+    block: Block, place: int, name: str, decimal: str, faults: Faults | None = None
+) -> Floats:
+    """A block's counts in one column, with NaN for an empty or a bad cell."""
+    column = NumberColumn(name, decimal, never_negative=True)
+    column.add(block.columns[place], partial(faults.add, block.lines) if faults else None)
+    return column.take()
 
 
 class CountColumns:
-    """`columns` has the name and the place of the clicks, and then of the impressions."""
+    """Reads and checks two columns: the clicks, and then the impressions."""
 
-    def __init__(self, columns: list[tuple[str, int]], decimal: str, faults: Faults) -> None:
-        self._faults, self._names = faults, [quoted(name) for name, _ in columns]
-        # Google shares the credit for one conversion among several ads.
-        self._counts_conversions = counts_conversions(columns[0][0])
-        self._columns = {
-            place: NumberColumn(
-                FeatureSpec(name=name, column=name, kind="numeric", never_negative=True), decimal
-            )
-            for name, place in columns
-        }
+    def __init__(
+        self, names: Sequence[str], places: Sequence[int], decimal: str, faults: Faults
+    ) -> None:
+        self._names, self._places, self._decimal, self._faults = names, places, decimal, faults
+        self._blocks: list[list[Floats]] = []
 
     def add(self, block: Block) -> None:
-        for place, column in self._columns.items():
-            column.add(block.columns[place], partial(self._faults.add, block.lines))
+        self._blocks.append(
+            [
+                read_counts(block, place, name, self._decimal, self._faults)
+                for place, name in zip(self._places, self._names, strict=True)
+            ]
+        )
 
-    def read(self, lines: Lines, notes: list[str]) -> tuple[Floats, Floats]:
-        """Each row's clicks, or NaN; and its impressions, which are 0 in a row to leave out."""
-        clicks, shown = (column.take() for column in self._columns.values())
-        whole = not self._counts_conversions, True
-        for name, counts, is_whole in zip(self._names, (clicks, shown), whole, strict=True):
-            no_count = ((counts % 1 > 0) & is_whole) | (counts > _LARGEST_COUNT)
-            self._faults.add(lines, no_count, partial(_why_no_count, name, counts))
+    def read(self, lines: Lines, notes: list[str]) -> Outcomes:
+        """The outcomes of the rows on these `lines`, which are all that were added."""
+        clicks, shown = np.hstack(self._blocks)
+        self._blocks.clear()
+        clicks_name, shown_name = map(quoted, self._names)
+        # Google shares the credit for one conversion among several ads, so those may be fractions.
+        self._check(
+            lines, clicks, clicks_name, must_be_whole=not counts_conversions(self._names[0])
+        )
+        self._check(lines, shown, shown_name, must_be_whole=True)
         shown = self._with_room_for(clicks, shown, lines, notes)
         good = ~self._faults.among(lines)
         if unseen := int((good & (shown == 0)).sum()):
@@ -62,8 +62,16 @@ class CountColumns:
         blank = good & (shown > 0) & np.isnan(clicks)
         if blank.any() and (clicks > 0).any() and not (clicks[shown > 0] == 0).any():
             clicks[blank] = 0
-            notes.append(f"{self._names[0]} holds no 0: read {counted(blank.sum(), 'blank')} as 0.")
-        return clicks, shown
+            notes.append(f"{clicks_name} holds no 0: read {counted(blank.sum(), 'blank')} as 0.")
+        was_shown, is_blank = shown > 0, np.isnan(clicks)
+        return Outcomes(
+            clicks > 0, was_shown & ~is_blank, was_shown & is_blank, counts=(clicks, shown)
+        )
+
+    def _check(self, lines: Lines, counts: Floats, name: str, must_be_whole: bool) -> None:
+        no_count = ((counts % 1 > 0) & must_be_whole) | (counts > _LARGEST_COUNT)
+        cause = "is not a count: it must be a whole number, not a rate"
+        self._faults.add(lines, no_count, lambda row: f"{counts[row]:.15g} in {name} {cause}")
 
     def _with_room_for(
         self, clicks: Floats, shown: Floats, lines: Lines, notes: list[str]
@@ -78,28 +86,20 @@ class CountColumns:
                 f"Raised the impressions to the clicks in {counted(slightly_over.sum(), 'row')} "
                 f"with more clicks, from {self._faults.locate(lines[slightly_over.argmax()])} on."
             )
+        clicks_name, shown_name = map(quoted, self._names)
         self._faults.add(
             lines,
             clicks > shown,
             lambda row: (
-                f"{clicks[row]:,.0f} in {self._names[0]} is more than the {shown[row]:,.0f} in "
-                f"{self._names[1]}{'; the columns may be swapped' if many else ''}"
+                f"{clicks[row]:,.0f} in {clicks_name} is more than the {shown[row]:,.0f} in "
+                f"{shown_name}{'; the columns may be swapped' if many else ''}"
             ),
         )
         return shown
 
 
-def _why_no_count(column: str, counts: Floats, row: int) -> str:
-    return f"{counts[row]:.15g} in {column} is not a count: it must be a whole number, not a rate"
-
-
-def counts_conversions(column: str) -> bool:
-    name = snake_case(column)
-    return bool(_CONVERSIONS.search(name) and not _NO_COUNT.search(name) and "/" not in column)
-
-
 def conversions_beside(target: str, header: Sequence[str]) -> list[str]:
     """The columns that count conversions, where the target counts clicks."""
-    if not _CLICKS.search(target.casefold()) or counts_conversions(target):
+    if not counts_clicks(target):
         return []
     return [column for column in dict.fromkeys(header) if counts_conversions(column)]

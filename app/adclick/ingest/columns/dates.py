@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from adclick.errors import DataError
+from adclick.ingest.blocks import Block, Complain
 from adclick.model.arrays import Floats
 from adclick.text import quoted
 
@@ -16,6 +18,26 @@ _WHOLE_DATE = (
     r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\D*\d.*\d"
 )
 _ISO_ADVICE = "Write the column as 2024-12-31, which has one reading."
+
+
+class TimeColumn:
+    """Gathers the time column's text, since only all of it shows whether the day comes first."""
+
+    def __init__(self, column: str, place: int) -> None:
+        self._column, self._place = column, place
+        self._text: list[pa.Array] = []
+
+    def add(self, block: Block) -> None:
+        self._text.append(block.columns[self._place].text)
+
+    def read(self, complain: Complain, notes: list[str]) -> Floats:
+        text, column = pa.chunked_array(self._text), quoted(self._column)
+        times, how = read_times(text, self._column)
+        notes.append(f"Read {column} {how}.")
+        complain(
+            np.isnan(times), lambda row: f"{quoted(text[row].as_py())} in {column} is not a date"
+        )
+        return times
 
 
 def read_times(text: Any, column: str) -> tuple[Floats, str]:

@@ -1,4 +1,7 @@
-"""Numbers as spreadsheets write them. The decimal sign is decided once for a whole table."""
+"""Numbers as spreadsheets write them: grouped, in a currency, as a percentage or a duration.
+
+The decimal sign is decided once for a whole table.
+"""
 
 import re
 from collections import Counter
@@ -11,16 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Block, Source
+from adclick.ingest.blocks import Block, Complain, Source
 from adclick.ingest.cells import Cells
-from adclick.ingest.columns.units import CURRENCY, ColumnCurrency, read_minutes
-from adclick.ingest.faults import Complain
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import LARGEST_NUMBER, FeatureSpec
+from adclick.model.inputs import LARGEST_NUMBER
 from adclick.model.names import EMPTY_WORDS
 from adclick.text import quoted
 
-OTHER_SIGN = {".": ",", ",": "."}
+_OTHER_SIGN = {".": ",", ",": "."}
 _EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", "?"])
 WOULD_BIAS = "Leaving these rows out would bias the model"
 _BOUND = re.compile(r"([<>≤≥]=?|[oO]ver|[uU]nder) ?\D{0,3}\d.*|.*\d[kK]? ?\+")
@@ -32,23 +33,27 @@ _CAUSES = {
     re.compile(r"[\d.,]+ ?[mM]"): "reads two ways, as minutes or millions; write min, or digits",
     re.compile("#.*"): "is a spreadsheet error",
 }
+# Each unit's length in seconds, and its spellings.
+_UNITS = {86400: "d|days?", 3600: "h|hrs?|hours?", 60: "m|mins?|minutes?", 1: "s|secs?|seconds?"}
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|Rp\.?|Rs\.?|kr\.?|zł|Kč)"
+_SYMBOLS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "Rs": "₹"}
 
 
 class NumberColumn:
-    """A feature's numbers, block by block."""
+    """Reads a column's numbers block by block. An empty or a bad cell becomes NaN."""
 
-    def __init__(self, feature: FeatureSpec, decimal: str) -> None:
-        self.feature, self._decimal = feature, decimal
+    def __init__(self, column: str, decimal: str, never_negative: bool = False) -> None:
+        self.column, self._decimal, self._never_negative = column, decimal, never_negative
         self.has_durations = False
-        self._currency = ColumnCurrency()
+        self._currency = _ColumnCurrency()
         self._blocks: list[Floats] = []
 
-    def add(self, cells: Cells, complain: Complain) -> None:
+    def add(self, cells: Cells, complain: Complain | None = None) -> None:
         stored, text = cells.numbers_and_text()
         values, unreadable, foreign = self._parse(text)
         values = np.where(np.isnan(stored), values, stored)
         unreadable = unreadable | (np.abs(values) > LARGEST_NUMBER)
-        negative = (values < 0) & ~unreadable & self.feature.never_negative
+        negative = (values < 0) & ~unreadable & self._never_negative
 
         def why(row: int) -> str:
             cell = cells.text[row].as_py().strip()
@@ -56,9 +61,11 @@ class NumberColumn:
                 cause = f"is not in the column's currency, {self._currency.sign}; convert it"
             else:
                 cause = "is below zero" if negative[row] else _why_unreadable(cell, self._decimal)
-            return f"{quoted(cell)} in {quoted(self.feature.column)} {cause}"
+            return f"{quoted(cell)} in {quoted(self.column)} {cause}"
 
-        complain(bad := unreadable | negative | foreign, why)
+        bad = unreadable | negative | foreign
+        if complain:
+            complain(bad, why)
         self._blocks.append(np.where(bad, np.nan, values))
 
     @property
@@ -66,6 +73,7 @@ class NumberColumn:
         return "minutes" if self.has_durations else self._currency.sign or None
 
     def take(self) -> Floats:
+        """The numbers of the blocks that were added since the last call."""
         blocks, self._blocks = self._blocks, []
         return np.concatenate(blocks)
 
@@ -79,21 +87,21 @@ class NumberColumn:
                 return _as_floats(plain, pc.not_equal(plain, "")), none, none
         bare = _bare(text)
         readable = pc.match_substring_regex(bare, _pattern(decimal))
-        digits = pc.replace_substring_regex(bare, f"[{OTHER_SIGN[decimal]} '\u2019]", "")
+        digits = pc.replace_substring_regex(bare, f"[{_OTHER_SIGN[decimal]} '\u2019]", "")
         values = _as_floats(pc.replace_substring(digits, ",", "."), readable)
         # 12% is 0.12, as the workbook behind it would hold it.
         values = np.where(pc.match_substring(text, "%"), values / 100, values)
         unreadable = ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
         if unreadable.any():
             rest = pc.utf8_trim_whitespace(pc.utf8_normalize(text.filter(unreadable), "NFKC"))
-            values[unreadable] = minutes = read_minutes(rest, decimal, self.has_durations)
+            values[unreadable] = minutes = _read_minutes(rest, decimal, self.has_durations)
             self.has_durations |= not np.isnan(minutes).all()
         foreign = self._currency.foreign(pc.if_else(readable, text, None))
         return values, unreadable & np.isnan(values), foreign
 
 
 def _pattern(decimal: str) -> str:
-    group = f"[{OTHER_SIGN[decimal]} '\u2019]"
+    group = f"[{_OTHER_SIGN[decimal]} '\u2019]"
     # Thousands are grouped in threes, or in India by twos and a last three.
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
     # A number with an exponent has no groups, so 5.000E+03 shows its decimal sign. The e3 after
@@ -103,8 +111,9 @@ def _pattern(decimal: str) -> str:
 
 
 def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] = ()) -> str:
-    """The first block with evidence decides; a cell that later contradicts it is unreadable.
+    """The decimal sign of the table, by a vote of the cells that read in one style alone.
 
+    The first block with such cells decides, and a cell that later contradicts it is unreadable.
     Those of the `places` that hold `counts` are whole, so 1,320 there shows a sign for thousands.
     """
     doubt: str | None = None
@@ -117,11 +126,11 @@ def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] 
         for place in places:
             text = _with_signs(block.columns[place])
             fits = _fits(text)
-            votes.update({s: int((fits[s] & ~fits[OTHER_SIGN[s]]).sum()) for s in fits})
+            votes.update({s: int((fits[s] & ~fits[_OTHER_SIGN[s]]).sum()) for s in fits})
             if place in counts:
                 grouped = text.filter(pc.invert(pc.ends_with(text, "000")))
                 of_counts |= {
-                    OTHER_SIGN[s] for s in fits if pc.any(pc.match_substring(grouped, s)).as_py()
+                    _OTHER_SIGN[s] for s in fits if pc.any(pc.match_substring(grouped, s)).as_py()
                 }
             if not doubt and (either := np.flatnonzero(fits["."] & fits[","])).size:
                 doubt = f"{quoted(text[either[0]].as_py())} in {quoted(source.header[place])}"
@@ -140,7 +149,7 @@ def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] 
 
 
 def _why_unreadable(text: str, decimal: str) -> str:
-    if _fits(_bare(pa.array([text])))[OTHER_SIGN[decimal]][0] and OTHER_SIGN[decimal] in text:
+    if _fits(_bare(pa.array([text])))[_OTHER_SIGN[decimal]][0] and _OTHER_SIGN[decimal] in text:
         return f'is not written with "{decimal}" as its decimal sign (see {option("decimal")})'
     if _BOUND.fullmatch(text):
         return (
@@ -157,10 +166,10 @@ def _as_floats(text: Any, keep: Any) -> Floats:
 
 
 def _bare(text: Any) -> Any:
-    """Without padding, currency or percent sign, and with 61k, true and a minus made plain."""
+    """The text without padding, currency or percent sign. 61k, true and (5) become plain."""
     text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
     for pattern, replacement in (
-        (rf"^([-\x{{2212}}(]?) *{CURRENCY} *| *(?:{CURRENCY}|%)(\)?)$", r"\1\2"),
+        (rf"^([-\x{{2212}}(]?) *{_CURRENCY} *| *(?:{_CURRENCY}|%)(\)?)$", r"\1\2"),
         (r"^(?:\((\d.*)\)|\x{2212}(.*))$", r"-\1\2"),
         (r"(\d) ?[kK]$", r"\1e3"),
         ("^(?i:true)$", "1"),
@@ -190,3 +199,42 @@ def _signs_of_number_columns(block: Block) -> set[str]:
         if len(fitting) == 1:
             signs.add(fitting[0])
     return signs
+
+
+def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
+    """Each duration in minutes, or NaN. `5m` may be millions, unless it is `among_durations`."""
+    text = pc.replace_substring_regex(
+        text, r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$", rf"\1h \2m \3{decimal}\4s"
+    )
+    units = "".join(
+        rf"(?:(?P<of{length}>\d+(?:[{decimal}]\d*)?) ?(?:{names}),? ?)?"
+        for length, names in _UNITS.items()
+    )
+    parts = pc.extract_regex(pc.utf8_lower(text), f"^(?P<minus>-?)(?:pt)?{units}$")
+    minus, *counts = (part.fill_null("") for part in parts.flatten())
+    seconds, found = np.zeros(len(text)), np.zeros(len(text), dtype=bool)
+    for length, count in zip(_UNITS, counts, strict=True):
+        found |= np.asarray(pc.not_equal(count, ""))
+        digits = pc.utf8_lpad(pc.replace_substring(count, ",", "."), 1, "0")
+        seconds += length * np.asarray(digits.cast(pa.float64()))
+    maybe_millions = np.asarray(pc.match_substring_regex(text, r"^-?[\d.,]+ ?[mM]$"))
+    if not among_durations and maybe_millions[found].all():
+        found[:] = False
+    return np.where(found, np.where(pc.equal(minus, "-"), -seconds, seconds) / 60, np.nan)
+
+
+class _ColumnCurrency:
+    """A column's currency, which is the commonest one in the first block that shows any."""
+
+    def __init__(self) -> None:
+        self.sign: str | None = None
+
+    def foreign(self, text: Any) -> Bools:
+        """Which cells show another currency."""
+        found = pc.extract_regex(pc.utf8_normalize(text, "NFKC"), f"(?P<sign>{_CURRENCY})")
+        signs = pc.utf8_rtrim(pc.struct_field(found, "sign"), ".")
+        for spelling, symbol in _SYMBOLS.items():
+            signs = pc.if_else(pc.equal(signs, spelling), symbol, signs)
+        if self.sign is None and (counts := signs.drop_null().value_counts().tolist()):
+            self.sign = max(counts, key=lambda row: row["counts"])["values"]
+        return np.asarray(pc.not_equal(signs, self.sign or "").fill_null(False))

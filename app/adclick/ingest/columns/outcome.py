@@ -2,28 +2,42 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Block, Lines
+from adclick.ingest.blocks import Block, Faults, Lines
+from adclick.ingest.columns import known_names
 from adclick.ingest.columns.categories import LevelReader
-from adclick.ingest.faults import Faults
-from adclick.model.arrays import Bools
+from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import Target
-from adclick.model.names import level_of, snake_case
+from adclick.model.names import level_of
 from adclick.text import counted, listed, quoted
 
 _WORDS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "pass"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n", "fail"], False),
 }
-_IMPRESSIONS = re.compile(r"(?<![a-z])(impr[a-z]*|imps?|views|shows|shown|sent)(?![a-z])")
 _TICKS = ("x", "✓", "✔")
 
 
+@dataclass(frozen=True)
+class Outcomes:
+    """What happened in each row. A row with no impression is neither labelled nor blank."""
+
+    clicked: Bools
+    labelled: Bools
+    blank: Bools
+    # The clicks and the impressions, where the table counts them.
+    counts: tuple[Floats, Floats] | None = None
+    # How the table writes a click.
+    click_word: str | None = None
+
+
 def choose_target(column: str, positive: str | None) -> Target:
+    """The target, which keeps its word for a click only where that is no usual word for yes."""
     key = None if positive is None else (level_of(positive) or positive).casefold()
     return Target(column=column, positive=None if _WORDS.get(key or "") else key)
 
@@ -33,23 +47,25 @@ def opposite_of(positive: str) -> str:
 
 
 class OutcomeColumn:
-    def __init__(self, target: Target, place: int, header: Sequence[str]) -> None:
+    """Reads a column in which each row is one click, or none."""
+
+    def __init__(self, target: Target, place: int, header: Sequence[str], faults: Faults) -> None:
+        self._faults = faults
         self._advice = _counts_advice(
             [name.strip() for at, name in enumerate(header) if at != place]
         )
         self._target, self._place, self._reader = target, place, LevelReader(target.column)
         # The lines whose outcome cell holds no outcome.
         self._untrusted: list[int] = []
-        self.click_word: str | None = None
 
     def add(self, block: Block) -> None:
         cells = block.columns[self._place]
         self._reader.add(cells)
         self._untrusted += [*block.misshapen, *block.lines[cells.uncalculated()]]
 
-    def read(self, lines: Lines, faults: Faults, notes: list[str]) -> tuple[Bools, Bools]:
-        """Which rows are clicks, and which have an outcome at all."""
-        labels, column = self._reader.levels(), quoted(self._target.column)
+    def read(self, lines: Lines, notes: list[str]) -> Outcomes:
+        """The outcomes of the rows on these `lines`, which are all that were added."""
+        labels, column, faults = self._reader.levels(), quoted(self._target.column), self._faults
         # A bad row's outcome may be another column's cell, or a second header. It counts only
         # where the good rows alone do not show both outcomes.
         bad = faults.among(lines)
@@ -61,19 +77,19 @@ class OutcomeColumn:
             notes.append(
                 f"{column} holds only {quoted(tick)}: read {counted(blanks, 'blank')} as no click."
             )
-            return labelled, labelled | ~bad
+            return Outcomes(clicked=labelled, labelled=labelled | ~bad, blank=~labelled & bad)
         clicked, strays = _read_labels(
             labels, self._target, lambda row: faults.locate(lines[row]), self._advice
         )
-        self.click_word = labels[clicked.argmax()] if clicked.any() else None
+        click_word = labels[clicked.argmax()] if clicked.any() else None
         fault = f"in {column} is not a yes-or-no outcome"
         faults.add(lines, strays, lambda row: f"{quoted(labels[row])} {fault}")
-        return clicked, labelled
+        return Outcomes(clicked, labelled, ~labelled, click_word=click_word)
 
 
 def _counts_advice(columns: list[str]) -> str:
     # The shortest is the count itself: "Impr." beside "Impr. (Top) %".
-    likely = min((c for c in columns if _IMPRESSIONS.search(snake_case(c))), key=len, default=None)
+    likely = min(filter(known_names.counts_impressions, columns), key=len, default=None)
     return (
         f"If it counts clicks, name the column that counts impressions with {option('impressions')}"
         + (f": probably {quoted(likely)}." if likely else ".")

@@ -10,7 +10,7 @@ _SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
 
 
 def absurd_values(values: Floats) -> Bools:
-    """Those beyond a great leap in distance from the median.
+    """Which values lie beyond a great leap in distance from the median.
 
     An honest heavy tail thins out step by step. The heavier the tail below a leap, the greater
     the leap must be to count.
@@ -37,7 +37,7 @@ def why_absurd(column: str, values: pd.Series, row: int) -> str:
 
 
 def _plainly_fine(values: Floats) -> bool:
-    """Spares a long column the sort, where its whole range is too narrow for any leap."""
+    """Whether the whole range is too narrow for any leap, which spares a long column the sort."""
     sample = values[:: len(values) // 10_000 + 1]
     sample = sample[~np.isnan(sample)]
     if len(sample) < 1_000:

@@ -1,33 +1,18 @@
 """The column that says what each row cost."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Block, Lines, Source
+from adclick.ingest.blocks import Block, Faults, Lines, Source
 from adclick.ingest.columns.categories import LevelReader
+from adclick.ingest.columns.known_names import currency_in, is_currency, is_spend
 from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
-from adclick.ingest.faults import Faults
 from adclick.ingest.header import Wanted, find_columns
 from adclick.model.arrays import Floats
-from adclick.model.inputs import FeatureSpec
-from adclick.model.names import column_key
 from adclick.text import listed, quoted
-
-# As Meta, Google, Amazon, LinkedIn, Microsoft and Yandex name it, without case, spaces or currency.
-_SPEND_NAME = re.compile(
-    r"(total|ad|media|amount|metrics)?(spent|spend|costs?)"
-    r"|(importe|monto)gastado|costo?e?|gasto|valor(usado|gasto)|custo|montantdépensé|coût|dépenses"
-    r"|ausgegebenerbetrag|kosten|ausgaben|importospeso|spesa|besteedbedrag|wydanakwota|koszt"
-    r"|harcanantutar|maliyet|jumlahyangdibelanjakan|biaya|sốtiềnđãchitiêu|chiphí"
-    r"|суммазатрат|потраченнаясумма|стоимость|расходы?"
-    r"|消化金額|費用|コスト|已花费金额|花[费費]金[额額]|花费|费用|지출금액|비용"
-)
-_CURRENCY_IN_NAME = re.compile(r"\s*(?:[(\[]([^()]{1,5})[)\]]|[ _,](USD|EUR|GBP|usd|eur|gbp))\s*$")
-_CURRENCY_NAME = re.compile(r"(account)?currency(code)?")
 
 
 class SpendColumn:
@@ -39,16 +24,12 @@ class SpendColumn:
 
     def __init__(self, source: Source, place: int, chosen: bool, decimal: str) -> None:
         self.name, self._place, self._chosen = source.header[place].strip(), place, chosen
-        spec = FeatureSpec(name=self.name, column=self.name, kind="numeric")
-        self._amounts, self._faults = NumberColumn(spec, decimal), Faults(source.locate)
+        self._amounts, self._faults = NumberColumn(self.name, decimal), Faults(source.locate)
         self._currencies = {
-            at: LevelReader(name)
-            for at, name in enumerate(source.header)
-            if _CURRENCY_NAME.fullmatch(column_key(name))
+            at: LevelReader(name) for at, name in enumerate(source.header) if is_currency(name)
         }
         self.places = [place, *self._currencies]
-        in_name = _CURRENCY_IN_NAME.search(self.name)
-        self.currency = in_name and (in_name[1] or in_name[2].upper())
+        self.currency = currency_in(self.name)
 
     def add(self, block: Block) -> None:
         self._amounts.add(block.columns[self._place], partial(self._faults.add, block.lines))
@@ -77,12 +58,14 @@ class SpendColumn:
 def spend_column(
     source: Source, chosen: str | None, decimal: str | None, counts: Sequence[int], notes: list[str]
 ) -> SpendColumn | None:
-    """It is looked for only in a table with `counts`: elsewhere it may be what a customer spent."""
+    """A reader for the table's spend, or None where it has no such column.
+
+    One is looked for only in a table with `counts`: elsewhere it may be what a customer spent.
+    """
     if chosen:
         places = find_columns(source.header, [Wanted(chosen)], f"Check {option('spend')}.")
     else:
-        keys = (column_key(_CURRENCY_IN_NAME.sub("", name)) for name in source.header)
-        places = [place for place, key in enumerate(keys) if counts and _SPEND_NAME.fullmatch(key)]
+        places = [at for at, name in enumerate(source.header) if counts and is_spend(name)]
     if len(places) > 1:
         names = listed([source.header[place] for place in places])
         notes.append(f"{names} may each be the spend. For costs, name one with {option('spend')}.")

@@ -21,6 +21,8 @@ _DAMAGE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedErro
 
 
 class StoredFile:
+    """A file that is unpacked as it is read. `start` holds its first unpacked bytes."""
+
     def __init__(self, path: Path) -> None:
         self._path, self.name, self._size = path, path.name, path.stat().st_size
         with path.open("rb") as file:
@@ -50,7 +52,7 @@ class StoredFile:
 
     @contextmanager
     def seekable(self) -> Iterator[Any]:
-        """For formats that are read out of order, which a packed stream does far too slowly."""
+        """A stream to read out of order. A packed one is too slow, so it is unpacked first."""
         with self.open() as stream:
             if stream is not self._raw:
                 stream = io.BytesIO()
@@ -84,6 +86,6 @@ class StoredFile:
 
 
 def is_table(member: PurePath) -> bool:
-    """False for what lies beside tables in a zip or folder: _SUCCESS, .crc files, a README."""
+    """Whether a file in a zip or folder may be a table, unlike _SUCCESS or a README."""
     hidden = any(part.startswith((".", "_")) for part in member.parts)
     return not hidden and member.stem.lower() not in ("readme", "license", "licence")

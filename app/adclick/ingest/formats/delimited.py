@@ -14,10 +14,11 @@ import pyarrow.csv
 
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, tidied
+from adclick.ingest.blocks import Block, without_filler
 from adclick.ingest.cells import Cells
 from adclick.ingest.formats.text import TextFile, lines_of
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
+from adclick.ingest.totals import with_labelled_totals
 from adclick.text import counted
 
 SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}
@@ -27,6 +28,8 @@ csv.field_size_limit(limits.LINE_LENGTH)
 
 
 class DelimitedFile:
+    """A text table. Its separator is the one that shows the most of the wanted columns."""
+
     locate = "line {}".format
 
     def __init__(self, file: TextFile, wanted: Sequence[Wanted]) -> None:
@@ -46,7 +49,7 @@ class DelimitedFile:
         self.description = f"{file.encoding}, {SEPARATORS[self._separator]}-separated"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        return tidied(_read_ahead(self._blocks()), self.header)
+        return with_labelled_totals(without_filler(_read_ahead(self._blocks()), self.header))
 
     def _blocks(self) -> Generator[Block]:
         with self._file.open() as text:

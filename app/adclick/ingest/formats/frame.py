@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.ingest.blocks import Block, Source, tidied, totals_marked
+from adclick.ingest.blocks import Block, Source, without_filler
 from adclick.ingest.cells import Cells
 from adclick.ingest.header import Wanted
+from adclick.ingest.totals import with_labelled_totals
 from adclick.text import shortened
 
 _BLOCK_ROWS = 100_000
@@ -34,12 +35,12 @@ class TableFrame:
 
 
 def column_name(label: object) -> str:
-    """A column's label may be anything, such as a number, or a tuple of levels."""
+    """A column's label as text. It may be anything, such as a number or a tuple of levels."""
     return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
 
 
 class _OpenFrame:
-    """Its lines are the rows' positions, from 0."""
+    """A DataFrame as a source, whose lines are the rows' positions from 0."""
 
     description = "a DataFrame"
     comma_separated = False
@@ -59,8 +60,8 @@ class _OpenFrame:
         return f"index {label}" if self._index.is_unique else f"index {label} (position {line})"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        blocks = self._blocks()
-        return totals_marked(blocks) if self._every_row else tidied(blocks, self.header)
+        blocks = self._blocks() if self._every_row else without_filler(self._blocks(), self.header)
+        return with_labelled_totals(blocks)
 
     def _blocks(self) -> Iterator[Block]:
         rows = len(self._index)

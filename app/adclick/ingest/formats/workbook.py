@@ -1,4 +1,4 @@
-"""Workbooks: xlsx, xls and ods."""
+"""Workbooks (xlsx, xls and ods), read by calamine and checked for what it passes over."""
 
 import re
 import zipfile
@@ -24,10 +24,11 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 from adclick.errors import DataError, option
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, tidied
+from adclick.ingest.blocks import Block, without_filler
 from adclick.ingest.cells import UNCALCULATED, Cells
 from adclick.ingest.formats.archives import ZIP, StoredFile
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
+from adclick.ingest.totals import with_labelled_totals
 from adclick.text import listed, quoted
 
 XLS = b"\xd0\xcf\x11\xe0"
@@ -39,6 +40,8 @@ _SPARSE_CELLS = 5_000_000
 
 
 class WorkbookFile:
+    """The named sheet, or else the one whose header has the most of the wanted columns."""
+
     locate = "row {}".format
     comma_separated = False
 
@@ -64,7 +67,7 @@ class WorkbookFile:
         self.description = f"workbook, sheet {quoted(self._sheet.name)}"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        return tidied(self._blocks(), self.header)
+        return with_labelled_totals(without_filler(self._blocks(), self.header))
 
     def _blocks(self) -> Iterator[Block]:
         rows = islice(self._sheet.rows(), self._header_row, None)
@@ -111,7 +114,7 @@ def _read_sheets(file: StoredFile, chosen: str | None) -> list[_Sheet]:
                 sheets = [
                     _Sheet(
                         name,
-                        inspect_sheet(archive, name) if archive else {},
+                        _inspect_sheet(archive, name) if archive else {},
                         workbook.get_sheet_by_name(name, load_merged_cells=False),
                     )
                     for name in _sheet_names(workbook, chosen)
@@ -133,7 +136,7 @@ def _sheet_names(workbook: CalamineWorkbook, chosen: str | None) -> list[str]:
     )
 
 
-def inspect_sheet(archive: ZipFile, name: str) -> dict[int, list[int]]:
+def _inspect_sheet(archive: ZipFile, name: str) -> dict[int, list[int]]:
     """By row, the columns of formulas with no stored result. Refuses a far stray cell."""
     if "xl/workbook.xml" not in archive.namelist():
         return {}
@@ -156,7 +159,7 @@ def inspect_sheet(archive: ZipFile, name: str) -> dict[int, list[int]]:
 
 
 def _refuse_stray_cell(xml: bytes, name: str) -> None:
-    """calamine takes memory for every cell up to the farthest one, filled or not."""
+    """Refuse a cell far from the table: calamine takes memory for every cell up to it."""
     most = max(_SPARSE_CELLS, len(xml))
     corner = re.search(rb'<dimension ref="\w+:([A-Z]+\d+)"', xml[:4096])
     if corner and _area([corner[1]]) > most and _area(cells := _FILLED.findall(xml)) > most:

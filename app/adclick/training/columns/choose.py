@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Block, Source
-from adclick.ingest.columns.kinds import MEASURES, Usable, judge
-from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
+from adclick.ingest.blocks import Block, Faults, Source
+from adclick.ingest.columns.counts import read_counts
+from adclick.ingest.columns.numbers import decide_decimal
 from adclick.ingest.columns.outcome import OutcomeColumn
-from adclick.ingest.faults import Faults
 from adclick.ingest.header import Wanted, exported_places, find_columns, header_without_copies
 from adclick.ingest.source import Table
 from adclick.ingest.totals import without_double_counts
@@ -19,8 +18,8 @@ from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, Kind, as_options
 from adclick.model.names import snake_case
 from adclick.text import listed, quoted, unused_name
+from adclick.training.columns.kinds import MEASURES, Usable, judge, kind_of_numbers, repeats
 from adclick.training.columns.leaks import find_leaks
-from adclick.training.columns.meanings import kind_of_numbers, repeats
 from adclick.training.options import TrainingOptions
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 2_000_000
@@ -39,12 +38,12 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
         f"The outcome's column is named with {option('target')}.",
     )
     counts = [outcome, named[0]] if options.impressions else []
-    source = without_double_counts(source, counts, table.decimal)
+    decimal = table.decimal or decide_decimal(source, counts, counts)
+    source = without_double_counts(source, counts, decimal)
     if not (sample := _sample(source)):
         raise DataError(f"{table.name} has a header but no rows.")
     impressions = None
     if counts:
-        decimal = table.decimal or decide_decimal(source, counts, counts)
         clicks, impressions = (_counts(sample, place, decimal) for place in counts)
         clicks, usable = np.minimum(clicks, impressions), impressions > 0
     else:
@@ -82,7 +81,7 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
 
 
 def _sample(source: Source) -> list[Block]:
-    """From all over the table, which may be sorted."""
+    """Random rows from all over the table, since it may be sorted."""
     wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(source.header))
     generator, share, sample = np.random.default_rng(0), 0.0, []
     for block in source.blocks(range(len(source.header))):
@@ -96,21 +95,18 @@ def _sample(source: Source) -> list[Block]:
 def _clicks(
     source: Source, sample: Sequence[Block], place: int, options: TrainingOptions
 ) -> tuple[Floats, Bools]:
-    outcomes = OutcomeColumn(options.target, place, source.header)
+    """The clicks of a sample of visitors, and which of its rows have an outcome."""
+    column = OutcomeColumn(options.target, place, source.header, Faults(source.locate))
     for block in sample:
-        outcomes.add(block)
+        column.add(block)
     lines = np.concatenate([block.lines for block in sample])
-    clicked, labelled = outcomes.read(lines, Faults(source.locate), [])
-    return clicked.astype(float), labelled
+    outcomes = column.read(lines, notes=[])
+    return outcomes.clicked.astype(float), outcomes.labelled
 
 
 def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
-    """A blank or a fault is 0 here. Reading the table reports the faults."""
-    spec = FeatureSpec(name="count", column="count", kind="numeric", never_negative=True)
-    column = NumberColumn(spec, decimal)
-    for block in sample:
-        column.add(block.columns[place], lambda at_fault, why: None)
-    return np.nan_to_num(column.take())
+    """The sample's counts, with 0 for a blank or a fault. Reading the table reports the faults."""
+    return np.nan_to_num(np.concatenate([read_counts(b, place, "", decimal) for b in sample]))
 
 
 def _judged(
@@ -133,7 +129,7 @@ def _judged(
 def _sifted(
     judged: Mapping[str, Usable | str], clicks: Floats, impressions: Floats | None
 ) -> dict[str, Usable | str]:
-    """The same, with a reason in place of each leak, measure and repeat."""
+    """The judged columns, with a reason in place of each leak, measure and repeat."""
     usable = {column: found for column, found in judged.items() if isinstance(found, Usable)}
     leaks = find_leaks({name: found.values for name, found in usable.items()}, clicks, impressions)
     reasons, kept = {}, {}
@@ -152,7 +148,7 @@ def _sifted(
 
 
 def _on_single_rows(features: list[FeatureSpec], judged: Mapping[str, Usable | str]) -> list[str]:
-    """Without this, a model that knows each ad's rate would seem to know nothing."""
+    """A note for each category with one row a level, whose test makes the model seem useless."""
     return [
         f"Each {quoted(feature.column)} has one row, so the test shows only how well a new one is "
         "predicted. The saved model has learned them all: to rank them, predict on this table."

@@ -4,15 +4,14 @@ Each rule looks for something that chance would not allow, however good an ad is
 never accused merely for telling high rates from low ones.
 """
 
-import re
 from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtr
 
+from adclick.ingest.columns import known_names
 from adclick.model.arrays import Bools, Floats
-from adclick.model.names import column_key
 
 _MOST_ROWS = 200_000
 # Chance must have given this many exceptions to a rule, for their absence to be one in a million.
@@ -20,15 +19,6 @@ _FEWEST_EXPECTED = 14
 # The share of those that a leak may still have, from slips in the tracking.
 _SLIPS = 0.02
 _MOST_LABELS = 10
-# What platforms work out afterwards. In a short export, only the name can show that.
-_RESULT_NAME = re.compile(
-    r"(total|approved|unique|avg|amount)?"
-    r"(results?|conversions?|purchases|reach|frequency|spen[dt]|cost|ctr|cp[acm]|roas)"
-    r"|result(type|indicator)|(tipo|indicador|indicatore?|indicateur|type)d[ei]r[ei\u00e9]sulta\w+"
-    r"|ergebnis(typ|art|indikator)|結果(の?タイプ|インジケーター)|成[效果](类型|類型|指标|指標)"
-    r"|(quality|\w+rate)ranking|qual(ity)?score|(ad|adset|campaign)delivery|deliverystatus"
-    r"|(is)?winner|firstplace|significance"
-)
 
 
 def find_leaks(
@@ -61,6 +51,7 @@ def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
 
 
 def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> str | None:
+    """How the column gives the outcome away, by the rules that hold for any table."""
     for words, among in ("filled only", values.notna()), ("zero except", _is_set(values)):
         if outcome := _sole_outcome(np.asarray(among), clicks, shown):
             return f"is {words} where there was {outcome}"
@@ -104,8 +95,8 @@ def _sole_outcome(among: Bools, clicks: Floats, shown: Floats) -> str | None:
 def _follows_the_counts(
     name: str, values: pd.Series, others: Mapping[str, pd.Series], clicks: Floats, shown: Floats
 ) -> str | None:
-    """The rules that need several impressions in a row."""
-    if _RESULT_NAME.fullmatch(column_key(name.partition("(")[0])):
+    """How the column gives the outcome away, by the rules for rows of several impressions."""
+    if known_names.is_result(name):  # in a short export, only the name can show that
         return "is worked out after the ad was shown"
     if values.nunique() > _MOST_LABELS:
         is_copy = values.dtype.kind == "f" and rises_with(values, [clicks, clicks / shown], 0.995)
@@ -128,7 +119,10 @@ def rises_with(values: pd.Series, counts: Collection[Floats], correlation: float
 
 
 def _sorts_the_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
-    """Whether the rows differ by chance alone, yet by less than that within each value."""
+    """Whether the rows differ by chance alone, yet by less than that within each value.
+
+    Both are measured by Pearson's chi-squared statistic.
+    """
     rate = clicks.sum() / shown.sum()
     large = shown * min(rate, 1 - rate) >= 2
     if large.sum() < 2 * _FEWEST_EXPECTED:
@@ -156,7 +150,7 @@ def _marks_winners(
     if len(distinct) != 2:
         return False
     marked = codes == np.bincount(codes).argmin()
-    # On this scale, a rate has a standard error of one over the root of its impressions.
+    # On the arcsine scale, a rate has a standard error of one over the root of its impressions.
     scores = 2 * np.arcsin(np.sqrt(clicks / shown))
     rows = pd.DataFrame({"score": scores, "variance": 1 / shown, "marked": marked})
     for other in others.values():

@@ -1,7 +1,10 @@
-"""What a column holds, judged from its name and a sample of its cells."""
+"""What a column holds: numbers, a category, or something that no model can use.
 
-import re
-from collections.abc import Sequence
+`judge` goes by the column's name and a sample of its cells. `kind_of_numbers` then looks at numbers
+beside the outcome, and `repeats` compares the columns with each other.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,20 +13,15 @@ import pandas as pd
 
 from adclick.errors import DataError
 from adclick.ingest.cells import Cells
+from adclick.ingest.columns import known_names
 from adclick.ingest.columns.categories import LevelReader, holds_emails
 from adclick.ingest.columns.dates import read_times
-from adclick.ingest.columns.ids import is_id_name
 from adclick.ingest.columns.numbers import NumberColumn
 from adclick.model.arrays import Floats
-from adclick.model.inputs import FeatureSpec, Kind
-from adclick.model.names import column_key, snake_case
+from adclick.model.inputs import Kind
+from adclick.model.names import column_key
+from adclick.training.columns.leaks import rises_with
 
-_CODE_NAME = re.compile(r"(.*_)?(id|code|zip|postcode|type|category|sku|key|no)")
-_DATE_NAME = re.compile(r"date|time|hour|day|week|month|(^|_)(at|on|ts)$")
-_PERSONAL_NAME = re.compile(
-    r"(first|last|middle|full|sur|fore|given|family|nick|customer|contact|client|person)?names?"
-    r"|(tele)?phone(no|number)?|(street|home|postal|ip)?address|ip"
-)
 # From 2010 to 2040: Excel's serial days, 20241231, and Unix times.
 _DATES = (40_179, 51_136), (20100101, 20400101), (1.26e9, 2.21e9)
 # Whole numbers that are all about this long are ids of ads or campaigns.
@@ -38,11 +36,14 @@ _OTHER_DATE = (
 # With so many impressions, a single row tells its level's rate.
 _TELLING_IMPRESSIONS = 1000
 _MOST_UNIQUE_CODES = 100
+_LINK_OR_ID = r"(https?://|www\.)\S+|\w{0,3}:?\d+|[0-9a-f-]{16,}"
 MEASURES = "numbers, which may follow from the clicks"
 
 
 @dataclass(frozen=True)
 class Usable:
+    """A column that can be a feature, with its sampled values."""
+
     kind: Kind
     values: pd.Series
     # The same cells as a category, which whole numbers may turn out to be.
@@ -62,7 +63,7 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
         return "constant"
     if holds_emails(levels.value_counts()):
         return "e-mail addresses"
-    if is_id_name(column) and len(distinct) > 10:
+    if known_names.is_id(column) and len(distinct) > 10:
         return "ids"
     # A first look spares a column of text the slow search for numbers in every style.
     numbers = _numbers(column, [Cells(distinct[:100].tolist())])
@@ -76,11 +77,11 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
         # In a table of counts, a row may well be all there is of an ad or an hour.
         if why and not (why == "ids" and is_counted):
             return why
-        named_so = _CODE_NAME.fullmatch(snake_case(column))
+        named_so = known_names.is_code(column)
         is_code = bool(named_so or distinct.str.fullmatch(r"0\d+").any() or _are_codes(numbers))
         if not is_code:
             return Usable("numeric", pd.Series(numbers), levels)
-    elif _PERSONAL_NAME.fullmatch(key := column_key(column)) and not (is_counted and key == "name"):
+    elif known_names.is_personal(column) and not (is_counted and column_key(column) == "name"):
         return "names or addresses"
     elif _are_dates(distinct):
         return "dates"
@@ -102,12 +103,12 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
 
 
 def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
-    """With the decimal sign that reads more of them."""
+    """The cells as numbers, with the decimal sign that reads more of them."""
     readings = []
     for decimal in ".,":
-        reader = NumberColumn(FeatureSpec(name=column, column=column, kind="numeric"), decimal)
+        reader = NumberColumn(column, decimal)
         for cells in blocks:
-            reader.add(cells, lambda at_fault, why: None)
+            reader.add(cells)
         readings.append(reader.take())
         if np.isfinite(readings[0]).all():
             break
@@ -117,7 +118,7 @@ def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
 def _why_no_quantity(column: str, numbers: Floats) -> str | None:
     low, high = numbers.min(), numbers.max()
     # Such dates are large and close together. With no name to go by, they must be closer still.
-    named = _DATE_NAME.search(snake_case(column)) and 25_000 < low < high < 1.5 * low
+    named = known_names.is_date(column) and 25_000 < low < high < 1.5 * low
     if named or any(start < low < high < end and high < 1.05 * low for start, end in _DATES):
         return "dates"
     if len(numbers) < 20 or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
@@ -127,7 +128,7 @@ def _why_no_quantity(column: str, numbers: Floats) -> str | None:
 
 
 def _are_codes(numbers: Floats) -> bool:
-    """A quantity's neighbouring values are about equally common. Those of codes are not."""
+    """Whether the numbers are codes, whose neighbouring values are not about equally common."""
     values, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if (values % 1).any():
         return False
@@ -143,10 +144,76 @@ def _are_codes(numbers: Floats) -> bool:
 
 
 def _are_dates(texts: pd.Index) -> bool:
-    """A range of dates counts too."""
+    """Whether most of the texts are dates, or ranges of dates."""
     ends = pd.Series(texts[:200]).str.split(_RANGE_SIGN, regex=True).explode(ignore_index=True)
     with suppress(DataError):  # raised for dates alone, where their order is in doubt
         times, how = read_times(ends, "")
         is_date = np.isfinite(times) | ends.str.fullmatch(_OTHER_DATE)
         return how != "as numbers" and bool(is_date.mean() > 0.5)
     return True
+
+
+def kind_of_numbers(
+    column: str, numbers: pd.Series, clicks: Floats, impressions: Floats | None
+) -> Kind | None:
+    """How a column of numbers is taken, or None where it may measure the result.
+
+    Beside counts of impressions most numbers do, so there one must show that it is a setting.
+    """
+    is_whole = not (numbers % 1).any()
+    if impressions is None:
+        return "categorical" if is_whole and _rates_jump(numbers, clicks) else "numeric"
+    if known_names.is_position(column) and numbers.max() > 1:
+        return "numeric"
+    if is_whole and known_names.is_hour(column) and numbers.nunique() <= 24:
+        return "categorical"
+    if is_whole and _has_no_tail(numbers) and not rises_with(numbers, [clicks, impressions], 0.8):
+        return "categorical"
+    return None
+
+
+def _rates_jump(numbers: pd.Series, clicks: Floats) -> bool:
+    """Whether neighbouring values click as unlike as distant ones, which a quantity's do not."""
+    by_value = pd.Series(clicks).groupby(numbers.to_numpy()).agg(["mean", "size"])
+    common = by_value[by_value["size"] >= 10]
+    if len(common) < 8 or common["size"].sum() < numbers.count() / 2:
+        return False
+    jumps, rates = common["mean"].diff() ** 2, common["mean"]
+    by_chance = clicks.var() * (1 / common["size"]).rolling(2).sum()
+    beyond_chance = (jumps > 9 * by_chance).sum()
+    return bool(beyond_chance >= max(3, len(common) / 10) and jumps.mean() > rates.var())
+
+
+def _has_no_tail(numbers: pd.Series) -> bool:
+    """Whether the values spread evenly, as codes and hours do. A measure crowds or thins out."""
+    rows = numbers.value_counts().sort_index()
+    is_spread = rows.max() <= rows.sum() / 3 and rows.median() >= 4
+    return bool(is_spread and rows.iloc[-2:].min() >= max(3, rows.median() / 6))
+
+
+def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
+    """Each column that says what a more readable one does, and that one's name."""
+    is_opaque = {
+        name: column.levels.cat.categories[:100].astype(str).str.fullmatch(_LINK_OR_ID).mean() > 0.5
+        for name, column in columns.items()
+    }
+    codes = {name: pd.factorize(c.levels, use_na_sentinel=False)[0] for name, c in columns.items()}
+
+    def says_the_same(name: str, other: str) -> bool:
+        if "numeric" in (columns[name].kind, columns[other].kind):
+            return bool(columns[name].values.equals(columns[other].values))
+        if not is_opaque[name] or is_opaque[other]:
+            return np.array_equal(codes[name], codes[other])
+        # A few ads may share a name, while each has an id and a link of its own.
+        ids, names = codes[name].max() + 1, codes[other].max() + 1
+        is_near = 0.8 * ids <= names <= ids
+        return bool(is_near and len(pd.unique(codes[name] * names + codes[other])) == ids)
+
+    kept: list[str] = []
+    found = {}
+    for name in sorted(columns, key=lambda name: (is_opaque[name], "name" not in name.lower())):
+        if same := next((other for other in kept if says_the_same(name, other)), None):
+            found[name] = same
+        else:
+            kept.append(name)
+    return found

@@ -1,0 +1,109 @@
+"""What a column's name says that it holds, as ad platforms and spreadsheets name columns.
+
+All such lists of names stand here, so a new platform or language is added in one place.
+"""
+
+import re
+
+from adclick.model.names import column_key, snake_case
+
+_CURRENCY_IN_NAME = re.compile(r"\s*(?:[(\[]([^()]{1,5})[)\]]|[ _,](USD|EUR|GBP|usd|eur|gbp))\s*$")
+
+
+def counts_impressions(column: str) -> bool:
+    pattern = r"(?<![a-z])(impr[a-z]*|imps?|views|shows|shown|sent)(?![a-z])"
+    return bool(re.search(pattern, snake_case(column)))
+
+
+def counts_clicks(column: str) -> bool:
+    pattern = r"clic|klic|klik|cliq|tıkla|клик|クリック|点击|點擊|클릭"  # noqa: RUF001
+    return bool(re.search(pattern, column.casefold())) and not counts_conversions(column)
+
+
+def counts_conversions(column: str) -> bool:
+    """Whether it counts conversions. Their cost or value, and a ratio to them, are no counts."""
+    conversions = (
+        r"(?<![a-z])(conversions?|conv|purchases|orders|leads|installs|conversiones|conversões"
+        r"|conversioni|conversies|compras|achats|käufe|konwersje)$"
+        r"|^(конверсии|покупки|コンバージョン数?|購入|转化次数|전환수)$"
+    )
+    no_count = r"(?<![a-z])(cost|costs|coste|costo|custo|coût|kosten|value|per|por|par|pro)_"
+    name = snake_case(column)
+    is_ratio = "/" in column
+    return bool(re.search(conversions, name) and not re.search(no_count, name) and not is_ratio)
+
+
+def is_spend(column: str) -> bool:
+    """Whether it is the spend, as Meta, Google, Amazon, LinkedIn, Microsoft or Yandex name that."""
+    pattern = (
+        r"(total|ad|media|amount|metrics)?(spent|spend|costs?)"
+        r"|(importe|monto)gastado|costo?e?|gasto|valor(usado|gasto)|custo"
+        r"|montantdépensé|coût|dépenses"
+        r"|ausgegebenerbetrag|kosten|ausgaben|importospeso|spesa|besteedbedrag|wydanakwota|koszt"
+        r"|harcanantutar|maliyet|jumlahyangdibelanjakan|biaya|sốtiềnđãchitiêu|chiphí"
+        r"|суммазатрат|потраченнаясумма|стоимость|расходы?"
+        r"|消化金額|費用|コスト|已花费金额|花[费費]金[额額]|花费|费用|지출금액|비용"
+    )
+    return bool(re.fullmatch(pattern, column_key(_CURRENCY_IN_NAME.sub("", column))))
+
+
+def currency_in(column: str) -> str | None:
+    """The currency that ends a name such as "Amount spent (EUR)", if there is one."""
+    found = _CURRENCY_IN_NAME.search(column)
+    return (found[1] or found[2].upper()) if found else None
+
+
+def is_currency(column: str) -> bool:
+    return bool(re.fullmatch(r"(account)?currency(code)?", column_key(column)))
+
+
+def is_result(column: str) -> bool:
+    """Whether a platform works it out after the ad was shown."""
+    pattern = (
+        r"(total|approved|unique|avg|amount)?"
+        r"(results?|conversions?|purchases|reach|frequency|spen[dt]|cost|ctr|cp[acm]|roas)"
+        r"|result(type|indicator)|(tipo|indicador|indicatore?|indicateur|type)d[ei]r[eié]sulta\w+"
+        r"|ergebnis(typ|art|indikator)|結果(の?タイプ|インジケーター)|成[效果](类型|類型|指标|指標)"
+        r"|(quality|\w+rate)ranking|qual(ity)?score|(ad|adset|campaign)delivery|deliverystatus"
+        r"|(is)?winner|firstplace|significance"
+    )
+    return bool(re.fullmatch(pattern, column_key(column.partition("(")[0])))
+
+
+def is_id(column: str) -> bool:
+    """Whether it identifies a person or a row. The id of an ad or a site is a code instead."""
+    pattern = (
+        r"(full|hashed|unique|external)?"
+        r"(user|visitor|customer|client|member|person|session|order|row)?"
+        r"((pseudo)?(id|uid|uuid|guid)|e?mails?(address|hash)?)"
+        r"|(user|visitor|customer|order)(key|no|number|name|hash)?"
+    )
+    return bool(re.fullmatch(pattern, column_key(column)))
+
+
+def is_code(column: str) -> bool:
+    """Whether its numbers are labels, and no quantities."""
+    pattern = r"(.*_)?(id|code|zip|postcode|type|category|sku|key|no)"
+    return bool(re.fullmatch(pattern, snake_case(column)))
+
+
+def is_personal(column: str) -> bool:
+    pattern = (
+        r"(first|last|middle|full|sur|fore|given|family|nick|customer|contact|client|person)?names?"
+        r"|(tele)?phone(no|number)?|(street|home|postal|ip)?address|ip"
+    )
+    return bool(re.fullmatch(pattern, column_key(column)))
+
+
+def is_date(column: str) -> bool:
+    return bool(re.search(r"date|time|hour|day|week|month|(^|_)(at|on|ts)$", snake_case(column)))
+
+
+def is_hour(column: str) -> bool:
+    pattern = r"(^|_)(hour|hora|heure|stunde|ora|uur|godzina|час)(_|$)|時間帯|小时|시간대"
+    return bool(re.search(pattern, snake_case(column)))
+
+
+def is_position(column: str) -> bool:
+    pattern = r"posi[tczç]i?[oóãe]|pozycja|позиция|掲載順位|排名|게재_?순위"
+    return bool(re.search(pattern, snake_case(column)))
