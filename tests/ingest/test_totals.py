@@ -172,6 +172,20 @@ def test_an_ordinary_row_that_equals_a_sum_stays(name, terms):
     assert_counts(read(table), table)
 
 
+def test_a_row_that_equals_the_sum_of_all_others_stays_where_nothing_sets_it_apart():
+    table = ads()[["Campaign", *COUNTS]].assign(Campaign="Nord")
+    table = followed_by(table, ["Nord", *table[COUNTS].sum()])
+    assert_counts(read(table, ["Campaign"]), table)
+
+
+@pytest.mark.parametrize("terms", [2, 3])
+def test_an_ad_with_a_name_of_its_own_that_equals_the_few_above_it_stays(terms):
+    table = ads()[["Ad", *COUNTS]]
+    above, below = table[:terms], table[terms:]
+    table = pd.concat([followed_by(above, ["New", *above[COUNTS].sum()]), below])
+    assert_counts(read(table, ["Ad"]), table, "Ad")
+
+
 def random_table(seed):
     random = np.random.default_rng(seed)
     size = random.choice([6, 12, 40, 400])

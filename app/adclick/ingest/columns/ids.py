@@ -53,7 +53,7 @@ class IdColumns:
 def _hashed(text: Any) -> Hashes:
     """Eight bytes for each id, so that millions of them are never held as text."""
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-    return pd.util.hash_array(text.to_numpy(zero_copy_only=False), categorize=False)
+    return np.asarray(pd.util.hash_array(text.to_numpy(zero_copy_only=False), categorize=False))
 
 
 def _group_codes(ids: Hashes, chosen: bool) -> Codes | None:

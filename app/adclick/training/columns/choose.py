@@ -106,7 +106,8 @@ def _clicks(
 
 def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
     """The sample's counts, with 0 for a blank or a fault. Reading the table reports the faults."""
-    return np.nan_to_num(np.concatenate([read_counts(b, place, "", decimal) for b in sample]))
+    counts = np.concatenate([read_counts(block, place, "", decimal) for block in sample])
+    return np.where(np.isnan(counts), 0, counts)
 
 
 def _judged(
