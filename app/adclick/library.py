@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from adclick.bulk.evaluate import TableEvaluation, evaluate_table
-from adclick.bulk.predict import predict_frame
-from adclick.bulk.scoring import Scoring
+from adclick.bulk.predict import Scoring, predict_frame
 from adclick.errors import AdclickError, ModelError, option
 from adclick.evaluation import wording
 from adclick.files import replace_text

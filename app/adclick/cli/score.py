@@ -41,8 +41,7 @@ def predict(
     decimal: shared.Decimal = None,
 ) -> None:
     """Write each row of a table with its probability and prediction added."""
-    from adclick.bulk.predict import predict_file
-    from adclick.bulk.scoring import Scoring
+    from adclick.bulk.predict import Scoring, predict_file
     from adclick.ingest.source import TableFile
     from adclick.library import load
     from adclick.settings import Settings

@@ -34,7 +34,6 @@ def read_table(
     find_spend: bool = True,
     time_column: str | None = None,
     group: str | None = None,
-    find_group: bool = True,
     likely_group: str | None = None,
     skip_bad_rows: bool = False,
     advice: str | None = None,
@@ -59,7 +58,7 @@ def read_table(
         else OutcomeColumn(target, place_of[target.column], source.header, faults)
     )
     time = TimeColumn(time_column, place_of[time_column]) if time_column else None
-    ids = IdColumns(source.header, group or likely_group, find_group)
+    ids = IdColumns(source.header, group or likely_group)
     costs = None
     if spend or find_spend:
         costs = spend_column(source, spend, file.decimal, count_places, notes)

@@ -15,8 +15,8 @@ from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts, Training
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
+from adclick.report.chart import Rows
 from adclick.report.page import render_report
-from adclick.report.sample import Points
 from adclick.text import figure
 from adclick.training.describe import notes
 from adclick.training.describe.effects import estimate_effects
@@ -146,7 +146,7 @@ def fit_model(
         checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
     )
     training_points, test_points = (
-        Points.sample(rows.features, rows.clicked, rows.for_all_visitors().weights)
+        Rows(rows.features, rows.clicked, rows.for_all_visitors().weights)
         for rows in (fitted_on, test)
     )
 

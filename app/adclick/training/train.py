@@ -84,10 +84,8 @@ def _read(
         target=options.target,
         impressions=options.impressions,
         spend=options.spend,
-        find_spend=True,
         time_column=options.time_column,
         group=options.group,
-        find_group=True,
         skip_bad_rows=skip_bad_rows,
         progress=progress,
     )

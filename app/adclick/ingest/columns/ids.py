@@ -22,12 +22,12 @@ _FEWEST_IDS = 20
 
 
 class IdColumns:
-    """Reads the `chosen` column, or else, to `find` one, all that are named as ids."""
+    """Reads the `chosen` column, or else all that are named as ids."""
 
-    def __init__(self, header: Sequence[str], chosen: str | None, find: bool) -> None:
+    def __init__(self, header: Sequence[str], chosen: str | None) -> None:
         self.places = Wanted(chosen).places(header)[:1] if chosen else []
         self._header, self._chosen = header, bool(self.places)
-        if find and not self._chosen:
+        if not self._chosen:
             named = filter(known_names.is_id, header)
             self.places = [header.index(name) for name in named if header.count(name) == 1]
             self.places = [place for place in self.places if place not in exported_places(header)]

@@ -1,7 +1,0 @@
-"""Delete this file once its importers use `Rows`."""
-
-from adclick.report.chart import Rows
-
-
-class Points:
-    sample = Rows
