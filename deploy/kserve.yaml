@@ -4,6 +4,9 @@ apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
   name: adclick
+  annotations:
+    # By default, Knative refuses a volume claim. Before KServe 0.16, this mode is RawDeployment.
+    serving.kserve.io/deploymentMode: Standard
 spec:
   predictor:
     minReplicas: 1
@@ -15,6 +18,8 @@ spec:
         envFrom:
           - secretRef: {name: adclick}
         env:
+          # Or KServe takes a custom container to speak its first protocol.
+          - {name: PROTOCOL, value: v2}
           # Not writable, so recording without PostgreSQL stops the start, and loses no rows.
           - {name: ADCLICK_DATA_DIR, value: /replicas-need-ADCLICK_DATABASE_URL}
         ports:

@@ -18,9 +18,13 @@ parser.add_argument(
     help="\n".join(f"{name}: {module.__doc__}" for name, module in BENCHMARKS.items()),
 )
 parser.add_argument("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
+parser.add_argument("--brief", action="store_true", help="shorter loads, for serving and soak")
 arguments = parser.parse_args()
 if arguments.name in UNDER_LOAD and not (shutil.which("wrk") and len(os.sched_getaffinity(0)) > 1):
     parser.error("this benchmark needs two cores, and wrk (Debian: apt install wrk)")
+if arguments.brief and arguments.name not in ("serving", "soak"):
+    parser.error("only serving and soak can be brief")
+brief = {"brief": True} if arguments.brief else {}
 with tempfile.TemporaryDirectory(prefix="adclick-benchmark-") as folder:
     os.chdir(folder)
-    BENCHMARKS[arguments.name].run(Path(folder), arguments.rounds)
+    BENCHMARKS[arguments.name].run(Path(folder), arguments.rounds, **brief)

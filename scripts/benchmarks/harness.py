@@ -21,6 +21,7 @@ from adclick.training.sample import generate_visitors
 ADCLICK = [sys.executable, "-m", "adclick"]
 SERVER_CORE, *_, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0)) * 2)
 VISITOR = {"time_on_site": 35, "salary": 60000}
+RIVALS = Path(__file__).parents[2] / ".benchmark_cache"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if "ADCLICK_" not in name}
 
 _WRK_SCRIPT = """
@@ -142,14 +143,19 @@ def train_model(seed: int = 0) -> None:
 
 
 def environment_with(*packages: str) -> str:
-    """The Python of a throwaway environment that has a rival, and our scikit-learn."""
-    print(f"Installing {', '.join(packages)} in a throwaway environment", file=sys.stderr)
-    subprocess.run([sys.executable, "-m", "venv", "rival"], check=True)
-    # pip's resolver gives up on MLServer's dependencies.
-    subprocess.run(["rival/bin/pip", "install", "--quiet", "uv"], check=True)
-    install = "rival/bin/uv pip install --quiet --compile-bytecode --python rival/bin/python"
-    same = f"scikit-learn=={metadata.version('scikit-learn')}"
-    subprocess.run([*install.split(), *packages, same], check=True)
+    """The Python of an environment that has a rival, and our scikit-learn. It is built once."""
+    wanted = [*packages, f"scikit-learn=={metadata.version('scikit-learn')}"]
+    folder = RIVALS / "+".join(wanted).replace("==", "-")
+    python, finished = folder / "bin/python", folder / "finished"
+    if not finished.exists():
+        print(f"Installing {', '.join(packages)} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        # pip's resolver gives up on MLServer's dependencies.
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "uv"], check=True)
+        install = ["-m", "uv", "pip", "install", "--quiet", "--compile-bytecode"]
+        subprocess.run([python, *install, *wanted], check=True)
+        finished.touch()
+    Path("rival").symlink_to(folder)
     return "rival/bin/python"
 
 

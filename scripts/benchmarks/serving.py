@@ -41,7 +41,7 @@ class Contender:
     more: dict[str, Call] = field(default_factory=dict)
 
 
-def run(folder: Path, rounds: int) -> None:
+def run(folder: Path, rounds: int, brief: bool = False) -> None:
     # With httptools, it has the same HTTP parser as adclick.
     harness.environment_with(f"mlserver=={MLSERVER}", f"mlserver-sklearn=={MLSERVER}", "httptools")
     narrow, wide = _on_two_numbers(), _on_categories()
@@ -49,7 +49,7 @@ def run(folder: Path, rounds: int) -> None:
     for number in range(rounds):
         print(f"Round {number + 1} of {rounds}", file=sys.stderr)
         for name, contender in (narrow | wide).items():
-            results[name].append(_measure(contender))
+            results[name].append(_measure(contender, 1 if brief else SECONDS))
     for group, rival in ((narrow, "MLServer"), (wide, "MLServer, wide")):
         harness.print_medians({name: results[name] for name in group}, rival)
     print("\nOver adclick's own rate on two numbers")
@@ -133,7 +133,7 @@ def _with_numbers_for_codes(rows: int, seed: int = 0) -> pd.DataFrame:
     return log.assign(**{name: log[name].cat.codes.astype(int) + 1_000 for name in CODES})
 
 
-def _measure(contender: Contender) -> dict[str, float]:
+def _measure(contender: Contender, seconds: int) -> dict[str, float]:
     shutil.rmtree("adclick-data", ignore_errors=True)
     port, single = harness.free_port(), contender.single
     command, began = contender.command(port), time.perf_counter()
@@ -146,10 +146,10 @@ def _measure(contender: Contender) -> dict[str, float]:
                 expected = pipeline.predict_proba(call.rows)[:, 1]
                 harness.require(np.allclose(found, expected, 0, 1e-9), "an answer was wrong")
         server.load(single.path, single.body, 1)  # to warm up
-        load = server.load(single.path, single.body, SECONDS)
+        load = server.load(single.path, single.body, seconds)
         figures = {SINGLES: load.per_second, "p50, ms": load.p50_ms, "p99, ms": load.p99_ms}
         for title, call in contender.more.items():
-            rate = server.load(call.path, call.body, SECONDS).per_second
+            rate = server.load(call.path, call.body, seconds).per_second
             figures[title] = rate if title == RANKS else rate * call.rows.size
         if "--record" in command:
             unrecorded = server.unrecorded()

@@ -15,34 +15,38 @@ import pandas as pd
 
 from adclick.registry.folder import ModelFolder
 from benchmarks import harness
-from benchmarks.floods import flood
+from benchmarks.floods import check_limits, flood
 from benchmarks.harness import VISITOR, Server
 
 REQUESTS, CHANGES, CALLERS = 100_000, 20, 4
 MEMORY_REQUESTS = 1_000_000
 
 
-def run(folder: Path, rounds: int) -> None:
+def run(folder: Path, rounds: int, brief: bool = False) -> None:
+    share = 0.2 if brief else 1
     for seed in range(4):
         harness.train_model(seed)
     port = harness.free_port()
     serve = harness.serve_command(port)
     with harness.started(serve, port) as server:
         server.wait_for("/health")
-        _watch_memory(server)
+        _watch_memory(server, share * MEMORY_REQUESTS)
         _watch_health(server)
+    with harness.started(["env", "ADCLICK_REQUEST_TIMEOUT=2", *serve], port) as server:
+        server.wait_for("/health")
+        check_limits(server, timeout=2)
     # So that the first connections of the flood are still held when the last arrive.
     with harness.started(["env", "ADCLICK_REQUEST_TIMEOUT=300", *serve], port) as server:
         server.wait_for("/health")
         flood(server)
     with harness.started([*serve, "--workers", "2"], port, one_core=False) as server:
         server.wait_for("/health")
-        _change_models(server, ModelFolder(folder / "models"))
+        _change_models(server, ModelFolder(folder / "models"), share * REQUESTS)
 
 
-def _watch_memory(server: Server) -> None:
+def _watch_memory(server: Server, requests: float) -> None:
     answered = 0
-    while answered < MEMORY_REQUESTS:
+    while answered < requests:
         answered += server.load("/predict", VISITOR, 5).requests
         print(f"After {answered:,} requests: {server.megabytes():.1f} MB")
 
@@ -61,7 +65,7 @@ def _watch_health(server: Server) -> None:
     print(f"Slowest /health during {batches.result().requests:,} full batches: {max(waits):.3f} s")
 
 
-def _change_models(server: Server, models: ModelFolder) -> None:
+def _change_models(server: Server, models: ModelFolder, requests: float) -> None:
     pipelines = {v: joblib.load(models.path / v / "pipeline.joblib") for v in models.versions()}
     answers: list[tuple[dict[str, float], Any]] = []
     changing = True
@@ -69,7 +73,7 @@ def _change_models(server: Server, models: ModelFolder) -> None:
     def call(seed: int) -> None:
         draw = random.Random(seed).uniform
         with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-            while changing or len(answers) < REQUESTS:
+            while changing or len(answers) < requests:
                 visitor = {"time_on_site": draw(5, 60), "salary": draw(0, 100_000)}
                 answers.append((visitor, harness.ask(connection, "/predict", visitor)))
 

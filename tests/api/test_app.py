@@ -1,20 +1,36 @@
-"""The app as a team that extends it meets it, called in this process."""
+"""The app as a team that extends it meets it."""
 
 import asyncio
 import gc
+import sys
 import weakref
 
 import httpx
 import pytest
-from fastapi import Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from pydantic import BaseModel
 
 from adclick.api.app import create_app
 from adclick.api.bodies import BodyReader
+from adclick.api.routes import ROUTES, predictions
 from adclick.settings import Settings
 from tests.support import VISITOR
 
 pytestmark = pytest.mark.usefixtures("models")
 POSTS = ["/predict", "/predict/batch", "/explain", "/rank", "/feedback", "/v2/models/adclick/infer"]
+EXTENDED = """
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+from adclick.api.routes import ROUTES, status
+from adclick.cli.main import main
+
+@status.router.get("/caller")
+async def caller(request: Request) -> StreamingResponse:
+    return StreamingResponse(iter(["You are ", request.client.host]))
+
+ROUTES.append(status.router.routes[-1])
+main()
+"""
 
 
 def client_of(app):
@@ -39,14 +55,79 @@ def test_added_middleware_sees_every_path():
     assert ask(app, "POST", "/predict", json=VISITOR, headers={"member": "yes"}).status_code == 200
 
 
-def test_the_router_gives_the_same_answers_as_the_direct_call(monkeypatch):
-    def answers():
-        app = create_app(Settings())
-        return [ask(app, "POST", path, json=VISITOR).json() for path in POSTS]
+def turn_away():
+    raise HTTPException(418)
 
-    direct = answers()
-    monkeypatch.setattr("adclick.api.middleware._POSTS", {})
-    assert answers() == direct
+
+def statuses_of_posts(app, prefix=""):
+    return {ask(app, "POST", prefix + path, json=VISITOR).status_code for path in POSTS}
+
+
+def add_to_the_routes_folder(monkeypatch, router):
+    monkeypatch.setattr("adclick.api.app.ROUTES", [*router.routes, *ROUTES])
+
+
+def test_a_dependency_of_the_app_guards_every_post_and_can_be_overridden():
+    app = create_app(Settings(), dependencies=[Depends(turn_away)])
+    unguarded = create_app(Settings())
+    assert statuses_of_posts(app) == {418}
+    app.dependency_overrides[turn_away] = lambda: None
+    for path in POSTS:
+        answers = [ask(one, "POST", path, json=VISITOR).json() for one in (app, unguarded)]
+        assert answers[0] == answers[1]
+
+
+def test_a_dependency_given_to_include_router_guards_every_post():
+    app = create_app(Settings())
+    app.include_router(
+        create_app(Settings()).router, prefix="/members", dependencies=[Depends(turn_away)]
+    )
+    assert statuses_of_posts(app, "/members") == {418}
+
+
+def test_a_dependency_of_one_post_guards_it_and_can_be_overridden(monkeypatch):
+    router = APIRouter()
+    router.post("/predict", dependencies=[Depends(turn_away)])(predictions.predict)
+    add_to_the_routes_folder(monkeypatch, router)
+    app = create_app(Settings())
+    assert ask(app, "POST", "/predict", json=VISITOR).status_code == 418
+    app.dependency_overrides[turn_away] = lambda: None
+    assert ask(app, "POST", "/predict", json=VISITOR).status_code == 200
+
+
+def test_a_dependency_may_read_the_body_first():
+    async def check_signature(request: Request):
+        assert b"salary" in await request.body()
+
+    app = create_app(Settings(), dependencies=[Depends(check_signature)])
+    assert ask(app, "POST", "/predict", json=VISITOR).status_code == 200
+
+
+def test_a_post_may_take_a_pydantic_body_or_return_a_dict(monkeypatch):
+    class Ad(BaseModel):
+        bid: float
+
+    router = APIRouter()
+
+    @router.post("/double")
+    async def double(ad: Ad):
+        return {"bid": 2 * ad.bid}
+
+    @router.post("/method")
+    async def method(request: Request):
+        return {"method": request.method}
+
+    add_to_the_routes_folder(monkeypatch, router)
+    app = create_app(Settings())
+    assert ask(app, "POST", "/double", json={"bid": 2}).json() == {"bid": 4}
+    assert ask(app, "POST", "/double", json={}).json()["detail"][0]["msg"] == "bid is required."
+    assert ask(app, "POST", "/method").json() == {"method": "POST"}
+
+
+def test_an_added_route_can_stream_and_knows_its_caller(serve, tmp_path):
+    (tmp_path / "extended.py").write_text(EXTENDED)
+    server = serve(command=[sys.executable, "extended.py", "serve"])
+    assert server.get("/caller", timeout=5).text == "You are 127.0.0.1"
 
 
 def test_requests_are_counted_by_template_and_a_fault_quotes_no_value(caplog):
@@ -91,8 +172,7 @@ def test_a_request_that_waits_for_its_commit_holds_no_parsed_body(monkeypatch, p
         return watched(await read(reader, request))
 
     monkeypatch.setattr(BodyReader, "read", read_watched)
-    for module in ("predictions", "feedback"):
-        monkeypatch.setattr(f"adclick.api.routes.{module}.validated", lambda _, d: watched(d))
+    monkeypatch.setattr(predictions, "validated", lambda _, document: watched(document))
     app = create_app(Settings(record=True))  # without its lifespan, so nothing commits
 
     async def held_while_waiting():

@@ -22,6 +22,7 @@ HEALTH = b"GET /health HTTP/1.1\r\n\r\n"
 class Talk:
     def __init__(self, connection):
         self.send, self.stream = connection.sendall, connection.makefile("rb")
+        self.stop_sending = lambda: connection.shutdown(socket.SHUT_WR)
 
     def answer(self, method="GET"):
         # The client closes its stream after each answer, and the next may be in it already.
@@ -79,6 +80,19 @@ def test_a_caller_may_ask_for_one_answer_alone(talk, request_):
     talk.send(request_)
     answer = talk.answer()
     assert (answer.status, answer.headers["connection"], talk.has_ended()) == (200, "close", True)
+
+
+def test_a_caller_that_has_stopped_sending_still_gets_its_answers(talk):
+    talk.send(b"GET /metrics HTTP/1.1\r\n\r\n" * 2 + POST + HEAD + b"\r\n{")
+    talk.stop_sending()
+    assert (talk.statuses(3), talk.has_ended()) == ([200] * 3, True)
+
+
+@pytest.mark.parametrize("path", [b"/predict", b"/elsewhere"])
+def test_a_last_request_may_be_sent_whole_before_its_refusal_is_read(talk, path):
+    head = HEAD.replace(b"32", b"30000000").replace(b"/predict", path).replace(b"1.1", b"1.0")
+    talk.send(head + b"\r\n" + bytes(30_000_000))
+    assert (talk.statuses(1), talk.has_ended()) == ([413 if path == b"/predict" else 404], True)
 
 
 def test_a_refused_body_is_passed_over(talk):

@@ -12,7 +12,7 @@ from tests.support import VISITOR, Server, free_port, mixed, program
 NGINX = """
 daemon off; pid {folder}/nginx.pid; error_log stderr; events {{}}
 http {{
-    access_log off;
+    access_log off; client_max_body_size 0; client_body_buffer_size 16m;
     client_body_temp_path {folder}/body; proxy_temp_path {folder}/proxy; proxy_buffering off;
     fastcgi_temp_path {folder}/f; uwsgi_temp_path {folder}/u; scgi_temp_path {folder}/s;
     server {{ listen 127.0.0.1:{port}; location /ads/ {{ proxy_pass {upstream}/; }} }}
@@ -25,11 +25,15 @@ checks.negative_data_rejection.expected-statuses = [400, 404, 405, 409, 413, 415
 include-path = ["/predict/batch", "/rank"]
 # JSON Schema cannot say that columns are of one length, or that each feature comes once.
 checks.positive_data_acceptance.enabled = false
+[[operations]]
+include-path-regex = "infer$"
+# Nor can it say that the tensors are the model's features.
+checks.positive_data_acceptance.enabled = false
 """
 
 
 def try_it_out(page, operation):
-    block = page.locator(f"#operations-Predictions-{operation}")
+    block = page.locator(f"[id^=operations-][id$='-{operation}']")
     block.locator(".opblock-summary-control").click()
     block.get_by_role("button", name="Try it out").click()
     with page.expect_response(lambda response: response.request.method == "POST") as sent:
@@ -37,19 +41,34 @@ def try_it_out(page, operation):
     return sent.value
 
 
-@pytest.mark.parametrize("operation", ["predict", "predict_batch", "explain", "rank"])
-def test_the_prefilled_example_succeeds_with_no_internet(service, page, operation):
+def test_the_prefilled_examples_succeed_with_no_internet(service, page):
     page.goto(service.url)
     assert page.url.endswith("/docs")
-    assert try_it_out(page, operation).json()["model_version"] == "v1"
+    for operation in ("predict", "predict_batch", "explain", "rank", "infer", "version_infer"):
+        assert try_it_out(page, operation).json()["model_version"] == "v1"
 
 
-def test_docs_and_key_behind_a_proxy_that_strips_a_prefix(models, serve, stopping, page, tmp_path):
-    server, port = serve("--root-path=/ads", api_key="sesame"), free_port()
-    config = tmp_path / "nginx.conf"
-    config.write_text(NGINX.format(folder=tmp_path, port=port, upstream=server.url))
-    command = [program("nginx"), "-e", "stderr", "-c", config]
-    proxy = stopping(Server(command, port, tmp_path / "nginx.log", ready="/ads/health"))
+@pytest.fixture
+def behind_nginx(stopping, tmp_path):
+    def start(server):
+        port, config = free_port(), tmp_path / "nginx.conf"
+        config.write_text(NGINX.format(folder=tmp_path, port=port, upstream=server.url))
+        command = [program("nginx"), "-e", "stderr", "-c", config]
+        return stopping(Server(command, port, tmp_path / "nginx.log", ready="/ads/health"))
+
+    return start
+
+
+def test_an_early_refusal_of_a_large_body_gets_through_nginx(service, behind_nginx):
+    proxy = behind_nginx(service)
+    for size, kind, status in [(9_000_000, "application/json", 413), (4_000_000, "text/csv", 415)]:
+        request = {"content": bytes(size), "headers": {"content-type": kind}}
+        assert {proxy.post("/ads/predict", **request).status_code for _ in range(20)} == {status}
+
+
+def test_docs_and_key_behind_a_proxy_that_strips_a_prefix(models, serve, behind_nginx, page):
+    server = serve("--root-path=/ads", api_key="sesame")
+    proxy = behind_nginx(server)
     for client, path in [
         (proxy, "/ads/predict"),
         (proxy, "/ads/ads/predict"),
@@ -75,12 +94,14 @@ def test_a_columns_name_stays_text(cli, serve, page):
     assert page.get_by_text(name).first.text_content().startswith("From the column")
 
 
-def test_with_a_key_the_open_schema_shows_nothing_of_the_training_data(cli, models, serve):
+def test_with_a_key_the_open_schema_shows_nothing_of_the_training_data(
+    cli, models, serve, mixed_service
+):
     cli("promote", "v3")
-    assert "desktop" in serve().get("/openapi.json").text
+    assert "desktop" in mixed_service.get("/openapi.json").text
     server = serve(api_key="sesame")
     schema = server.answer("/openapi.json")
-    assert [w for w in ("desktop", "phone", "Training saw") if w in json.dumps(schema)] == []
+    assert [w for w in ("desktop", "phone", "values lay within") if w in json.dumps(schema)] == []
     body = schema["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]
     server.headers["authorization"] = "Bearer sesame"
     assert "probability" in server.answer("/predict", body["examples"]["A visitor"]["value"])
@@ -95,30 +116,72 @@ def test_the_service_keeps_to_its_schema(cli, models, serve, version, options):
         *("run", f"{serve(*options).url}/openapi.json", "--max-examples=25"),
         *("--seed=0", "--generation-database=none", "--phases=examples,coverage,fuzzing"),
     )
-    assert "Tested: 8" in printed
+    assert "Tested: 17" in printed
 
 
-@pytest.mark.parametrize("key", [{}, {"api_key": "sesame"}])
-def test_each_example_answer_fits_the_schema_and_is_the_real_one(cli, models, serve, key):
+def posts_of(schema):
+    """Each POST's path, first example request and example answer."""
+    for path, operations in schema["paths"].items():
+        if (post := operations.get("post")) and path != "/feedback":
+            first, *_ = post["requestBody"]["content"]["application/json"]["examples"].values()
+            answer = post["responses"]["200"]["content"]["application/json"]["example"]
+            yield path.format(model="adclick", version="v3"), first["value"], answer
+
+
+@pytest.mark.parametrize("settings", [{}, {"api_key": "sesame"}, {"record": True}])
+def test_each_example_answer_fits_the_schema_and_is_the_real_one(cli, models, serve, settings):
     cli("promote", "v3")
-    server = serve(**key)
+    server = serve(**settings)
     schema = server.answer("/openapi.json")
     server.headers["authorization"] = "Bearer sesame"
     assert server.answer("/metrics")["service"]["predictions"] == 0
-    assert ("GET /model" in schema["info"]["description"]) == bool(key)
-    for path, operations in schema["paths"].items():
+    assert ("GET /model" in schema["info"]["description"]) == ("api_key" in settings)
+    assert "threshold" not in schema["info"]["description"]  # /rank takes none
+    for operations in schema["paths"].values():
         [operation] = operations.values()
-        for status, response in operation["responses"].items():
-            content = response["content"]["application/json"]
-            if key and status == "200" and path in ("/model", "/metrics"):
-                continue
-            jsonschema.validate(content["example"], {**schema, **content["schema"]})
-            if not key and status == "200" and "Predictions" in operation["tags"]:
-                examples = operation["requestBody"]["content"]["application/json"]["examples"]
-                assert (
-                    server.answer(path, next(iter(examples.values()))["value"])
-                    == content["example"]
-                )
+        for response in operation["responses"].values():
+            content = response.get("content", {}).get("application/json", {})
+            if "example" in content:
+                jsonschema.validate(content["example"], {**schema, **content["schema"]})
+    posts = list(posts_of(schema))
+    assert len(posts) == 6
+    for path, request, example in posts:
+        answer = server.answer(path, request)
+        assert answer.keys() == example.keys()
+        assert len(answer.get("outputs", [])) == len(example.get("outputs", []))
+        if not settings:
+            assert to_nine_places(answer) == to_nine_places(example)
+
+
+def to_nine_places(document):
+    return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 9))
+
+
+@pytest.mark.parametrize("version", ["v1", "v3"])
+def test_with_a_key_no_placeholder_is_recorded_as_a_visitor(cli, models, serve, version):
+    cli("promote", version)
+    server = serve("--record", api_key="sesame")
+    server.headers["authorization"] = "Bearer sesame"
+    for path, request, _ in posts_of(server.answer("/openapi.json")):
+        assert server.post(path.replace("v3", version), json=request).status_code in (400, 422)
+    assert server.answer("/metrics")["live"]["predictions"] == 0
+
+
+def test_pooled_values_are_not_said_to_be_unseen(mixed_service):
+    schema = mixed_service.get("/openapi.json").text  # Training also saw "watch" and "fridge".
+    assert ("Commonest in training" in schema, "watch" in schema) == (True, False)
+    assert ("Training saw" in schema, "did not see" in schema) == (False, False)
+
+
+def test_a_wide_models_table_leaves_the_calls_on_the_first_screen(cli, serve, page):
+    numbers = np.random.default_rng(0).normal(size=(20, 600))
+    columns = {f"x{place}": column for place, column in enumerate(numbers)}
+    cli.train(mixed().assign(**columns), "--plain", *(f"--feature={name}" for name in columns))
+    page.goto(f"{serve().url}/docs")
+    first_call = page.locator("#operations-Predictions-predict").bounding_box()
+    assert first_call["y"] + first_call["height"] < page.viewport_size["height"]
+    page.get_by_text("Show the 20 fields").click()
+    assert "x19" in page.locator(".information-container table").inner_text()
 
 
 def test_the_page_shows_fields_units_and_years_at_once(cli, serve, page):

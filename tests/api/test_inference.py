@@ -6,7 +6,9 @@ import random
 import struct
 from pathlib import Path
 
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests import support
@@ -88,6 +90,24 @@ def test_every_form_of_input_gives_the_batchs_answer(service):
     assert (answer["id"], answer["outputs"]) == ("42", [tensor("prediction", [1, 1], "INT64")])
 
 
+def test_the_outputs_of_mlserver_are_scikit_learns_own(trained, service):
+    pipeline, rows = joblib.load(trained / "v1/pipeline.joblib"), pd.DataFrame(NUMBERS)
+    asked = {
+        "inputs": [tensor(name, cells) for name, cells in NUMBERS.items()],
+        "outputs": [{"name": "predict"}, {"name": "predict_proba"}],
+    }
+    labels, chances = service.answer(INFER, asked)["outputs"]
+    assert labels == tensor("predict", pipeline.predict(rows).tolist(), "INT64", shape=[2, 1])
+    assert (chances["name"], chances["shape"]) == ("predict_proba", [2, 2])
+    assert chances["data"] == pytest.approx(pipeline.predict_proba(rows).ravel())
+    raw = service.post(INFER, json={**asked, "parameters": {"binary_data_output": True}}).content
+    assert np.frombuffer(raw[-32:]).tolist() == chances["data"]
+
+
+def test_the_server_describes_itself_with_or_without_a_slash(service):
+    assert service.answer("/v2/")["name"] == service.answer("/v2")["name"] == "adclick"
+
+
 TIME = tensor("time_on_site", [1.0])
 
 
@@ -165,9 +185,8 @@ def test_own_ids_are_recorded_once(cli, models, serve):
     assert "twice" in server.post(INFER, json=twice).json()["error"]
 
 
-def test_damaged_binary_requests_never_fault_the_service(cli, models, serve):
-    cli("promote", "v3")
-    server, generator, statuses = serve(), random.Random(0), set()
+def test_damaged_binary_requests_never_fault_the_service(mixed_service):
+    server, generator, statuses = mixed_service, random.Random(0), set()
     good = packed(
         binary("age", struct.pack("<2d", 61, np.nan), [2]),
         binary("visits", bytes([1, 2]), [2, 1], "UINT8"),
@@ -186,24 +205,22 @@ def test_damaged_binary_requests_never_fault_the_service(cli, models, serve):
     assert statuses == {200, 400}
 
 
-def test_nan_in_json_is_an_empty_cell_whatever_the_datatype(cli, models, serve):
-    cli("promote", "v3")
-    server = serve()
+def test_nan_in_json_is_an_empty_cell_whatever_the_datatype(trained, mixed_service):
+    server = mixed_service
     inputs = [
         tensor("age", [61, np.nan], "INT64"),
         tensor("visits", MIXED["visits"]),
         tensor("device", MIXED["device"], "BYTES"),
     ]
     answer = server.post(INFER, content=json.dumps({"inputs": inputs})).json()
-    expected = pipeline_probabilities(models / "v3", MIXED)
+    expected = pipeline_probabilities(trained / "v3", MIXED)
     assert answer["outputs"][0]["data"] == pytest.approx(expected)
 
 
-def test_mlservers_content_types_give_the_plain_answer(cli, models, serve):
-    cli("promote", "v3")
-    server = serve()
+def test_mlservers_content_types_give_the_plain_answer(trained, mixed_service):
+    server = mixed_service
     columns = {"age": [61, None, 30], "visits": [1, 2, 3], "device": ["Phone", "desktop", None]}
-    expected = pipeline_probabilities(models / "v3", columns)
+    expected = pipeline_probabilities(trained / "v3", columns)
     plain = {name: tensor(name, cells) for name, cells in columns.items()}
     plain["device"]["datatype"] = "BYTES"
     # The cells are as MLServer's codecs write them.

@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -39,27 +38,19 @@ def narrow_connection(server):
     return connection
 
 
-def test_pipelined_requests_are_all_answered_from_a_short_queue(measured):
+def test_a_short_pipeline_is_answered_and_a_deep_one_is_closed(measured):
     server, growth = measured
-    with server.raw_connection() as connection, ThreadPoolExecutor() as pool:
-        pool.submit(
-            connection.sendall, HEALTH * 30_000 + HEAD + b"connection: close\r\n\r\n" + BODY
-        )
-        with connection.makefile("rb") as stream:
-            answers = stream.read()
-    assert answers.count(b"HTTP/1.1 200") == 30_001
+    with server.raw_connection() as connection, connection.makefile("rb") as stream:
+        connection.sendall(HEALTH * 32 + HEAD + b"connection: close\r\n\r\n" + BODY)
+        answers = stream.read()
+    assert answers.count(b"HTTP/1.1 200") == 33
     assert b"probability" in answers[-200:]
-    assert growth() < 15
-
-
-def test_a_client_that_never_reads_is_not_read_from(measured):
-    server, growth = measured
-    with server.raw_connection() as connection:
-        connection.settimeout(2)
-        with pytest.raises(TimeoutError):
+    for _ in range(50):
+        with server.raw_connection() as connection, pytest.raises(ConnectionError):
             connection.sendall(HEALTH * 2_000_000)
-        assert growth() < 15
-        assert server.answer("/health")["status"] == "ok"
+    assert growth() < 15
+    assert server.answer("/health")["status"] == "ok"
+    assert {line["level"] for line in server.lines()} == {"info"}
 
 
 @pytest.mark.parametrize(
@@ -117,9 +108,7 @@ def test_bodies_past_the_room_get_503_and_small_ones_get_through(measured):
     assert server.post("/predict", content=body, headers=JSON).status_code == 200
 
 
-def test_a_level_is_measured_as_it_would_be_stored(cli, models, serve):
-    cli("promote", "v3")
-    server = serve()
+def test_a_level_is_measured_as_it_would_be_stored(mixed_service):
     for level, status in [
         ("\ufdfa" * 55, 200),
         ("\ufdfa" * 56, 422),
@@ -129,7 +118,7 @@ def test_a_level_is_measured_as_it_would_be_stored(cli, models, serve):
         (10**4000, 422),
     ]:
         body = json.dumps({"age": 1, "visits": 1, "device": level})
-        assert server.post("/predict", content=body, headers=JSON).status_code == status
+        assert mixed_service.post("/predict", content=body, headers=JSON).status_code == status
 
 
 def test_callers_that_take_no_large_answer_hold_little_and_are_dropped(models, serve):
@@ -149,7 +138,9 @@ def test_a_body_in_tiny_chunks_takes_no_more_than_its_bytes(measured):
     server, growth = measured
     head = b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
     with narrow_connection(server) as connection:  # the answer stalls, and nothing takes the body
-        connection.sendall(head + b"2\r\nab\r\n" * 2_500_000)
+        with suppress(TimeoutError):  # uvicorn stops reading what the app does not take
+            connection.settimeout(1)
+            connection.sendall(head + b"2\r\nab\r\n" * 2_500_000)
         assert server.answer("/health")["status"] == "ok"
         assert growth() < 30
 

@@ -1,6 +1,7 @@
 """Starting, guarding, changing and stopping the service."""
 
 import os
+import resource
 import shutil
 import signal
 import threading
@@ -162,6 +163,14 @@ def test_running_out_of_file_descriptors_is_no_damage(cli, models, serve):
     support.run(*limit, "--nofile=1000:")
     eventually(lambda: server.answer("/health") == {"status": "ok", "model_version": "v2"})
     assert "damaged" not in server.log()
+
+
+@pytest.mark.parametrize(("hard", "raised_to"), [(5000, 4096), (1000, 1000)])
+def test_a_low_limit_on_open_files_is_raised_or_reported(models, serve, hard, raised_to):
+    limit = support.program("prlimit"), f"--nofile=200:{hard}"
+    server = serve(command=[*limit, *support.ADCLICK, "serve"])
+    assert resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE) == (raised_to, hard)
+    assert ("The limit on open files is 1000" in server.log()) == (hard == 1000)
 
 
 def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):

@@ -1,5 +1,7 @@
 """What each kind of request, good or bad, is answered with."""
 
+import gzip
+
 import pytest
 
 from tests.support import VISITOR
@@ -101,6 +103,13 @@ def test_the_content_type_is_required(service, headers):
     response = post(service, GOOD, headers=headers)
     assert response.status_code == 415
     assert "Content-Type: application/json" in response.json()["detail"]
+
+
+@pytest.mark.parametrize("path", ["/predict", "/v2/models/adclick/infer"])
+def test_a_compressed_body_is_refused_as_such(service, path):
+    headers = {**JSON, "content-encoding": "gzip"}
+    response = post(service, gzip.compress(GOOD.encode()), path, headers)
+    assert (response.status_code, "uncompressed" in response.text) == (415, True)
 
 
 def test_many_bad_rows_give_the_first_twenty_faults(service):

@@ -56,3 +56,10 @@ def test_the_inference_services_predictor_is_a_valid_pod():
     Path("pod.yaml").write_text(yaml.safe_dump(pod))
     validate = Path(sys.executable).with_name("kubernetes-validate")
     assert "passed" in run(validate, "--strict", "pod.yaml")
+
+
+def test_the_inference_service_names_its_protocol_and_a_mode_that_allows_its_volume():
+    service = yaml.safe_load(KSERVE.read_text())
+    [container] = service["spec"]["predictor"]["containers"]
+    assert {"name": "PROTOCOL", "value": "v2"} in container["env"]
+    assert service["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Standard"

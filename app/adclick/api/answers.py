@@ -1,11 +1,10 @@
 """What the service answers. For speed, routes write plain dicts; these classes describe them."""
 
 from datetime import datetime
-from http import HTTPStatus
 from typing import Any, Literal
 
 import orjson
-from fastapi import HTTPException, Response
+from fastapi import Response
 from pydantic import BaseModel, Field
 
 from adclick.evaluation.arms import Arms
@@ -20,14 +19,8 @@ from adclick.serving.telemetry import Usage
 class Json(Response):
     media_type = "application/json"
 
-    def __init__(self, content: Any, status_code: int = 200) -> None:
-        # All that Response.__init__ would do for JSON, in a third of the time.
-        self.status_code, self.background = status_code, None
-        self.body = orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
-        self.raw_headers = [
-            (b"content-length", b"%d" % len(self.body)),
-            (b"content-type", b"application/json"),
-        ]
+    def render(self, content: Any) -> bytes:
+        return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 class _Answer(BaseModel):
@@ -45,7 +38,7 @@ class _OneAnswer(_Answer):
     prediction: Literal[0, 1] = Field(description="1 where probability ≥ threshold.")
     threshold: float = Field(description="The threshold that was applied.")
     out_of_range: list[str] = Field(
-        description="Features whose value training did not see, so that the answer is less sure."
+        description="Features whose value training saw rarely or never. The answer is less sure."
     )
 
 
@@ -61,7 +54,7 @@ class Ranking(_Recorded, _Answer):
     probabilities: list[float] = Field(description="Each candidate's chance of a click.")
     propensity: float = Field(description="The chance that the chosen one had. 1 unless recording.")
     out_of_range: dict[str, int] = Field(
-        description="By feature: how many candidates have a value that training did not see."
+        description="By feature: how many candidates have a value training saw rarely or never."
     )
 
 
@@ -77,7 +70,7 @@ class Predictions(_Answer):
     predictions: list[Literal[0, 1]] = Field(description="1 where probability ≥ threshold.")
     threshold: float = Field(description="The threshold that was applied.")
     out_of_range: dict[str, int] = Field(
-        description="By feature: how many rows have a value that training did not see."
+        description="By feature: how many rows have a value that training saw rarely or never."
     )
     ids: list[str | None] = Field([], description="Only when recording: each row's id, or null.")
     shows: list[Literal[0, 1]] = Field([], description="Only when recording: as `show` is.")
@@ -123,57 +116,15 @@ class Metrics(BaseModel):
     trial: TrialFigures | Trial | None = Field(None, description="Its arms need recording.")
 
 
-class Fault(BaseModel):
-    type: str
-    loc: list[str | int] = Field(description="The way to the field. Rows count from 0.")
-    msg: str
+class Tensor(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[float | str]
 
 
-class Error(BaseModel):
-    detail: str | list[Fault] = Field(description="A message; or, with 422, the first 20 faults.")
-
-
-def too_many_rows(most: int) -> HTTPException:
-    return HTTPException(
-        413,
-        f"The batch is over the limit of {most:,} rows (ADCLICK_MAX_BATCH_ROWS). "
-        "Send smaller batches.",
-    )
-
-
-# Each status's usual message, which is also its example on the docs page.
-MESSAGES = {
-    400: "The body is not valid UTF-8 JSON.",
-    401: "The API key is missing or wrong. Send the header Authorization: Bearer KEY.",
-    403: "A threshold just above and just below a visitor's probability would give away whether "
-    "they clicked. To use ?threshold= from other machines, set ADCLICK_API_KEY.",
-    404: "No recorded prediction has this id. It may have been pruned.",
-    409: "Recording is off, so no prediction has an id. Turn it on with `adclick serve --record`, "
-    "or ADCLICK_RECORD=true.",
-    413: too_many_rows(10_000).detail,
-    415: "Send JSON, with the header Content-Type: application/json.",
-    422: "A field is missing, unknown, of the wrong type or out of bounds.",
-    503: "The service holds as many large requests as it has room for. Send this again.",
-}
-BODY_ERRORS = 400, 413, 415, 422, 503
-
-
-def refused(status: int, headers: dict[str, str] | None = None) -> HTTPException:
-    return HTTPException(status, MESSAGES[status], headers)
-
-
-def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {
-        status: {
-            "model": Error,
-            "description": MESSAGES[422] if status == 422 else HTTPStatus(status).phrase,
-            "content": {"application/json": {"example": {"detail": _example_of(status)}}},
-        }
-        for status in statuses
-    }
-
-
-def _example_of(status: int) -> Any:
-    message = "threshold should be less than or equal to 1."
-    fault = Fault(type="less_than_equal", loc=["query", "threshold"], msg=message)
-    return [fault.model_dump()] if status == 422 else MESSAGES[status]
+class Inference(_Answer):
+    model_name: str
+    id: str | None = Field(None, description="The request's own, where it had one.")
+    parameters: dict[str, float | str] = Field(description="`threshold` and `out_of_range`.")
+    outputs: list[Tensor]

@@ -1,4 +1,4 @@
-"""Reading a request's JSON, and saying what is wrong with it. No fault echoes a value."""
+"""Reading a request's JSON, and checking it against a shape that follows the model."""
 
 import asyncio
 import re
@@ -8,29 +8,20 @@ from typing import Any
 from fastapi import HTTPException, Request
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
+from starlette.requests import ClientDisconnect
 
-from adclick.api.answers import refused, too_many_rows
-from adclick.api.connection import OVERLOADED
-from adclick.text import shortened
-
-Location = Sequence[str | int]
+from adclick.api.errors import Location, refusal, refused, too_many_rows, worded
 
 MOST_FAULTS = 20
 _JSON = re.compile(rb"application/([\w.-]+\+)?json\s*(;.*)?", re.IGNORECASE)
 _BINARY = b"application/octet-stream", b""  # tritonclient names no type
 _LARGE_BODY = 2**16
 _MOST_KEYS = 6_000  # more than a table has columns
-_COMPLAINTS = {
-    "missing": "is required",
-    "extra_forbidden": "is not a field of this request; /docs lists them",
-    "float_type": "should be a number, without quotes",
-    "string_pattern_mismatch": "should hold no NUL character",
-    "dict_type": "should be a JSON object",
-    "is_instance_of": "should be a JSON object",
-}
 
 
 class BodyReader:
+    """Reads bodies of up to `most_bytes`, once their headers have passed its checks."""
+
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._turn = asyncio.Lock()
@@ -40,20 +31,16 @@ class BodyReader:
 
     async def read_bytes(self, request: Request, may_be_binary: bool = False) -> bytearray:
         self._check_head(request, may_be_binary)
-        body, receive = bytearray(), request.receive
-        while True:
-            message = await receive()
-            if message["type"] != "http.request":
-                raise HTTPException(400, "The connection closed before the body had arrived.")
-            if OVERLOADED in request.scope:
-                raise refused(503, {"Retry-After": "1"})
-            body += message.get("body", b"")
-            if len(body) > self._most_bytes:
-                raise self._too_large()
-            if not message.get("more_body"):
-                break
+        body = bytearray()
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > self._most_bytes:
+                    raise self._too_large()
+        except ClientDisconnect:
+            raise HTTPException(400, "The connection closed before the body had arrived.") from None
         if len(body) > _LARGE_BODY:
-            # One large body for each pass of the event loop, so that small requests get between.
+            # Each pass of the event loop takes one large body, so that small requests get between.
             async with self._turn:
                 await asyncio.sleep(0)
         return body
@@ -65,6 +52,9 @@ class BodyReader:
                 content_type = value
             elif name == b"content-length" and int(value) > self._most_bytes:
                 raise self._too_large()
+            elif name == b"content-encoding" and value.lower() not in (b"", b"identity"):
+                message = "Send the body uncompressed, with no Content-Encoding."
+                raise HTTPException(415, message, {"Accept-Encoding": "identity"})
         usual = content_type == b"application/json" or (may_be_binary and content_type in _BINARY)
         if not (usual or _JSON.fullmatch(content_type)):
             raise refused(415)
@@ -102,6 +92,7 @@ def check_distinct(ids: Sequence[str], location: Location) -> None:
 
 
 def validated(schema: TypeAdapter[Any], document: Any) -> Any:
+    """Returns the document as `schema` reads it, or raises a 422 with its first faults."""
     # pydantic builds a fault for each unknown key, so it is asked for them only where they are few.
     try:
         if (known := schema.validator.validate_python(document, extra="ignore")) == document:
@@ -116,23 +107,6 @@ def validated(schema: TypeAdapter[Any], document: Any) -> Any:
     if all(any(isinstance(step, int) for step in fault["loc"]) for fault in faults):
         raise HTTPException(422, _faults_in_rows(schema, document))
     raise HTTPException(422, [worded(f, ["body", *f["loc"]]) for f in faults[:MOST_FAULTS]])
-
-
-def refusal(location: Location, complaint: str) -> HTTPException:
-    return HTTPException(422, [worded({"type": "value_error", "msg": complaint}, location)])
-
-
-def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
-    """One of pydantic's faults in FastAPI's shape, with a message that stands alone."""
-    location = [shortened(step, 100) if isinstance(step, str) else step for step in location]
-    field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in location[1:])
-    complaint = _COMPLAINTS.get(fault["type"]) or fault["msg"].removeprefix("Input ")
-    if fault["type"] == "float_type" and fault["input"] is None:
-        why = "or left out for the default" if field == ".threshold" else "and cannot be empty"
-        complaint = f"should be a number, {why}"
-    complaint = re.sub(r"1(0{20,})", lambda huge: f"1e{len(huge[1])}", complaint)
-    message = f"{field.removeprefix('.') or f'The {location[0]}'} {complaint}."
-    return {"type": fault["type"], "loc": location, "msg": message}
 
 
 def _refuse_crowded(node: Any, location: Location) -> None:

@@ -11,21 +11,18 @@ from pydantic import SecretStr
 from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from adclick.api.answers import refused
-from adclick.api.failures import answer_error
+from adclick.api.errors import answer_error, refused
 from adclick.api.routes import OPEN_PATHS, ROUTES
 from adclick.serving.telemetry import Telemetry
 
 access_log = logging.getLogger("adclick.access")
 
-# Their endpoints take only the request. A path with parameters is left to the router.
-_POSTS = {r.path: r for r in ROUTES if r.methods == {"POST"} and not r.param_convertors}
 _NO_ROUTE = "other"
 
 
 @dataclass
 class StripPrefix:
-    """A proxy may or may not have stripped it."""
+    """Takes the root path off a request, where the proxy has not done so."""
 
     app: ASGIApp
     prefix: str
@@ -38,17 +35,20 @@ class StripPrefix:
 
 @dataclass
 class CountAndLog:
+    """Counts each answer, and answers any error that no handler took."""
+
     app: ASGIApp
     telemetry: Telemetry
     logs: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = perf_counter()
+        started, has_answered = perf_counter(), False
 
         def send_counted(message: Message) -> Awaitable[None]:
-            # Before the answer leaves, so that the caller's next scrape includes it.
+            nonlocal has_answered
+            # It is counted before it leaves, so that the caller's next scrape includes it.
             if message["type"] == "http.response.start":
-                route, status = _template(scope), message["status"]
+                route, status, has_answered = _template(scope), message["status"], True
                 seconds = perf_counter() - started
                 self.telemetry.count_request(route, status, seconds)
                 if self.logs:
@@ -63,11 +63,14 @@ class CountAndLog:
             if scope["type"] != "http":
                 raise
             response = await answer_error(Request(scope), error)
-            await response(scope, receive, send_counted)
+            if not has_answered:
+                await response(scope, receive, send_counted)
 
 
 @dataclass
 class RequireKey:
+    """Refuses a request without the key, unless its path is one of the open ones."""
+
     app: ASGIApp
     key: SecretStr
 
@@ -83,23 +86,8 @@ class RequireKey:
         return scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), key)
 
 
-@dataclass
-class CallPosts:
-    """Innermost, and only for speed: FastAPI would give the same answers in twice the time."""
-
-    app: ASGIApp
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "POST" and (route := _POSTS.get(scope["path"])):
-            scope["route"] = route
-            response = await route.endpoint(Request(scope, receive))
-            await response(scope, receive, send)
-        else:
-            await self.app(scope, receive, send)
-
-
 def _template(scope: Scope) -> str:
-    """Never the path itself, which may hold anything, a visitor's values included."""
+    """Returns the route's pattern, since the path itself may hold a visitor's values."""
     route = scope.get("route")
     route = route or next((r for r in ROUTES if r.matches(scope)[0] != Match.NONE), None)
     return route.path if route else _NO_ROUTE

@@ -1,21 +1,22 @@
 """Running the app on uvicorn, in one process or in several."""
 
 import gc
+import json
 import logging
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from typing import Any
 
 import uvicorn
 
+from adclick.api import limits
 from adclick.api.app import create_app
-from adclick.api.connection import Connections
-from adclick.api.logs import start_logging
 from adclick.api.workers import Workers
 from adclick.errors import AdclickError, DatabaseError
 from adclick.serving.counters import Counters
@@ -26,7 +27,7 @@ log = logging.getLogger("adclick")
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None) -> None:
-    """Until SIGTERM or Ctrl-C. All that the user can mend is raised before `on_ready`."""
+    """Serves until SIGTERM or Ctrl-C. All that the user can mend is raised before `on_ready`."""
     # uvicorn raises the signal again once it has finished the requests in flight.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, frame: sys.exit(0))
@@ -34,6 +35,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None
     if settings.record:
         _check_recording(settings)
     start_logging()
+    _raise_open_files_limit()
     looks = folder_states(settings.models)
     states = chain([next(looks)], looks)
     with _listen(family, address) as listener:
@@ -49,19 +51,39 @@ def _work(
 ) -> None:
     start_logging()  # a spawned worker inherits none
     app = create_app(settings, states, counters)
-    connections: Any = Connections(app, settings)
+    app.add_middleware(limits.RefuseWithoutRoom)
+    protocol: Any = partial(limits.LimitedProtocol, limits.Budget(settings))
     config = uvicorn.Config(
         app,
         workers=settings.workers,
-        http=connections,
+        http=protocol,
         ws="none",
         lifespan="on",
         log_config=None,
+        access_log=False,  # Ours leaves out the query string.
+        proxy_headers=False,
         server_header=False,
+        timeout_keep_alive=limits.KEEP_ALIVE,
         timeout_graceful_shutdown=int(settings.request_timeout) + 10,
     )
     gc.freeze()  # the collector need never walk the libraries again
     uvicorn.Server(config).run([listener])
+
+
+def _raise_open_files_limit() -> None:
+    """Each connection is an open file, and most systems start a process with room for 1,024."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    needed = limits.MOST_CONNECTIONS + 96  # The rest are for the model and the database.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    if allowed < needed:
+        message = "The limit on open files is %d, which caps the connections. Raise it to %d."
+        log.warning(message, allowed, needed)
 
 
 def _check_recording(settings: Settings) -> None:
@@ -100,3 +122,23 @@ def _announce(listener: socket.socket, settings: Settings) -> str:
     recording = ", and recording" if settings.record else ""
     log.info("Listening on %s%s. The docs are at %s/docs", host, recording, url)
     return url
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "process": record.process,
+            "message": super().format(record),
+        }
+        return json.dumps(line)
+
+
+def start_logging() -> None:
+    """Logs to standard error: plainly on a terminal, and as JSON lines elsewhere."""
+    plain = logging.Formatter("%(asctime)s %(levelname)-5s %(message)s", "%H:%M:%S")
+    handler = logging.StreamHandler()
+    handler.setFormatter(plain if sys.stderr.isatty() else JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("adclick").setLevel(logging.INFO)

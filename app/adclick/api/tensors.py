@@ -13,8 +13,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
-from adclick.api.answers import too_many_rows
-from adclick.api.bodies import worded
+from adclick.api.errors import too_many_rows, worded
 from adclick.text import listed, quoted
 
 _NUMBERS = {
@@ -25,7 +24,7 @@ _NUMBERS = {
 } | {"BOOL": np.dtype(bool)}
 _LENGTH = struct.Struct("<I")
 _STRICT = ConfigDict(strict=True)
-_Size = Annotated[int, Field(ge=0, lt=2**64)]
+_Size = Annotated[int, Field(ge=0, lt=2**63)]
 # MLServer names a codec in `content_type`. With these, a cell is just what it says.
 _PLAIN_CONTENT = "np", "pd", "str"
 # With these it must be decoded. A pandas column of text with gaps comes as pd_json.
@@ -65,12 +64,12 @@ class Envelope(TypedDict):
     outputs: NotRequired[Annotated[list[Output], Field(max_length=8, fail_fast=True)] | None]
 
 
-_ENVELOPE = TypeAdapter(Envelope).validator
+ENVELOPE = TypeAdapter(Envelope)
 
 
 def envelope_of(document: Any) -> Envelope:
     try:
-        envelope: Envelope = _ENVELOPE.validate_python(document)
+        envelope: Envelope = ENVELOPE.validator.validate_python(document)
     except ValidationError as error:
         fault = error.errors()[0]
         raise HTTPException(400, worded(fault, ["body", *fault["loc"]])["msg"]) from None
@@ -90,7 +89,7 @@ def wrong(tensor: Output, complaint: str) -> HTTPException:
 
 
 def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> list[Any]:
-    """Each one's cells, row by row: an array where they came as binary numbers, or else a list."""
+    """Returns each one's cells, row by row: an array for binary numbers, or else a list."""
     tensors, start = [], 0
     for tensor in inputs:
         if tensor["datatype"] not in _NUMBERS and tensor["datatype"] != "BYTES":
@@ -115,11 +114,13 @@ def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> lis
 
 
 def write_tensor(name: str, cells: Any, as_binary: bool) -> tuple[dict[str, Any], bytes]:
-    """Its JSON, and the bytes that follow. `cells` is an array of numbers, or a list of text."""
-    datatype = (
-        "BYTES" if isinstance(cells, list) else "FP64" if cells.dtype.kind == "f" else "INT64"
-    )
-    tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": [len(cells)]}
+    """Returns the JSON of an array of numbers or a list of text, and the bytes that follow it."""
+    if isinstance(cells, list):
+        datatype, shape = "BYTES", (len(cells),)
+    else:
+        datatype, shape = "FP64" if cells.dtype.kind == "f" else "INT64", cells.shape
+        cells = cells.ravel()
+    tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
     if not as_binary:
         return tensor | {"data": cells}, b""
     if datatype == "BYTES":

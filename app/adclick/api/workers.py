@@ -28,7 +28,7 @@ class Workers:
         self._stopping = threading.Event()
 
     def run(self, states: Iterator[FolderState]) -> None:
-        """Until a signal raises SystemExit."""
+        """Keeps the workers running until a signal raises SystemExit."""
         self._state = next(states)
         keepers = [threading.Thread(target=self._keep, args=[n]) for n in range(len(self._blocks))]
         try:

@@ -56,12 +56,14 @@ _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
 class Schemas:
+    """The shape of each call's body for one model, with an example visitor."""
+
     def __init__(self, card: Card, settings: Settings) -> None:
         # The schema is open to all, so where there is a key it tells nothing of the training data.
         public = settings.api_key is None
         fields: dict[str, Any] = {}
         self.example: dict[str, Any] = {}
-        # For a table: each one's name, type and meaning.
+        # The docs page shows each field's name, type and meaning.
         self.fields: list[tuple[str, str, str]] = []
         for feature in card.features:
             meaning = _as_plain_markdown(_meaning(feature, public))
@@ -83,7 +85,7 @@ class Schemas:
         instances = _list_of(_object("Visitor", fields), rows)
         self.instances = _request("BatchOfInstances", options, instances=instances)
         self.columns = _request("BatchOfColumns", options, columns=_object("Columns", columns))
-        # For candidates; and for tensors, of which binary numbers need no such check.
+        # This checks candidates and tensors, which may hold only some of the features.
         lists = {"request_id": _list_of(_RequestId, rows), **columns}
         self.some_columns = _request("Some", {name: NotRequired[lists[name]] for name in lists})
 
@@ -141,9 +143,12 @@ def _meaning(feature: Feature, public: bool) -> str:
     if isinstance(feature, Numeric):
         unit = feature.unit or ("minutes" if feature.name == "time_on_site" else "its units")
         meaning += f", in {unit}"
-        seen = f" Training saw {exact(feature.minimum)} to {exact(feature.maximum)}."
+        seen = (
+            f" Training's values lay within {exact(feature.minimum)} to {exact(feature.maximum)}."
+        )
     elif feature.levels:
-        seen = f" Training saw {listed(feature.levels, 12)}. Any other is accepted too."
+        # Rare values were pooled, and are not among the levels.
+        seen = f" Commonest in training: {listed(feature.levels, 12)}. Any other is accepted too."
     gaps = " Send null where it is unknown." if feature.accepts_null else ""
     return f"{meaning}.{seen if public else ''}{gaps}"
 

@@ -2,12 +2,13 @@
 
 from fastapi.routing import APIRoute
 
-from adclick.api.routes import docs, feedback, inference, predictions, rank, status
+from adclick.api.routes import docs, inference, predictions, status
 
-_FILES = predictions, rank, feedback, status, inference, docs
+_FILES = predictions, status, inference, docs
 ROUTES = [route for file in _FILES for route in file.router.routes if isinstance(route, APIRoute)]
-for route in ROUTES:
-    route.operation_id = route.name
-# These need no key.
+# The router tries each route in turn, so the busiest come first.
+ROUTES.sort(key=lambda route: route.path not in ("/predict", inference.INFER))
+
 _OPEN = status.health, inference.server_ready, inference.model_ready
+# These paths need no key.
 OPEN_PATHS = {r.path for r in ROUTES if r.endpoint in _OPEN or r in docs.router.routes}

@@ -1,17 +1,28 @@
 """The docs page and its schema. Neither needs the internet, nor the API key."""
 
+from collections.abc import Collection
 from importlib.resources import files
+from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
+from pydantic import TypeAdapter
 
 from adclick.api.answers import Json
-from adclick.api.examples import add_answers
+from adclick.api.errors import MESSAGES, too_many_rows, worded
+from adclick.api.examples import example_answers, example_requests
+from adclick.api.routes.inference import NAME
+from adclick.api.tensors import ENVELOPE
+from adclick.serving.live import LiveVersion
+from adclick.settings import Settings
 
 SCRIPT = "/docs/swagger-ui-bundle.js"
 STYLE = "/docs/swagger-ui.css"
 ICON = "/docs/favicon-32x32.png"
+_REFERENCE = "#/components/schemas/{model}"
+# A longer table of fields is folded, so that the calls stay on the first screen.
+_MOST_FIELDS_SHOWN = 6
 
 router = APIRouter(include_in_schema=False)
 
@@ -24,9 +35,7 @@ async def home(request: Request) -> RedirectResponse:
 
 @router.get("/openapi.json")
 async def schema(request: Request) -> Json:
-    document = request.app.openapi()
-    await add_answers(document, request.app.predictor, not request.app.settings.api_key)
-    return Json(document)
+    return Json(request.app.openapi())
 
 
 @router.get("/docs")
@@ -48,3 +57,96 @@ async def page(request: Request) -> HTMLResponse:
 async def asset(request: Request) -> FileResponse:
     name = request.scope["route"].path.removeprefix("/docs/")
     return FileResponse(str(files("fastapi_swagger.resources") / name))
+
+
+def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings) -> None:
+    """Completes FastAPI's schema with what follows the model: bodies, examples and an opening."""
+    schemas = version.schemas
+    shapes: dict[str, list[TypeAdapter[Any]]] = {
+        "predict": [schemas.visitor],
+        "explain": [schemas.visitor],
+        "predict_batch": [schemas.instances, schemas.columns],
+        "rank": [schemas.ranking],
+        "feedback": [schemas.outcome, schemas.outcomes],
+        "infer": [ENVELOPE],
+    }
+    requests, answers = example_requests(version, settings), example_answers(version, settings)
+    document["info"]["description"] = _opening(version, settings)
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            name = operation["operationId"].removeprefix("version_")
+            if name in shapes:
+                operation["requestBody"] = _body(document, shapes[name], requests[name])
+            if path.startswith("/v2/models/{model}"):
+                values = {"model": NAME, "version": version.card.version}
+                operation["parameters"] = [
+                    {
+                        "name": key,
+                        "in": "path",
+                        "required": True,
+                        "schema": {"type": "string", "default": value},
+                    }
+                    for key, value in values.items()
+                    if f"{{{key}}}" in path
+                ]
+            for status, response in operation["responses"].items():
+                example = answers.get(name) if status == "200" else _error(path, status, settings)
+                if example and "application/json" in response.get("content", {}):
+                    response["content"]["application/json"]["example"] = example
+
+
+def add_key(document: dict[str, Any], open_paths: Collection[str]) -> None:
+    """Marks the calls that need the key, which gives the page its "Authorize" button."""
+    scheme = {"type": "http", "scheme": "bearer", "description": "The value of ADCLICK_API_KEY."}
+    document["components"].setdefault("securitySchemes", {})["key"] = scheme
+    for path in document["paths"].keys() - open_paths:
+        for operation in document["paths"][path].values():
+            operation["security"] = [{"key": []}]
+            operation["responses"]["401"] = {"description": MESSAGES[401]}
+
+
+def _opening(version: LiveVersion, settings: Settings) -> str:
+    fields = version.schemas.fields
+    rows = [f"| `{name}`&emsp; | {kind}&emsp; | {meaning} |" for name, kind, meaning in fields]
+    table = "\n".join(["| Field | Type | Meaning |", "|---|---|---|", *rows])
+    if len(rows) > _MOST_FIELDS_SHOWN:
+        table = f"<details><summary>Show the {len(rows)} fields</summary>\n\n{table}\n\n</details>"
+    paragraphs = [f"Serving model {version.card.version}, which takes these fields.", table]
+    if settings.api_key:
+        paragraphs.append(
+            "Send the key with “Authorize”. `GET /model` then gives each field's range and levels. "
+            "The examples here hold placeholders, and none of the model's own figures."
+        )
+    if settings.record:
+        paragraphs.append("A prediction that you try here is recorded, like any other.")
+    return "\n\n".join(paragraphs)
+
+
+def _body(
+    document: dict[str, Any], shapes: list[TypeAdapter[Any]], examples: dict[str, Any]
+) -> dict[str, Any]:
+    references, definitions = TypeAdapter.json_schemas(
+        [(place, "validation", shape) for place, shape in enumerate(shapes)],
+        ref_template=_REFERENCE,
+    )
+    document["components"]["schemas"].update(definitions["$defs"])
+    first, *others = references.values()
+    content = {
+        "schema": {"oneOf": [first, *others]} if others else first,
+        "examples": {title: {"value": body} for title, body in examples.items()},
+    }
+    return {"required": True, "content": {"application/json": content}}
+
+
+def _error(path: str, status: str, settings: Settings) -> dict[str, Any] | None:
+    """Returns an example of this error, where the service has a usual one."""
+    fault = worded({"type": "dict_type"}, ["body"])
+    if path == "/metrics":
+        fault = {"type": "less_than_equal", "msg": "should be less than or equal to 1"}
+        fault = worded(fault, ["query", "threshold"])
+    details: dict[str, Any] = {str(code): message for code, message in MESSAGES.items()}
+    details |= {"413": too_many_rows(settings.max_batch_rows).detail, "422": [fault]}
+    if path.startswith("/v2"):
+        details["404"] = f'There is no model "other". This service has {NAME}.'
+    key = "error" if path.startswith("/v2") else "detail"
+    return {key: details[status]} if status in details else None

@@ -1,14 +1,15 @@
 """The Open Inference Protocol over REST, as KServe, Triton and MLServer speak it."""
 
-import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
 import numpy as np
+import orjson
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from adclick.api.answers import Json
+from adclick.api.answers import Inference, Json
 from adclick.api.bodies import check_distinct, parsed, validated
+from adclick.api.errors import documented
 from adclick.api.tensors import (
     Envelope,
     Input,
@@ -25,9 +26,8 @@ from adclick.serving.predictor import Answer, Predictor
 from adclick.text import listed, quoted
 
 NAME = "adclick"
+INFER = f"/v2/models/{NAME}/infer"
 _JSON_LENGTH = b"inference-header-content-length"
-# So much of each request may be held for thousands of them at once.
-_SMALL_JSON, _FEW_ROWS = 2**10, 2_000
 # By output: its datatype, and its key in a batch's answer. The last two need recording.
 _OUTPUTS = {
     "probability": ("FP64", "probabilities"),
@@ -35,91 +35,93 @@ _OUTPUTS = {
     "show": ("INT64", "shows"),
     "id": ("BYTES", "ids"),
 }
+# These are MLServer's outputs for a scikit-learn model. They come only when asked for.
+_SCIKIT_LEARN_OUTPUTS = ["predict", "predict_proba"]
+_UNKNOWN = documented(404, in_protocol=True)
+_INFERENCE: dict[str, Any] = {
+    "response_model": Inference,
+    "responses": {200: {"content": {"application/octet-stream": {}}}}
+    | documented(400, 404, 413, 415, 503, in_protocol=True),
+}
 
-router = APIRouter(prefix="/v2", include_in_schema=False)
+router = APIRouter(tags=["Open Inference Protocol"])
 
 
-@router.get("")
+@router.get("/v2")
+@router.get("/v2/", include_in_schema=False)
 async def server_metadata(request: Request) -> Json:
+    """The server's name, version and extensions."""
     return Json(
         {"name": NAME, "version": request.app.version, "extensions": ["binary_tensor_data"]}
     )
 
 
-@router.get("/health/live")
-@router.get("/health/ready")
+@router.get("/v2/health/live", name="server_live")
+@router.get("/v2/health/ready")
 async def server_ready() -> Json:
+    """200 whenever predictions are served."""
     return Json({"live": True, "ready": True})
 
 
-@router.get("/models/{model}/ready")
-@router.get("/models/{model}/versions/{version}/ready")
+@router.get("/v2/models/{model}/ready", responses=_UNKNOWN)
+@router.get("/v2/models/{model}/versions/{version}/ready", responses=_UNKNOWN, name="version_ready")
 async def model_ready(request: Request) -> Json:
+    """200 for the model `adclick`, and for a version that is current or on trial."""
     _named_version(request, request.app.predictor.versions.current)
     return Json({"name": NAME, "ready": True})
 
 
-@router.get("/models/{model}")
-@router.get("/models/{model}/versions/{version}")
+@router.get("/v2/models/{model}", responses=_UNKNOWN)
+@router.get("/v2/models/{model}/versions/{version}", responses=_UNKNOWN, name="version_metadata")
 async def model_metadata(request: Request) -> Json:
+    """The versions that are served, and the tensors that go in and come out."""
     current: LiveVersion = request.app.predictor.versions.current
     _named_version(request, current)
-    inputs = {f.name: "FP64" if f.kind == "numeric" else "BYTES" for f in current.card.features}
-    outputs = {name: _OUTPUTS[name][0] for name in _offered(request.app.predictor)}
-    return Json(
-        {
-            "name": NAME,
-            "versions": list(_served(current)),
-            "platform": NAME,
-            "inputs": [{"name": n, "datatype": kind, "shape": [-1]} for n, kind in inputs.items()],
-            "outputs": [
-                {"name": n, "datatype": kind, "shape": [-1]} for n, kind in outputs.items()
-            ],
-        }
-    )
+    inputs = [(f.name, "FP64" if f.kind == "numeric" else "BYTES") for f in current.card.features]
+    outputs = [(name, _OUTPUTS[name][0]) for name in _offered(request.app.predictor)]
+    tensors = {
+        side: [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in named]
+        for side, named in {"inputs": inputs, "outputs": outputs}.items()
+    }
+    return Json({"name": NAME, "versions": list(_served(current)), "platform": NAME, **tensors})
 
 
-@router.post("/models/{model}/infer")
-@router.post("/models/{model}/versions/{version}/infer")
-@router.post(f"/models/{NAME}/infer")  # with no parameter, it is found in a fraction of the time
+@router.post("/v2/models/{model}/infer", include_in_schema=False)
+@router.post("/v2/models/{model}/versions/{version}/infer", name="version_infer", **_INFERENCE)
+@router.post(INFER, **_INFERENCE)
 async def infer(request: Request) -> Response:
+    """As /predict/batch, with a tensor for each feature. Triton's binary tensors work too."""
     pending, outputs, echo = await _scored(request)
     answer = await pending
-    if len(answer["probabilities"]) <= _FEW_ROWS:
-        await _let_others_catch_up()
-    if "ids" in answer:
-        answer["shows"] = np.array(answer["shows"])
-        answer["ids"] = [id_ or "" for id_ in answer["ids"]]
-    tensors, contents = [], []
-    for name, as_binary in outputs.items():
-        tensor, content = write_tensor(name, answer[_OUTPUTS[name][1]], as_binary)
-        tensors.append(tensor)
-        contents.append(content)
-    response = Json(
-        {
-            "model_name": NAME,
-            "model_version": answer["model_version"],
-            **echo,
-            "parameters": {
-                "threshold": answer["threshold"],
-                "out_of_range": " ".join(answer["out_of_range"]),
-            },
-            "outputs": tensors,
-        }
-    )
-    if any(outputs.values()):
-        json_length = b"%d" % len(response.body)
-        response.body = b"".join([response.body, *contents])
-        response.raw_headers = [
-            (b"content-length", b"%d" % len(response.body)),
-            (b"content-type", b"application/octet-stream"),
-            (_JSON_LENGTH, json_length),
-        ]
-    return response
+    written = [write_tensor(name, _cells(name, answer), binary) for name, binary in outputs.items()]
+    outside = " ".join(answer["out_of_range"])
+    document = {
+        "model_name": NAME,
+        "model_version": answer["model_version"],
+        **echo,
+        "parameters": {"threshold": answer["threshold"], "out_of_range": outside},
+        "outputs": [tensor for tensor, _ in written],
+    }
+    if not any(outputs.values()):
+        return Json(document)
+    header = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+    body = b"".join([header, *(content for _, content in written)])
+    length = {"Inference-Header-Content-Length": str(len(header))}
+    return Response(body, headers=length, media_type="application/octet-stream")
+
+
+def _cells(output: str, answer: Answer) -> Any:
+    if output == "predict":
+        return answer["predictions"].reshape(-1, 1)
+    if output == "predict_proba":
+        return np.column_stack([1 - answer["probabilities"], answer["probabilities"]])
+    if output == "id":
+        return [id_ or "" for id_ in answer["ids"]]
+    return np.asarray(answer[_OUTPUTS[output][1]])
 
 
 async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool], dict[str, str]]:
-    """The answer to come, whether each output is binary, and the id to echo. No input is kept."""
+    """Returns the answer to come, whether each output is binary, and the id to echo."""
     app = request.app
     body = await app.bodies.read_bytes(request, may_be_binary=True)
     length = _json_length(request, len(body))
@@ -127,8 +129,6 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     predictor: Predictor = app.predictor
     current, inputs = predictor.versions.current, envelope["inputs"]
     named, outputs = _named_version(request, current), _outputs(envelope, _offered(predictor))
-    if length <= _SMALL_JSON:
-        await _let_others_catch_up()
     tensors = read_tensors(inputs, memoryview(body)[length:], app.settings.max_batch_rows)
     columns = _columns(inputs, tensors, current)
     ids = () if current.request_id(columns) is None else columns.pop("request_id")
@@ -137,11 +137,6 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     version = named or current.arm(ids[0] if ids else None)
     echo = {} if (id_ := envelope.get("id")) is None else {"id": id_}
     return predictor.predict_columns(version, columns, threshold, ids), outputs, echo
-
-
-def _let_others_catch_up() -> Awaitable[None]:
-    """Taken together, a step keeps its code in the processor's cache: an eighth faster."""
-    return asyncio.sleep(0)
 
 
 def _json_length(request: Request, body_length: int) -> int:
@@ -176,14 +171,14 @@ def _outputs(envelope: Envelope, offered: list[str]) -> dict[str, bool]:
     all_binary = (envelope.get("parameters") or {}).get("binary_data_output", False)
     outputs = {}
     for output in envelope.get("outputs") or ():
-        if output["name"] not in offered:
-            raise wrong(output, f"is no output. They are {listed(offered)}")
+        if output["name"] not in (known := offered + _SCIKIT_LEARN_OUTPUTS):
+            raise wrong(output, f"is no output. They are {listed(known)}")
         outputs[output["name"]] = (output.get("parameters") or {}).get("binary_data", all_binary)
     return outputs or dict.fromkeys(offered, all_binary)
 
 
 def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> dict[str, Any]:
-    """By feature, with the checks of /predict/batch; and perhaps `request_id`."""
+    """Returns the cells by feature, with the checks of /predict/batch, and any `request_id`."""
     features = {feature.name: feature for feature in version.card.features}
     if len(inputs) == 1 and inputs[0]["shape"][1:] == [len(features)] and _all_numbers(version):
         columns = {name: tensors[0][at :: len(features)] for at, name in enumerate(features)}

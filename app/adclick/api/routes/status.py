@@ -1,4 +1,4 @@
-"""/health, /model and /metrics."""
+"""The calls that say how the service and its model are doing."""
 
 import asyncio
 from typing import Annotated, Any, Literal
@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from adclick.api import prometheus
-from adclick.api.answers import Health, Json, Live, Metrics, TrialFigures, errors, refused
-from adclick.api.bodies import refusal
+from adclick.api.answers import Health, Json, Live, Metrics, TrialFigures
+from adclick.api.errors import documented, refusal, refused
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
@@ -38,7 +38,7 @@ async def model(request: Request) -> Response:
 @router.get(
     "/metrics",
     response_model=Metrics,
-    responses={200: {"content": {"text/plain": {}}}, **errors(403, 422, 503)},
+    responses={200: {"content": {"text/plain": {}}}, **documented(403, 422, 503)},
 )
 async def metrics(
     request: Request,
