@@ -21,6 +21,7 @@ POSTS = ["/predict", "/predict/batch", "/explain", "/rank", "/feedback", "/v2/mo
 EXTENDED = """
 from fastapi import Request
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 from adclick.api.routes import ROUTES, status
 from adclick.cli.main import main
 
@@ -28,7 +29,14 @@ from adclick.cli.main import main
 async def caller(request: Request) -> StreamingResponse:
     return StreamingResponse(iter(["You are ", request.client.host]))
 
-ROUTES.append(status.router.routes[-1])
+class Ad(BaseModel):
+    bid: float
+
+@status.router.post("/bid")
+async def bid(ad: Ad) -> float:
+    return ad.bid
+
+ROUTES += status.router.routes[-2:]
 main()
 """
 
@@ -124,9 +132,10 @@ def test_a_post_may_take_a_pydantic_body_or_return_a_dict(monkeypatch):
     assert ask(app, "POST", "/method").json() == {"method": "POST"}
 
 
-def test_an_added_route_can_stream_and_knows_its_caller(serve, tmp_path):
+def test_when_served_a_route_can_take_a_model_stream_and_know_its_caller(serve, tmp_path):
     (tmp_path / "extended.py").write_text(EXTENDED)
     server = serve(command=[sys.executable, "extended.py", "serve"])
+    assert server.answer("/bid", {"bid": 2}) == 2
     assert server.get("/caller", timeout=5).text == "You are 127.0.0.1"
 
 
