@@ -51,11 +51,12 @@ def flood(server: Server) -> None:
     keys = json.dumps(dict.fromkeys(map(str, range(330_000)), 0)).encode()
     floods = {
         "small unfinished requests": (MOST_CONNECTIONS - 700, _post(bytes(8_000))[:-1]),
+        # These come while there is still room for them to be parsed.
+        "bodies of unknown keys": (5, _post(keys)),
+        "bodies of nested lists": (5, _post(nested)),
         "pipelines of large answers": (100, _SCRIPT * 20),
         "deep pipelines": (100, (_HEALTH + b"\r\n") * 40_000),
         "unfinished heads": (200, _HEALTH + b"ab:cd\r\n" * 40_000),
-        "bodies of unknown keys": (5, _post(keys)),
-        "bodies of nested lists": (5, _post(nested)),
         "unfinished bodies of 4 MiB": (200, _post(bytes(_BODY_BYTES))[:-1]),
     }
     with ExitStack() as stack, ThreadPoolExecutor(50) as pool:
