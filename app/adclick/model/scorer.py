@@ -24,7 +24,7 @@ class Parameters(Record):
 
 
 class Candidates(NamedTuple):
-    probabilities: Floats
+    log_odds: Floats
     # For each feature that has any out of range: how many, and which. The visitor's hold for all.
     out_of_range: dict[str, int]
     flags: dict[str, Bools]
@@ -49,7 +49,7 @@ class Scorer:
         """The probability, and the features that are out of range."""
         values, out_of_range = {}, []
         for name, read in self._readers:
-            values[name], outside = read(row[name])
+            values[name], outside = read(row.get(name))
             if outside:
                 out_of_range.append(name)
         log_odds = self._intercept
@@ -75,7 +75,11 @@ class Scorer:
         log_odds: Any = self._intercept
         for _, _, many in self._addends:
             log_odds += many(values)
-        return _probabilities(log_odds), out_of_range
+        return probabilities_of(log_odds), out_of_range
+
+    def log_odds(self, columns: Mapping[str, Column]) -> Floats:
+        values = {name: f.read_all(columns[name])[0] for name, f in self._features.items()}
+        return np.asarray(self._intercept + sum(many(values) for _, _, many in self._addends))
 
     def score_candidates(
         self, visitor: Mapping[str, Value], columns: Mapping[str, Column], count: int
@@ -84,8 +88,8 @@ class Scorer:
         values: dict[str, Any] = {}
         out_of_range, flags = {}, {}
         for name, read in self._readers:
-            if name in visitor:
-                values[name], is_outside = read(visitor[name])
+            if name not in columns:
+                values[name], is_outside = read(visitor.get(name))
                 if is_outside:
                     out_of_range[name] = count
                 continue
@@ -98,13 +102,13 @@ class Scorer:
                 shared += one(values)
             else:
                 own += many(values)
-        return Candidates(_probabilities(own + shared), out_of_range, flags)
+        return Candidates(own + shared, out_of_range, flags)
 
     def new_among(self, candidates: Candidates) -> Bools:
-        """Which have a level that the model has not seen, where others have one that it knows."""
-        is_new = np.zeros(len(candidates.probabilities), bool)
+        """Which have a level that the model has not seen."""
+        is_new = np.zeros(len(candidates.log_odds), bool)
         for name, outside in candidates.flags.items():
-            if self._features[name].kind == "categorical" and not outside.all():
+            if self._features[name].kind == "categorical":
                 is_new |= outside
         return is_new
 
@@ -120,7 +124,7 @@ class Scorer:
         return np.asarray(best)
 
     def row_parts(self, row: Mapping[str, Value]) -> dict[str, float]:
-        parts = self.parts({name: [row[name]] for name in self._features})
+        parts = self.parts({name: [row.get(name)] for name in self._features})
         return {name: float(part[0]) for name, part in parts.items()}
 
     def parts(self, columns: Mapping[str, Column]) -> dict[str, Floats]:
@@ -135,5 +139,5 @@ class Scorer:
         return parts
 
 
-def _probabilities(log_odds: Floats) -> Floats:
+def probabilities_of(log_odds: Floats) -> Floats:
     return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))

@@ -1,0 +1,1 @@
+"""What `/rank` learns from each click while the service runs."""

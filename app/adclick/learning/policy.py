@@ -1,0 +1,200 @@
+"""A saved model with what has been learned on top of it."""
+
+import io
+import json
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from adclick.learning.filters import Filters, Lessons
+from adclick.learning.slots import SLOTS, VISITOR, Encoder, kinds_of
+from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.names import Value
+from adclick.model.scorer import Scorer
+from adclick.registry.card import Definition
+
+_STEP_ROWS = 250
+# An impression waits at most so many seconds for its click, and so many slots wait in all.
+_LONGEST_WAIT, _MOST_WAITING = 600, 2_000_000
+# With so many slots since the last click, the impressions are not learned again.
+_MOST_PROVISIONAL = 200_000
+# A run of clicks with no non-click is a broken caller's once it is this unlikely, as a logarithm,
+# even at four times the expected odds.
+_UNLIKELY_RUN, _MISJUDGED = 10, np.log(4)
+# Such clicks wait so many seconds for a non-click to clear them, and are then dropped.
+_SUSPECT_WAIT = 60
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """Reports on choices, in order of time. All had the same features in their candidates."""
+
+    columns: Mapping[str, Sequence[Value]]
+    candidate_features: Sequence[str]
+    # When each came. It may be an impression, a click, or both at once.
+    times: Floats
+    shown: Bools
+    clicked: Bools
+    # For a click: the seconds since its impression was reported.
+    delays: Floats
+
+
+class Policy:
+    """One thread teaches it, while others ask it."""
+
+    def __init__(self, model: Definition) -> None:
+        self.model, self.impressions = model, 0
+        self._scorer = Scorer(model.features, model.parameters)
+        self._encoder, self._filters = Encoder({}), Filters()
+        self._delays: deque[float] = deque([0], maxlen=200)
+        self._generator = np.random.default_rng(0)
+        # By their count of slots: the rows that wait, and until when.
+        self._waiting: dict[int, tuple[Lessons, Floats]] = {}
+        # The impressions that were learned since the last click.
+        self._provisional: list[Lessons] = []
+        self._runs = np.zeros(SLOTS, np.float32)
+
+    def estimate(
+        self, visitor: Mapping[str, Value], candidates: Mapping[str, Sequence[Value]], is_new: Bools
+    ) -> tuple[Floats, Floats]:
+        """What was learned of each candidate's log-odds, and the deviation of that."""
+        features = self.model.features
+        theirs = {f.name: [visitor.get(f.name)] for f in features if f.name not in candidates}
+        slots = self._encoder.slots(features, theirs, candidates)
+        return self._filters.estimate(np.broadcast_to(slots, (len(is_new), slots.shape[1])), is_new)
+
+    def learn(self, feedback: Feedback) -> None:
+        self._encoder.watch(self.model.features, feedback.columns)
+        offsets = self._scorer.log_odds(feedback.columns)
+        lessons = Lessons(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
+        for rows in _steps(len(offsets)):
+            self._note_runs(lessons.take(rows))
+        self.impressions += int((lessons.shown & ~lessons.clicked).sum())
+        self._delays += feedback.delays[lessons.clicked].tolist()
+        self._hold(lessons, feedback.times)
+        self.release(feedback.times.max())
+
+    def release(self, now: float) -> None:
+        """Learns from the trusted clicks, and from the impressions that have waited long enough.
+
+        Clicks may come in bursts. Learned apart from their impressions, they would swing the
+        weights to and fro. So impressions that come alone are learned again with the next clicks.
+        """
+        ready = [
+            lessons for width in self._waiting if len((lessons := self._due(width, now)).slots)
+        ]
+        has_clicks = any(lessons.clicked.any() for lessons in ready)
+        if has_clicks:
+            self._filters.undo()
+            ready, self._provisional = self._provisional + ready, []
+        else:
+            self._provisional += ready
+        for width in {lessons.slots.shape[1] for lessons in ready}:
+            alike = Lessons.joined([one for one in ready if one.slots.shape[1] == width])
+            mixed = self._generator.permutation(len(alike.slots))
+            for rows in _steps(len(mixed)):
+                self._filters.learn(alike.take(mixed[rows]), provisionally=not has_clicks)
+        if sum(lessons.slots.size for lessons in self._provisional) > _MOST_PROVISIONAL:
+            self._filters.keep()
+            self._provisional = []
+
+    def _due(self, width: int, now: float) -> Lessons:
+        """Takes the rows of this width that need wait no longer, and drops suspects' clicks."""
+        lessons, due = self._waiting[width]
+        leaves = due <= now
+        leaves[: max(0, len(due) - _MOST_WAITING // width)] = True
+        clicks, counts = lessons.take(lessons.clicked), leaves.copy()
+        is_trusted = ~(clicks.shown & (self._runs[_kinds(clicks)] > _UNLIKELY_RUN).any(axis=1))
+        counts[lessons.clicked] = is_trusted
+        if (leaves := leaves | counts).any():
+            self._waiting[width] = lessons.take(~leaves), due[~leaves]
+        self.impressions += int((clicks.shown & is_trusted).sum())
+        return lessons.take(counts)
+
+    def on(self, model: Definition, recent: Sequence[Feedback]) -> "Policy":
+        """A copy that adds to another model, and answers the `recent` rows much as this does."""
+        policy = Policy.from_bytes(self.as_bytes())
+        policy.release(np.inf)
+        policy._filters.keep()
+        policy._provisional = []
+        policy.model, policy._scorer = model, Scorer(model.features, model.parameters)
+        for feedback in recent:
+            old, new = (one._scorer.log_odds(feedback.columns) for one in (self, policy))
+            policy._filters.rebase(policy._slots(feedback), old, new - old)
+        return policy
+
+    def as_bytes(self) -> bytes:
+        facts = {
+            "model": self.model.model_dump(mode="json", include=set(Definition.model_fields)),
+            "impressions": self.impressions,
+            "edges": self._encoder.edges,
+            "delays": list(self._delays),
+            "widths": list(self._waiting),
+        }
+        arrays: dict[str, Any] = {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
+        for width, (lessons, due) in self._waiting.items():
+            arrays |= {f"{name}_{width}": a for name, a in {**vars(lessons), "due": due}.items()}
+        running, file = np.flatnonzero(self._runs), io.BytesIO()
+        arrays |= {"running": running, "runs": self._runs[running]}
+        np.savez(file, **arrays, **self._filters.as_arrays())
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        with np.load(io.BytesIO(content)) as arrays:
+            facts = json.loads(arrays["facts"].tobytes())
+            policy = cls(Definition.model_validate(facts["model"]))
+            policy.impressions, policy._encoder = facts["impressions"], Encoder(facts["edges"])
+            policy._delays = deque(facts["delays"], policy._delays.maxlen)
+            policy._filters = Filters.from_arrays(arrays)
+            policy._runs[arrays["running"]] = arrays["runs"]
+            for width in facts["widths"]:
+                names = [*Lessons.__dataclass_fields__, "due"]
+                *columns, due = (arrays[f"{name}_{width}"] for name in names)
+                policy._waiting[width] = Lessons(*columns), due
+        return policy
+
+    def _slots(self, feedback: Feedback) -> Codes:
+        columns, own = feedback.columns, feedback.candidate_features
+        theirs = {name: cells for name, cells in columns.items() if name not in own}
+        return self._encoder.slots(
+            self.model.features, theirs, {name: columns[name] for name in own}
+        )
+
+    def _hold(self, lessons: Lessons, times: Floats) -> None:
+        """Makes each impression wait as long as some recent click took.
+
+        Impressions then count at the pace at which their clicks arrive, so a fresh ad is not taken
+        for a poor one while its clicks are on their way.
+        """
+        waits = self._generator.choice(self._delays, len(times))
+        due = times + np.where(lessons.clicked, _SUSPECT_WAIT, waits.clip(0, _LONGEST_WAIT))
+        if earlier := self._waiting.get(width := lessons.slots.shape[1]):
+            lessons, due = Lessons.joined([earlier[0], lessons]), np.append(earlier[1], due)
+        self._waiting[width] = lessons, due
+
+    def _note_runs(self, lessons: Lessons) -> None:
+        """Adds up how unlikely each kind of visitor's clicks since its last non-click are."""
+        kinds = _kinds(lessons)
+        if (is_bare := lessons.shown & lessons.clicked).any():
+            bare = lessons.take(is_bare)
+            learned, _ = self._filters.estimate(bare.slots, np.zeros(len(bare.slots), bool))
+            surprises = np.logaddexp(0, -(bare.offsets + learned + _MISJUDGED))
+            np.add.at(self._runs, kinds[is_bare], surprises[:, None])
+        self._runs[kinds[~lessons.clicked]] = 0
+
+
+def _kinds(lessons: Lessons) -> Codes:
+    """Each row's kinds of visitor, as hashes: all visitors, each of its values, and each two."""
+    slots = lessons.slots[:, (kinds_of(lessons.slots[:1]) <= VISITOR).any(axis=0)]
+    first, second = np.triu_indices(slots.shape[1])
+    return (slots[:, first] * 40_503 + slots[:, second] * 2_654_435_761) % SLOTS
+
+
+def _steps(rows: int) -> Iterator[slice]:
+    """Equal parts of so many rows, since a short last one could hold clicks alone."""
+    parts = -(-rows // _STEP_ROWS)
+    return (slice(part * rows // parts, (part + 1) * rows // parts) for part in range(parts))
