@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from adclick.errors import AdclickError
 
 if TYPE_CHECKING:
-    from adclick.library import Model, load, retrain, train
+    from adclick.library import Model, declare, load, retrain, train
 
-__all__ = ["AdclickError", "Model", "load", "retrain", "train"]
+__all__ = ["AdclickError", "Model", "declare", "load", "retrain", "train"]
 
 
 def __getattr__(name: str) -> object:

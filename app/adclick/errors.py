@@ -28,6 +28,10 @@ class ModelError(AdclickError):
     """A model is missing, damaged or cannot be saved."""
 
 
+class BlankModelError(ModelError):
+    """A declared version has learned nothing that could answer this."""
+
+
 class DatabaseError(AdclickError):
     """The feedback database is out of reach, full or too slow."""
 

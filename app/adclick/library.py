@@ -22,7 +22,7 @@ from adclick.model.inputs import Target, choose_features
 from adclick.model.names import snake_case
 from adclick.model.pipeline import Solver
 from adclick.model.terms.line import Scaler
-from adclick.registry.card import Card
+from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
 from adclick.text import printable
@@ -196,6 +196,22 @@ def train(
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 
+def declare(
+    models: FilePath = "models",
+    *,
+    features: Label | Iterable[Label] = None,
+    categorical: Label | Iterable[Label] = None,
+) -> Definition:
+    """Start with no data: save a blank version that takes these features, and make it current.
+
+    Where there is a model already, the new version is that model with these features optional.
+    """
+    from adclick.training import declare as declaring
+
+    specs = choose_features(_names(features), _names(categorical))
+    return declaring.declare(ModelFolder(Path(models).expanduser()), specs)
+
+
 def retrain(
     models: FilePath = "models", *, click_window: float | None = None, no_promote: bool = False
 ) -> Model:
@@ -207,7 +223,7 @@ def retrain(
     folder = ModelFolder(Path(models).expanduser())
     with opened(folder.path, click_window) as (database, window):
         current = folder.load()
-        read = partial(settled_rows, database, current.card, window, unlabelled=True)
+        read = partial(settled_rows, database, current.model, window, unlabelled=True)
         trained = retraining.retrain(folder, current, read, not no_promote)
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 

@@ -16,11 +16,11 @@ from adclick.ingest.columns.outcome import opposite_of
 from adclick.ingest.header import EXPORTED_COLUMNS
 from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 from adclick.text import unused_name
 
 
-def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[int, str]:
+def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> tuple[int, str]:
     """Write the rows. Return their count, and the arguments that `train` needs for them."""
     if path.exists():  # its rows may have been pruned from the database since
         raise DataError(f"{path} exists already. Give another name, or remove it first.")
@@ -52,7 +52,7 @@ def export_rows(path: Path, card: Card, parts: Iterable[SettledRows]) -> tuple[i
     return written, _training_arguments(path, card, by_time=len(moments) > 1)
 
 
-def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
+def _training_arguments(path: Path, card: Definition, by_time: bool) -> str:
     *_, time_column, _, _ = _header(card)
     words = [str(path), "--time-column", time_column] if by_time else [str(path)]
     if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
@@ -64,7 +64,7 @@ def _training_arguments(path: Path, card: Card, by_time: bool) -> str:
     return shlex.join(words)
 
 
-def _header(card: Card) -> list[str]:
+def _header(card: Definition) -> list[str]:
     header = [*(feature.column for feature in card.features), card.target.column]
     return [*header, *(unused_name(name, header) for name in EXPORTED_COLUMNS)]
 

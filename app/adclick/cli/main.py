@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (
     train.train,
+    train.declare,
     serve.serve,
     serve.demo,
     score.predict,

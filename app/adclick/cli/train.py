@@ -116,6 +116,29 @@ def train(
     out.say("", *summary.saved(trained, models))
 
 
+def declare(
+    features: Annotated[
+        list[str] | None, Option("--feature", metavar="NAME", help="A number; repeat for more.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A category; repeat for more.")
+    ] = None,
+    models: shared.Models = shared.DEFAULT_MODELS,
+) -> None:
+    """Start with no data by naming the features; or make some optional in the current model."""
+    from adclick import library
+    from adclick.cli.summary import command
+
+    model = library.declare(models, features=features, categorical=categorical)
+    names = [f"{f.name} (optional)" if f.optional else f.name for f in model.features]
+    out.say(
+        f"Saved {model.version} in {models}, as the current model. It takes {', '.join(names)}."
+    )
+    if model.inherited_key is None:
+        out.say("It is blank: /rank works at once, and learns from the feedback that you send.")
+        out.say(f"Next: {command('serve --record', models)}")
+
+
 def _command_for(file: Path, keywords: dict[str, Any], target: str) -> str:
     """The command that trains on the same table, with another target."""
     from adclick.cli.summary import command

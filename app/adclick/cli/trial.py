@@ -21,7 +21,7 @@ def trial_arms(
     from adclick.feedback.winnings import read_arms
 
     try:
-        costs = folder.load(trial.version).card.costs or folder.load(trial.against).card.costs
+        costs = folder.load(trial.version).model.costs or folder.load(trial.against).model.costs
         with opened(models, click_window) as (database, window), database.transaction() as reading:
             return read_arms(reading, trial, costs, time.time() - window)
     except AdclickError as error:

@@ -25,6 +25,8 @@ def versions(
     as_json: shared.AsJson = False,
 ) -> None:
     """List the saved versions, mark the current one, and compare a trial's arms."""
+    from adclick.registry.card import Card
+
     folder = _open(models)
     entries: list[dict[str, Any]] = []
     rows = [["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]]
@@ -32,12 +34,15 @@ def versions(
         entry: dict[str, Any] = {"version": version, "current": version == folder.current()}
         name = f"{version} *" if entry["current"] else version
         try:
-            card = folder.load(version).card
+            card = folder.load(version).model
         except ModelError as error:
             entries.append({**entry, "error": str(error)})
             rows.append([name, "cannot be loaded"])
             continue
         entries.append({**entry, **card.model_dump(mode="json", include=_LISTED)})
+        if not isinstance(card, Card):
+            rows.append([name, f"{card.created_at:%Y-%m-%d %H:%M}", "blank"])
+            continue
         data = [f"{card.created_at:%Y-%m-%d %H:%M}", card.data.name, f"{card.rows.read:,}"]
         tested = card.evaluation
         accuracy = "" if tested.counts_impressions else percent(tested.accuracy)
@@ -104,6 +109,7 @@ def report(
     folder = _open(models)
     path = folder.locate(version) / REPORT
     if not path.is_file():
+        _ = folder.load(version).card  # A blank version says why it has no report.
         raise ModelError(f"{path} is missing. Training again writes a new report.")
     if output:
         output = output / REPORT if output.is_dir() else output

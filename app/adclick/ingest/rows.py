@@ -1,6 +1,7 @@
 """A model's feature columns in an opened table, and what is wrong with their cells."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,14 @@ class FeatureColumns:
         if isinstance(table, TableFile):
             check_named(self.source.header, wanted)
         header = self.source.header
+        # A trained model's optional features may have no column, which counts as empty cells.
+        self._absent = [
+            feature
+            for feature, column in zip(features, wanted, strict=False)
+            if feature.optional and column.name and not column.places(header)
+        ][: len(features) - 1]
+        wanted = [w for w, f in zip_longest(wanted, features) if f not in self._absent]
+        features = [feature for feature in features if feature not in self._absent]
         if any(len(column.places(header)) > 1 for column in wanted):
             header = header_without_copies(self.source)
         places = find_columns(header, wanted, advice)
@@ -79,7 +88,12 @@ class FeatureColumns:
 
     def take(self) -> dict[str, Any]:
         """Floats or a pandas category for each feature, with NaN for no usable value."""
-        return {name: column.take() for name, column in self._columns.items()}
+        values = {name: column.take() for name, column in self._columns.items()}
+        empty = np.full(len(next(iter(values.values()))), np.nan)
+        return values | {
+            f.name: empty if f.kind == "numeric" else pd.Categorical(empty, [])
+            for f in self._absent
+        }
 
     def _check_types(self, block: Block, place: int, complain: Complain) -> None:
         cells, column = block.columns[place], quoted(self.source.header[place].strip())

@@ -44,6 +44,8 @@ class FeatureSpec(Record):
     column: str
     kind: Kind
     never_negative: bool = False
+    # Whether a caller may leave it out, which counts as an empty cell.
+    optional: bool = False
 
     @classmethod
     def parse(cls, option: str, kind: Kind) -> Self:
@@ -73,6 +75,8 @@ class Numeric(FeatureSpec):
 
     kind: Literal["numeric"] = "numeric"
     accepts_null: bool
+    # Whether it was declared, and no training has seen it yet. No value is then out of range.
+    untrained: bool = False
     minimum: float
     median: float
     maximum: float
@@ -82,6 +86,8 @@ class Numeric(FeatureSpec):
     @cached_property
     def shown_range(self) -> tuple[float, float]:
         """It also decides what is out of range, or a caller could search for the exact ends."""
+        if self.untrained:
+            return -LARGEST_NUMBER, LARGEST_NUMBER
         return self.shown(self.minimum, ROUND_FLOOR), self.shown(self.maximum, ROUND_CEILING)
 
     def shown(self, value: float, way: str = ROUND_HALF_EVEN) -> float:
@@ -102,7 +108,7 @@ class Numeric(FeatureSpec):
         return applying("numpy.asarray", dtype=float)
 
     def rounded(self) -> Self:
-        low, high = self.shown_range
+        low, high = (0, 0) if self.untrained else self.shown_range
         values = {"minimum": low, "median": self.shown(self.median), "maximum": high}
         return self.model_copy(update=values)
 
@@ -112,6 +118,7 @@ class Categorical(FeatureSpec):
 
     kind: Literal["categorical"] = "categorical"
     accepts_null: bool
+    untrained: bool = False
     levels: list[str]
 
     @cached_property
@@ -127,7 +134,7 @@ class Categorical(FeatureSpec):
         if (level := level_of(cell)) is None:
             return empty, not self.accepts_null
         code = self._codes.get(level.casefold(), empty + 1)
-        return code, code > empty
+        return code, code > empty and not self.untrained
 
     def read_all(self, column: Column) -> tuple[Codes, Bools]:
         if hasattr(column, "cat"):  # pandas holds each distinct level once
@@ -139,7 +146,7 @@ class Categorical(FeatureSpec):
         missed = outside.nonzero()[0].tolist()
         if missed and not are_plain_ids(others := [cells[row] for row in missed]):
             codes[missed], outside[missed] = zip(*map(self.read, others), strict=True)
-        return codes, outside
+        return codes, np.zeros_like(outside) if self.untrained else outside
 
     def step(self) -> Step:
         return in_turn(*level_steps(self.levels, self.accepts_null))

@@ -23,7 +23,7 @@ from adclick.model.scorer import Parameters, odds
 from adclick.model.terms.line import Scaler
 from adclick.text import counted, percent, quoted
 
-FORMAT = 2
+FORMAT = 3
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
 
 ThresholdSource = Literal["default", "click_rate", "given", "cost", "f1"]
@@ -62,6 +62,8 @@ class Training(Record):
     since: datetime | None = None
     # Whether `retrain` took no more than the overall click rate from the feedback.
     rate_only: bool = False
+    # Whether that version was blank.
+    from_blank: bool = False
     scaler: Scaler
     solver: Solver
     negative_sample_rate: float
@@ -108,7 +110,10 @@ class Segment(Record):
 
 
 class Definition(Record):
-    """All that it takes to score: what a model takes, what it adds up, and where it cuts."""
+    """All that it takes to score: what a model takes, what it adds up, and where it cuts.
+
+    A blank version has no more than this.
+    """
 
     format: int = FORMAT
     version: str
@@ -117,6 +122,14 @@ class Definition(Record):
     target: Target
     parameters: Parameters
     threshold: float
+    costs: Costs | None = None
+    # Where features were declared for an earlier version: the key of that one's feedback.
+    inherited_key: str | None = None
+
+    @cached_property
+    def feedback_key(self) -> str:
+        """Recorded rows carry it, and every version that has it learns from them."""
+        return self.inherited_key or self.contract
 
     @cached_property
     def contract(self) -> str:
@@ -132,7 +145,6 @@ class Card(Definition):
 
     threshold_source: ThresholdSource
     threshold_note: str
-    costs: Costs | None
     data: DataSource
     rows: RowCounts
     training: Training
@@ -148,6 +160,11 @@ class Card(Definition):
     histograms: dict[str, Histogram]
     libraries: dict[str, str]
     checksums: dict[str, str]
+
+    @property
+    def known_until(self) -> datetime:
+        """Feedback from then on is new to it. A table may have held any older row."""
+        return self.training.learned_until or self.created_at
 
     @property
     def is_demo(self) -> bool:

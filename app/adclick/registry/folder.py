@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from adclick.errors import ModelError
 from adclick.files import put_in_place, refuse_url, replace_text, sync
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 from adclick.registry.trial import Trial, check_rivals
 from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
@@ -55,7 +55,7 @@ class ModelFolder:
         if not (versions := self.versions()):
             raise ModelError(
                 f"There is no model in {self.path}. Run `adclick train FILE` to make one, "
-                "or `adclick demo` to try the service on generated data."
+                "`adclick declare` to start with no data, or `adclick demo` to try the service."
             )
         missing = f"There is no version {quoted(version)}" if version else "No version is current"
         raise ModelError(
@@ -66,7 +66,7 @@ class ModelFolder:
     def load(self, version: str | None = None) -> Version:
         return load_version(self.locate(version))
 
-    def readable_card(self, version: str | None) -> Card | None:
+    def readable_card(self, version: str | None) -> Definition | None:
         with suppress(ModelError):
             return read_card(self.locate(version))
         return None
@@ -116,8 +116,8 @@ class ModelFolder:
 
     def start_trial(self, version: str, share: float) -> Trial:
         with self.locked():
-            current = self.load().card
-            check_rivals(self.load(version).card, current)
+            current = self.load().model
+            check_rivals(self.load(version).model, current)
             now = datetime.now(UTC)
             trial = Trial(version=version, share=share, against=current.version, since=now)
             replace_text(self._trial, trial.model_dump_json() + "\n")

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from adclick.errors import ModelError
 from adclick.model.record import Record
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 
 
 class Trial(Record):
@@ -17,7 +17,7 @@ class Trial(Record):
     since: datetime
 
 
-def check_rivals(tried: Card, current: Card) -> None:
+def check_rivals(tried: Definition, current: Definition) -> None:
     """Requests are checked as for the current version, whichever answers them."""
     if tried.version == current.version:
         raise ModelError(f"{tried.version} is the current model. A trial needs another version.")

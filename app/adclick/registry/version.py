@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from adclick.errors import ModelError, is_shortage
+from adclick.errors import BlankModelError, ModelError, is_shortage
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.model.pipeline import describe_pipeline
 from adclick.model.scorer import Scorer
 from adclick.registry import format_1
-from adclick.registry.card import FORMAT, Card
+from adclick.registry.card import FORMAT, Card, Definition
 from adclick.registry.inert import ForeignNameError, read_inert
 from adclick.text import quoted
 
@@ -27,10 +27,21 @@ CARD, PIPELINE, HOLDOUT, REPORT = "model.json", "pipeline.joblib", "holdout.npz"
 class Version:
     """A saved model that is ready to score."""
 
-    def __init__(self, card: Card, path: Path) -> None:
-        self.card = card
+    def __init__(self, model: Definition, path: Path) -> None:
+        self.model = model
         self.path = path
-        self.scorer = Scorer(card.features, card.parameters)
+        self.scorer = Scorer(model.features, model.parameters)
+
+    @property
+    def card(self) -> Card:
+        """The model with the record of its training, which a blank version lacks."""
+        if isinstance(self.model, Card):
+            return self.model
+        raise BlankModelError(
+            f"{self.model.version} is blank: its features are declared, but not trained. "
+            "/rank works, and learns where the service records. Once that has gathered feedback, "
+            "`adclick retrain` makes a model."
+        )
 
     def evaluation_at(self, threshold: float) -> Evaluation:
         stored = self.card.evaluation
@@ -60,7 +71,7 @@ def holdout_file(holdout: Scores) -> bytes:
     return file.getvalue()
 
 
-def read_card(path: Path) -> Card:
+def read_card(path: Path) -> Definition:
     with _reading(path):
         return _card(path, json.loads((path / CARD).read_bytes()))
 
@@ -69,7 +80,8 @@ def load_version(path: Path) -> Version:
     """Only where the card holds the weights of the pipeline."""
     with _reading(path):
         stored = json.loads((path / CARD).read_bytes())
-        card = _card(path, stored)
+        if not isinstance(card := _card(path, stored), Card):
+            return Version(card, path)
         file = _verified(path, card, PIPELINE)
     try:
         pipeline = read_inert(file)
@@ -88,7 +100,7 @@ def load_version(path: Path) -> Version:
     return Version(card, path)
 
 
-def _card(path: Path, stored: dict[str, Any]) -> Card:
+def _card(path: Path, stored: dict[str, Any]) -> Definition:
     if stored["format"] > FORMAT:
         raise ModelError(
             f"Model {path.name} has format {stored['format']}, newer than the format "
@@ -96,7 +108,8 @@ def _card(path: Path, stored: dict[str, Any]) -> Card:
         )
     document = format_1.upgraded(stored) if stored["format"] == 1 else stored
     # The folder's name is the version's, also where it was copied under another.
-    return Card.model_validate({**document, "version": path.name})
+    is_blank = stored["format"] > 2 and stored.keys() <= Definition.model_fields.keys()
+    return (Definition if is_blank else Card).model_validate({**document, "version": path.name})
 
 
 def _verified(path: Path, card: Card, name: str) -> io.BytesIO:

@@ -47,6 +47,7 @@ class Recipe:
     population: Callable[[Learned], Dataset] | None = None
     # These go on the card, so they quote no cell.
     notes: Sequence[str] = ()
+    inherited_key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ def fit_model(
         features=model.features,
         target=target,
         parameters=model.parameters,
+        inherited_key=recipe.inherited_key,
         data=source,
         rows=RowCounts(
             read=data.table_rows + data.skipped,

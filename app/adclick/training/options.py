@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,6 +12,7 @@ from adclick.evaluation.metrics import Costs
 from adclick.model.inputs import FeatureSpec, Target
 from adclick.model.pipeline import Solver
 from adclick.model.terms.line import Scaler
+from adclick.registry.card import Definition
 from adclick.text import quoted
 
 # A number, a break-even point, a rule, or None to leave it to the click rate.
@@ -43,6 +44,12 @@ class TrainingOptions:
     @property
     def is_plain(self) -> bool:
         return self.plain or self.solver == "sgd"
+
+    def for_the_callers_of(self, model: Definition) -> Self:
+        """These options, for a model that takes every request that an earlier one does."""
+        optional = {feature.name for feature in model.features if feature.optional}
+        features = [spec.replacing(optional=spec.name in optional) for spec in self.features]
+        return replace(self, features=features, keep_nullable=self.keep_nullable + model.nullable)
 
     def __post_init__(self) -> None:
         if not 0 <= self.test_size < 1:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from adclick.errors import option
 from adclick.model.names import column_key
-from adclick.registry.card import Definition
+from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import CARD, REPORT
 from adclick.text import listed, percent, quoted
@@ -53,6 +53,8 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
             "feedback, so it is unproven for them. Show the ad where `show` is 1, which "
             "takes in a few of them, send their feedback too, and retrain"
         )
+    if not isinstance(current, Card) and verdict.result != "worse":
+        return None  # Any model answers more than a blank version does.
     if builds_on and rival:
         is_better, than = rival.comparison.result == "better", rival.version
     else:

@@ -11,7 +11,7 @@ from adclick.ingest.header import Wanted
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec
-from adclick.registry.card import Card, Training, contract
+from adclick.registry.card import Card, Definition, Training, contract
 from adclick.registry.folder import ModelFolder
 from adclick.text import figure, printable
 from adclick.training.columns.choose import choose_columns
@@ -42,14 +42,16 @@ def train(
     if options.negative_sample_rate < 1:
         table = replace(table, chances=np.where(table.clicked, 1, options.negative_sample_rate))
     options, notes = replace(options, features=features, exclude=[]), []
-    earlier = _predecessor(folder, options) if folder else None
+    predecessor = _predecessor(folder, options) if folder else None
+    earlier = predecessor if isinstance(predecessor, Card) else None
     if options.threshold is None and earlier and chosen_by_user(earlier) is not None:
         options = replace(options, threshold=chosen_by_user(earlier))
         notes.append(
             f"The threshold {figure(earlier.threshold)} carries over from {earlier.version}."
         )
-    nullable = [*table.empty_cells(), *(earlier.nullable if earlier else ())]
-    options = replace(options, keep_nullable=nullable)
+    options = replace(options, keep_nullable=[*table.empty_cells()])
+    if predecessor:
+        options = options.for_the_callers_of(predecessor)
     split = split_rows(table, options)
     inputs.check_features(features, table.take(split.train))
     recipe = Recipe(
@@ -59,6 +61,7 @@ def train(
         checksum=file.checksum(),
         rival=earlier if folder and earlier and earlier.version == folder.current() else None,
         notes=on_columns,
+        inherited_key=predecessor.inherited_key if predecessor else None,
     )
     trained: Trained = fit_model(table, split, options, recipe, progress)
     if earlier and figure(earlier.threshold) != figure(trained.card.threshold):
@@ -127,7 +130,7 @@ def _record(options: TrainingOptions, table: Dataset, split: Split) -> Training:
     )
 
 
-def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Card | None:
+def _predecessor(folder: ModelFolder, options: TrainingOptions) -> Definition | None:
     """The model of the same features and target: the current one, or else the newest."""
     wanted = contract(options.features, options.target)
     cards = map(folder.readable_card, [None, *reversed(folder.versions())])

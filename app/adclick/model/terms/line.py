@@ -74,9 +74,20 @@ class Line(Term):
         return np.array([slope, self.empty - self.weight * (self.fill - self.center)])
 
     def widened(self, rows: NewRows) -> Self:
-        if self.fill is None and rows.features[self.inputs[0]].accepts_null:
-            return self.replacing(fill=self.center, precisions=[*self.precisions, 0])
-        return self
+        number, values = rows.features[self.inputs[0]], rows.values[self.inputs[0]]
+        if isinstance(number, Numeric) and not (self.weight or self.empty or any(self.precisions)):
+            # A declared number gets its scale from its first rows.
+            line = self.of(number, values, rows.weights, self.scaler)
+            return line.replacing(precisions=[0] * line.width)
+        return self.taking_empty_cells() if number.accepts_null else self
+
+    def taking_empty_cells(self) -> Self:
+        """The same line. Where training saw no empty cell, one counts as the center."""
+        if self.fill is not None:
+            return self
+        return self.replacing(
+            fill=self.center, precisions=self.precisions and [*self.precisions, 0]
+        )
 
     def exported(self) -> tuple[Step, list[float]]:
         if self.fill is None:

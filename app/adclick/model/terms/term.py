@@ -93,11 +93,6 @@ class Term(Record):
 
         return diags_array(1 / (variances + change))
 
-    def replacing(self, **changes: Any) -> Self:
-        """A copy with these fields changed. `model_copy` would keep the cached tables too."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return type(self)(**fields | changes)
-
     @abstractmethod
     def exported(self) -> tuple[Step, list[float]]:
         """The pipeline's transformer for the inputs' values, and the weights of its columns."""

@@ -19,7 +19,7 @@ def on_shape(model: Learned, training: Training) -> str:
             f"The model is {training.builds_on} at the feedback's overall click rate. One that "
             "learned more from the feedback ranked the test rows worse."
         )
-    if training.builds_on:
+    if training.builds_on and not training.from_blank:
         return (
             f"The model is {training.builds_on}, moved as far as the new feedback shows. Its "
             "effects and segments describe that feedback alone."

@@ -30,6 +30,7 @@ def check_features(specs: Sequence[FeatureSpec], rows: Dataset) -> None:
 def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain: bool) -> Feature:
     """The input with the range or the levels that it has in these rows."""
     column, common = data.features[spec.name], {**dict(spec.spec()), "accepts_null": accepts_null}
+    common["untrained"] = spec.optional and not column.notna().any()
     if spec.kind == "categorical":
         return Categorical(**common, levels=_common_levels(column, data.weights, plain))
     values, weights = column.to_numpy(), data.weights

@@ -17,6 +17,7 @@ from adclick.ingest.columns.outliers import absurd_values
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools
 from adclick.model.inputs import Numeric
+from adclick.registry.card import Card
 from adclick.registry.version import Version
 from adclick.text import counted
 from adclick.training.testing import Rival, rival_on
@@ -44,7 +45,7 @@ class Recorded:
 
 def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, need: str) -> Recorded:
     """The rows of a model's features. `need` opens the refusal of too few with feedback."""
-    card, frames, facts = model.card, [], []
+    card, frames, facts = model.model, [], []
     levels = {f.name: LevelReader(f.column) for f in card.features if f.kind == "categorical"}
     for part in parts:
         numbers = {name: cells for name, cells in part.columns.items() if name not in levels}
@@ -70,6 +71,8 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
     )
 
     probabilities, _ = model.scorer.score_columns(frame)
+    if not isinstance(card, Card):  # A blank version expects nothing, so the feedback stands in.
+        probabilities[:] = min(clicked.sum() / has_feedback.sum(), 0.2)
     kinds, untrusted = find_click_only(card.features, frame, probabilities, clicked, has_feedback)
     is_labelled = has_feedback & ~untrusted
     by_prediction = (
@@ -96,7 +99,8 @@ def shadow_test(
     tested: Version, current: Version, read: ReadRows
 ) -> tuple[Dataset, Evaluation, Rival | None]:
     """On the rows that are newer than both. The rival must take the same features."""
-    card, other = tested.card, current.card
+    card = tested.card
+    other = current.model if isinstance(current.model, Card) else card
     has_rival = card.version != other.version and card.contract == other.contract
     # A version may have learned from any row that is older than itself.
     newest = max(card, other, key=lambda one: one.created_at) if has_rival else card

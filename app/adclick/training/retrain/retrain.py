@@ -6,16 +6,17 @@ from datetime import UTC, datetime
 from functools import partial
 
 import numpy as np
+from scipy.special import logit
 
 from adclick.errors import DataError
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
-from adclick.registry.card import Card
+from adclick.registry.card import Card, Training
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
 from adclick.training.fit import Recipe, Trained, fit_model
-from adclick.training.fitting.learn import Learned, Learner
+from adclick.training.fitting.learn import Learned, Learner, learn
 from adclick.training.options import TrainingOptions
 from adclick.training.promotion import publish
 from adclick.training.retrain.guards import check_outcomes, share_without_feedback
@@ -31,6 +32,7 @@ from adclick.training.testing import Rival
 from adclick.training.threshold import chosen_by_user
 
 FEWEST_ROWS = 200
+_SOURCE = "recorded feedback"
 # The test takes up to half of the rows, where a fifth would hold fewer clicks than this.
 _TEST_CLICKS = 300
 # A ranking that is worse by less than this share of the log loss is the same ranking.
@@ -39,9 +41,9 @@ _SLIGHT_LOSS = 0.0005
 
 def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
     """A saved version that builds on the current one, and replaces it where it is better."""
-    old = current.card
-    # A model from a table may have had any older row in that table.
-    known_until = old.training.learned_until or old.created_at
+    if not isinstance(old := current.model, Card):
+        return _first_model(folder, current, read, promote)
+    known_until = old.known_until
     need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
     recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
     table, model = recorded.labelled, model_of(old)
@@ -49,8 +51,7 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
     split, options = _split(table), _options(old, table)
 
     times = np.asarray(table.times)
-    # A card keeps microseconds, and the last row must fall before this time.
-    learned_until = datetime.fromtimestamp(times[-1] + 1e-6, UTC)
+    learned_until = _end_of(table)
     since = None
     if outdated := outdated_rows(table.take(split.train), partial(update, model, options=options)):
         # What only the older rows show, as of an ad that has paused since, is still learned.
@@ -61,10 +62,17 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
         split = split_by_time(table, len(split.train) - outdated)
 
     def fit(learner: Learner, **history: object) -> Trained:
-        lineage = {"builds_on": old.version, "refitted": True, "negative_sample_rate": 1}
+        lineage = {
+            "builds_on": old.version,
+            "from_blank": False,
+            "refitted": True,
+            "negative_sample_rate": 1,
+        }
         training = old.training.model_copy(update=lineage | history)
         population = partial(_all_visitors, recorded)
-        recipe = Recipe(learner, training, "recorded feedback", old.data.sha256, old, population)
+        recipe = Recipe(
+            learner, training, _SOURCE, old.data.sha256, old, population, (), old.inherited_key
+        )
         trained: Trained = fit_model(table, split, options, recipe)
         return trained
 
@@ -75,6 +83,38 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
         rescaling = partial(with_rate_of, model_of(old))
         trained = fit(rescaling, rate_only=True, learned_until=known_until, since=None)
     return publish(trained, folder, promote, unproven=share_without_feedback(recorded, current))
+
+
+def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: bool) -> Trained:
+    """A model of all the feedback, since a blank version has nothing to build on."""
+    old = blank.model
+    recorded = read_recorded(blank, read(0), FEWEST_ROWS, f"the first model needs {FEWEST_ROWS}")
+    check_outcomes((table := recorded.labelled).clicked)
+    specs = [feature.spec() for feature in old.features]
+    options = TrainingOptions(specs, target=old.target, keep_nullable=old.nullable)
+    training = Training(
+        test_size=options.test_size,
+        seed=options.seed,
+        time_column=None,
+        refitted=True,
+        builds_on=old.version,
+        from_blank=True,
+        learned_until=_end_of(table),
+        scaler=options.scaler,
+        solver=options.solver,
+        negative_sample_rate=1,
+    )
+    # With offsets, the search takes its folds from the whole period, where each ad has its turn.
+    overall = np.full(len(table), logit(table.clicked.mean()))
+    learner, population = partial(learn, options=options), partial(_all_visitors, recorded)
+    recipe = Recipe(learner, training, _SOURCE, None, None, population, (), old.inherited_key)
+    trained = fit_model(replace(table, offsets=overall), _split(table), options, recipe)
+    return publish(trained, folder, promote)
+
+
+def _end_of(table: Dataset) -> datetime:
+    """A time just after the last row. A card keeps microseconds."""
+    return datetime.fromtimestamp(np.asarray(table.times)[-1] + 1e-6, UTC)
 
 
 def _wins_by_the_rate_alone(previous: Rival) -> bool:

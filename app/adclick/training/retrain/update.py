@@ -101,6 +101,8 @@ def with_rate_of(model: Learned, data: Dataset) -> Learned:
 def _widened(old: Feature, data: Dataset, options: TrainingOptions) -> Feature:
     """The input with all that it knew, and the range or the levels that these rows add."""
     seen = inputs.describe_feature(old, data, old.name in options.keep_nullable, options.is_plain)
+    if old.untrained:
+        return seen
     changes: dict[str, object] = {"accepts_null": seen.accepts_null}
     if isinstance(old, Categorical) and isinstance(seen, Categorical):
         codes, are_new = old.read_all(seen.levels)

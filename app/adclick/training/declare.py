@@ -1,0 +1,114 @@
+"""`adclick declare`: a version whose features are named, and not learned from a table."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from adclick.errors import AdclickError, ModelError, option
+from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric, Target
+from adclick.model.scorer import Parameters
+from adclick.model.terms import AnyTerm, Levels, Line
+from adclick.registry.card import FORMAT, Card, Definition
+from adclick.registry.folder import ModelFolder
+from adclick.registry.version import CARD, HOLDOUT, PIPELINE, REPORT, Version
+
+# Where `/rank` starts before any feedback: about 5% click. The first few reports replace it.
+_FIRST_LOG_ODDS = -3
+
+
+def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
+    """A new current version: a blank one, or the current one with these features optional."""
+    if not specs:
+        raise AdclickError(
+            f"Name at least one feature, with {option('features')} or {option('categorical')}."
+        )
+    with folder.locked():
+        if trial := folder.trial():
+            raise ModelError(
+                f"{trial.version} is on trial. End that with `adclick promote` or `rollback` first."
+            )
+        name = folder.next_version()
+        files: dict[str, bytes] = {}
+        if not folder.versions():
+            model = blank(specs, name)
+        else:
+            current = folder.load()
+            model = _with_optional(current.model, specs, name)
+            if isinstance(model, Card):
+                model, files = _with_record_carried_over(model, current)
+        folder.add(name, files | {CARD: model.model_dump_json(indent=2).encode() + b"\n"})
+        folder.promote(name)
+    return model
+
+
+def blank(specs: Sequence[FeatureSpec], version: str) -> Definition:
+    """A model that takes these features, and knows nothing of them."""
+    features = list(map(_untrained, specs))
+    return Definition(
+        version=version,
+        created_at=datetime.now(UTC),
+        features=features,
+        target=Target(),
+        parameters=Parameters(intercept=_FIRST_LOG_ODDS, terms=list(map(_no_effect, features))),
+        threshold=0.5,
+    )
+
+
+def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) -> Definition:
+    """The same model, which answers every earlier request as it did."""
+    features, terms = {feature.name: feature for feature in old.features}, [*old.parameters.terms]
+    for spec in specs:
+        feature = features.get(spec.name) or _untrained(spec)
+        if feature.kind != spec.kind:
+            raise AdclickError(
+                f"In {old.version}, {spec.name} is {feature.kind}, and its callers count on that. "
+                "Declare it as that kind, or give the new feature another name."
+            )
+        if spec.name not in features:
+            terms.append(_no_effect(feature))
+        optional = {"optional": True, "accepts_null": True}
+        features[spec.name] = type(feature)(**feature.model_dump() | optional)
+    terms = [
+        term.taking_empty_cells()
+        if isinstance(term, Line) and features[term.inputs[0]].accepts_null
+        else term
+        for term in terms
+    ]
+    return old.replacing(
+        format=FORMAT,
+        version=version,
+        features=list(features.values()),
+        parameters=Parameters(intercept=old.parameters.intercept, terms=terms),
+        inherited_key=old.feedback_key,
+        created_at=datetime.now(UTC),
+    )
+
+
+def _with_record_carried_over(card: Card, current: Version) -> tuple[Card, dict[str, bytes]]:
+    """The card and the files of a trained model. Its test still holds, since no answer changes."""
+    from adclick.export.pipeline import pipeline_file  # A blank version needs no scikit-learn.
+
+    old, no_effect = current.card, dict.fromkeys((feature.name for feature in card.features), 0.0)
+    pipeline = pipeline_file(card.features, card.parameters, card.training.solver)
+    kept = (current.path / name for name in (HOLDOUT, REPORT))
+    return card.replacing(
+        training=old.training.replacing(learned_until=old.known_until),
+        average_parts=no_effect | old.average_parts,
+        notes=[*old.notes, f"{card.version} is {old.version}, with features declared optional."],
+        checksums=old.checksums | {PIPELINE: hashlib.sha256(pipeline).hexdigest()},
+    ), {PIPELINE: pipeline, **{file.name: file.read_bytes() for file in kept if file.exists()}}
+
+
+def _untrained(spec: FeatureSpec) -> Feature:
+    common = {**dict(spec), "accepts_null": True, "untrained": True}
+    if spec.kind == "categorical":
+        return Categorical(**common, levels=[])
+    return Numeric(**common, minimum=0, median=0, maximum=0)
+
+
+def _no_effect(feature: Feature) -> AnyTerm:
+    if isinstance(feature, Categorical):
+        return Levels(inputs=(feature.name,), pools_empty=True, weights=[0, 0], precisions=[0])
+    return Line(
+        inputs=(feature.name,), scaler="standard", center=0, scale=1, fill=0, precisions=[0, 0]
+    )
