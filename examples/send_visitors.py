@@ -1,6 +1,6 @@
 """Plays generated visitors against `adclick serve --record`, so that there is feedback to learn.
 
-The service must serve a model of `export.csv`. These visitors click far more than that table's did.
+The service's model must take the features `device` and `ad`.
 """
 
 import json

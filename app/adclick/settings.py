@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     max_batch_rows: int = Field(10_000, ge=1)
     request_timeout: float = Field(15, gt=0)
     record: bool = False
+    learn: bool = True
     explore: float = Field(0.05, ge=0, le=1)
     click_window: float = Field(3600, ge=0)
     data_dir: Path = Path("adclick-data")

@@ -24,6 +24,7 @@ tests:
       - {series: 'adclick_live_evaluation{metric="baseline_click_rate"}', values: 0.01x181}
       - {series: 'adclick_live_rows{state="shown"}', values: 5000x181}
       - {series: 'adclick_live_rows{state="clicked"}', values: 50x90 0x90}
+      - {series: adclick_learning_age_seconds, values: 0.2x90 0+60x90}
       - {series: adclick_click_only_kinds, values: 0x90 1x90}
     promql_expr_test:
       - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
@@ -42,6 +43,7 @@ tests:
           - {labels: '{alertname="AdclickNoBetterThanTheClickRate"}', value: 1}
           - {labels: '{alertname="AdclickNoClicks"}', value: 1}
           - {labels: '{alertname="AdclickOnlyClicks"}', value: 1}
+          - {labels: '{alertname="AdclickLearningStalled"}', value: 1}
 
   - name: The service is down once its last pod is gone, and not when one of two goes
     interval: 1m

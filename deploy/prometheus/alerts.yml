@@ -53,6 +53,13 @@ groups:
         annotations:
           summary: Predictions get no id. The database is down, full or slow.
 
+      - alert: AdclickLearningStalled
+        expr: adclick_learning_age_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: /rank has not caught up with the feedback. The database is down, or the worker is overloaded.
+
       - alert: AdclickDrift
         expr: max by (feature) (adclick_drift_status{status="drifted"}) == 1
         for: 30m

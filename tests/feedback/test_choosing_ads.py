@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,7 @@ def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve,
     assert 'adclick_lift{bound="low"}' in server.get("/metrics?format=prometheus").text
 
 
-def test_a_retry_gets_the_same_answer_and_is_stored_once(serve, sql):
+def test_a_retry_gets_the_same_choice_and_is_stored_once(serve, sql):
     adclick.train(crossed(3000, seed=0), models="models")
     one, other = serve(*RECORD, "--explore=1"), serve(*RECORD, "--explore=1")
     bodies = [ranking("Mobile", f"Åb'; {n}") for n in range(40)]
@@ -60,7 +61,8 @@ def test_a_retry_gets_the_same_answer_and_is_stored_once(serve, sql):
     first = answers(one, "/rank", bodies * 2)
     assert [answer["id"] for answer in first[:40]] == [body["request_id"] for body in bodies]
     other.answer("/feedback", {"id": "Åb'; 0", "clicked": True})
-    assert first == answers(other, "/rank", bodies) * 2
+    choice = itemgetter("id", "chosen", "propensity")
+    assert list(map(choice, first)) == list(map(choice, answers(other, "/rank", bodies))) * 2
     assert {answer["chosen"] for answer in first} == {0, 1}
     assert sql("SELECT count(*), count(clicked) FROM adclick_predictions") == [(40, 1)]
     # The id stands for another visitor already.

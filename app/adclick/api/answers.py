@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from adclick.evaluation.arms import Arms
 from adclick.evaluation.click_only import ClickOnly
 from adclick.evaluation.drift import Drift
-from adclick.evaluation.earnings import Earned
+from adclick.evaluation.earnings import Ad, Earned
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.trial import Trial
 from adclick.serving.telemetry import Usage
@@ -103,9 +103,14 @@ class TrialFigures(Trial, Arms):
     """The visitors since the trial began whose click window has passed."""
 
 
+class Learning(BaseModel):
+    rows: int = Field(description="The impressions that the choices have taken in.")
+    updated_at: datetime = Field(description="When this worker last had read all the feedback.")
+
+
 class Metrics(BaseModel):
     model_version: str
-    evaluation: Evaluation = Field(description="On the rows held out from training.")
+    evaluation: Evaluation | None = Field(description="On the held-out rows; null while blank.")
     service: Usage
     live: Live | None = Field(None, description="Only when recording; null with no database.")
     drift: dict[str, Drift] | None = Field(None, description="By feature; present as `live` is.")
@@ -113,6 +118,10 @@ class Metrics(BaseModel):
         None, description="Kinds of visitor whose caller sends only clicks; present as `live` is."
     )
     earned: Earned | None = Field(None, description="By /rank; null until there are enough rows.")
+    ads: list[Ad] | None = Field(None, description="Those that /rank showed most; as `live` is.")
+    learning: Learning | None = Field(
+        None, description="Only when recording; null with --no-learn."
+    )
     trial: TrialFigures | Trial | None = Field(None, description="Its arms need recording.")
 
 

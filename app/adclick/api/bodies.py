@@ -83,7 +83,8 @@ def parsed(body: bytearray) -> Any:
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list[Any]]:
-    return {name: [row[name] for row in rows] for name in names}
+    """A cell that a row leaves out is empty."""
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def check_distinct(ids: Sequence[str], location: Location) -> None:

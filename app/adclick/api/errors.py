@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
 from adclick.api.answers import Json
-from adclick.errors import AdclickError
+from adclick.errors import AdclickError, BlankModelError
 from adclick.text import shortened
 
 log = logging.getLogger("adclick")
@@ -115,7 +115,7 @@ def _status_and_detail(error: Exception) -> tuple[int, Any]:
     if isinstance(error, RequestValidationError):
         return 422, [worded(fault, fault["loc"]) for fault in error.errors()]
     if isinstance(error, AdclickError):
-        return 503, str(error)
+        return 409 if isinstance(error, BlankModelError) else 503, str(error)
     # The error's own message is left out, since it may quote a visitor's values.
     stack = "".join(traceback.format_tb(error.__traceback__))
     log.error("Unexpected %s:\n%s", type(error).__name__, stack)

@@ -5,6 +5,7 @@ from typing import Any
 import orjson
 
 from adclick.model.inputs import Categorical
+from adclick.registry.card import Card
 from adclick.serving.live import LiveVersion
 from adclick.settings import Settings
 
@@ -19,10 +20,10 @@ _PLACEHOLDERS = {
 
 def example_requests(version: LiveVersion, settings: Settings) -> dict[str, dict[str, Any]]:
     """Returns bodies by endpoint, and then by title."""
-    visitor, features = version.schemas.example, version.card.features
+    visitor, features = version.schemas.example, version.model.features
     if settings.api_key and settings.record:
         visitor = {feature.name: _PLACEHOLDERS[feature.kind] for feature in features}
-    categories = [f for f in features if isinstance(f, Categorical) and f.levels]
+    categories = [f for f in features if isinstance(f, Categorical) and (f.levels or f.untrained)]
     ad = next((f for f in categories if f.name.split("_")[0] == "ad"), (categories or features)[-1])
     levels = ad.levels[:2] if isinstance(ad, Categorical) and not settings.api_key else []
     ranking = {
@@ -48,10 +49,10 @@ def example_requests(version: LiveVersion, settings: Settings) -> dict[str, dict
 
 def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
     """Returns an answer by endpoint. With a key the model is private, so its figures are not in."""
-    card, scorer, visitor = version.card, version.scorer, version.schemas.example
+    card, scorer, visitor = version.model, version.scorer, version.schemas.example
     chance, threshold, chances, outside = 0.5, 0.5, [0.5], list[str]()
     base, parts = 0.0, dict.fromkeys(visitor, 0.0)
-    if not settings.api_key:
+    if not settings.api_key and isinstance(card, Card):
         (chance, outside), threshold = scorer.score_row(visitor), version.threshold
         ads = example_requests(version, settings)["rank"]["Candidates"]["candidates"]
         chances = [scorer.score_row(visitor | ad)[0] for ad in ads]
@@ -80,6 +81,8 @@ def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
         answers["predict_batch"] |= {"shows": [click], "ids": [_ID]}
         answers["rank"] |= {"id": _ID}
         outputs += [_tensor("show", "INT64", click), _tensor("id", "BYTES", _ID)]
+    if not isinstance(card, Card):  # A blank version answers no others.
+        return {name: answers[name] for name in ("rank", "feedback", "health")}
     if not settings.api_key:
         usage = {"predictions": 0, "unrecorded": 0, "requests": {}, "out_of_range": {}}
         evaluation = card.evaluation.model_dump(mode="json")

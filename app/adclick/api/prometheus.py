@@ -1,5 +1,6 @@
 """The metrics in Prometheus's text format."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, get_args
@@ -20,8 +21,11 @@ from adclick.evaluation.uncertainty import Interval
 from adclick.model.arrays import Floats
 from adclick.serving.predictor import Predictor
 from adclick.serving.telemetry import PROBABILITIES, SECONDS, Totals
+from adclick.text import shortened
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# Callers name the ads, so their labels must be bounded.
+_MOST_ADS = 20
 
 # By the tuple of its labels' values. A figure that is undefined has no sample.
 Samples = Mapping[Any, float | None]
@@ -40,7 +44,7 @@ def text(metrics: Metrics, totals: Totals, predictor: Predictor) -> bytes:
     families = [*_traffic(totals), *_model(metrics, bool(predictor.versions.problem))]
     if predictor.recorder:
         families += _recording(metrics, predictor.recorder.healthy)
-    families += _earnings(metrics)
+    families += [*_earnings(metrics), *_learning(metrics)]
     return generate_latest(SimpleNamespace(collect=lambda: families))
 
 
@@ -63,7 +67,8 @@ def _traffic(totals: Totals) -> Iterator[Metric]:
 
 
 def _model(metrics: Metrics, model_failed: bool) -> Iterator[Metric]:
-    version, figures = metrics.model_version, _figures(metrics.evaluation)
+    version = metrics.model_version
+    figures = _figures(metrics.evaluation) if metrics.evaluation else {}
     yield _gauge("model_info", "The version that is serving.", {(version,): 1}, "version")
     yield _gauge(
         "model_load_failed", "1 while the current version cannot load.", {(): model_failed}
@@ -114,6 +119,28 @@ def _earnings(metrics: Metrics) -> Iterator[Metric]:
         yield _estimate(
             "trial_difference", "In what is won for each visitor.", trial.difference, trial.interval
         )
+
+
+def _learning(metrics: Metrics) -> Iterator[Metric]:
+    if learning := metrics.learning:
+        age = time.time() - learning.updated_at.timestamp()
+        yield _gauge("learning_rows", "Impressions that /rank has taken in.", {(): learning.rows})
+        yield _gauge("learning_age_seconds", "Since it last had read all feedback.", {(): age})
+    # Of two ads whose labels are cut to the same text, the one that was shown more stays.
+    ads = {
+        (shortened(" / ".join(map(str, ad.candidate.values()))),): ad
+        for ad in reversed((metrics.ads or [])[:_MOST_ADS])
+    }
+    for name in ("impressions", "clicks", "click_rate", "share") if ads else ():
+        by_ad = {label: getattr(ad, name) for label, ad in ads.items()}
+        yield _gauge(f"ad_{name}", "Of the ads that /rank showed most.", by_ad, "ad")
+    ends = {
+        (*label, bound): end
+        for label, ad in ads.items()
+        for bound, end in zip(("low", "high"), ad.interval or (), strict=False)
+    }
+    if ends:
+        yield _gauge("ad_click_rate_interval", "At 95%.", ends, "ad", "bound")
 
 
 def _estimate(name: str, meaning: str, value: float | None, interval: Interval | None) -> Metric:

@@ -75,7 +75,7 @@ def export(
     from adclick.registry.folder import ModelFolder
 
     with opened(models, click_window) as (database, window):
-        card = ModelFolder(models).load().card
+        card = ModelFolder(models).load().model
         rows = settled_rows(database, card, window)
         count, arguments = export_rows(file, card, rows)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
@@ -89,9 +89,16 @@ def prune(
     """Delete old recorded predictions, with their feedback."""
     from adclick.feedback import store
     from adclick.feedback.database import opened
+    from adclick.learning.learner import Learner
+    from adclick.registry.folder import ModelFolder
 
     if not 0 <= older_than < math.inf:
         raise AdclickError("--older-than takes a number of days, 0 or more.")
     with opened(models, None) as (database, _):
+        # What `/rank` learns from these rows must outlast them.
+        if card := ModelFolder(models).readable_card(None):
+            learner = Learner(database)
+            learner.catch_up([card])
+            learner.save()
         deleted = store.prune(database, time.time() - older_than * 24 * 3600)
     out.say(f"Deleted {counted(deleted, 'row')}.")

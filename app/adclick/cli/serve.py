@@ -24,6 +24,12 @@ AccessLog = Annotated[bool | None, Option("--access-log", help="Log a line for e
 Record = Annotated[
     bool | None, Option("--record", help="Store each prediction, and take feedback on it.")
 ]
+Learn = Annotated[
+    bool | None,
+    Option(
+        "--learn/--no-learn", help="When recording: let /rank learn from each click. [default: on]"
+    ),
+]
 Explore = Annotated[
     float | None,
     Option(metavar="SHARE", help="When recording: how much to try unlikely ads. [default: 0.05]"),
@@ -39,6 +45,7 @@ def serve(
     root_path: RootPath = None,
     access_log: AccessLog = None,
     record: Record = None,
+    learn: Learn = None,
     explore: Explore = None,
     click_window: shared.ClickWindow = None,
 ) -> None:
@@ -58,6 +65,7 @@ def demo(
     root_path: RootPath = None,
     access_log: AccessLog = None,
     record: Record = None,
+    learn: Learn = None,
     explore: Explore = None,
     click_window: shared.ClickWindow = None,
 ) -> None:

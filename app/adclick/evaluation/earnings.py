@@ -9,6 +9,7 @@ from pydantic import Field
 
 from adclick.evaluation.uncertainty import Interval, Z
 from adclick.model.arrays import Floats
+from adclick.model.names import Value
 from adclick.model.record import Record
 
 # With fewer, a rare candidate's click or its absence would sway the estimate too far.
@@ -28,6 +29,15 @@ class Unclicked:
     weights: float
     squared_weights: float
     heaviest: float
+
+
+class Ad(Record):
+    candidate: dict[str, Value]
+    impressions: int = Field(description="Its choices that have feedback, settled or not.")
+    clicks: int
+    click_rate: float | None
+    interval: Interval | None = Field(description="Of the click rate, at 95%.")
+    share: float = Field(description="Its part of the latest choices.")
 
 
 class Earned(Record):

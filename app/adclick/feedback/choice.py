@@ -14,3 +14,5 @@ class Choice(NamedTuple):
     propensity: float
     # How many candidates had any chance.
     among: int
+    # Whether the caller said that it shows the choice, which saves it the feedback.
+    shown: bool = False

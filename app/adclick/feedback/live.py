@@ -12,14 +12,14 @@ from sqlalchemy import Connection, Select, case, func, select
 from adclick.evaluation.arms import Arms
 from adclick.evaluation.click_only import ClickOnly, find_click_only
 from adclick.evaluation.drift import Drift
-from adclick.evaluation.earnings import Earned
+from adclick.evaluation.earnings import Ad, Earned
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.feedback.database import Database
 from adclick.feedback.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.feedback.settled import feature_columns
-from adclick.feedback.winnings import floats, joined, read_arms, read_earned
-from adclick.registry.card import Card
+from adclick.feedback.winnings import floats, joined, read_ads, read_arms, read_earned
+from adclick.registry.card import Card, Definition
 from adclick.registry.trial import Trial
 
 # Beyond the click window, so that a day of rows has settled however long the window is.
@@ -32,7 +32,7 @@ _PATIENCE = 60.0
 
 @dataclass(frozen=True)
 class Recent:
-    card: Card
+    card: Definition
     since: datetime
     until: datetime
     counts: dict[str, int]
@@ -40,12 +40,17 @@ class Recent:
     drift: dict[str, Drift]
     click_only: list[ClickOnly]
     earned: Earned | None
+    ads: list[Ad]
     trial: Trial | None
     arms: Arms | None
 
 
 def read_recent(
-    database: Database, card: Card, trial: Trial | None, costs: Costs | None, click_window: float
+    database: Database,
+    card: Definition,
+    trial: Trial | None,
+    costs: Costs | None,
+    click_window: float,
 ) -> Recent:
     """`costs` are those by which the trial is judged."""
     now, row = time.time(), predictions.c
@@ -69,15 +74,16 @@ def read_recent(
             until=datetime.fromtimestamp(now, UTC),
             counts=counts._asdict(),
             settled=_scores(connection, recent.where(row.predicted_at <= settled_by), card),
-            drift=_drift(connection, newest_first.where(row.contract == card.contract), card),
+            drift=_drift(connection, newest_first.where(row.contract == card.feedback_key), card),
             click_only=_click_only(connection, card, settled_by),
             earned=read_earned(connection, card, settled_by - PERIOD, settled_by),
+            ads=read_ads(connection, card, settled_by - PERIOD),
             trial=trial,
             arms=read_arms(connection, trial, costs, settled_by) if trial else None,
         )
 
 
-def _scores(connection: Connection, settled: Select[Any], card: Card) -> Scores:
+def _scores(connection: Connection, settled: Select[Any], card: Definition) -> Scores:
     """The latest rows with feedback, each of which also counts for those like it that got none."""
     row = predictions.c
     sides = row.probability < card.threshold, row.probability >= card.threshold
@@ -96,14 +102,15 @@ def _scores(connection: Connection, settled: Select[Any], card: Card) -> Scores:
     return Scores(probabilities, np.arange(len(probabilities)) < len(clicks), weights)
 
 
-def _click_only(connection: Connection, card: Card, settled_by: float) -> list[ClickOnly]:
+def _click_only(connection: Connection, card: Definition, settled_by: float) -> list[ClickOnly]:
     """Among the latest rows, also of the version before, so that a retraining does not hide it."""
     row, rows = predictions.c, list[Any]()
     outcome = case((row.clicked, "1"), (~row.clicked, "0"), else_="-1")
-    for version in filter(None, [card.version, card.training.builds_on]):
+    before = card.training.builds_on if isinstance(card, Card) else None
+    for version in filter(None, [card.version, before]):
         latest = (
             select(row.features, row.probability, outcome.label("outcome"), row.predicted_at)
-            .where(row.version == version, row.contract == card.contract)
+            .where(row.version == version, row.contract == card.feedback_key)
             .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
             .order_by(row.predicted_at.desc())
             .limit(CHECKED_ROWS)
@@ -114,18 +121,20 @@ def _click_only(connection: Connection, card: Card, settled_by: float) -> list[C
     order = np.argsort(times, kind="stable")[-CHECKED_ROWS:]
     columns = {
         name: np.array(cells, object)[order]
-        for name, cells in feature_columns(card, [features]).items()
+        for name, cells in feature_columns(card.features, [features]).items()
     }
     probabilities, outcomes = probabilities[order], outcomes[order]
     return find_click_only(card.features, columns, probabilities, outcomes > 0, outcomes >= 0)[0]
 
 
-def _drift(connection: Connection, recent: Select[Any], card: Card) -> dict[str, Drift]:
+def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dict[str, Drift]:
     """The drift of the visitors alone.
 
     `/rank` favours some candidates on purpose. So its rows say nothing of the drift of a
     candidate's features, nor of the probability, which follows from them.
     """
+    if not isinstance(card, Card):
+        return {}
     row = predictions.c
     rows = recent.add_columns(row.features, row.probability, row.candidate)
     latest = rows.where(WAS_RECORDED_IN_FULL).limit(DRIFT_ROWS).subquery().c
@@ -137,7 +146,8 @@ def _drift(connection: Connection, recent: Select[Any], card: Card) -> dict[str,
     features, candidates, probabilities = connection.execute(query).one()
     chosen = orjson.loads(f"[{candidates or ''}]")
     drift = {}
-    for name, column in feature_columns(card, [features or ""]).items():
+    for name, column in feature_columns(card.features, [features or ""]).items():
         of_visitors = [cell for cell, ad in zip(column, chosen, strict=True) if name not in ad]
-        drift[name] = card.histograms[name].drift(of_visitors)
+        if name in card.histograms:  # A declared feature has no reference until it is trained on.
+            drift[name] = card.histograms[name].drift(of_visitors)
     return drift | {"probability": card.histograms["probability"].drift(floats(probabilities))}

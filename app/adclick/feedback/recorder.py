@@ -18,7 +18,7 @@ from adclick.feedback import store
 from adclick.feedback.choice import Choice
 from adclick.feedback.database import Database
 from adclick.feedback.live import Recent, read_recent
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 from adclick.registry.trial import Trial
 from adclick.settings import Settings
 
@@ -54,7 +54,7 @@ def _size_of(requests: list[_Request]) -> int:
 
 class Recorder:
     def __init__(self, settings: Settings) -> None:
-        self._database = Database(settings)
+        self.database = Database(settings)
         self._writer, self._reader = _Thread(), _Thread()
         self._click_window = settings.click_window
         self._waiting: list[_Request] = []
@@ -75,13 +75,23 @@ class Recorder:
 
     def record(
         self,
-        card: Card,
+        card: Definition,
         scored: Iterable[store.Scored],
         threshold: float,
-        choice: Choice | None = None,
     ) -> Awaitable[list[str | None]]:
         """Each prediction's id once it is committed, or else None. The wait holds only the rows."""
-        return self._ids_of(store.new_rows(card, scored, threshold, choice))
+        return self._ids_of(store.new_rows(card, scored, threshold))
+
+    async def record_choice(
+        self, card: Definition, scored: store.Scored, threshold: float, choice: Choice
+    ) -> tuple[str | None, store.Stored | None]:
+        """The id, or None; and what an earlier request stored under it, where that differs."""
+        (row,) = store.new_rows(card, [scored], threshold, choice)
+        if not (committed := await self._recorded([row])):
+            return None, None
+        own = store.Stored(row["features"], row["candidate"], row["propensity"])
+        stored = committed.stored.get(row["id"], own)
+        return row["id"], None if stored == own else stored
 
     async def label(self, outcomes: Sequence[store.Outcome]) -> set[str]:
         """The ids that are known, once their outcomes are committed."""
@@ -89,7 +99,9 @@ class Recorder:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
         return committed.known
 
-    async def recent(self, card: Card, trial: Trial | None, costs: Costs | None) -> Recent | None:
+    async def recent(
+        self, card: Definition, trial: Trial | None, costs: Costs | None
+    ) -> Recent | None:
         """Fresh figures; or, where the database takes long, the last that it finished."""
         if self._reading is None or self._reading.done():
             self._reading = asyncio.ensure_future(self._read(card, trial, costs))
@@ -117,7 +129,7 @@ class Recorder:
                 idle.cancel()
                 await self._gather()
         finally:
-            self._database.close()
+            self.database.close()
 
     async def _gather(self) -> None:
         """A commit costs as much as ten requests, so those that are on their way may join it."""
@@ -125,12 +137,18 @@ class Recorder:
             await asyncio.sleep(0)
 
     async def _ids_of(self, rows: Sequence[store.Row]) -> list[str | None]:
-        # While a commit hangs, a wait for the next would only slow every caller down.
-        if self._overdue() or not (committed := await self._commit(rows, (), PREDICTION_WAIT)):
+        if not (committed := await self._recorded(rows)):
             return [None] * len(rows)
-        # An id that stands for another visitor or ad already must not get this one's feedback.
-        stored = committed.features.get
-        return [r["id"] if stored(r["id"], r["features"]) == r["features"] else None for r in rows]
+        # An id that stands for another visitor already must not get this one's feedback.
+        earlier = (committed.stored.get(row["id"]) for row in rows)
+        return [
+            None if stored and stored.features != row["features"] else row["id"]
+            for row, stored in zip(rows, earlier, strict=True)
+        ]
+
+    async def _recorded(self, rows: Sequence[store.Row]) -> store.Committed | None:
+        # While a commit hangs, a wait for the next would only slow every caller down.
+        return None if self._overdue() else await self._commit(rows, (), PREDICTION_WAIT)
 
     def _commit(
         self, rows: Sequence[store.Row], outcomes: Sequence[store.Outcome], wait: float
@@ -167,10 +185,10 @@ class Recorder:
         size = len(rows) + len(outcomes) + len(self._unclaimed)
         allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
         self._overdue_at = time.monotonic() + allowed
-        work = partial(store.commit, self._database, rows, outcomes, self._unclaimed)
+        work = partial(store.commit, self.database, rows, outcomes, self._unclaimed)
         committed, problem = None, None
         try:
-            committed = await self._writer.run(work if group or size else self._database.check)
+            committed = await self._writer.run(work if group or size else self.database.check)
             self._unclaimed = []
             if group and self._overdue():
                 problem = "The feedback database is too slow."
@@ -192,9 +210,9 @@ class Recorder:
             request.settle(committed)
         return problem
 
-    async def _read(self, card: Card, trial: Trial | None, costs: Costs | None) -> None:
+    async def _read(self, card: Definition, trial: Trial | None, costs: Costs | None) -> None:
         try:
-            read = partial(read_recent, self._database, card, trial, costs, self._click_window)
+            read = partial(read_recent, self.database, card, trial, costs, self._click_window)
             self._recent = await self._reader.run(read)
         except AdclickError:
             self._recent = None

@@ -1,4 +1,4 @@
-"""The one table, as the latest migration leaves it, and the ids of its rows."""
+"""The tables, as the latest migration leaves them, and the ids of predictions."""
 
 import os
 
@@ -9,6 +9,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -17,7 +18,7 @@ from sqlalchemy import (
 
 metadata = MetaData()
 # A query must say it in these words, with no parameter, for its index to be used.
-WAS_A_CHOICE = text("candidates > 1")
+WAS_A_CHOICE, WAS_RANKED = text("candidates > 1"), text("candidate IS NOT NULL")
 
 predictions = Table(
     "adclick_predictions",
@@ -37,6 +38,14 @@ predictions = Table(
     Column("candidate", Text),
     Column("value", Double),
     Column("batch", BigInteger),  # a random number that the rows of one batch share
+    # By the clock below: when the first feedback was committed, and when a click was.
+    Column("shown_at", Double),
+    Column("clicked_at", Double),
+    *(
+        Index(f"adclick_{name}", name, sqlite_where=is_set, postgresql_where=is_set)
+        for name in ("shown_at", "clicked_at")
+        for is_set in [text(f"{name} IS NOT NULL")]
+    ),
     # Most live figures read these indexes alone.
     Index("adclick_live", "version", "predicted_at", "clicked", "probability"),
     Index(
@@ -45,6 +54,29 @@ predictions = Table(
         sqlite_where=WAS_A_CHOICE,
         postgresql_where=WAS_A_CHOICE,
     ),
+    Index(
+        "adclick_ads",
+        *("contract", "predicted_at"),
+        sqlite_where=WAS_RANKED,
+        postgresql_where=WAS_RANKED,
+    ),
+)
+# One row, with the time of the latest commit of feedback. A commit holds it until its end, so these
+# times are in the order of the commits, and a reader that follows them misses nothing.
+clock = Table(
+    "adclick_clock",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
+)
+# What `/rank` has learned from the feedback up to a time of that clock.
+learned = Table(
+    "adclick_learned",
+    metadata,
+    Column("contract", Text, primary_key=True),
+    Column("until", Double, nullable=False),
+    Column("saved_at", Double, nullable=False),
+    Column("state", LargeBinary, nullable=False),
 )
 # Before schema 0003, a row from /rank kept neither its value nor which features were the visitor's.
 WAS_RECORDED_IN_FULL = predictions.c.propensity.is_(None) | predictions.c.candidate.is_not(None)

@@ -11,8 +11,9 @@ from sqlalchemy import select
 from adclick.feedback.database import Database
 from adclick.feedback.schema import predictions
 from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.inputs import FeatureSpec
 from adclick.model.names import Value
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 
 _PART_ROWS = 20_000
 
@@ -30,7 +31,11 @@ class SettledRows:
 
 
 def settled_rows(
-    database: Database, card: Card, click_window: float, since: float = 0, unlabelled: bool = False
+    database: Database,
+    card: Definition,
+    click_window: float,
+    since: float = 0,
+    unlabelled: bool = False,
 ) -> Iterator[SettledRows]:
     """Those of every version with this card's features and target, oldest first, in parts.
 
@@ -40,7 +45,7 @@ def settled_rows(
     query = (
         select(row.features, row.clicked, row.probability >= row.threshold)
         .add_columns(row.predicted_at, row.id, row.propensity)
-        .where(row.contract == card.contract)
+        .where(row.contract == card.feedback_key)
         .where(row.predicted_at.between(since, time.time() - click_window))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
@@ -51,7 +56,7 @@ def settled_rows(
         for part in connection.execute(query).partitions():
             features, outcomes, selected, times, ids, propensities = zip(*part, strict=True)
             yield SettledRows(
-                columns=feature_columns(card, features),
+                columns=feature_columns(card.features, features),
                 clicked=np.array(outcomes, bool),
                 has_feedback=np.not_equal(outcomes, np.array(None)),
                 predictions=np.array(selected, np.intp),
@@ -61,6 +66,13 @@ def settled_rows(
             )
 
 
-def feature_columns(card: Card, stored: Sequence[str]) -> dict[str, list[Value]]:
+def feature_columns(
+    features: Sequence[FeatureSpec], stored: Sequence[str]
+) -> dict[str, list[Value]]:
+    """Stored rows by feature. A row from before a feature was declared has an empty cell there."""
     visitors = orjson.loads(f"[{','.join(stored)}]")
-    return {f.name: [visitor[f.name] for visitor in visitors] for f in card.features}
+    columns = {f.name: [visitor.get(f.name) for visitor in visitors] for f in features}
+    for name in (feature.name for feature in features if feature.kind == "numeric"):
+        # A version that was rolled back may have declared the same name as a category.
+        columns[name] = [None if isinstance(cell, str) else cell for cell in columns[name]]
+    return columns

@@ -5,17 +5,17 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, case, delete, select, update
 
 from adclick.feedback.choice import Choice
 from adclick.feedback.database import PATIENCE, Database
-from adclick.feedback.schema import new_id, predictions
+from adclick.feedback.schema import clock, new_id, predictions
 from adclick.model.inputs import Feature
 from adclick.model.names import Value
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 
 Row = dict[str, Any]
 # A visitor's values, its probability, and the caller's own id if any.
@@ -26,7 +26,7 @@ Outcome = tuple[str, bool]
 # Few enough for one statement's parameters, and for a lock that holds up no prediction.
 _AT_ONCE = 2_000
 _PATIENCE_FOR_EACH_ROW = 0.001
-_NEW_COLUMNS = [column.name for column in predictions.c if column is not predictions.c.clicked]
+_NEW_COLUMNS = [column.name for column in predictions.c if column.name != "clicked_at"]
 # As text, since SQLAlchemy takes longer over a row's parameters than SQLite does to store it.
 _INSERTS = {
     dialect: f"INSERT INTO {predictions.name} ({', '.join(_NEW_COLUMNS)}) "
@@ -35,19 +35,25 @@ _INSERTS = {
 }
 
 
+class Stored(NamedTuple):
+    features: str
+    candidate: str | None
+    propensity: float | None
+
+
 @dataclass(frozen=True)
 class Committed:
     # The ids among the outcomes that a prediction has.
     known: set[str]
-    # By the caller's own id: the features that are stored, perhaps from an earlier request.
-    features: dict[str, str]
+    # By the caller's own id: what is stored, perhaps from an earlier request.
+    stored: dict[str, Stored]
 
 
 def new_rows(
-    card: Card, scored: Iterable[Scored], threshold: float, choice: Choice | None = None
+    card: Definition, scored: Iterable[Scored], threshold: float, choice: Choice | None = None
 ) -> list[Row]:
     """The rows of one request."""
-    now, contract = time.time(), card.contract
+    now, contract = time.time(), card.feedback_key
     rows: list[Row] = [
         {
             "id": request_id or new_id(now),
@@ -55,7 +61,7 @@ def new_rows(
             "predicted_at": now,
             "version": card.version,
             "contract": contract,
-            "features": _as_json(card.features, visitor),
+            "features": as_json(card.features, visitor),
             "probability": probability,
             "threshold": threshold,
             "propensity": None,
@@ -63,6 +69,8 @@ def new_rows(
             "candidate": None,
             "value": None,
             "batch": None,
+            "clicked": None,
+            "shown_at": None,
         }
         for visitor, probability, request_id in scored
     ]
@@ -71,8 +79,9 @@ def new_rows(
         rows[0].update(
             propensity=choice.propensity,
             candidates=choice.among,
-            candidate=_as_json(own, choice.features),
+            candidate=as_json(own, choice.features),
             value=choice.value,
+            clicked=False if choice.shown else None,
         )
     if len(rows) > 1:
         batch = secrets.randbits(63)
@@ -90,6 +99,10 @@ def commit(
     done, row = Committed(set(), {}), predictions.c
     patience = PATIENCE + (len(rows) + len(ids) + len(unclaimed)) * _PATIENCE_FOR_EACH_ROW
     with database.transaction(writing=True, patience=patience, recording=True) as connection:
+        shown = [new for new in rows if new["clicked"] is not None]
+        now = _tick(connection) if ids or shown else 0
+        for new in shown:
+            new["shown_at"] = now
         for part in _parts(unclaimed):
             connection.execute(delete(predictions).where(row.id.in_(part)))
         if rows:
@@ -97,10 +110,11 @@ def commit(
             values = sorted(map(itemgetter(*_NEW_COLUMNS), rows), key=itemgetter(0))
             connection.exec_driver_sql(_INSERTS[connection.dialect.name], values)
         for part in _parts([new["id"] for new in rows if new["is_callers"]]):
-            stored = connection.execute(select(row.id, row.features).where(row.id.in_(part)))
-            done.features.update(stored.all())
+            query = select(row.id, row.features, row.candidate, row.propensity)
+            for id_, *stored in connection.execute(query.where(row.id.in_(part))):
+                done.stored[id_] = Stored(*stored)
         for part in _parts(ids):
-            done.known.update(_label(connection, part, clicks))
+            done.known.update(_label(connection, part, clicks, now))
     return done
 
 
@@ -121,26 +135,34 @@ def prune(database: Database, before: float) -> int:
         time.sleep(time.monotonic() - started)  # SQLite has one writer: give the service its turn
 
 
+def _tick(connection: Connection) -> float:
+    """The time of this commit's feedback. It is later than any before, whatever hosts say."""
+    now, next_tick = time.time(), clock.c.at + 1e-6
+    moved = update(clock).values(at=case((next_tick > now, next_tick), else_=now))
+    return float(connection.execute(moved.returning(clock.c.at)).scalar_one())
+
+
 def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     return (ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE))
 
 
-def _as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:
+def as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:
     """A level is the text that was sent. Readers normalise it, which can make it far longer."""
     values = {}
     for feature in features:
-        value = visitor[feature.name]
+        value = visitor.get(feature.name)
         values[feature.name] = value if feature.kind == "numeric" or value is None else str(value)
     return orjson.dumps(values, option=orjson.OPT_SORT_KEYS).decode()
 
 
-def _label(connection: Connection, ids: Sequence[str], clicks: set[str]) -> set[str]:
+def _label(connection: Connection, ids: Sequence[str], clicks: set[str], now: float) -> set[str]:
     id_, clicked = predictions.c.id, predictions.c.clicked
     # Replicas that lock rows in one order cannot deadlock.
     known = set(connection.scalars(select(id_).where(id_.in_(ids)).order_by(id_).with_for_update()))
-    if shown := known - clicks:
-        unlabelled = update(predictions).where(id_.in_(shown), clicked.is_(None))
-        connection.execute(unlabelled.values(clicked=False))
+    if known:
+        unlabelled = update(predictions).where(id_.in_(known), clicked.is_(None))
+        connection.execute(unlabelled.values(clicked=False, shown_at=now))
     if won := known & clicks:
-        connection.execute(update(predictions).where(id_.in_(won)).values(clicked=True))
+        unclicked = update(predictions).where(id_.in_(won), ~clicked)
+        connection.execute(unclicked.values(clicked=True, clicked_at=now))
     return known

@@ -1,24 +1,30 @@
-"""What recorded choices won: the sums behind `earned`, and behind a trial's arms."""
+"""What recorded choices won: the sums behind `earned`, each ad's figures, and a trial's arms."""
 
 from typing import Any
 
 import numpy as np
+import orjson
 from sqlalchemy import ColumnElement, Connection, Select, Text, cast, func, literal, select
 
 from adclick.evaluation.arms import Arms, Requests, compare_arms
-from adclick.evaluation.earnings import Earned, Unclicked, earned
+from adclick.evaluation.earnings import Ad, Earned, Unclicked, earned
 from adclick.evaluation.metrics import Costs
-from adclick.feedback.schema import WAS_A_CHOICE, WAS_RECORDED_IN_FULL, predictions
+from adclick.evaluation.uncertainty import wilson_interval
+from adclick.feedback.schema import WAS_A_CHOICE, WAS_RANKED, WAS_RECORDED_IN_FULL, predictions
 from adclick.model.arrays import Floats
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 from adclick.registry.trial import Trial
 
+_MOST_ADS, _LATEST_CHOICES = 100, 1_000
 
-def read_earned(connection: Connection, card: Card, since: float, until: float) -> Earned | None:
+
+def read_earned(
+    connection: Connection, card: Definition, since: float, until: float
+) -> Earned | None:
     """It covers every version with these features, so that a promotion does not start it anew."""
     row = predictions.c
     choices = select().where(
-        WAS_A_CHOICE, row.contract == card.contract, row.predicted_at.between(since, until)
+        WAS_A_CHOICE, row.contract == card.feedback_key, row.predicted_at.between(since, until)
     )
     choices, value, has_values = _valued(connection, choices, 1.0)
     weight = 1.0 / (row.propensity * row.candidates)
@@ -29,6 +35,34 @@ def read_earned(connection: Connection, card: Card, since: float, until: float) 
     clicks = choices.where(row.clicked).add_columns(joined(weight), joined(value))
     weights, values = map(floats, connection.execute(clicks).one())
     return earned(weights, values if has_values else None, others)
+
+
+def read_ads(connection: Connection, card: Definition, since: float) -> list[Ad]:
+    """The candidates that were shown most since then, over every version with these features."""
+    row = predictions.c
+    own = select(row.candidate).where(WAS_RANKED, row.contract == card.feedback_key)
+    choices = own.where(row.predicted_at >= since)
+    latest = choices.order_by(row.predicted_at.desc()).limit(_LATEST_CHOICES).subquery().c
+    shares = dict(
+        connection.execute(select(latest.candidate, func.count()).group_by(latest.candidate)).all()
+    )
+    impressions = func.count(row.clicked)
+    counts = choices.add_columns(impressions, func.count().filter(row.clicked)).group_by(
+        row.candidate
+    )
+    return [
+        Ad(
+            candidate=orjson.loads(candidate),
+            impressions=shown,
+            clicks=clicks,
+            click_rate=clicks / shown if shown else None,
+            interval=wilson_interval(clicks / shown, shown) if shown else None,
+            share=shares.get(candidate, 0) / (sum(shares.values()) or 1),
+        )
+        for candidate, shown, clicks in connection.execute(
+            counts.order_by(impressions.desc(), row.candidate).limit(_MOST_ADS)
+        )
+    ]
 
 
 def read_arms(connection: Connection, trial: Trial, costs: Costs | None, until: float) -> Arms:

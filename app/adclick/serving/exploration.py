@@ -6,39 +6,44 @@ from typing import Literal
 
 import numpy as np
 
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Floats
 
-# New candidates together get at most this many times the share that explores.
-_MOST_FOR_NEW = 5
+# In a candidate's deviations: how far its draws lie above its mean, and how widely they scatter.
+# Plain Thompson sampling has 0 and 1, and loses more clicks to its low draws.
+_OPTIMISM, _SCATTER = 1.0, 0.3
+_DRAWS = 64
+# Each request takes a run of these. Looking them up is quicker than drawing them.
+_NOISE = np.random.default_rng(0).normal(_OPTIMISM, _SCATTER, 2**17)
 
 
 def draw(request_id: str | None, purpose: Literal[b"show", b"trial"]) -> float:
-    """From 0 to below 1. One id gives the same number on every worker, at any time."""
+    """A number from 0 to below 1. One id gives the same number on every worker, at any time."""
     if request_id is None:
         return random.random()
     digest = hashlib.blake2b(request_id.encode(), digest_size=6, person=purpose).digest()
     return int.from_bytes(digest) / 2**48
 
 
-def propensities(probabilities: Floats, values: Floats, is_new: Bools, explore: float) -> Floats:
-    """Each candidate's chance to be shown: the further behind the best, the smaller.
+def thompson(log_odds: Floats, deviations: Floats, values: Floats | None, explore: float) -> Floats:
+    """Each candidate's chance to be shown, by optimistic Thompson sampling (May et al., 2012).
 
-    One level with the best gets an even share, and one that is half as good `explore` times that.
-    So each costs about the same, and all together about half of `explore` of the best's worth.
+    It is the share of some draws of the log-odds in which the candidate is worth most. The choice
+    is then made by these chances, so they are exact. A small even part keeps each one in view.
     """
-    worth = probabilities * values
-    best = worth.argmax()
-    if not worth[best]:
-        return np.full(len(worth), 1 / len(worth))
-    any_new = is_new.any()
-    if any_new:  # the model knows nothing of it, so it may be as likely as any
-        worth = np.where(is_new, np.minimum(probabilities.max() * values, worth[best]), worth)
-    behind = 1 - worth / worth[best]
-    chances: Floats = explore / len(worth) / (explore + (1 - explore) * 2 * behind)
-    chances[best] = 0
-    if any_new and (excess := chances[is_new].sum() / (_MOST_FOR_NEW * explore)) > 1:
-        chances[is_new] /= excess
-    chances[best] = 1 - chances.sum()
+    count = len(log_odds)
+    start = random.randrange(len(_NOISE) - _DRAWS * count)
+    worth = log_odds + deviations * _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
+    if values is not None:
+        worth = values / (1 + np.exp(-worth.clip(-700)))
+    wins = np.bincount(worth.argmax(axis=1), minlength=count)
+    even = explore * (0.2 + 0.8 * explore)
+    return wins * ((1 - even) / _DRAWS) + even / count
+
+
+def epsilon_greedy(best: int, count: int, explore: float) -> Floats:
+    """Each candidate's chance to be shown, where the share that explores is spread evenly."""
+    chances = np.full(count, explore / count)
+    chances[best] += 1 - explore
     return chances
 
 

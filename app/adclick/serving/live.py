@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from adclick.registry.card import Card, Definition
 from adclick.registry.version import Version
 from adclick.serving.exploration import draw
 from adclick.serving.schemas import Schemas
@@ -22,7 +23,7 @@ class LiveVersion(Version):
         card = state.card
         super().__init__(card, settings.models / card.version)
         self.threshold = card.threshold if settings.threshold is None else settings.threshold
-        shown = card.rounded()
+        shown = card.rounded() if isinstance(card, Card) else card
         self.schemas = Schemas(shown, settings)
         self.scorer.score_row(self.schemas.example)  # builds its tables before any request
         self.shown_card = shown.model_dump_json().encode()
@@ -52,12 +53,17 @@ class LiveVersions:
         for state in self._states:
             if stopped.is_set():
                 return
-            if (state.card, state.trial) != (self.current.card, self.current.trial):
+            if (state.card, state.trial) != (self.current.model, self.current.trial):
                 self.current = LiveVersion(state, self._settings)
                 self._announce()
             self.problem = state.problem
 
+    def serving(self) -> list[Definition]:
+        """The current model, and then any that is on trial."""
+        current = self.current
+        return [version.model for version in (current, current.tried) if version]
+
     def _announce(self) -> None:
         trial = self.current.trial
         beside = f", and {trial.version} for {percent(trial.share)} of requests" if trial else ""
-        log.info("Serving model %s%s.", self.current.card.version, beside)
+        log.info("Serving model %s%s.", self.current.model.version, beside)

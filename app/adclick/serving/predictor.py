@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from adclick.feedback.choice import Choice
 from adclick.model.arrays import Column
 from adclick.model.names import Value
+from adclick.model.scorer import probabilities_of
 from adclick.serving.counters import Counters
-from adclick.serving.exploration import choose, draw, propensities
+from adclick.serving.exploration import choose, draw, epsilon_greedy, thompson
 from adclick.serving.live import LiveVersion, LiveVersions
 from adclick.serving.telemetry import Telemetry
 from adclick.serving.watch import FolderState
@@ -20,6 +22,10 @@ from adclick.settings import Settings
 
 if TYPE_CHECKING:
     from adclick.feedback.recorder import Recorder
+    from adclick.feedback.store import Stored
+    from adclick.learning.learner import Learner
+
+_START_SECONDS = 3
 
 Answer = dict[str, Any]
 # A checked request: a visitor's values by feature, and its options.
@@ -40,10 +46,14 @@ class Predictor:
         self.telemetry = Telemetry(counters)
         self._explore = settings.explore if settings.record else 0
         self.recorder: Recorder | None = None
+        self.learner: Learner | None = None
         if settings.record:
-            from adclick.feedback import recorder  # SQLAlchemy loads only where it is used
+            # SQLAlchemy loads only where it is used.
+            from adclick.feedback import recorder
+            from adclick.learning import learner
 
             self.recorder = recorder.Recorder(settings)
+            self.learner = learner.Learner(self.recorder.database) if settings.learn else None
 
     def predict(self, current: LiveVersion, visitor: Body) -> Awaitable[Answer]:
         version = current.arm(current.request_id(visitor)) if current.trial else current
@@ -63,6 +73,9 @@ class Predictor:
         request_ids: Sequence[str] = (),
     ) -> Awaitable[Answer]:
         """`version` is the arm that answers the whole batch."""
+        card, count = version.card, len(next(iter(columns.values())))
+        if len(columns) < len(card.features):  # Optional features may be left out.
+            columns = {f.name: columns.get(f.name, [None] * count) for f in card.features}
         probabilities, out_of_range = version.scorer.score_columns(columns)
         self.telemetry.count_rows(probabilities, out_of_range)
         threshold = version.threshold if threshold is None else threshold
@@ -71,7 +84,7 @@ class Predictor:
             "probabilities": probabilities,
             "predictions": predictions,
             "threshold": threshold,
-            "model_version": version.card.version,
+            "model_version": card.version,
             "out_of_range": out_of_range,
         }
         commit = None
@@ -89,36 +102,56 @@ class Predictor:
         self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
     ) -> Awaitable[Answer]:
         """`columns` holds the body's candidates, by feature."""
-        visitor, count = body["visitor"], len(body["candidates"])
-        version = current.arm(request_id := body.get("request_id"))
+        visitor, count, request_id = (
+            body["visitor"],
+            len(body["candidates"]),
+            body.get("request_id"),
+        )
+        version = current.arm(request_id)
+        policy = self.learner.policy(version.model) if self.learner else None
+        values = np.array(body["values"]) if "values" in body else None
         scored = version.scorer.score_candidates(visitor, columns, count)
-        probabilities, values = scored.probabilities, body.get("values", 1.0)
-        order = (-probabilities * values).argsort(kind="stable")
+        log_odds = scored.log_odds
+        if policy:
+            learned, deviations = policy.estimate(
+                visitor, columns, version.scorer.new_among(scored)
+            )
+            log_odds = log_odds + learned
+        probabilities = probabilities_of(log_odds)
+        worth = probabilities if values is None else probabilities * values
+        order = (-worth).argsort(kind="stable")
         chosen, propensity = order.item(0), 1.0
         if self._explore:
-            is_new = version.scorer.new_among(scored)
-            chances = propensities(probabilities, np.asarray(values), is_new, self._explore)
+            if policy:
+                chances = thompson(log_odds, deviations, values, self._explore)
+            else:
+                chances = epsilon_greedy(chosen, count, self._explore)
             chosen = choose(chances, request_id)
             propensity = chances.item(chosen)
         probability, flags = probabilities.item(chosen), scored.flags
-        outside = [name for name in scored.out_of_range if name in visitor or flags[name][chosen]]
+        outside = [name for name in scored.out_of_range if name not in flags or flags[name][chosen]]
         self.telemetry.count_row(probability, outside)
         answer = {
             "chosen": chosen,
             "order": order,
             "probabilities": probabilities,
             "propensity": propensity,
-            "model_version": version.card.version,
+            "model_version": version.model.version,
             "out_of_range": scored.out_of_range,
         }
-        commit = None
-        if self.recorder:
-            ad = {name: column[chosen] for name, column in columns.items()}
-            shown = [(visitor | ad, probability, request_id)]
-            value = values[chosen] if "values" in body else None
-            choice = Choice(ad, value, propensity, among=count if self._explore else 1)
-            commit = self.recorder.record(version.card, shown, version.threshold, choice)
-        return self._with_ids(answer, commit)
+        if not self.recorder:
+            return self._with_ids(answer, None)
+        ad = {name: column[chosen] for name, column in columns.items()}
+        value = None if values is None else values.item(chosen)
+        choice = Choice(
+            ad, value, propensity, count if self._explore else 1, body.get("shown", False)
+        )
+        commit = self.recorder.record_choice(
+            version.model, (visitor | ad, probability, request_id), version.threshold, choice
+        )
+        # Only a request with its own id can be a retry, so no other holds its candidates.
+        retry = partial(_place_of, version, visitor, columns) if request_id else None
+        return self._with_stored_choice(answer, commit, retry)
 
     def explain(self, current: LiveVersion, visitor: Body) -> Answer:
         request_id = current.request_id(visitor)
@@ -144,6 +177,11 @@ class Predictor:
         stopped = threading.Event()
         threading.Thread(target=self.versions.follow, args=[stopped], daemon=True).start()
         recording = asyncio.create_task(self.recorder.run()) if self.recorder else None
+        if learner := self.learner:
+            arguments = self.versions.serving, stopped
+            threading.Thread(target=learner.follow, args=arguments, daemon=True).start()
+            # The first choices should have what was learned, but a database may be down or hung.
+            await asyncio.to_thread(learner.has_started.wait, _START_SECONDS)
         try:
             yield
         finally:
@@ -153,6 +191,7 @@ class Predictor:
                 await asyncio.wait([recording])
 
     def _score(self, version: LiveVersion, visitor: Body) -> Answer:
+        card = version.card
         probability, out_of_range = version.scorer.score_row(visitor)
         self.telemetry.count_row(probability, out_of_range)
         threshold = visitor.get("threshold", version.threshold)
@@ -160,12 +199,27 @@ class Predictor:
             "probability": probability,
             "prediction": int(probability >= threshold),
             "threshold": threshold,
-            "model_version": version.card.version,
+            "model_version": card.version,
             "out_of_range": out_of_range,
         }
 
     def _show(self, prediction: int, request_id: str | None) -> int:
         return prediction or int(draw(request_id, b"show") < self._explore)
+
+    async def _with_stored_choice(
+        self,
+        answer: Answer,
+        commit: Awaitable[tuple[str | None, "Stored | None"]],
+        place_of: Callable[["Stored"], int | None] | None,
+    ) -> Answer:
+        """A retry gets the choice that is stored, although the weights may have moved since."""
+        answer["id"], earlier = await commit
+        if earlier and place_of and (place := place_of(earlier)) is not None:
+            answer.update(chosen=place, propensity=earlier.propensity)
+        elif earlier or not answer["id"]:
+            answer["id"] = None
+            self.telemetry.count_unrecorded(1)
+        return answer
 
     async def _with_ids(self, answer: Answer, commit: Awaitable[list[str | None]] | None) -> Answer:
         if commit:
@@ -177,3 +231,16 @@ class Predictor:
             else:
                 answer["id"] = ids[0]
         return answer
+
+
+def _place_of(
+    version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]], stored: "Stored"
+) -> int | None:
+    """Which candidate a stored choice is; or None, where it was for another request."""
+    from adclick.feedback.store import as_json
+
+    if stored.candidate is None:
+        return None
+    features, rows = version.model.features, zip(*columns.values(), strict=True)
+    found = (as_json(features, {**visitor, **dict(zip(columns, row, strict=True))}) for row in rows)
+    return next((place for place, text in enumerate(found) if text == stored.features), None)

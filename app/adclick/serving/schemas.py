@@ -18,7 +18,7 @@ from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature, Numeric
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 from adclick.settings import Settings
 from adclick.text import exact, listed, quoted
 
@@ -46,6 +46,12 @@ _RequestId = Annotated[
     ),
 ]
 _Worth = Annotated[float, Field(ge=0, le=LARGEST_NUMBER, description="What a click is worth.")]
+_Shown = Annotated[
+    bool,
+    Field(
+        description='When recording: true stands for the feedback "clicked": false on the choice.'
+    ),
+]
 _USUAL = {"time_on_site": 35, "salary": 60_000}
 # Nearly every level is one of these, which are quick to check.
 _USUAL_LEVELS = (
@@ -58,7 +64,7 @@ _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 class Schemas:
     """The shape of each call's body for one model, with an example visitor."""
 
-    def __init__(self, card: Card, settings: Settings) -> None:
+    def __init__(self, card: Definition, settings: Settings) -> None:
         # The schema is open to all, so where there is a key it tells nothing of the training data.
         public = settings.api_key is None
         fields: dict[str, Any] = {}
@@ -77,14 +83,21 @@ class Schemas:
         for feature in card.features:
             if isinstance(feature, Categorical):
                 columns[feature.name] = Annotated[columns[feature.name], if_alike]
+        self.optional = {feature.name for feature in card.features if feature.optional}
+
+        def as_sent(types: dict[str, Any]) -> dict[str, Any]:
+            return types | {name: NotRequired[types[name]] for name in self.optional}
+
         threshold, request_id = NotRequired[_Threshold], NotRequired[_RequestId]
         self.visitor = _request(
-            "PredictionRequest", {"request_id": request_id, **fields}, threshold=threshold
+            "PredictionRequest", {"request_id": request_id, **as_sent(fields)}, threshold=threshold
         )
         options = {"threshold": threshold, "request_ids": NotRequired[_list_of(_RequestId, rows)]}
-        instances = _list_of(_object("Visitor", fields), rows)
+        instances = _list_of(_object("Visitor", as_sent(fields)), rows)
         self.instances = _request("BatchOfInstances", options, instances=instances)
-        self.columns = _request("BatchOfColumns", options, columns=_object("Columns", columns))
+        self.columns = _request(
+            "BatchOfColumns", options, columns=_object("Columns", as_sent(columns))
+        )
         # This checks candidates and tensors, which may hold only some of the features.
         lists = {"request_id": _list_of(_RequestId, rows), **columns}
         self.some_columns = _request("Some", {name: NotRequired[lists[name]] for name in lists})
@@ -96,6 +109,7 @@ class Schemas:
             "candidates": _list_of(some, few),
             "values": NotRequired[_list_of(_Worth, few)],
             "request_id": request_id,
+            "shown": NotRequired[_Shown],
         }
         self.ranking = _request("RankRequest", ranking)
         self.ranking_outline = _request(
@@ -139,6 +153,10 @@ def _value(feature: Feature) -> Any:
 
 
 def _meaning(feature: Feature, public: bool) -> str:
+    gaps = " Send null where it is unknown." if feature.accepts_null else ""
+    gaps = " It is optional." if feature.optional else gaps
+    if feature.untrained:
+        return f"Declared, and not yet trained on.{gaps}"
     meaning, seen = f"From the column {quoted(feature.column)}", ""
     if isinstance(feature, Numeric):
         unit = feature.unit or ("minutes" if feature.name == "time_on_site" else "its units")
@@ -149,13 +167,14 @@ def _meaning(feature: Feature, public: bool) -> str:
     elif feature.levels:
         # Rare values were pooled, and are not among the levels.
         seen = f" Commonest in training: {listed(feature.levels, 12)}. Any other is accepted too."
-    gaps = " Send null where it is unknown." if feature.accepts_null else ""
     return f"{meaning}.{seen if public else ''}{gaps}"
 
 
 def _example(feature: Feature, public: bool) -> float | str:
     if isinstance(feature, Numeric):
         return feature.median if public else _USUAL.get(feature.name, 1)
+    if feature.untrained:
+        return "any text"
     return feature.levels[0] if public and feature.levels else "a level from GET /model"
 
 

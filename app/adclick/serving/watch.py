@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from adclick.errors import ModelError, is_shortage
-from adclick.registry.card import Card
+from adclick.registry.card import Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.trial import Trial, check_rivals
 from adclick.registry.version import CARD, PIPELINE, load_version
@@ -21,9 +21,9 @@ POLL_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class FolderState:
-    card: Card
+    card: Definition
     trial: Trial | None = None
-    tried: Card | None = None
+    tried: Definition | None = None
     # Why these are not what the folder names.
     problem: str | None = None
 
@@ -31,9 +31,9 @@ class FolderState:
 def folder_states(models: Path) -> Iterator[FolderState]:
     """The state at each look, without end. Only the first look can raise."""
     folder = ModelFolder(models)
-    load = lru_cache(2)(lambda path, stamp: load_version(path).card)
+    load = lru_cache(2)(lambda path, stamp: load_version(path).model)
 
-    def card_of(version: str | None) -> Card:
+    def card_of(version: str | None) -> Definition:
         path = folder.locate(version)
         return load(path, _stamp(path))
 
@@ -48,7 +48,7 @@ def folder_states(models: Path) -> Iterator[FolderState]:
 
 
 def _look(
-    folder: ModelFolder, card_of: Callable[[str | None], Card], last: FolderState
+    folder: ModelFolder, card_of: Callable[[str | None], Definition], last: FolderState
 ) -> FolderState:
     found = last
     try:

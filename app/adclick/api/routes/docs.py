@@ -78,7 +78,7 @@ def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings
             if name in shapes:
                 operation["requestBody"] = _body(document, shapes[name], requests[name])
             if path.startswith("/v2/models/{model}"):
-                values = {"model": NAME, "version": version.card.version}
+                values = {"model": NAME, "version": version.model.version}
                 operation["parameters"] = [
                     {
                         "name": key,
@@ -111,7 +111,7 @@ def _opening(version: LiveVersion, settings: Settings) -> str:
     table = "\n".join(["| Field | Type | Meaning |", "|---|---|---|", *rows])
     if len(rows) > _MOST_FIELDS_SHOWN:
         table = f"<details><summary>Show the {len(rows)} fields</summary>\n\n{table}\n\n</details>"
-    paragraphs = [f"Serving model {version.card.version}, which takes these fields.", table]
+    paragraphs = [f"Serving model {version.model.version}, which takes these fields.", table]
     if settings.api_key:
         paragraphs.append(
             "Send the key with “Authorize”. `GET /model` then gives each field's range and levels. "

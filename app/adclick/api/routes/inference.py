@@ -77,7 +77,7 @@ async def model_metadata(request: Request) -> Json:
     """The versions that are served, and the tensors that go in and come out."""
     current: LiveVersion = request.app.predictor.versions.current
     _named_version(request, current)
-    inputs = [(f.name, "FP64" if f.kind == "numeric" else "BYTES") for f in current.card.features]
+    inputs = [(f.name, "FP64" if f.kind == "numeric" else "BYTES") for f in current.model.features]
     outputs = [(name, _OUTPUTS[name][0]) for name in _offered(request.app.predictor)]
     tensors = {
         side: [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in named]
@@ -149,7 +149,7 @@ def _json_length(request: Request, body_length: int) -> int:
 
 
 def _served(current: LiveVersion) -> dict[str, LiveVersion]:
-    return {version.card.version: version for version in (current, current.tried) if version}
+    return {version.model.version: version for version in (current, current.tried) if version}
 
 
 def _named_version(request: Request, current: LiveVersion) -> LiveVersion | None:
@@ -179,7 +179,7 @@ def _outputs(envelope: Envelope, offered: list[str]) -> dict[str, bool]:
 
 def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> dict[str, Any]:
     """Returns the cells by feature, with the checks of /predict/batch, and any `request_id`."""
-    features = {feature.name: feature for feature in version.card.features}
+    features = {feature.name: feature for feature in version.model.features}
     if len(inputs) == 1 and inputs[0]["shape"][1:] == [len(features)] and _all_numbers(version):
         columns = {name: tensors[0][at :: len(features)] for at, name in enumerate(features)}
         sources = dict.fromkeys(features, inputs[0])
@@ -188,7 +188,10 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
         for tensor, cells in zip(inputs, tensors, strict=True):
             _check_place(tensor, sources, features)
             columns[tensor["name"]], sources[tensor["name"]] = cells, tensor
-    if missing := [name for name in features if name not in columns]:
+    missing = [name for name in features if name not in columns]
+    if len(missing) < len(features):
+        missing = [name for name in missing if name not in version.schemas.optional]
+    if missing:
         raise HTTPException(400, f"There is no input tensor for {listed(missing)}.")
     lists = {}
     for name, cells in columns.items():
@@ -210,7 +213,7 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
 
 
 def _all_numbers(version: LiveVersion) -> bool:
-    return all(feature.kind == "numeric" for feature in version.card.features)
+    return all(feature.kind == "numeric" for feature in version.model.features)
 
 
 def _check_place(tensor: Input, earlier: dict[str, Input], features: dict[str, Feature]) -> None:

@@ -39,7 +39,10 @@ async def explain(request: Request) -> Json:
 
 @router.post("/rank", response_model=Ranking, tags=["Predictions"])
 async def rank(request: Request) -> Json:
-    """Which ad to show. The visitor and each candidate together hold every feature, once."""
+    """Which ad to show. The visitor and each candidate together hold every feature, once.
+
+    A service that records learns from the feedback on its choices, and explores.
+    """
     return Json(await request.app.predictor.rank(*await _candidates(request)))
 
 
@@ -81,11 +84,13 @@ async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], A
         raise refusal(["body"], "should hold either instances or columns, not both")
     if "instances" in document:
         batch = validated(version.schemas.instances, document)
-        names = (feature.name for feature in version.card.features)
+        names = (feature.name for feature in version.model.features)
         columns = as_columns(batch["instances"], names)
     else:
         batch = validated(version.schemas.columns, document)
         columns = batch["columns"]
+    if not columns:
+        raise refusal(["body", "columns"], "is empty: send at least one feature")
     (first, cells), *others = columns.items()
     lists = [(["columns", name], column) for name, column in others]
     for path, items in [*lists, (["request_ids"], batch.get("request_ids", cells))]:
@@ -110,9 +115,14 @@ async def _candidates(request: Request) -> tuple[LiveVersion, Any, dict[str, lis
             ["body", "values"], f"has length {len(values)}, but candidates has {len(candidates)}"
         )
     names = version.schemas.example.keys() - visitor
+    if optional := names & version.schemas.optional:
+        # One that some candidates have is an empty cell in the others.
+        sent = dict.fromkeys(optional & set().union(*candidates))
+        names -= optional - sent.keys()
+        candidates = body["candidates"] = [sent | one for one in candidates]
     # As columns, the candidates are checked in a third of the time.
-    with suppress(KeyError, ValidationError):
-        if set(map(len, candidates)) == {len(names)}:
+    with suppress(ValidationError):
+        if all(one.keys() == names for one in candidates):
             columns = as_columns(candidates, names)
             return version, body, version.schemas.some_columns.validator.validate_python(columns)
     raise _fault_among_candidates(version.schemas, body, names)

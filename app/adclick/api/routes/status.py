@@ -6,30 +6,30 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from adclick.api import prometheus
-from adclick.api.answers import Health, Json, Live, Metrics, TrialFigures
+from adclick.api.answers import Health, Json, Learning, Live, Metrics, TrialFigures
 from adclick.api.errors import documented, refusal, refused
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
-from adclick.registry.card import Card
+from adclick.registry.card import Card, Definition
 from adclick.serving.live import LiveVersion
 from adclick.serving.predictor import Predictor
 
 router = APIRouter(tags=["Status"])
 
-_OF_RECORDING = {"live", "drift", "click_only", "earned"}
+_OF_RECORDING = {"live", "drift", "click_only", "earned", "ads", "learning"}
 
 
 @router.get("/health", response_model=Health)
 async def health(request: Request) -> Json:
     """200 whenever predictions are served, also where something else is wrong."""
     predictor: Predictor = request.app.predictor
-    answer = {"status": "ok", "model_version": predictor.versions.current.card.version}
+    answer = {"status": "ok", "model_version": predictor.versions.current.model.version}
     if problems := list(predictor.problems()):
         return Json({**answer, "status": "degraded", "problems": problems})
     return Json(answer)
 
 
-@router.get("/model", response_model=Card)
+@router.get("/model", response_model=Card | Definition)
 async def model(request: Request) -> Response:
     """The card of the version that is serving. Values from the training rows have three digits."""
     return Response(request.app.predictor.versions.current.shown_card, media_type=Json.media_type)
@@ -58,10 +58,13 @@ async def metrics(
     if threshold is not None and request.app.settings.open_to_all and not version.card.is_demo:
         raise refused(403)
     evaluation = await asyncio.to_thread(_held_out, version, threshold)
-    recorded = {"trial": version.trial} | await _recorded(predictor, version, threshold)
+    recorded: dict[str, Any] = {"trial": version.trial}
+    recorded |= await _recorded(predictor, version, threshold)
+    if learner := predictor.learner:
+        recorded["learning"] = Learning(rows=learner.impressions, updated_at=learner.updated_at)
     totals = predictor.telemetry.totals()
     answer = Metrics(
-        model_version=version.card.version, evaluation=evaluation, service=totals.usage, **recorded
+        model_version=version.model.version, evaluation=evaluation, service=totals.usage, **recorded
     )
     if (form or _accepted(request)) == "json":
         return Json(answer.model_dump(exclude=None if recorder else _OF_RECORDING))
@@ -75,9 +78,11 @@ def _accepted(request: Request) -> str:
     return "prometheus" if scraper else "json"
 
 
-def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation:
+def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation | None:
     if threshold is not None:
         return version.evaluation_at(threshold)
+    if not isinstance(version.model, Card):
+        return None
     try:
         return version.evaluation_at(version.threshold)
     except ModelError:  # a scrape must not fail just when the folder is in trouble
@@ -87,17 +92,17 @@ def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation:
 async def _recorded(
     predictor: Predictor, version: LiveVersion, threshold: float | None
 ) -> dict[str, Any]:
-    card, recorder = version.card, predictor.recorder
-    costs = (version.tried.card.costs or card.costs) if version.tried else None
+    card, recorder = version.model, predictor.recorder
+    costs = (version.tried.model.costs or card.costs) if version.tried else None
     if not (recorder and (recent := await recorder.recent(card, version.trial, costs))):
         return {}
     evaluation = None
-    if len(recent.settled.clicked):
+    if len(recent.settled.clicked) and isinstance(card, Card):
         cut = version.threshold if threshold is None else threshold
         evaluation = await asyncio.to_thread(card.evaluate, recent.settled, cut, "live")
     live = Live(since=recent.since, until=recent.until, **recent.counts, evaluation=evaluation)
     figures: dict[str, Any] = {"live": live, "drift": recent.drift, "earned": recent.earned}
-    figures["click_only"] = recent.click_only
+    figures |= {"click_only": recent.click_only, "ads": recent.ads}
     if recent.trial and recent.arms:
         figures["trial"] = TrialFigures(**dict(recent.trial), **dict(recent.arms))
     return figures
