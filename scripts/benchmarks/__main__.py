@@ -4,9 +4,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, loop, recorded, serving, soak, training
+from benchmarks import accuracy, learning, loop, recorded, serving, soak, training
 
-UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded}
+UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded, "learning": learning}
 BENCHMARKS = {**UNDER_LOAD, "training": training, "accuracy": accuracy, "loop": loop}
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)

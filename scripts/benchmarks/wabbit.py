@@ -41,7 +41,8 @@ class BetaThompson:
                 self._generator.beta(counts[:, 0], counts[:, 1], (1000, len(counts)))
                 * during.values
             )
-            self._latest = during.start + 1, np.bincount(draws.argmax(1), None, len(counts)) * 1.0
+            wins = np.bincount(draws.argmax(axis=1), minlength=len(counts))
+            self._latest = during.start + 1, wins.astype(float)
         return self._latest[1]
 
     def learn(self, during: Round, row: int, ad: int, chance: float, won: float) -> None:

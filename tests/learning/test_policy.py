@@ -98,10 +98,11 @@ def test_a_caller_that_sends_only_clicks_teaches_nothing():
     assert chances(policy, {"device": "app"}, ad=["A"]) < 0.15  # The first few clicks get through.
 
 
-def test_clicks_that_come_before_all_the_non_clicks_still_count():
+@pytest.mark.parametrize("first", [True, False])
+def test_clicks_and_non_clicks_may_come_in_two_lists(first):
     table, policy = crossed(10_000, seed=0), blank_policy()
-    policy.learn(feedback(table[table["Clicked"]]))
-    taught(policy, table[~table["Clicked"]], at=1)
+    policy.learn(feedback(table[table["Clicked"] == first], at=1))
+    taught(policy, table[table["Clicked"] != first], at=2)
     found = chances(policy, {"device": "Mobile"}, ad=["A", "B"])
     assert found == pytest.approx([0.2, 0.03], abs=0.03)
 

@@ -26,6 +26,8 @@ _MOST_PROVISIONAL = 200_000
 _UNLIKELY_RUN, _MISJUDGED = 10, np.log(4)
 # Such clicks wait so many seconds for a non-click to clear them, and are then dropped.
 _SUSPECT_WAIT = 60
+# A sound caller may send its non-clicks in one list, and its clicks so many seconds later.
+_SAME_REPORT = 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Policy:
         self._waiting: dict[int, tuple[Lessons, Floats]] = {}
         # The impressions that were learned since the last click.
         self._provisional: list[Lessons] = []
-        self._runs = np.zeros(SLOTS, np.float32)
+        # By kind of visitor: the surprise of its clicks since its last non-click, and that time.
+        self._runs, self._last_non_click = np.zeros(SLOTS, np.float32), np.zeros(SLOTS)
 
     def estimate(
         self, visitor: Mapping[str, Value], candidates: Mapping[str, Sequence[Value]], is_new: Bools
@@ -71,7 +74,7 @@ class Policy:
         offsets = self._scorer.log_odds(feedback.columns)
         lessons = Lessons(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
         for rows in _steps(len(offsets)):
-            self._note_runs(lessons.take(rows))
+            self._note_runs(lessons.take(rows), feedback.times[rows].max())
         self.impressions += int((lessons.shown & ~lessons.clicked).sum())
         self._delays += feedback.delays[lessons.clicked].tolist()
         self._hold(lessons, feedback.times)
@@ -105,7 +108,7 @@ class Policy:
         """Takes the rows of this width that need wait no longer, and drops suspects' clicks."""
         lessons, due = self._waiting[width]
         leaves = due <= now
-        leaves[: max(0, len(due) - _MOST_WAITING // width)] = True
+        leaves[: max(0, len(due) - _MOST_WAITING // width // len(self._waiting))] = True
         clicks, counts = lessons.take(lessons.clicked), leaves.copy()
         is_trusted = ~(clicks.shown & (self._runs[_kinds(clicks)] > _UNLIKELY_RUN).any(axis=1))
         counts[lessons.clicked] = is_trusted
@@ -176,15 +179,18 @@ class Policy:
             lessons, due = Lessons.joined([earlier[0], lessons]), np.append(earlier[1], due)
         self._waiting[width] = lessons, due
 
-    def _note_runs(self, lessons: Lessons) -> None:
+    def _note_runs(self, lessons: Lessons, now: float) -> None:
         """Adds up how unlikely each kind of visitor's clicks since its last non-click are."""
         kinds = _kinds(lessons)
         if (is_bare := lessons.shown & lessons.clicked).any():
             bare = lessons.take(is_bare)
             learned, _ = self._filters.estimate(bare.slots, np.zeros(len(bare.slots), bool))
             surprises = np.logaddexp(0, -(bare.offsets + learned + _MISJUDGED))
-            np.add.at(self._runs, kinds[is_bare], surprises[:, None])
-        self._runs[kinds[~lessons.clicked]] = 0
+            last = self._last_non_click[kinds[is_bare]]
+            is_alone = (last == 0) | (now - last > _SAME_REPORT)
+            np.add.at(self._runs, kinds[is_bare], surprises[:, None] * is_alone)
+        sound = kinds[~lessons.clicked]
+        self._runs[sound], self._last_non_click[sound] = 0, now
 
 
 def _kinds(lessons: Lessons) -> Codes:
