@@ -1,42 +1,50 @@
 """Exploration, and the estimates that rest on it, against simulations with a known truth."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logit
 
 from adclick.evaluation.earnings import Unclicked, earned
-from adclick.serving.exploration import propensities
+from adclick.serving.exploration import epsilon_greedy, thompson
 
 
-def chances(probabilities, new=(), explore=0.05, values=1.0):
-    is_new = np.isin(range(len(probabilities)), new)
-    return propensities(np.array(probabilities), np.asarray(values), is_new, explore)
+@pytest.fixture(autouse=True)
+def seeded_draws():
+    random.seed(0)
+
+
+def chances(probabilities, deviations=0.1, explore=0.05, values=None):
+    return thompson(logit(probabilities), np.asarray(deviations), values, explore)
 
 
 @given(
-    st.lists(st.tuples(st.floats(1e-300, 1), st.floats(0, 1e100), st.booleans()), min_size=1),
+    st.lists(st.tuples(st.floats(-1e9, 1e9), st.floats(0, 9), st.floats(0, 1e100)), min_size=1),
     st.floats(1e-6, 1),
 )
 def test_every_candidate_has_a_chance(candidates, explore):
-    found = propensities(*map(np.array, zip(*candidates, strict=True)), explore)
-    assert found.min() > 0
-    assert found.sum() == pytest.approx(1)
+    by_thompson = thompson(*map(np.array, zip(*candidates, strict=True)), explore)
+    for found in (by_thompson, epsilon_greedy(0, len(candidates), explore)):
+        assert found.min() > 0
+        assert found.sum() == pytest.approx(1)
 
 
-def test_close_rivals_and_new_ads_get_more_and_cost_little():
-    probabilities = [0.01, 0.1, 0.09, 0.01]
-    far, best, close, new = chances(probabilities, new=[3])
-    assert far < close < new < best
-    assert chances(probabilities) @ probabilities > 0.95 * 0.1
+def test_close_rivals_and_unsure_ads_get_more_and_cost_little():
+    probabilities = [0.01, 0.1, 0.097, 0.05]
+    far, best, close, unsure = chances(probabilities, deviations=[0.1, 0.1, 0.1, 0.7])
+    assert 10 * far < min(close, unsure) < best
+    assert chances(probabilities) @ probabilities > 0.97 * 0.1
     assert chances(probabilities, explore=1) == pytest.approx([0.25] * 4)
-    assert chances([0.1] + [0.01] * 99, new=range(1, 100))[0] == pytest.approx(0.75)
+    assert chances(probabilities, values=np.array([100, 1, 1, 1])).argmax() == 0
 
 
 def simulated(generator, rates, rows, values=None):
     """Each segment is a row of true click rates, which the model knows only roughly."""
     worth = np.ones(rates.shape) if values is None else values
-    believed = rates * generator.lognormal(0, 0.3, rates.shape)
+    believed = (rates * generator.lognormal(0, 0.3, rates.shape)).clip(0, 0.99)
     policy = np.array([chances(p, values=v) for p, v in zip(believed, worth, strict=True)])
     shown = generator.multinomial(rows // len(rates), policy)
     clicks, weights = generator.binomial(shown, rates), 1 / policy / rates.shape[1]
@@ -51,7 +59,7 @@ def simulated(generator, rates, rows, values=None):
 @pytest.mark.parametrize("spread_of_values", [0, 1])
 @pytest.mark.parametrize(
     ("ads", "usual", "rows"),
-    [(2, 0.1, 3_000), (7, 0.04, 8_000), (7, 0.04, 10**5), (50, 0.005, 10**5)],
+    [(2, 0.1, 30_000), (7, 0.04, 40_000), (7, 0.04, 10**5), (50, 0.005, 10**6)],
 )
 def test_the_interval_covers_the_truth_95_times_in_100(ads, usual, rows, spread_of_values):
     generator, covered = np.random.default_rng(0), []

@@ -29,7 +29,7 @@ def segments(seed, rows, levels, rate, shown=None, spread=0, lift=1):
         rates = rates * (generator.gamma(spread**-2, spread**2, rows) if spread else 1)
         clicks = generator.binomial(impressions.astype(int), rates.clip(0, 1))
         data = data.counting(clicks.astype(float), impressions)
-    model = SimpleNamespace(features=features, shape=SimpleNamespace(pairs=()))
+    model = SimpleNamespace(features=features, pairs=())
     return find_segments(model, data)
 
 

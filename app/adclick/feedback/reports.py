@@ -51,7 +51,7 @@ def latest(database: Database, key: str, until: float, count: int) -> Sequence[A
 def load_learned(database: Database, key: str) -> tuple[float, bytes] | None:
     """A stored policy, with the time of the last feedback that it has learned from."""
     query = select(learned.c.until, learned.c.state).where(learned.c.contract == key)
-    with database.transaction(patience=_PATIENCE, recording=True) as connection:
+    with database.transaction(patience=_PATIENCE) as connection:
         stored = connection.execute(query).first()
     return (stored.until, stored.state) if stored else None
 

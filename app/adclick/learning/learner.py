@@ -55,6 +55,8 @@ class Learner:
         complaint = None
         while True:
             try:
+                if not self._key:  # A database that cannot be recorded to must not be migrated.
+                    self._database.check()
                 self.catch_up(serving(), stopped.is_set)
                 if time.monotonic() > self._saved_at + _SAVE_SECONDS:
                     self.save(unless_within=_SAVE_SECONDS)
