@@ -59,7 +59,7 @@ def simulated(generator, rates, rows, values=None):
 @pytest.mark.parametrize("spread_of_values", [0, 1])
 @pytest.mark.parametrize(
     ("ads", "usual", "rows"),
-    [(2, 0.1, 30_000), (7, 0.04, 40_000), (7, 0.04, 10**5), (50, 0.005, 10**6)],
+    [(2, 0.1, 50_000), (7, 0.04, 10**5), (7, 0.04, 10**6), (50, 0.005, 10**6)],
 )
 def test_the_interval_covers_the_truth_95_times_in_100(ads, usual, rows, spread_of_values):
     generator, covered = np.random.default_rng(0), []

@@ -68,7 +68,9 @@ def earned(weights: Floats, values: Floats | None, others: Unclicked) -> Earned 
     rate = len(weights) / rows
     squared_weights = weights @ weights + others.squared_weights
     effective_rows = (weights.sum() + others.weights) ** 2 / squared_weights
-    if effective_rows * min(rate, 1 - rate) < _FEWEST_EFFECTIVE_CLICKS:
+    # Values skew the estimate further, so its interval needs more clicks to hold.
+    needed = _FEWEST_EFFECTIVE_CLICKS * (1 if values is None else 2)
+    if effective_rows * min(rate, 1 - rate) < needed:
         return None
     if values is not None and values.max() < _SMALLEST_VALUE:
         return None
