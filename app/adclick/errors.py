@@ -2,10 +2,12 @@
 
 import errno
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 _on_command_line = False
+# In the console: the label of the control that stands for each option.
+_controls: Mapping[str, str] = {}
 
 
 class AdclickError(Exception):
@@ -42,13 +44,20 @@ def is_shortage(error: BaseException) -> bool:
 
 
 def option(keyword: str) -> str:
-    """An option as its caller spells it: skip_bad_rows in Python, --skip-bad-rows in a shell."""
+    """An option as its caller spells it: skip_bad_rows in Python, --skip-bad-rows in a shell.
+
+    In the console it is the label of a control.
+    """
+    if _controls:
+        return f"“{_controls.get(keyword, keyword)}”"
     flag = "feature" if keyword == "features" else keyword.replace("_", "-")
     return f"--{flag}" if _on_command_line else keyword
 
 
 def options_with(**lists: list[str]) -> str:
     """Options that take several values, ready to paste."""
+    if _controls:
+        return " and ".join(dict.fromkeys(map(option, lists)))
     if _on_command_line:
         words = [word for key in lists for value in lists[key] for word in (option(key), value)]
         return shlex.join(words)
@@ -63,3 +72,14 @@ def on_command_line() -> Iterator[None]:
         yield
     finally:
         _on_command_line = False
+
+
+@contextmanager
+def with_controls(labels: Mapping[str, str]) -> Iterator[None]:
+    """Within this, a message names an option by the label of its control."""
+    global _controls
+    _controls = labels
+    try:
+        yield
+    finally:
+        _controls = {}

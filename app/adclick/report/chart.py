@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from adclick.model.arrays import Bools, Floats
 from adclick.text import exact
@@ -135,7 +135,8 @@ def plot(axes: Axes, title: str, caption: str, across: str, up: str, keys: Keys 
     left = max(widest_up, widest_across / 2)
     width = 1 - left - widest_across / 2
     axes.set_position((left, 0.1, width, 0.87))
-    axes.locator_params("x", nbins=min(5, max(1, int(width / widest_across) - 1)), min_n_ticks=1)
+    if isinstance(locator := axes.xaxis.get_major_locator(), MaxNLocator):
+        locator.set_params(nbins=min(5, max(1, int(width / widest_across) - 1)), min_n_ticks=1)
     image = io.BytesIO()
     canvas: Any = axes.figure
     canvas.savefig(

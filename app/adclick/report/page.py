@@ -21,9 +21,8 @@ _MOST_FEATURES, _MOST_EFFECTS = 6, 12
 _NUMERAL = re.compile(r"[-+\d.,e%:]{1,20}")
 
 
-def render_report(card: Card, holdout: Scores, train: Rows, test: Rows) -> str:
-    scorer, effects = Scorer(card.features, card.parameters), card.clearest_effects(_MOST_EFFECTS)
-    strongest = card.by_sway()[:_MOST_FEATURES]
+def template_environment() -> Environment:
+    """The templates, in which users' text stays text. The console builds on them too."""
     environment = Environment(
         loader=PackageLoader("adclick.report"),
         autoescape=True,
@@ -32,8 +31,15 @@ def render_report(card: Card, holdout: Scores, train: Rows, test: Rows) -> str:
     )
     environment.filters.update(figure=figure, percent=percent, share="{:.1%}".format)
     environment.tests["numeral"] = _NUMERAL.fullmatch
+    return environment
+
+
+def render_report(card: Card, holdout: Scores, train: Rows, test: Rows) -> str:
+    scorer, effects = Scorer(card.features, card.parameters), card.clearest_effects(_MOST_EFFECTS)
+    strongest = card.by_sway()[:_MOST_FEATURES]
+    template = template_environment().get_template("report.html")
     with matplotlib.rc_context(STYLE):
-        return environment.get_template("report.html").render(
+        return template.render(
             card=card,
             wording=wording,
             effects=effects,

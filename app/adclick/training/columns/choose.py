@@ -28,6 +28,30 @@ _KINDS = {"numeric": "numbers", "categorical": "categories"}
 
 def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[FeatureSpec], list[str]]:
     """The features, and notes on what was taken and left."""
+    judged = judge_columns(table, options)
+    features: list[FeatureSpec] = []
+    left = defaultdict(list)
+    for column, found in judged.items():
+        if isinstance(found, str):
+            left[found].append(column)
+        else:
+            name = feature_name(column, [feature.name for feature in features])
+            features.append(FeatureSpec(name=name, column=column, kind=found.kind))
+    reasons = "; ".join(f"{listed(columns, 8)} ({why})" for why, columns in left.items())
+    if not features:
+        raise DataError(
+            f"No column is left to learn from{reasons and ': '}{reasons}.\n"
+            f"Name some with {option('features')} and {option('categorical')}."
+        )
+    features.sort(key=lambda feature: feature.kind != "numeric")  # as the options would have them
+    *notes, how_to_change = _notes(features, reasons)
+    if options.impressions:
+        notes += _on_single_rows(features, judged)
+    return features, [*notes, how_to_change]
+
+
+def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | str]:
+    """Each column that the options give no role: a feature, or the reason why it is none."""
     others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
     wanted = list(map(Wanted, [options.target.column, *others]))
     source = table.open(wanted)
@@ -57,27 +81,12 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
     else:  # Reading the table will say why no row is of use.
         impressions = None
 
-    judged = _judged(header, sample, [outcome, *named], impressions)
-    features: list[FeatureSpec] = []
-    left = defaultdict(list)
-    for column, found in _sifted(judged, clicks, impressions).items():
-        if isinstance(found, str):
-            left[found].append(column)
-        else:
-            taken = [*RESERVED_NAMES, *(feature.name for feature in features)]
-            name = unused_name(snake_case(column) or "feature", taken)
-            features.append(FeatureSpec(name=name, column=column, kind=found.kind))
-    reasons = "; ".join(f"{listed(columns, 8)} ({why})" for why, columns in left.items())
-    if not features:
-        raise DataError(
-            f"No column is left to learn from{reasons and ': '}{reasons}.\n"
-            f"Name some with {option('features')} and {option('categorical')}."
-        )
-    features.sort(key=lambda feature: feature.kind != "numeric")  # as the options would have them
-    *notes, how_to_change = _notes(features, reasons)
-    if impressions is not None:
-        notes += _on_single_rows(features, judged)
-    return features, [*notes, how_to_change]
+    return _sifted(_judged(header, sample, [outcome, *named], impressions), clicks, impressions)
+
+
+def feature_name(column: str, taken: Sequence[str]) -> str:
+    """What callers will call a column, where other features have `taken` these names."""
+    return unused_name(snake_case(column) or "feature", [*RESERVED_NAMES, *taken])
 
 
 def _sample(source: Source) -> list[Block]:

@@ -1,0 +1,1 @@
+"""`adclick ui`: the product in a browser. Its pages hold no logic of their own."""

@@ -1,0 +1,59 @@
+"""The controls that stand for the library's options, so that a refusal can name and offer one."""
+
+import re
+
+LABELS = {
+    "target": "Outcome",
+    "impressions": "Impressions",
+    "spend": "Spend",
+    "features": "Number",
+    "categorical": "Category",
+    "exclude": "Leave out",
+    "positive": "Counts as a click",
+    "sheet": "Sheet",
+    "encoding": "Encoding",
+    "decimal": "Decimal sign",
+    "skip_bad_rows": "Skip bad rows",
+    "time_column": "Test on the latest rows, by",
+    "group": "Keep rows together, by",
+    "no_promote": "Save without promoting",
+    "column": "Match the columns",
+    "click_window": "the click window",
+}
+ENCODINGS = {
+    "utf-8": "Unicode (UTF-8)",
+    "utf-16": "Unicode (UTF-16)",
+    "cp1252": "Western (cp1252)",
+    "cp1250": "Central European (cp1250)",
+    "cp1251": "Cyrillic (cp1251)",
+    "cp1253": "Greek (cp1253)",
+    "cp1254": "Turkish (cp1254)",
+    "cp1255": "Hebrew (cp1255)",
+    "cp1256": "Arabic (cp1256)",
+    "cp1257": "Baltic (cp1257)",
+    "cp1258": "Vietnamese (cp1258)",
+    "cp874": "Thai (cp874)",
+    "gbk": "Simplified Chinese (gbk)",
+    "cp950": "Traditional Chinese (cp950)",
+    "cp932": "Japanese (cp932)",
+    "cp949": "Korean (cp949)",
+}
+_BUTTONS = {
+    "train": "Train",
+    "versions": "Versions",
+    "promote": "Promote",
+    "rollback": "Roll back",
+    "retrain": "Retrain",
+}
+_COMMAND = re.compile(rf"`(?:adclick )?({'|'.join(_BUTTONS)})(?: [A-Z]+)?`")
+
+
+def named_in(message: str) -> list[str]:
+    """The options whose controls a message names."""
+    return [keyword for keyword, label in LABELS.items() if f"“{label}”" in message]
+
+
+def reworded(message: str) -> str:
+    """The message, with the console's page or button in place of each command that it names."""
+    message = _COMMAND.sub(lambda command: f"“{_BUTTONS[command[1]]}”", message)
+    return message.replace("pass “", "tick “").replace("Run “", "Use “").replace("run “", "use “")

@@ -1,0 +1,118 @@
+"""The page that watches the loop: what `/rank` chose, what that won, and what has changed."""
+
+import json
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+
+import matplotlib
+import numpy as np
+from fastapi import APIRouter, Response
+
+from adclick.console.pages import TheFolder, TheSettings, render
+from adclick.errors import AdclickError
+from adclick.feedback.database import SQLITE_FILE, Database
+from adclick.feedback.history import DAYS, LATEST_ROWS, History, read_history
+from adclick.feedback.live import read_recent
+from adclick.model.inputs import Numeric
+from adclick.model.names import Value
+from adclick.registry.card import Definition
+from adclick.report import chart
+from adclick.settings import Settings
+
+router = APIRouter()
+
+# The style sheet has the same colours and marks, for the legend.
+_COLOURS = chart.BLUE, chart.ORANGE, "#009E73", "#CC79A7", "#E69F00", chart.GREY
+_MARKS = "o^sDvP"
+# Matplotlib's style is global, and pages are drawn on several threads.
+_drawing = threading.Lock()
+
+
+@router.get("/loop")
+def watch(folder: TheFolder, settings: TheSettings) -> Response:
+    model = folder.load().model if folder.current() else None
+    trial, recent, history, problem = folder.trial(), None, History(), None
+    try:
+        if model and has_database(settings):  # A look must not create the database.
+            costs = (trial and folder.load(trial.version).model.costs) or model.costs
+            with closing(Database(settings)) as database:
+                recent = read_recent(database, model, trial, costs, settings.click_window)
+                history = read_history(database, model)
+    except AdclickError as error:
+        problem = str(error)
+    return render(
+        "loop.html",
+        model=model,
+        recent=recent,
+        history=history,
+        over_time=_over_time(history),
+        problem=problem,
+        ad_name=_ad_name,
+        days=DAYS,
+        latest_rows=LATEST_ROWS,
+        models=shlex.quote(str(folder.path)),
+        call=_first_call(model) if model else None,
+    )
+
+
+def has_database(settings: Settings) -> bool:
+    """Whether a server is named, or else the service has made its file."""
+    return bool(settings.database_url) or (settings.data_dir / SQLITE_FILE).exists()
+
+
+def _ad_name(candidate: Mapping[str, Value]) -> str:
+    """A value speaks for itself, unless it is a number or a code of a letter or two."""
+    return ", ".join(
+        value if isinstance(value, str) and len(value) > 2 else f"{name} {value}"
+        for name, value in candidate.items()
+    )
+
+
+def _first_call(model: Definition) -> str:
+    """A body for `/rank` that this model takes, quoted for a shell."""
+    rows: list[dict[str, Value]] = [{}, {}]
+    for feature in model.features:
+        values: Sequence[Value]
+        if isinstance(feature, Numeric):
+            values = [feature.rounded().median, feature.rounded().maximum]
+        else:
+            values = [*feature.levels, "A", "B"]
+        rows[0][feature.name], rows[1][feature.name] = values[:2]
+    # Only the caller knows which features describe the ad. The last one stands in for them.
+    varied = "ad" if "ad" in rows[0] else model.features[-1].name
+    candidates = [{varied: row.pop(varied)} for row in rows]
+    body = {"visitor": rows[0], "candidates": candidates, "shown": True, "request_id": "view-1"}
+    return shlex.quote(json.dumps(body, ensure_ascii=False))
+
+
+def _over_time(history: History) -> list[chart.Plot]:
+    if len(history.periods) < 2:
+        return []
+    rates = [[count.click_rate for count in period.counts] for period in history.periods]
+    shares = [period.shares for period in history.periods]
+    with _drawing, matplotlib.rc_context(chart.STYLE):
+        return [
+            _lines(history, rates, "Click rate", "A gap means that the ad was shown too seldom."),
+            _lines(history, shares, "Share of the traffic", "How often each ad was chosen."),
+        ]
+
+
+def _lines(
+    history: History, values: Sequence[Sequence[float | None]], title: str, caption: str
+) -> chart.Plot:
+    """A line for each ad. `values` has a row for each period."""
+    axes = chart.new_axes()
+    times = [period.middle for period in history.periods]
+    hours = (times[-1] - times[0]) / 3600
+    style = "%d %b" if hours > 72 else "%a %H:%M" if hours > 0.1 else "%H:%M:%S"
+    ticks = np.linspace(times[0], times[-1], 3)
+    axes.set_xticks(ticks, [datetime.fromtimestamp(tick, UTC).strftime(style) for tick in ticks])
+    for line, colour, mark in zip(np.array(values, float).T, _COLOURS, _MARKS, strict=False):
+        axes.plot(times, line, color=colour, marker=mark, markersize=4, clip_on=False)
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    axes.yaxis.set_major_formatter(chart.PERCENTS)
+    keys = [(f"ad-{place}", _ad_name(ad)) for place, ad in enumerate(history.ads)]
+    return chart.plot(axes, f"{title} over time", caption, "Time (UTC)", title, keys)

@@ -1,0 +1,59 @@
+"""What all pages share: the templates, and what a request brings.
+
+Every page lies directly under the root, and every link is relative. So any prefix works.
+"""
+
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, unquote, urlencode
+
+from fastapi import Depends, Request
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import ChoiceLoader, PackageLoader
+
+from adclick.console import controls
+from adclick.console.work import Desk
+from adclick.evaluation import wording
+from adclick.registry.card import Card
+from adclick.registry.folder import ModelFolder
+from adclick.report.page import template_environment
+from adclick.settings import Settings
+from adclick.text import counted, exact, shortened
+
+_templates = template_environment()
+_templates.loader = ChoiceLoader(list(map(PackageLoader, ["adclick.console", "adclick.report"])))
+_templates.globals.update(controls=controls, wording=wording)
+_templates.globals["pairs"] = lambda values: [(value, value) for value in values]
+_templates.filters.update(counted=counted, exact=exact, shortened=shortened, whole="{:,}".format)
+_templates.tests["trained"] = lambda model: isinstance(model, Card)
+
+
+def render(template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(values), status)
+
+
+def redirect(page: str, **query: str) -> RedirectResponse:
+    return RedirectResponse(f"{page}?{urlencode(query)}" if query else page, 303)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    """A form's filled fields. Pages quote each option, or a browser would alter its line breaks."""
+    fields = parse_qsl((await request.body()).decode(errors="replace"))
+    return {name: unquote(value) for name, value in fields}
+
+
+def _settings(request: Request) -> Any:
+    return request.app.state.settings
+
+
+def _folder(request: Request) -> ModelFolder:
+    return ModelFolder(request.app.state.settings.models)
+
+
+def _desk(request: Request) -> Any:
+    return request.app.state.desk
+
+
+Form = Annotated[dict[str, str], Depends(_form)]
+TheSettings = Annotated[Settings, Depends(_settings)]
+TheFolder = Annotated[ModelFolder, Depends(_folder)]
+TheDesk = Annotated[Desk, Depends(_desk)]

@@ -1,0 +1,140 @@
+"""The pages that take a file: from its upload, through its columns, to a model or a scored list."""
+
+from functools import partial
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, JSONResponse
+from starlette.requests import ClientDisconnect
+
+from adclick.console import tasks
+from adclick.console.pages import Form, TheDesk, TheFolder, redirect, render
+from adclick.console.tasks import READING, ROLES, Choices, Saved, Scored
+from adclick.console.work import Work
+from adclick.errors import AdclickError
+from adclick.registry.card import DEMO_FILE
+from adclick.registry.folder import ModelFolder
+from adclick.training.sample import generate_visitors
+
+router = APIRouter()
+
+
+@router.get("/")
+def start_training(desk: TheDesk) -> Response:
+    return render("train.html", desk=desk)
+
+
+@router.get("/score")
+def start_scoring(desk: TheDesk, folder: TheFolder, version: str | None = None) -> Response:
+    model = folder.load(version).model if version or folder.current() else None
+    return render("score.html", desk=desk, model=model)
+
+
+@router.post("/upload")
+async def upload(
+    request: Request,
+    desk: TheDesk,
+    folder: TheFolder,
+    purpose: Literal["train", "score"],
+    name: str,
+    version: str = "",
+) -> Response:
+    """The body is the file itself. The answer names the next page, or the problem."""
+    try:
+        desk.check_size(int(request.headers.get("content-length", 0)))
+        work = await desk.receive(purpose, name, request.stream())
+    except AdclickError as error:
+        return JSONResponse({"problem": str(error)}, 413)
+    except (OSError, ClientDisconnect) as error:
+        return JSONResponse({"problem": f"The file could not be stored: {error}."}, 507)
+    work.version = version
+    await run_in_threadpool(_look, work, {}, folder)
+    return JSONResponse({"next": f"work?id={work.id}"})
+
+
+@router.post("/sample")
+def try_generated_data(desk: TheDesk, folder: TheFolder) -> Response:
+    work = desk.add("train", DEMO_FILE)
+    generate_visitors().to_csv(work.file, index=False)
+    _look(work, {}, folder)
+    return redirect("work", id=work.id)
+
+
+@router.get("/work")
+def show_work(id: str, desk: TheDesk, folder: TheFolder) -> Response:
+    """One address for every stage, so that a reload finds the work again."""
+    work = desk.find(id)
+    if work.is_running:
+        return render("waiting.html", work=work)
+    if isinstance(work.result, Saved):
+        return redirect("model", version=work.result.version)
+    if isinstance(work.result, Scored):
+        return render("scored.html", work=work)
+    problem = (work.job and work.job.problem) or work.look.problem
+    if work.purpose == "retrain":
+        return render("error.html", message=problem or "The retraining was cancelled.")
+    if work.purpose == "score":
+        return render("match.html", work=work, problem=problem, card=folder.load(work.version).card)
+    return render("columns.html", work=work, problem=problem)
+
+
+@router.post("/work")
+def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
+    """Train or score. After a choice that bears on the columns, look at the file again instead."""
+    work = desk.find(id)
+    if work.is_running or work.result or work.purpose == "retrain":
+        return redirect("work", id=id)
+    changed = {name for name in (*READING, *ROLES) if choices.get(name) != work.choices.get(name)}
+    if changed & {"sheet", "encoding"}:  # The columns may then have other names.
+        choices = {name: value for name, value in choices.items() if name not in ROLES}
+    elif "target" in changed:
+        choices.pop("positive", None)
+    if changed or work.look.problem or not work.look.top.header:
+        _look(work, choices, folder)
+    elif work.purpose == "train":
+        work.choices = choices
+        proposal = work.look.proposal
+        work.start("Training", partial(tasks.train, work.file, choices, proposal, folder.path))
+    else:
+        work.choices = choices
+        card = folder.load(work.version).card
+        work.start("Scoring", partial(tasks.score, work.file, choices, card, work.folder))
+    return redirect("work", id=id)
+
+
+@router.get("/progress")
+def progress(id: str, desk: TheDesk) -> Response:
+    job = desk.find(id).job
+    return JSONResponse({"step": job.step, "share": job.share} if job and job.is_running else None)
+
+
+@router.post("/cancel")
+def cancel(id: str, desk: TheDesk) -> Response:
+    if job := desk.find(id).job:
+        job.cancel()
+    return redirect("work", id=id)
+
+
+@router.post("/discard")
+def discard(id: str, desk: TheDesk) -> Response:
+    desk.discard(work := desk.find(id))
+    return redirect("score" if work.purpose == "score" else "./")
+
+
+@router.get("/download")
+def download(id: str, desk: TheDesk) -> Response:
+    work = desk.find(id)
+    if not isinstance(work.result, Scored):
+        return redirect("work", id=id)
+    return FileResponse(work.result.file, filename=f"{work.file.stem}-{work.result.file.name}")
+
+
+def _look(work: Work, choices: Choices, folder: ModelFolder) -> None:
+    if work.purpose == "train":
+        earlier = work.look.proposal
+        work.start("Reading", partial(tasks.look_to_train, work.file, choices, earlier))
+    else:
+        card = folder.load(work.version).card
+        work.version = card.version  # A promotion meanwhile must not change the model.
+        work.start("Reading", partial(tasks.look_to_score, work.file, choices, card))

@@ -1,0 +1,141 @@
+"""What the child processes do. Each task takes a form's choices, and returns plain data."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from adclick import library
+from adclick.bulk.predict import Scoring, Tally, predict_file
+from adclick.errors import AdclickError, option
+from adclick.ingest.columns.outcome import choose_target
+from adclick.ingest.header import Wanted
+from adclick.ingest.preview import Preview, preview, sheet_names
+from adclick.ingest.source import Progress, TableFile
+from adclick.model.inputs import Target
+from adclick.registry.card import Card
+from adclick.training.columns.proposal import Proposal, propose
+from adclick.training.options import TrainingOptions
+
+Choices = dict[str, str]
+
+# The choices that say how to read a file, and those that give a column a role.
+READING = "sheet", "encoding", "decimal"
+ROLES = "target", "positive", "impressions", "spend", "time_column", "group"
+
+
+@dataclass
+class Look:
+    """As much as could be seen of a file, and the `problem` that hid the rest."""
+
+    # Those that were given, with adclick's own for the rest.
+    choices: Choices = field(default_factory=dict)
+    sheets: list[str] = field(default_factory=list)
+    top: Preview = field(default_factory=Preview)
+    proposal: Proposal = field(default_factory=Proposal)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Saved:
+    version: str
+    notes: list[str]
+    objection: str | None
+
+
+@dataclass(frozen=True)
+class Scored:
+    file: Path
+    tally: Tally
+    top: Preview
+
+
+def look_to_train(file: Path, choices: Choices, earlier: Proposal, progress: Progress) -> Look:
+    """What the person changed in an `earlier` proposal stays as they put it."""
+    marked = _kinds(choices, earlier).items()
+    changed = {column: kind for column, kind in marked if kind != earlier.kinds[column]}
+    look, table = Look(choices), _table(file, choices)
+    try:
+        progress("Reading", None)
+        look.sheets = sheet_names(table)
+        look.top = preview(table, [Wanted(choices.get("target", Target().column))])
+        if "target" not in choices:
+            likely = zip(("target", "impressions"), look.top.likely_outcome(), strict=True)
+            choices.update({role: column for role, column in likely if column})
+        if "target" not in choices:
+            raise AdclickError(f"Say which column holds the clicks, with {option('target')}.")
+        progress("Choosing columns", None)
+        options = TrainingOptions(
+            target=choose_target(choices["target"], choices.get("positive")),
+            impressions=choices.get("impressions"),
+            spend=choices.get("spend"),
+            time_column=choices.get("time_column"),
+            group=choices.get("group"),
+        )
+        look.proposal = propose(table, look.top, options)
+    except AdclickError as error:
+        look.problem = str(error)
+    for place, (column, kind) in enumerate(look.proposal.kinds.items()):
+        choices[f"kind-{place}"] = changed.get(column, kind) or ""
+    return look
+
+
+def look_to_score(file: Path, choices: Choices, card: Card, progress: Progress) -> Look:
+    look, table = Look(choices), _table(file, choices)
+    try:
+        progress("Reading", None)
+        look.sheets = sheet_names(table)
+        look.top = preview(table, [Wanted(one.column, one.name) for one in card.features])
+    except AdclickError as error:
+        look.problem = str(error)
+    for feature in card.features:
+        if choices.get(match := f"column-{feature.name}") not in look.top.columns:
+            choices[match] = look.top.find(feature.column, feature.name) or ""
+    return look
+
+
+def train(
+    file: Path, choices: Choices, proposal: Proposal, models: Path, progress: Progress
+) -> Saved:
+    kinds = _kinds(choices, proposal)
+    if not any(kinds.values()):
+        raise AdclickError(
+            f"Mark at least one column as {option('features')} or {option('categorical')}."
+        )
+    keywords: dict[str, Any] = {name: choices.get(name) for name in (*READING, *ROLES)}
+    keywords |= {name: name in choices for name in ("skip_bad_rows", "no_promote")}
+    keywords |= proposal.keywords(kinds)
+    return _saved(library.train(file, models=models, progress=progress, **keywords))
+
+
+def retrain(models: Path, click_window: float, no_promote: bool, progress: Progress) -> Saved:
+    progress("Learning from the feedback", None)
+    return _saved(library.retrain(models, click_window=click_window, no_promote=no_promote))
+
+
+def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Progress) -> Scored:
+    top = choices.get("top")
+    if top is not None and not (top.isdecimal() and len(top) < 12 and int(top)):
+        raise AdclickError("The number of rows must be a whole number above 0, or empty for all.")
+    columns = {feature.name: choices.get(f"column-{feature.name}") for feature in card.features}
+    table = _table(file, choices, *(f"{name}={own}" for name, own in columns.items() if own))
+    output = folder / ("scored.csv" if choices.get("format") == "csv" else "scored.xlsx")
+    scoring = Scoring(card, card.threshold)
+    tally = predict_file(table, output, scoring, int(top) if top else None, progress)
+    output.chmod(0o600)
+    return Scored(output, tally, preview(TableFile(output), [Wanted(tally.added_columns[0])]))
+
+
+def _kinds(choices: Choices, proposal: Proposal) -> dict[str, str | None]:
+    """How the form marks each of the proposal's columns. Its fields are named by place."""
+    return {column: choices.get(f"kind-{at}") or None for at, column in enumerate(proposal.kinds)}
+
+
+def _table(file: Path, choices: Choices, *renamed: str) -> TableFile:
+    sheet, encoding, decimal = map(choices.get, READING)
+    return TableFile(file, sheet, encoding, decimal, renamed)
+
+
+def _saved(model: library.Model) -> Saved:
+    # The note on how to choose other columns is needless where a page has offered them.
+    notes = [note for note in model.notes if option("exclude") not in note]
+    return Saved(model.card.version, notes, model.objection)

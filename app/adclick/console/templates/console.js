@@ -1,0 +1,78 @@
+// Sends a dropped or chosen file as the body of a request, so that it streams to disk.
+function takeFiles(zone) {
+  const input = zone.querySelector("input");
+  const bar = zone.querySelector("progress");
+  const alert = zone.querySelector("[role=alert]");
+
+  function refuse(message) {
+    alert.textContent = message;
+    alert.hidden = false;
+    bar.hidden = true;
+    input.value = "";
+  }
+
+  function send(file) {
+    if (!file || !bar.hidden) return;
+    if (file.size > Number(zone.dataset.limit)) return refuse(zone.dataset.tooLarge);
+    alert.hidden = true;
+    bar.hidden = false;
+    const request = new XMLHttpRequest(); // fetch reports no progress of an upload
+    request.open("POST", `${zone.dataset.upload}&name=${encodeURIComponent(file.name)}`);
+    request.responseType = "json";
+    request.upload.onprogress = (event) => (bar.value = event.loaded / event.total);
+    request.onloadend = () => {
+      const answer = request.response ?? {};
+      if (answer.next) return location.assign(answer.next);
+      if (request.status === 413) return refuse(answer.problem ?? "The proxy refuses a file of this size.");
+      refuse(answer.problem ?? "The file did not arrive. Reload this page, and try again.");
+    };
+    request.send(file);
+  }
+
+  input.addEventListener("change", () => send(input.files[0]));
+  // The whole page takes the drop, or a near miss would open the file in place of the console.
+  document.addEventListener("dragover", (event) => {
+    event.preventDefault();
+    zone.classList.add("over");
+  });
+  document.addEventListener("dragleave", () => zone.classList.remove("over"));
+  document.addEventListener("drop", (event) => {
+    event.preventDefault();
+    zone.classList.remove("over");
+    send(event.dataTransfer.files[0]);
+  });
+}
+
+// Shows a job's progress. Once the job has ended, the same address shows what came of it.
+async function follow(panel) {
+  const status = panel.querySelector("[role=status]");
+  const bar = panel.querySelector("progress");
+  try {
+    const answer = await fetch(panel.dataset.progress);
+    const job = answer.ok && (await answer.json());
+    if (!job) return location.reload();
+    if (status.textContent !== job.step) status.textContent = job.step;
+    if (job.share === null) bar.removeAttribute("value");
+    else bar.value = job.share;
+  } catch {
+    status.textContent = "The console does not answer. Check that it is still running.";
+  }
+  setTimeout(follow, 400, panel);
+}
+
+// Some choices bear on all the others, so the file is read again. The focus then returns.
+function rereadOnChange(select) {
+  select.addEventListener("change", () => {
+    sessionStorage.setItem("focus", select.id);
+    select.form.submit();
+  });
+  if (sessionStorage.getItem("focus") === select.id) {
+    sessionStorage.removeItem("focus");
+    select.closest("details")?.setAttribute("open", "");
+    select.focus({ preventScroll: Boolean(document.querySelector("[role=alert]")) });
+  }
+}
+
+document.querySelectorAll("[data-upload]").forEach(takeFiles);
+document.querySelectorAll("[data-progress]").forEach(follow);
+document.querySelectorAll("[data-rereads]").forEach(rereadOnChange);

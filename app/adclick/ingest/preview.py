@@ -1,0 +1,85 @@
+"""A first look at a table, for a person who has yet to say what its columns are."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from adclick.ingest.columns import known_names
+from adclick.ingest.columns.outcome import choose_target
+from adclick.ingest.formats.archives import ZIP, StoredFile
+from adclick.ingest.formats.workbook import XLS
+from adclick.ingest.header import Wanted, check_named
+from adclick.ingest.source import TableFile
+from adclick.model.inputs import Target
+from adclick.model.names import level_of
+
+_FIRST_ROWS, _ROWS_LOOKED_AT = 5, 2_000
+# An outcome has two values. A few more are kept, since some may be slips.
+_FEW_VALUES = 6
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A table's header and first rows. It is empty where the table could not be opened."""
+
+    header: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    # The values near the top of each column that has only a few.
+    values: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names by which a column can be chosen."""
+        return list(dict.fromkeys(filter(None, self.header)))
+
+    def find(self, column: str, name: str = "") -> str | None:
+        """The header that reading the table would take for this column or feature."""
+        return next((self.header[at] for at in Wanted(column, name).places(self.header)), None)
+
+    def likely_outcome(self) -> tuple[str | None, str | None]:
+        """The columns that look like the outcome, and like the impressions where that is a count.
+
+        It is a guess, for a person to confirm.
+        """
+        if usual := self.find(Target().column):
+            return usual, None
+        yes_or_no = list(filter(self._is_yes_or_no, self.columns))
+        # The shortest is the count itself: "Impr." beside "Impr. (Top) %".
+        clicks = min(filter(known_names.counts_clicks, self.columns), key=len, default=None)
+        shown = min(filter(known_names.counts_impressions, self.columns), key=len, default=None)
+        if clicks and shown and clicks not in yes_or_no:
+            return clicks, shown
+        named = [column for column in yes_or_no if known_names.counts_clicks(column)]
+        return next(iter([*named, *reversed(yes_or_no)]), clicks), None
+
+    def _is_yes_or_no(self, column: str) -> bool:
+        values = self.values.get(column, [])
+        return len(values) == 2 and any(choose_target(column, v).positive is None for v in values)
+
+
+def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:
+    """The top of the table. The `wanted` columns help to find its sheet and its header."""
+    source = table.open(wanted)
+    check_named(source.header, wanted)
+    header = [name.strip() for name in source.header]
+    block = next(source.blocks(range(len(header))), None)
+    if block is None:
+        return Preview(header)
+    columns = [block.columns[at].text[:_ROWS_LOOKED_AT].to_pylist() for at in range(len(header))]
+    values = {}
+    for name, cells in zip(header, columns, strict=True):
+        if len(levels := set(filter(None, map(level_of, set(cells))))) <= _FEW_VALUES:
+            values[name] = sorted(levels)
+    rows = zip(*(cells[:_FIRST_ROWS] for cells in columns), strict=True)
+    return Preview(header, list(map(list, rows)), values)
+
+
+def sheet_names(table: TableFile) -> list[str]:
+    """A workbook's sheets. Any other file has none, and nor has one that is damaged."""
+    file = StoredFile(table.path)
+    if file.start.startswith((ZIP, XLS)):
+        with suppress(CalamineError), file.seekable() as stream:
+            return CalamineWorkbook.from_filelike(stream).sheet_names
+    return []
