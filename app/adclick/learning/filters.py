@@ -30,6 +30,7 @@ _FORGETTING = 1 / np.array([(np.inf, *[memory] * 3) for _, memory in _FILTERS], 
 _MOST_EVIDENCE = np.array(
     [(2000 if memory == np.inf else 80, *[np.inf] * 3) for _, memory in _FILTERS], np.float32
 ).T
+_IS_THE_CANDIDATES = (np.arange(4) >= CANDIDATE).astype(np.float32)
 _IS_OPEN_MINDED = np.array([pair != _DEVIATIONS[0] for pair, _ in _FILTERS])
 # Trust follows the log loss over so many clicks, and falls by e for each so much more of it.
 _JUDGED_CLICKS, _TEMPERATURE = 3000, 1
@@ -73,9 +74,9 @@ class Filters:
         """
         kinds = kinds_of(slots[0])
         means, variances, _ = self._read(slots, kinds)
-        trust = self._trust[is_new.view(np.int8)]
-        variance = np.einsum("rsf,s,rf->r", variances, kinds >= CANDIDATE, trust)
-        return np.einsum("rsf,rf->r", means, trust).astype(float), np.sqrt(variance)
+        trust = self._trust.take(is_new.view(np.int8), axis=0)
+        variance = np.vecdot(_IS_THE_CANDIDATES[kinds] @ variances, trust)
+        return np.vecdot(means.sum(axis=1), trust), np.sqrt(variance)
 
     def learn(self, lessons: Lessons, provisionally: bool) -> None:
         """Moves the weights. Provisional lessons hold no click, and `undo` can take them back."""
@@ -149,12 +150,12 @@ class Filters:
 
     def _read(self, slots: Codes, kinds: Codes) -> tuple[Any, Any, Any]:
         """For each slot and filter: the mean, the variance, and the precision that rows added."""
-        ages = (self._clicks + 1 - self._as_of[slots]).astype(np.float32)
-        kept = np.exp(-ages[..., None] * _FORGETTING[kinds])
-        stored = self._evidence[slots]
-        evidence = stored[..., 0, :] * kept
-        variances = 1 / (evidence + _PRIOR_PRECISIONS[kinds])
-        return stored[..., 1, :] * kept * variances, variances, evidence
+        # `take` is several times as quick as indexing, and this runs for every request.
+        since = (self._as_of.take(slots) - (self._clicks + 1)).astype(np.float32)
+        stored = self._evidence.take(slots, axis=0)
+        stored *= np.exp(since[..., None] * _FORGETTING.take(kinds, axis=0))[..., None, :]
+        variances = 1 / (stored[..., 0, :] + _PRIOR_PRECISIONS.take(kinds, axis=0))
+        return stored[..., 1, :] * variances, variances, stored[..., 0, :]
 
     def _write(self, design: "_Design", means: Any, evidence: Any) -> None:
         weighted_means = means * (evidence + _PRIOR_PRECISIONS[design.kinds])

@@ -67,7 +67,8 @@ class Policy:
         features = self.model.features
         theirs = {f.name: [visitor.get(f.name)] for f in features if f.name not in candidates}
         slots = self._encoder.slots(features, theirs, candidates)
-        return self._filters.estimate(np.broadcast_to(slots, (len(is_new), slots.shape[1])), is_new)
+        # Candidates with no feature of their own share one row of slots.
+        return self._filters.estimate(slots if candidates else slots.repeat(len(is_new), 0), is_new)
 
     def learn(self, feedback: Feedback) -> None:
         self._encoder.watch(self.model.features, feedback.columns)
