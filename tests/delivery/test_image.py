@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -95,3 +96,12 @@ def test_a_folder_of_the_hosts_user_trains_and_then_serves_read_only(image, serv
     server = serve("--record", command=[*image.command("-v", f"{models}:/models:ro"), "serve"])
     answer = server.answer("/predict", VISITOR)
     assert (answer["model_version"], bool(answer["id"])) == ("v1", True)
+
+
+def test_the_console_reads_a_table_in_the_image(image, stopping, tmp_path):
+    started = support.serving(tmp_path, "--no-browser", command=[*image.command(), "ui"])
+    console = stopping(started, wait=False)
+    link = support.eventually(lambda: re.search(r"http://\S+token=\S+(?=\n)", console.log()))[0]
+    assert support.eventually(lambda: console.get(link, follow_redirects=True).is_success)
+    page = console.post("/sample", follow_redirects=True).url
+    assert support.eventually(lambda: "Salary" in console.get(page, follow_redirects=True).text)

@@ -74,6 +74,6 @@ def _standing(folder: ModelFolder) -> dict[str, Any]:
     return {
         "current": folder.readable_card(None),
         "trial": trial,
-        "way_back": current if trial else next(reversed(folder._earlier()), None),
+        "way_back": current if trial else next(reversed(folder.earlier()), None),
         "seen": f"{current} {trial.since.timestamp() if trial else 'alone'}",
     }

@@ -110,7 +110,7 @@ class ModelFolder:
             self._reserve_names(version)
             current = self.current()
             if current and current != version:
-                replace_text(self._history, "\n".join([*self._earlier(), current, ""]))
+                replace_text(self._history, "\n".join([*self.earlier(), current, ""]))
             self._trial.unlink(missing_ok=True)
             replace_text(self._pointer, f"{version}\n")
 
@@ -130,7 +130,7 @@ class ModelFolder:
             self._trial.unlink(missing_ok=True)
             if trial:
                 return trial.against
-            if not (earlier := self._earlier()):
+            if not (earlier := self.earlier()):
                 raise ModelError(
                     "No version was current before this one, or those that were are deleted. "
                     "`adclick versions` lists them all."
@@ -152,7 +152,8 @@ class ModelFolder:
         if _names_in(self._highest) != [highest]:
             replace_text(self._highest, f"{highest}\n")
 
-    def _earlier(self) -> list[str]:
+    def earlier(self) -> list[str]:
+        """The versions that `rollback` would return to, the next of them last."""
         kept, current = set(self.versions()), self.current()
         names = [name for name in _names_in(self._history) if name in kept]
         # A kill between the writes of pointer and history leaves the current version on top.
