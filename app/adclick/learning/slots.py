@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adclick.model.arrays import Codes
-from adclick.model.inputs import FeatureSpec
+from adclick.model.inputs import FeatureSpec, rounded
 from adclick.model.names import Value, level_of
 
 Hashes = NDArray[np.uint64]
@@ -46,7 +46,8 @@ class Encoder:
             values += (value for value in columns[name] if value is not None)
             if len(values) >= _FIRST_VALUES:
                 cuts = np.quantile(self._first_values.pop(name), np.arange(1, _RANGES) / _RANGES)
-                self.edges[name] = sorted(set(cuts.tolist()))
+                # They are rounded, since they outlast `prune` and a cut may be one visitor's value.
+                self.edges[name] = sorted({rounded(cut, span=np.ptp(cuts)) for cut in cuts})
 
     def hashes(self, feature: FeatureSpec, cells: Sequence[Value]) -> list[int]:
         name = feature.name
