@@ -86,13 +86,14 @@ def read_recent(
 def _scores(connection: Connection, settled: Select[Any], card: Definition) -> Scores:
     """The latest rows with feedback, each of which also counts for those like it that got none."""
     row = predictions.c
-    sides = row.probability < card.threshold, row.probability >= card.threshold
-    counts = (
-        count.filter(side) for count in (func.count(), func.count(row.clicked)) for side in sides
-    )
-    by_prediction = np.array(connection.execute(settled.add_columns(*counts)).one(), float)
-    labelled = settled.where(row.clicked.is_not(None)).order_by(row.predicted_at.desc())
-    latest = labelled.add_columns(row.probability, row.clicked).limit(EVALUATION_ROWS).subquery().c
+    rows = settled.add_columns(row.probability, row.clicked)
+    rows = rows.order_by(row.predicted_at.desc()).limit(EVALUATION_ROWS)
+    visitors = rows.subquery().c
+    sides = visitors.probability < card.threshold, visitors.probability >= card.threshold
+    counts = func.count(), func.count(visitors.clicked)
+    by_side = select(*(count.filter(side) for count in counts for side in sides))
+    by_prediction = np.array(connection.execute(by_side).one(), float)
+    latest = rows.where(row.clicked.is_not(None)).subquery().c
     text = joined(latest.probability)
     query = select(text.filter(latest.clicked), text.filter(~latest.clicked))
     clicks, others = map(floats, connection.execute(query).one())
