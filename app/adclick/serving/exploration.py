@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from adclick.model.arrays import Floats
+from adclick.model.scorer import probabilities_of
 
 # In a candidate's deviations: how far its draws lie above its mean, and how widely they scatter.
 # Plain Thompson sampling has 0 and 1, and loses more clicks to its low draws.
@@ -34,7 +35,7 @@ def thompson(log_odds: Floats, deviations: Floats, values: Floats | None, explor
     start = random.randrange(len(_NOISE) - _DRAWS * count)
     worth = log_odds + deviations * _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
     if values is not None:
-        worth = values / (1 + np.exp(-worth.clip(-700)))
+        worth = values * probabilities_of(worth)
     wins = np.bincount(worth.argmax(axis=1), minlength=count)
     even = explore * (0.2 + 0.8 * explore)
     return wins * ((1 - even) / _DRAWS) + even / count
