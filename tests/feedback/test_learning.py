@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -134,22 +135,23 @@ def test_a_feature_is_added_with_no_outage_and_all_feedback_makes_the_first_mode
     assert "blank" in cli("versions").out
     server = serve(*RECORD, "--explore=1")
     play(server, 400, "a")
+    assert learned(server)
     assert "age (optional)" in cli("declare", "--feature=age").out
     eventually(lambda: server.answer("/health")["model_version"] == "v2")
     assert learned(server)
     play(server, 200, "old caller")
     play(server, 200, "new caller", age=30)
+    eventually(lambda: server.answer("/metrics")["learning"]["rows"] == 800)
     card = cli.json(*RETRAIN)
     assert (card["promoted"], card["rows"]["read"]) == (True, 800)
     assert card["data"]["empty_cells"] == {"age": 600}
     eventually(lambda: server.answer("/health")["model_version"] == "v3")
     assert server.answer("/predict", {"device": "Mobile", "ad": "B"})["probability"] > 0.35
-
-    def chance():
-        return server.answer("/rank", ranking("Mobile", "last"))["probabilities"][1]
-
-    # If the model and the learned weights both counted the feedback, this would be over 0.85.
-    assert eventually(lambda: 0.2 < chance() < 0.65, 20)
+    # If the model and the learned weights both counted the feedback, this would be over 0.7.
+    for _ in range(20):  # both before and after the learner takes up the new version
+        chance = server.answer("/rank", ranking("Mobile", "last"))["probabilities"][1]
+        assert 0.3 < chance < 0.65
+        time.sleep(0.05)
 
 
 def test_declared_features_are_optional_in_a_trained_model_and_are_then_learned(cli, serve):

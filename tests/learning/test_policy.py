@@ -162,3 +162,43 @@ def test_clicks_in_one_batch_long_after_their_impressions_give_the_true_rates():
     policy.learn(feedback(table[table["Clicked"]], at=30, shown=False, delay=20))
     found = chances(policy, {"device": "Mobile"}, ad=["A", "B"])
     assert found == pytest.approx([0.2, 0.03], abs=0.03)
+
+
+def test_regular_batches_of_clicks_leave_the_rates_true_between_them():
+    policy = blank_policy()
+    for minute in range(4):
+        table = crossed(3000, seed=minute)
+        seconds = 1000 + 60 * minute + np.arange(3000) // 50
+        for second, part in table.groupby(seconds):
+            policy.learn(feedback(part.assign(Clicked=False), at=second))
+        if minute > 1:
+            assert chances(policy, {"device": "Mobile"}, ad=["A"]) == pytest.approx(0.2, abs=0.04)
+        clicks, now = table["Clicked"], seconds[-1] + 0.5
+        policy.learn(feedback(table[clicks], at=now, shown=False, delay=now - seconds[clicks]))
+    policy.release(np.inf)
+    assert chances(policy, {"device": "Mobile"}, ad=["A"]) == pytest.approx(0.2, abs=0.04)
+
+
+def test_a_late_click_counts_for_its_impression_although_a_number_has_got_ranges_since():
+    policy, table = blank_policy(["age"]), crossed(1000, seed=0).assign(age=None)
+    table["Clicked"] = np.arange(1000) % 3 == 0
+    table.loc[801:, "age"] = 30.0
+    taught(policy, table.assign(Clicked=False), at=1)
+    taught(policy, table[table["Clicked"]], at=2, shown=False, delay=1)
+    for age in (None, 30):
+        found = chances(policy, {"device": "Mobile", "age": age}, ad=["A"])
+        assert found == pytest.approx(1 / 3, abs=0.05)
+
+
+@pytest.mark.parametrize("event", ["restart", "promotion"])
+def test_a_batch_of_clicks_finds_its_impressions_after_a(event):
+    table, policy = crossed(10_000, seed=0), blank_policy()
+    impressions = feedback(table.assign(Clicked=False), at=1)
+    policy.learn(impressions)
+    if event == "restart":
+        policy = Policy.from_bytes(policy.as_bytes())
+    else:
+        policy = policy.on(adclick.train(crossed(3000, seed=1)).card, [impressions])
+    policy.learn(feedback(table[table["Clicked"]], at=30, shown=False, delay=29))
+    found = chances(policy, {"device": "Mobile"}, ad=["A", "B"])
+    assert found == pytest.approx([0.2, 0.03], abs=0.03)

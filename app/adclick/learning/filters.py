@@ -32,8 +32,8 @@ _MOST_EVIDENCE = np.array(
 ).T
 _IS_THE_CANDIDATES = (np.arange(4) >= CANDIDATE).astype(np.float32)
 _IS_OPEN_MINDED = np.array([pair != _DEVIATIONS[0] for pair, _ in _FILTERS])
-# Trust follows the log loss over so many clicks, and falls by e for each so much more of it.
-_JUDGED_CLICKS, _TEMPERATURE = 3000, 1
+# Trust follows the log loss over so many clicks, and falls by e for each unit more of it.
+_JUDGED_CLICKS = 3000
 _LARGEST_STEP, _MOST_STEPS = 1.5, 6
 
 
@@ -166,7 +166,7 @@ class Filters:
         """Sets the trust in each filter: for candidates that the saved model knows, and for new."""
         self._losses = losses
         eligible = np.array([losses, np.where(_IS_OPEN_MINDED, losses, np.inf)])
-        trust = np.exp((eligible.min(axis=1, keepdims=True) - eligible) / _TEMPERATURE)
+        trust = np.exp(eligible.min(axis=1, keepdims=True) - eligible)
         self._trust = (trust / trust.sum(axis=1, keepdims=True)).astype(np.float32)
 
 

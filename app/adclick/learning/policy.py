@@ -17,6 +17,8 @@ from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
 
 _STEP_ROWS = 250
+# The waits follow so many of the latest clicks.
+_DELAYS = 200
 # An impression waits at most so many seconds for its click, and so many slots wait in all.
 _LONGEST_WAIT, _MOST_WAITING = 600, 2_000_000
 # With so many slots since the last click, the impressions are not learned again.
@@ -28,6 +30,8 @@ _UNLIKELY_RUN, _MISJUDGED = 10, np.log(4)
 _SUSPECT_WAIT = 60
 # A sound caller may send its non-clicks in one list, and its clicks so many seconds later.
 _SAME_REPORT = 5
+# So many late clicks after a silence are a batch, from a caller that saves its clicks up.
+_FEWEST_IN_A_BATCH = 10
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,10 @@ class Policy:
 
     def __init__(self, model: Definition) -> None:
         self.model, self.impressions = model, 0
-        self._scorer = Scorer(model.features, model.parameters)
-        self._encoder, self._filters = Encoder({}), Filters()
-        self._delays: deque[float] = deque([0], maxlen=200)
+        self.scorer = Scorer(model.features, model.parameters)
+        self._encoder, self._filters = Encoder({}, {}), Filters()
+        self._delays: deque[float] = deque([0], maxlen=_DELAYS)
+        self._last_click = 0.0
         self._generator = np.random.default_rng(0)
         # By their count of slots: the rows that wait, and until when.
         self._waiting: dict[int, tuple[Lessons, Floats]] = {}
@@ -71,14 +76,13 @@ class Policy:
         return self._filters.estimate(slots if candidates else slots.repeat(len(is_new), 0), is_new)
 
     def learn(self, feedback: Feedback) -> None:
-        self._encoder.watch(self.model.features, feedback.columns)
-        offsets = self._scorer.log_odds(feedback.columns)
+        self._encoder.watch(self.model.features, feedback.columns, feedback.times.min())
+        offsets = self.scorer.log_odds(feedback.columns)
         lessons = Lessons(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
         for rows in _steps(len(offsets)):
             self._note_runs(lessons.take(rows), feedback.times[rows].max())
         self.impressions += int((lessons.shown & ~lessons.clicked).sum())
-        self._delays += feedback.delays[lessons.clicked].tolist()
-        self._hold(lessons, feedback.times)
+        self._hold(lessons, feedback)
         self.release(feedback.times.max())
 
     def release(self, now: float) -> None:
@@ -121,22 +125,32 @@ class Policy:
     def on(self, model: Definition, recent: Sequence[Feedback]) -> "Policy":
         """A copy that adds to another model, and answers the `recent` rows much as this does."""
         policy = Policy.from_bytes(self.as_bytes())
-        policy.release(np.inf)
-        policy._filters.keep()
-        policy._provisional = []
-        policy.model, policy._scorer = model, Scorer(model.features, model.parameters)
+        policy.model, policy.scorer = model, Scorer(model.features, model.parameters)
+        changes: dict[bytes, float] = {}
         for feedback in recent:
-            old, new = (one._scorer.log_odds(feedback.columns) for one in (self, policy))
-            policy._filters.rebase(policy._slots(feedback), old, new - old)
+            old, new = (one.scorer.log_odds(feedback.columns) for one in (self, policy))
+            policy._filters.rebase(slots := policy._slots(feedback), old, new - old)
+            changes.update(zip(map(np.ndarray.tobytes, slots), new - old, strict=True))
+        # A row that waits has only its slots, so it changes as a recent row with those did.
+        usual = float(np.mean([*changes.values()] or 0))
+        for lessons, _ in policy._waiting.values():
+            lessons.offsets[:] += [changes.get(row.tobytes(), usual) for row in lessons.slots]
+        policy.release(0)
         return policy
 
     def as_bytes(self) -> bytes:
+        """The provisional impressions are stored as waiting, so that their clicks find them."""
+        self._filters.undo()
+        while self._provisional:
+            lessons = self._provisional.pop()
+            self._wait(lessons, np.zeros(len(lessons.slots)))
         facts = {
             "model": self.model.model_dump(mode="json", include=set(Definition.model_fields)),
             "impressions": self.impressions,
             "edges": self._encoder.edges,
+            "ranged_since": self._encoder.ranged_since,
             "delays": list(self._delays),
-            "widths": list(self._waiting),
+            "widths": [width for width, (_, due) in self._waiting.items() if len(due)],
         }
         arrays: dict[str, Any] = {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
         for width, (lessons, due) in self._waiting.items():
@@ -144,6 +158,7 @@ class Policy:
         running, file = np.flatnonzero(self._runs), io.BytesIO()
         arrays |= {"running": running, "runs": self._runs[running]}
         np.savez(file, **arrays, **self._filters.as_arrays())
+        self.release(0)
         return file.getvalue()
 
     @classmethod
@@ -151,8 +166,9 @@ class Policy:
         with np.load(io.BytesIO(content)) as arrays:
             facts = json.loads(arrays["facts"].tobytes())
             policy = cls(Definition.model_validate(facts["model"]))
-            policy.impressions, policy._encoder = facts["impressions"], Encoder(facts["edges"])
-            policy._delays = deque(facts["delays"], policy._delays.maxlen)
+            policy.impressions = facts["impressions"]
+            policy._encoder = Encoder(facts["edges"], facts["ranged_since"])
+            policy._delays = deque(facts["delays"], _DELAYS)
             policy._filters = Filters.from_arrays(arrays)
             policy._runs[arrays["running"]] = arrays["runs"]
             for width in facts["widths"]:
@@ -162,20 +178,39 @@ class Policy:
         return policy
 
     def _slots(self, feedback: Feedback) -> Codes:
-        columns, own = feedback.columns, feedback.candidate_features
+        columns = self._encoder.as_when_shown(feedback.columns, feedback.times - feedback.delays)
+        own = feedback.candidate_features
         theirs = {name: cells for name, cells in columns.items() if name not in own}
         return self._encoder.slots(
             self.model.features, theirs, {name: columns[name] for name in own}
         )
 
-    def _hold(self, lessons: Lessons, times: Floats) -> None:
+    def _hold(self, lessons: Lessons, feedback: Feedback) -> None:
         """Makes each impression wait as long as some recent click took.
 
         Impressions then count at the pace at which their clicks arrive, so a fresh ad is not taken
-        for a poor one while its clicks are on their way.
+        for a poor one while its clicks are on their way. A batch of clicks ends every wait, and
+        the next impressions wait as long as its slowest click, so until the next batch.
         """
-        waits = self._generator.choice(self._delays, len(times))
-        due = times + np.where(lessons.clicked, _SUSPECT_WAIT, waits.clip(0, _LONGEST_WAIT))
+        times, delays = feedback.times, feedback.delays[feedback.clicked]
+        is_batch = self._is_batch(feedback)
+        self._last_click = times[feedback.clicked].max(initial=self._last_click)
+        self._delays += (np.full(_DELAYS, delays.max()) if is_batch else delays).tolist()
+        waits = self._generator.choice(self._delays, len(times)).clip(0, _LONGEST_WAIT)
+        if is_batch:
+            waits[times <= self._last_click] = 0
+            for earlier, due in self._waiting.values():
+                due[~earlier.clicked] = 0
+        self._wait(lessons, times + np.where(lessons.clicked, _SUSPECT_WAIT, waits))
+
+    def _is_batch(self, feedback: Feedback) -> bool:
+        """Whether many late clicks end a silence that is longer than most of them took."""
+        if (late := feedback.clicked & ~feedback.shown).sum() < _FEWEST_IN_A_BATCH:
+            return False
+        silence = feedback.times[late].min() - self._last_click
+        return bool(silence > np.median(feedback.delays[late]))
+
+    def _wait(self, lessons: Lessons, due: Floats) -> None:
         if earlier := self._waiting.get(width := lessons.slots.shape[1]):
             lessons, due = Lessons.joined([earlier[0], lessons]), np.append(earlier[1], due)
         self._waiting[width] = lessons, due

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adclick.model.arrays import Codes
+from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import FeatureSpec, rounded
 from adclick.model.names import Value, level_of
 
 Hashes = NDArray[np.uint64]
+Columns = Mapping[str, Sequence[Any]]
 
 # The kinds of weight, and for each the bits of its slots.
 OVERALL, VISITOR, CANDIDATE, PAIR = range(4)
@@ -35,12 +36,12 @@ _RANGES, _FIRST_VALUES = 5, 200
 class Encoder:
     """Hashes features' values. It learns each number's ranges once, and then keeps them."""
 
-    def __init__(self, edges: dict[str, list[float]]) -> None:
-        self.edges = edges
+    def __init__(self, edges: dict[str, list[float]], ranged_since: dict[str, float]) -> None:
+        self.edges, self.ranged_since = edges, ranged_since
         self._first_values: dict[str, list[float]] = {}
 
-    def watch(self, features: Sequence[FeatureSpec], columns: Mapping[str, Sequence[Any]]) -> None:
-        """Notes these rows' numbers, until there are enough to set their ranges by."""
+    def watch(self, features: Sequence[FeatureSpec], columns: Columns, since: float) -> None:
+        """Notes the numbers of rows from that time on, until there are enough to set ranges by."""
         for name in (f.name for f in features if f.kind == "numeric" and f.name not in self.edges):
             values = self._first_values.setdefault(name, [])
             values += (value for value in columns[name] if value is not None)
@@ -48,6 +49,19 @@ class Encoder:
                 cuts = np.quantile(self._first_values.pop(name), np.arange(1, _RANGES) / _RANGES)
                 # They are rounded, since they outlast `prune` and a cut may be one visitor's value.
                 self.edges[name] = sorted({rounded(cut, span=np.ptp(cuts)) for cut in cuts})
+                self.ranged_since[name] = since
+
+    def as_when_shown(self, columns: Columns, shown_at: Floats) -> Columns:
+        """The rows without the numbers that had no ranges yet when they were shown.
+
+        A late click must add to the same weights as its impression did.
+        """
+        columns = dict(columns)
+        for name, since in self.ranged_since.items():
+            if name in columns and (is_early := shown_at < since).any():
+                cells = zip(columns[name], is_early, strict=True)
+                columns[name] = [None if early else cell for cell, early in cells]
+        return columns
 
     def hashes(self, feature: FeatureSpec, cells: Sequence[Value]) -> list[int]:
         name = feature.name
@@ -57,10 +71,7 @@ class Encoder:
         return [_hash(name, cell) for cell in cells]
 
     def slots(
-        self,
-        features: Sequence[FeatureSpec],
-        visitors: Mapping[str, Sequence[Value]],
-        candidates: Mapping[str, Sequence[Value]],
+        self, features: Sequence[FeatureSpec], visitors: Columns, candidates: Columns
     ) -> Codes:
         """A row of slots for each candidate. There is a visitor for each, or one for all."""
         theirs = self._side(features, visitors, MOST_VISITOR_FEATURES)
@@ -70,9 +81,7 @@ class Encoder:
         products = (own.T[:, :, None] * theirs.T[:, None, :]).reshape(-1, len(starts))
         return np.asarray((products >> shifts).view(np.intp) + starts)
 
-    def _side(
-        self, features: Sequence[FeatureSpec], columns: Mapping[str, Sequence[Value]], most: int
-    ) -> Hashes:
+    def _side(self, features: Sequence[FeatureSpec], columns: Columns, most: int) -> Hashes:
         """A row of ones, which stands for no feature, and then a row of hashes for each feature."""
         rows = [self.hashes(f, columns[f.name]) for f in features if f.name in columns][:most]
         return np.array([[1] * (len(rows[0]) if rows else 1), *rows], np.uint64)
