@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from adclick.evaluation.scores import Scores
-from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.arrays import Bools, Codes, Floats, spread_over
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,7 @@ class Dataset:
         return {name: int(count) for name, count in empty.sum().items() if count}
 
     def every_nth(self, most: int) -> Self:
-        """At most so many rows. The step is odd, since rows of counts alternate in outcome."""
-        return self.take(slice(None, None, len(self) // (most + 1) * 2 + 1))
+        return self.take(spread_over(len(self), most))
 
     def take(self, rows: Codes | Bools | slice) -> Self:
         return replace(

@@ -1,4 +1,4 @@
-"""Names for the arrays that hold a value for each row."""
+"""Arrays that hold a value for each row."""
 
 from typing import Any
 
@@ -11,3 +11,11 @@ Bools = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 # A list, an array or a pandas column. None and NaN are empty cells.
 Column = Any
+
+
+def spread_over(rows: int, most: int) -> slice:
+    """At most so many of the rows, evenly apart.
+
+    The step is odd, since rows that count impressions alternate in their outcome.
+    """
+    return slice(None, None, max(1, -(-rows // most)) | 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Floats, spread_over
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, Rows, new_axes, plot
@@ -101,7 +101,7 @@ def _percentiles(values: Floats, weights: Floats) -> Floats:
     """The weighted percentiles. They stand in for the rows in a box plot, which takes none."""
     if not len(values):
         return values
-    some, shares = slice(None, None, len(values) // _MOST_BOX_ROWS + 1), np.linspace(0, 1, 101)
+    some, shares = spread_over(len(values), _MOST_BOX_ROWS), np.linspace(0, 1, 101)
     return np.quantile(values[some], shares, weights=weights[some], method="inverted_cdf")
 
 

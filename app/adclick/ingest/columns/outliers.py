@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Floats, spread_over
 from adclick.text import figure, quoted
 
 _SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
@@ -38,7 +38,7 @@ def why_absurd(column: str, values: pd.Series, row: int) -> str:
 
 def _plainly_fine(values: Floats) -> bool:
     """Whether the whole range is too narrow for any leap, which spares a long column the sort."""
-    sample = values[:: len(values) // 10_000 + 1]
+    sample = values[spread_over(len(values), 10_000)]
     sample = sample[~np.isnan(sample)]
     if len(sample) < 1_000:
         return False

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from adclick.model.arrays import Codes, Floats
+from adclick.model.arrays import Codes, Floats, spread_over
 from adclick.model.inputs import Feature, Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step
@@ -114,7 +114,7 @@ def indicators(codes: Codes, width: int, values: Any = True) -> Any:
 def rounded_quantiles(number: Numeric, values: Floats, weights: Floats, parts: int) -> list[float]:
     """The cuts into equal parts. Each would otherwise be a visitor's exact value."""
     rows = np.flatnonzero(~np.isnan(values))
-    if not len(rows := rows[:: len(rows) // 200_000 + 1]):
+    if not len(rows := rows[spread_over(len(rows), 200_000)]):
         return []
     shares = np.arange(1, parts) / parts
     cuts = np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")

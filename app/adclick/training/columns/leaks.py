@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import chdtr
 
 from adclick.ingest.columns import known_names
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Floats, spread_over
 
 _MOST_ROWS = 200_000
 # Chance must have given this many exceptions to a rule, for their absence to be one in a million.
@@ -28,7 +28,7 @@ def find_leaks(
 
     Without `impressions`, each row is a single one.
     """
-    some = slice(None, None, len(clicks) // _MOST_ROWS + 1)
+    some = spread_over(len(clicks), _MOST_ROWS)
     columns = {name: values.iloc[some] for name, values in columns.items()}
     clicks = clicks[some]
     shown = np.ones(len(clicks)) if impressions is None else impressions[some]

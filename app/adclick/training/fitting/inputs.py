@@ -9,7 +9,7 @@ from adclick.errors import DataError
 from adclick.evaluation.drift import Histogram
 from adclick.ingest.columns.categories import check_learnable
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Floats, spread_over
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
 from adclick.model.scorer import Scorer
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
@@ -39,7 +39,7 @@ def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain
         values, weights = values[present], weights[present]
     if not len(values):  # a fold of a nearly empty column
         values, weights = np.zeros(1), np.ones(1)
-    some = slice(None, None, len(values) // _MEDIAN_ROWS * 2 + 1)
+    some = spread_over(len(values), _MEDIAN_ROWS)
     median = _median(values[some], weights[some])
     low, high, unit = np.min(values), np.max(values), data.units.get(spec.name)
     return Numeric(**common, minimum=low, median=median, maximum=high, unit=unit)

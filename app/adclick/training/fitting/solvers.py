@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 
 from adclick.errors import DataError
 from adclick.evaluation.scores import Scores
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Floats, spread_over
 from adclick.training.split import has_both_outcomes
 
 _MOST_STEPS = 100
@@ -90,7 +90,7 @@ def solve(
 ) -> LogisticRegression:
     # The default tolerance stops early at real click rates, and over-predicts clicks.
     classifier = LogisticRegression(tol=1e-8, max_iter=_MOST_ITERATIONS, warm_start=True)
-    labels, sample = clicked.astype(np.int8), slice(None, None, len(clicked) // _SAMPLE_ROWS + 1)
+    labels, sample = clicked.astype(np.int8), spread_over(len(clicked), _SAMPLE_ROWS)
     # So close to the optimum, rounding can end the line search with a harmless warning.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if start is not None:
