@@ -25,6 +25,7 @@ from adclick.model.terms.line import Scaler
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
+from adclick.report.summary import clicks_are_not_sales, row_summary
 from adclick.text import printable
 from adclick.training.options import TrainingOptions, checked, parse_baselines, parse_threshold
 
@@ -111,8 +112,8 @@ class Model:
     def _summary(self) -> list[str]:
         card = self.card
         parts = card.spending.findings(card.target.column) if card.spending else []
-        parts += card.clicks_are_not_sales(lambda column: f"target={column!r}")
-        parts += [*wording.verdict(card.evaluation), card.target.meaning, card.row_summary()]
+        parts += clicks_are_not_sales(card, lambda column: f"target={column!r}")
+        parts += [*wording.verdict(card.evaluation), card.target.meaning, row_summary(card)]
         parts += [*card.notes, *self.notes]
         if self.objection:
             parts.append(f"{card.version} is saved, but was not promoted: {self.objection}.")

@@ -23,13 +23,14 @@ def retrain(
     """Train on recorded feedback, and promote the result if it beats the current model."""
     from adclick import library
     from adclick.cli import summary
+    from adclick.report.summary import row_summary
 
     model = library.retrain(models, click_window=click_window, no_promote=no_promote)
     card = model.card
     if as_json:
         summary.print_as_json(model, models)
         return
-    out.say(card.row_summary(), *model.notes, *card.notes, card.threshold_note)
+    out.say(row_summary(card), *model.notes, *card.notes, card.threshold_note)
     if model.previous:
         summary.show_both(card.version, card.evaluation, model.previous)
     out.say(*summary.saved(model, models)[: 3 if model.objection else 2])

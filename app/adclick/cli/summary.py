@@ -10,6 +10,12 @@ from adclick.cli.terminal import err, out, print_json
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
+from adclick.report.summary import (
+    clearest_effects,
+    clicks_are_not_sales,
+    row_summary,
+    segment_table,
+)
 from adclick.text import counted, figure, listed, percent
 
 if TYPE_CHECKING:
@@ -67,9 +73,9 @@ def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) 
     if card.segments:
         out.heading(f"{card.target.who}, against {percent(card.click_rate)} of all")
         above = [one for one in card.segments if one.click_rate > card.click_rate]
-        out.table(card.segment_table(above[:2] + card.segments[len(above) :][:2]))
+        out.table(segment_table(card, above[:2] + card.segments[len(above) :][:2]))
     out.heading(f"What matters, most first: {listed([f.column for f in card.by_sway()], 4)}")
-    if effects := card.clearest_effects(8 if is_narrow else 2):
+    if effects := clearest_effects(card, 8 if is_narrow else 2):
         out.say("As straight lines, with the other features held equal:")
         for effect in effects:
             label = wording.term_label(effect.term, card.features)
@@ -78,11 +84,11 @@ def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) 
     out.say(card.threshold_note)
     _show_figures(card.evaluation, is_narrow)
     out.heading("The data")
-    out.say(card.row_summary(), *card.notes, *notes)
+    out.say(row_summary(card), *card.notes, *notes)
 
 
 def _show_budget(card: Card, command_for: Callable[[str], str]) -> None:
-    warning, spending = card.clicks_are_not_sales(command_for), card.spending
+    warning, spending = clicks_are_not_sales(card, command_for), card.spending
     if not spending:
         out.say(*warning, *[""] * bool(warning))
         return

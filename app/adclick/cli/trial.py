@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from adclick.cli.terminal import err, out
 from adclick.errors import AdclickError
-from adclick.text import figure, percent
+from adclick.text import percent
 
 if TYPE_CHECKING:
     from adclick.evaluation.arms import Arms
@@ -30,40 +30,12 @@ def trial_arms(
 
 
 def show_trial(trial: "Trial", arms: "Arms | None") -> None:
+    from adclick.evaluation import wording
+
     out.heading(
         f"{trial.version} has had {percent(trial.share)} of the requests since "
         f"{trial.since:%Y-%m-%d %H:%M} UTC"
     )
-    if not arms:
-        return
-    out.table(_table(arms))
-    if arms.difference is None or not arms.interval:
-        out.say("\nThere are too few requests or clicks yet to compare them.")
-        return
-    low, high = arms.interval
-    finding = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
-    difference, lowest, highest = map(_signed_per_hundred, (arms.difference, low, high))
-    unit = "clicks" if arms.measure == "clicks" else f"in {arms.measure}"
-    out.say(
-        f"\n{trial.version} is {finding}: the difference is {difference} {unit} for each 100 "
-        f"visitors (95%: {lowest} to {highest})."
-    )
-    if arms.measure != "profit":
-        out.say("Showing an ad counts as free, since neither version was trained with costs.")
-
-
-def _table(arms: "Arms") -> list[list[str]]:
-    in_money = arms.measure != "clicks"
-    rows = [["Version", "Visitors", "Shown an ad", "Clicked"]]
-    if in_money:
-        rows[0].append(f"{arms.measure.capitalize()} for each 100")
-    for arm in arms.arms:
-        shares = percent(arm.shown_per_visitor), percent(arm.clicks_per_visitor)
-        rows.append([arm.version, f"{arm.visitors:,}", *shares])
-        if in_money:
-            rows[-1].append(figure(arm.won_per_visitor and 100 * arm.won_per_visitor))
-    return rows
-
-
-def _signed_per_hundred(per_visitor: float) -> str:
-    return f"{'+' if per_visitor >= 0 else ''}{figure(100 * per_visitor, 3)}"
+    if arms:
+        out.table(wording.trial_table(arms))
+        out.say("", *wording.trial_findings(arms))

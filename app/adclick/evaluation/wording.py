@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from adclick.evaluation.arms import Arms
 from adclick.evaluation.metrics import Evaluation
 from adclick.model.inputs import FeatureSpec
 from adclick.text import counted, figure, listed, percent, quoted
@@ -139,3 +140,36 @@ def comparison_table(by_version: dict[str, Evaluation]) -> Rows:
     _, *lines = zip(*map(figure_table, by_version.values()), strict=True)
     rows = [[line[0][0], *(value for _, value, *_ in line)] for line in lines]
     return [["", *by_version], *(row for row in rows if row[0] != _GAIN)]
+
+
+def trial_findings(arms: Arms) -> list[str]:
+    if arms.difference is None or not arms.interval:
+        return ["There are too few requests or clicks yet to compare them."]
+    low, high = arms.interval
+    finding = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+    difference, lowest, highest = map(_signed_per_hundred, (arms.difference, low, high))
+    unit = "clicks" if arms.measure == "clicks" else f"in {arms.measure}"
+    findings = [
+        f"{arms.arms[1].version} is {finding}: the difference is {difference} {unit} for each 100 "
+        f"visitors (95%: {lowest} to {highest})."
+    ]
+    if arms.measure != "profit":
+        findings += ["Showing an ad counts as free, since neither version was trained with costs."]
+    return findings
+
+
+def trial_table(arms: Arms) -> Rows:
+    in_money = arms.measure != "clicks"
+    rows = [["Version", "Visitors", "Shown an ad", "Clicked"]]
+    if in_money:
+        rows[0].append(f"{arms.measure.capitalize()} for each 100")
+    for arm in arms.arms:
+        shares = percent(arm.shown_per_visitor), percent(arm.clicks_per_visitor)
+        rows.append([arm.version, f"{arm.visitors:,}", *shares])
+        if in_money:
+            rows[-1].append(figure(arm.won_per_visitor and 100 * arm.won_per_visitor))
+    return rows
+
+
+def _signed_per_hundred(per_visitor: float) -> str:
+    return f"{'+' if per_visitor >= 0 else ''}{figure(100 * per_visitor, 3)}"

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Literal, Self
@@ -21,7 +21,6 @@ from adclick.model.pipeline import Solver
 from adclick.model.record import Record
 from adclick.model.scorer import Parameters, odds
 from adclick.model.terms.line import Scaler
-from adclick.text import counted, percent, quoted
 
 FORMAT = 3
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
@@ -181,22 +180,6 @@ class Card(Definition):
     def by_sway(self) -> list[Feature]:
         return sorted(self.features, key=lambda feature: -self.sway.get(feature.name, 0))
 
-    def clearest_effects(self, most: int) -> list[Effect]:
-        """All, where they are few. Otherwise none that may be noise."""
-        if len(self.effects) <= most:
-            return self.effects
-        clear = [e for e in self.effects if e.p_value is not None and e.p_value < 0.05]
-        return sorted(clear, key=lambda e: -abs((e.coefficient or 0) / (e.std_error or 1)))[:most]
-
-    def segment_table(self, segments: Sequence[Segment]) -> list[list[str]]:
-        rate = f"Rate of {word}" if (word := self.target.own_word) else "Click rate"
-        is_export = self.training.impressions_column is not None
-        rows = [["Segment", "Impressions" if is_export else "Rows", rate, "95% interval"]]
-        for one in sorted(segments, key=lambda one: -one.click_rate):
-            figures = f"{one.impressions if is_export else one.rows:,}", percent(one.click_rate)
-            rows.append([one.name, *figures, " to ".join(map(percent, one.interval))])
-        return rows
-
     def rounded(self) -> Self:
         """For callers: it holds no visitor's exact value, and gives the same probabilities."""
         terms, parts, intercept = [], dict(self.average_parts), self.parameters.intercept
@@ -214,29 +197,6 @@ class Card(Definition):
             "histograms": {name: bins.rounded() for name, bins in self.histograms.items()},
         }
         return self.model_copy(update=changes)
-
-    def clicks_are_not_sales(self, command: Callable[[str], str]) -> list[str]:
-        """A warning, where the table counts conversions too, and the `command` for each column."""
-        if not (columns := self.data.conversion_columns):
-            return []
-        warning = (
-            "Clicks are not sales: those who click most, or most cheaply, may buy least. Before "
-            f"you move money, train on {' or '.join(map(quoted, columns[:3]))}:"
-        )
-        return [warning, *map(command, columns[:3])]
-
-    def row_summary(self) -> str:
-        data, rows = self.data, self.rows
-        total, table = data.clicks + data.non_clicks, counted(rows.read - rows.skipped, "row")
-        if self.training.builds_on:
-            table += " with feedback"
-        elif self.training.impressions_column:
-            table = f"{counted(total, 'impression')} in {table}"
-        return (
-            f"Of {table}, {data.clicks:,} clicked ({percent(data.clicks / total)}) and "
-            f"{data.non_clicks:,} did not. {counted(rows.train, 'row')} trained the model and "
-            f"{rows.test:,} were held out."
-        )
 
     def evaluate(self, scores: Scores, threshold: float, method: Method) -> Evaluation:
         found = evaluate(scores, threshold, method, self.evaluation.baseline.click_rate, self.costs)

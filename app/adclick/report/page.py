@@ -11,6 +11,7 @@ from adclick.evaluation import wording
 from adclick.evaluation.scores import Scores
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
+from adclick.report import summary
 from adclick.report.chart import MOST_OF_EACH_OUTCOME, STYLE, Rows
 from adclick.report.data_charts import data_charts
 from adclick.report.model_charts import FeatureCharts, model_charts
@@ -30,20 +31,23 @@ def template_environment() -> Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(figure=figure, percent=percent, share="{:.1%}".format)
+    environment.globals.update(wording=wording, summary=summary)
     environment.tests["numeral"] = _NUMERAL.fullmatch
     return environment
 
 
 def render_report(card: Card, holdout: Scores, train: Rows, test: Rows) -> str:
-    scorer, effects = Scorer(card.features, card.parameters), card.clearest_effects(_MOST_EFFECTS)
+    scorer, effects = (
+        Scorer(card.features, card.parameters),
+        summary.clearest_effects(card, _MOST_EFFECTS),
+    )
     strongest = card.by_sway()[:_MOST_FEATURES]
     template = template_environment().get_template("report.html")
     with matplotlib.rc_context(STYLE):
         return template.render(
             card=card,
-            wording=wording,
             effects=effects,
-            sales_warning=card.clicks_are_not_sales(partial(_command_for, card)),
+            sales_warning=summary.clicks_are_not_sales(card, partial(_command_for, card)),
             features_drawn=len(strongest),
             sample_size=MOST_OF_EACH_OUTCOME if train.is_sampled or test.is_sampled else None,
             feature_charts=FeatureCharts(card, scorer, train.sample).of(strongest),
