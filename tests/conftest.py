@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import shutil
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,11 +12,13 @@ from playwright.sync_api import sync_playwright
 
 from adclick.cli.main import main
 from tests import support
+from tests.postgresql import PostgreSql
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# No test may use the settings, or the cloud accounts, of whoever runs it.
 for name in list(os.environ):
-    if name.startswith("ADCLICK_") and not name.startswith("ADCLICK_TEST_"):
+    if re.match("ADCLICK_(?!TEST_)|AWS_|AZURE_|GOOGLE_", name):
         del os.environ[name]
 
 
@@ -102,6 +106,16 @@ def service(trained, tmp_path_factory):
     try:
         yield server.ready()
     finally:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    # Not under pytest's own folder, which the server's user may not enter.
+    with tempfile.TemporaryDirectory() as folder:
+        server = PostgreSql(Path(folder))
+        server.start()
+        yield server
         server.stop()
 
 

@@ -1,4 +1,4 @@
-"""A URL is refused wherever adclick would store something, and is never taken for a folder."""
+"""A URL is never taken for a folder. Only models may lie in a bucket."""
 
 import shutil
 import subprocess
@@ -12,7 +12,7 @@ from adclick.errors import AdclickError
 from adclick.settings import Settings
 from tests.support import ADCLICK, VISITOR, saved, visitors
 
-URL, REFUSED = "s3://bucket/x", "is a URL"
+URL, REFUSED = "hdfs://bucket/x", "is a URL"
 
 
 @pytest.mark.parametrize(
@@ -54,15 +54,15 @@ def test_the_service_does_not_start_and_shows_no_password(models, monkeypatch):
 def test_no_output_lands_in_a_folder_named_like_the_url(cli, models, serve):
     server = serve("--record")
     server.answer("/feedback", {"id": server.answer("/predict", VISITOR)["id"], "clicked": True})
-    Path("s3:/bucket").mkdir(parents=True)
+    Path("hdfs:/bucket").mkdir(parents=True)
     for command in (
         ["predict", saved(visitors(5)), "--output", f"{URL}.csv"],
         ["predict", saved(visitors(5)), "--output", URL],
         ["export", f"{URL}.csv", "--click-window=0"],
-        ["report", "--output", "s3://bucket"],
+        ["report", "--output", "hdfs://bucket"],
     ):
         assert REFUSED in cli.refusal(*command)
-    assert list(Path("s3:/bucket").iterdir()) == []
+    assert list(Path("hdfs:/bucket").iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,6 @@ def test_the_library_refuses_urls(models, url):
         lambda: adclick.train(visitors(), models=url),
         lambda: adclick.load(url),
         lambda: adclick.load().save_report(url),
-        lambda: Settings(models=url),
         lambda: Settings(data_dir=url),
     ):
         with pytest.raises(AdclickError, match=REFUSED):

@@ -30,6 +30,10 @@ class ModelError(AdclickError):
     """A model is missing, damaged or cannot be saved."""
 
 
+class DamagedModelError(ModelError):
+    """A version's files are missing, damaged or of a newer format."""
+
+
 class BlankModelError(ModelError):
     """A declared version has learned nothing that could answer this."""
 

@@ -16,13 +16,11 @@ from adclick.errors import AdclickError
 _URL_SCHEME = re.compile(r"[A-Za-z][\w+.:-]+:")
 
 
-def refuse_url(path: PurePath, role: str) -> None:
+def refuse_url(path: PurePath, role: str, otherwise: str = "") -> None:
     """Raise for a URL, which would pass for a local folder with a name such as `s3:`."""
     if path.parts and _URL_SCHEME.fullmatch(scheme := path.parts[0]):
-        raise AdclickError(  # the rest of a URL may hold a password
-            f"{role} is a URL ({scheme}//…), and adclick keeps files only on a disk. "
-            "Give a local path. For a bucket, mount it or copy the files."
-        )
+        # The rest of a URL may hold a password.
+        raise AdclickError(f"{role} is a URL ({scheme}//…). Give a local path{otherwise}.")
 
 
 def checksum(path: Path) -> str:

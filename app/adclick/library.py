@@ -122,8 +122,8 @@ class Model:
 
 def load(models: FilePath = "models", version: str | None = None) -> Model:
     """A version from a model folder; by default, the current one."""
-    saved = ModelFolder(Path(models).expanduser()).load(checked("version", version, str | None))
-    return Model(saved.card, partial((saved.path / REPORT).absolute().read_text, encoding="utf-8"))
+    saved = ModelFolder(models).load(checked("version", version, str | None))
+    return Model(saved.card, lambda: saved.report().decode())
 
 
 def train(
@@ -189,7 +189,7 @@ def train(
     trained = training.train(
         table,
         options,
-        None if models is None else ModelFolder(Path(models).expanduser()),
+        None if models is None else ModelFolder(models),
         skip_bad_rows=skip_bad_rows,
         promote=not no_promote,
         progress=progress,
@@ -210,7 +210,7 @@ def declare(
     from adclick.training import declare as declaring
 
     specs = choose_features(_names(features), _names(categorical))
-    return declaring.declare(ModelFolder(Path(models).expanduser()), specs)
+    return declaring.declare(ModelFolder(models), specs)
 
 
 def retrain(
@@ -221,8 +221,8 @@ def retrain(
     from adclick.feedback.settled import settled_rows
     from adclick.training.retrain import retrain as retraining
 
-    folder = ModelFolder(Path(models).expanduser())
-    with opened(folder.path, click_window) as (database, window):
+    folder = ModelFolder(models)
+    with opened(folder.store.place(), click_window) as (database, window):
         current = folder.load()
         read = partial(settled_rows, database, current.model, window, unlabelled=True)
         trained = retraining.retrain(folder, current, read, not no_promote)

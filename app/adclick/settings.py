@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from adclick.errors import AdclickError
@@ -17,7 +17,7 @@ from adclick.files import refuse_url
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ADCLICK_", allow_inf_nan=False)
 
-    models: Path = Path("models")
+    models: str = "models"
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1)
@@ -35,10 +35,16 @@ class Settings(BaseSettings):
     data_dir: Path = Path("adclick-data")
     database_url: SecretStr | None = None
 
-    @field_validator("models", "data_dir")
+    @field_validator("models", mode="before")
     @classmethod
-    def _on_a_disk(cls, path: Path, info: ValidationInfo) -> Path:
-        refuse_url(path, "The model folder" if info.field_name == "models" else "ADCLICK_DATA_DIR")
+    def _as_text(cls, location: object) -> object:
+        """A path would make s3:/bucket of s3://bucket."""
+        return str(location) if isinstance(location, Path) else location
+
+    @field_validator("data_dir")
+    @classmethod
+    def _on_a_disk(cls, path: Path) -> Path:
+        refuse_url(path, "ADCLICK_DATA_DIR")
         return path
 
     @field_validator("root_path")

@@ -66,7 +66,7 @@ def _watch_health(server: Server) -> None:
 
 
 def _change_models(server: Server, models: ModelFolder, requests: float) -> None:
-    pipelines = {v: joblib.load(models.path / v / "pipeline.joblib") for v in models.versions()}
+    pipelines = {v: joblib.load(f"models/{v}/pipeline.joblib") for v in models.versions()}
     answers: list[tuple[dict[str, float], Any]] = []
     changing = True
 
@@ -104,7 +104,7 @@ def _change(server: Server, models: ModelFolder, step: int) -> str:
         models.rollback()
     elif step == 10:
         models.promote("v1")
-        (models.path / "v1" / "pipeline.joblib").write_bytes(b"damaged")
+        Path("models/v1/pipeline.joblib").write_bytes(b"damaged")
     else:
         others = [version for version in ("v2", "v3", "v4") if version != models.current()]
         models.promote(random.Random(step).choice(others))

@@ -37,7 +37,7 @@ def retrain(
 
 
 def evaluate_recorded(
-    models: Path, version: str | None, click_window: float | None, as_json: bool
+    models: str, version: str | None, click_window: float | None, as_json: bool
 ) -> None:
     from adclick.cli import summary
     from adclick.feedback.database import opened
@@ -75,8 +75,9 @@ def export(
     from adclick.feedback.settled import settled_rows
     from adclick.registry.folder import ModelFolder
 
+    folder = ModelFolder(models)
     with opened(models, click_window) as (database, window):
-        card = ModelFolder(models).load().model
+        card = folder.load().model
         rows = settled_rows(database, card, window)
         count, arguments = export_rows(file, card, rows)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
@@ -95,9 +96,10 @@ def prune(
 
     if not 0 <= older_than < math.inf:
         raise AdclickError("--older-than takes a number of days, 0 or more.")
+    folder = ModelFolder(models)
     with opened(models, None) as (database, _):
         # What `/rank` learns from these rows must outlast them.
-        if card := ModelFolder(models).readable_card(None):
+        if card := folder.readable_card(None):
             learner = Learner(database)
             learner.catch_up([card])
             learner.save()

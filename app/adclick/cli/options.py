@@ -5,12 +5,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-DEFAULT_MODELS = Path("models")
+DEFAULT_MODELS = "models"
 
 File = Annotated[
     Path, Argument(help="A CSV, workbook, Parquet or JSON Lines file, or a folder of parts.")
 ]
-Models = Annotated[Path, Option(metavar="DIR", envvar="ADCLICK_MODELS", help="The model folder.")]
+Models = Annotated[
+    str,
+    Option(
+        metavar="DIR",
+        envvar="ADCLICK_MODELS",
+        help="The model folder, or a bucket: s3://BUCKET/PATH.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 Impressions = Annotated[
     str | None,

@@ -95,7 +95,7 @@ def demo(
         )
         card = trained.card
         out.say("Trained the version demo on generated visitors.", *verdict(card.evaluation)[:2])
-        out.say(f"Report: {settings.models / card.version / 'report.html'}")
+        out.say(f"Report: {Path(settings.models, card.version, 'report.html')}")
         server.serve(settings, partial(_suggest_request, with_key=bool(settings.api_key)))
 
 

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adclick.cli.options import DEFAULT_MODELS
@@ -10,6 +9,8 @@ from adclick.cli.terminal import err, out, print_json
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card
+from adclick.registry.store import open_store
+from adclick.registry.version import REPORT
 from adclick.report.summary import (
     clearest_effects,
     clicks_are_not_sales,
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 _NARROW, _MOST_LEVELS = 3, 6
 
 
-def command(words: str, models: Path) -> str:
-    folder = "" if models == DEFAULT_MODELS else f" --models {shlex.quote(str(models))}"
+def command(words: str, models: str) -> str:
+    folder = "" if models == DEFAULT_MODELS else f" --models {shlex.quote(models)}"
     return f"adclick {words}{folder}"
 
 
@@ -123,20 +124,21 @@ def _show_figures(evaluation: Evaluation, in_full: bool) -> None:
         out.table(table(evaluation))
 
 
-def print_as_json(model: "Model", models: Path) -> None:
+def print_as_json(model: "Model", models: str) -> None:
     err.say(*model.notes, *saved(model, models))
     outcome = {"promoted": model.objection is None, **rival_as_json(model.previous, "previous")}
     print_json(model.card.model_dump(mode="json") | outcome)
 
 
-def saved(model: "Model", models: Path) -> list[str]:
+def saved(model: "Model", models: str) -> list[str]:
     """Where the model went, and what to run next."""
     card, objection = model.card, model.objection
-    path = models / card.version
+    store = open_store(models)
+    path = store.place(card.version)
     if objection:
         outcome = f"Saved {card.version} in {path}, but did not promote it: {objection}."
         step = f"To serve it anyway: {command(f'promote {card.version}', models)}"
     else:
         outcome = f"Saved {card.version} in {path}. It is now the current model."
         step = f"Next: {command('serve', models)}"
-    return [outcome, f"Report: {path / 'report.html'}", step]
+    return [outcome, f"Report: {store.place(card.version, REPORT)}", step]

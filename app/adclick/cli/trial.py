@@ -1,7 +1,6 @@
 """A trial's arms, as `adclick versions` shows them."""
 
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from adclick.cli.terminal import err, out
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def trial_arms(
-    trial: "Trial", folder: "ModelFolder", models: Path, click_window: float | None
+    trial: "Trial", folder: "ModelFolder", models: str, click_window: float | None
 ) -> "Arms | None":
     from adclick.feedback.database import opened
     from adclick.feedback.winnings import read_arms

@@ -1,6 +1,6 @@
 """`adclick versions`, `promote`, `rollback` and `report`."""
 
-import shutil
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -107,25 +107,25 @@ def report(
     from adclick.registry.version import REPORT
 
     folder = _open(models)
-    path = folder.locate(version) / REPORT
-    if not path.is_file():
-        _ = folder.load(version).card  # A blank version says why it has no report.
-        raise ModelError(f"{path} is missing. Training again writes a new report.")
-    if output:
-        output = output / REPORT if output.is_dir() else output
+    saved = folder.load(version)
+    given, newest, page = saved.model.version, folder.versions()[-1], saved.report()
+    path = Path(folder.store.place(given, REPORT))
+    # A browser cannot open a page in a bucket, so that is copied too.
+    if output or not path.is_file():
+        path = output or Path(tempfile.mkdtemp(prefix="adclick-"))
+        path = path / REPORT if path.is_dir() else path
         try:
-            with replacing(output) as draft:
-                shutil.copyfile(path, draft)
+            with replacing(path) as draft:
+                draft.write_bytes(page)
         except OSError as error:
-            raise ModelError(f"Cannot write {output}: {error.strerror}.") from error
-    given, newest = path.parent.name, folder.versions()[-1]
+            raise ModelError(f"Cannot write {path}: {error.strerror}.") from error
     err.say(f"The report of {given}{', the current model' if given == folder.current() else ''}:")
-    out.say(str((output or path).absolute()))
+    out.say(str(path.absolute()))
     if newest != given:
         err.say(f"{newest} is newer. For its report: {command(f'report {newest}', models)}")
 
 
-def _open(models: Path) -> "ModelFolder":
+def _open(models: str) -> "ModelFolder":
     from adclick.registry.folder import ModelFolder
 
     return ModelFolder(models)

@@ -53,7 +53,7 @@ def watch(folder: TheFolder, settings: TheSettings) -> Response:
         ad_name=_ad_name,
         days=DAYS,
         latest_rows=LATEST_ROWS,
-        models=shlex.quote(str(folder.path)),
+        models=shlex.quote(folder.store.place()),
         call=_first_call(model) if model else None,
     )
 

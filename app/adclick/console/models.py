@@ -3,15 +3,14 @@
 import math
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import HTMLResponse
 
 from adclick.console.pages import TheDesk, TheFolder, render
 from adclick.console.tasks import Saved
-from adclick.errors import AdclickError, ModelError
+from adclick.errors import AdclickError
 from adclick.model.inputs import LARGEST_NUMBER, Feature, Numeric
 from adclick.model.names import Value
 from adclick.registry.card import Card
-from adclick.registry.version import REPORT
 from adclick.report.visitor import explain
 from adclick.text import quoted
 
@@ -58,11 +57,10 @@ def show_report(folder: TheFolder, version: str | None = None) -> Response:
 
 @router.get("/report.html")
 def report_file(folder: TheFolder, version: str, download: bool = False) -> Response:
-    if not (file := folder.locate(version) / REPORT).is_file():
-        message = f"The report of {version} is missing. Training again writes a new one."
-        raise ModelError(message)
-    name = f"adclick-{version}.html" if download else None
-    return FileResponse(file, headers={"Content-Security-Policy": _SANDBOX}, filename=name)
+    saved, headers = folder.load(version), {"Content-Security-Policy": _SANDBOX}
+    if download:
+        headers["Content-Disposition"] = f'attachment; filename="adclick-{saved.card.version}.html"'
+    return HTMLResponse(saved.report(), headers=headers)
 
 
 def _usual(feature: Feature) -> str:

@@ -95,7 +95,9 @@ def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
     elif work.purpose == "train":
         work.choices = choices
         proposal = work.look.proposal
-        work.start("Training", partial(tasks.train, work.file, choices, proposal, folder.path))
+        work.start(
+            "Training", partial(tasks.train, work.file, choices, proposal, folder.store.place())
+        )
     else:
         work.choices = choices
         card = folder.load(work.version).card

@@ -94,7 +94,7 @@ def look_to_score(file: Path, choices: Choices, card: Card, progress: Progress) 
 
 
 def train(
-    file: Path, choices: Choices, proposal: Proposal, models: Path, progress: Progress
+    file: Path, choices: Choices, proposal: Proposal, models: str, progress: Progress
 ) -> Saved:
     kinds = _kinds(choices, proposal)
     if not any(kinds.values()):
@@ -107,7 +107,7 @@ def train(
     return _saved(library.train(file, models=models, progress=progress, **keywords))
 
 
-def retrain(models: Path, click_window: float, no_promote: bool, progress: Progress) -> Saved:
+def retrain(models: str, click_window: float, no_promote: bool, progress: Progress) -> Saved:
     progress("Learning from the feedback", None)
     return _saved(library.retrain(models, click_window=click_window, no_promote=no_promote))
 

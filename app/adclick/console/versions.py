@@ -50,7 +50,7 @@ def change(
         running = [work for work in desk.in_hand("retrain") if work.is_running]
         work = running[0] if running else desk.add("retrain", "recorded feedback")
         if not running:
-            arguments = folder.path, settings.click_window, "no_promote" in form
+            arguments = settings.models, settings.click_window, "no_promote" in form
             work.start("Retraining", partial(tasks.retrain, *arguments))
         return redirect("work", id=work.id)
     with folder.locked():

@@ -140,7 +140,7 @@ class Database:
 
 
 @contextmanager
-def opened(models: Path, click_window: float | None) -> Iterator[tuple[Database, float]]:
+def opened(models: str, click_window: float | None) -> Iterator[tuple[Database, float]]:
     """The database as the service has it, and the click window."""
     settings = Settings.from_options(models=models, click_window=click_window)
     database = Database(settings)
@@ -154,7 +154,7 @@ def opened(models: Path, click_window: float | None) -> Iterator[tuple[Database,
 
 
 def _sqlite(settings: Settings) -> Engine:
-    if settings.data_dir.resolve().is_relative_to(settings.models.resolve()):
+    if settings.data_dir.resolve().is_relative_to(Path(settings.models).resolve()):
         raise AdclickError(
             f"{settings.data_dir} is inside the model folder, which gets copied and shared. "
             "Keep recorded data elsewhere: set ADCLICK_DATA_DIR."

@@ -1,61 +1,57 @@
 """A model folder: numbered versions, the `current` pointer, and the way back."""
 
 import re
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
-from filelock import FileLock
-
-from adclick.errors import ModelError
-from adclick.files import put_in_place, refuse_url, replace_text, sync
+from adclick.errors import DamagedModelError, ModelError
 from adclick.registry.card import Definition
+from adclick.registry.store import Location, open_store
 from adclick.registry.trial import Trial, check_rivals
 from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
 _VERSION = re.compile(r"v[1-9][0-9]*|demo")
+# `history` has the versions that were current before, the latest last. `highest` is the highest
+# name given so far, which outlasts its version.
+_POINTER, _HISTORY, _HIGHEST, _TRIAL = "current", "history", "highest", "trial"
 
 
 class ModelFolder:
-    def __init__(self, path: Path) -> None:
-        refuse_url(path, "The model folder")
-        self.path = path
-        self._pointer = path / "current"
-        # The versions that were current before, the latest last.
-        self._history = path / "history"
-        # The highest name given so far, which outlasts its version.
-        self._highest = path / "highest"
-        self._trial = path / "trial"
+    def __init__(self, location: Location) -> None:
+        self.store = open_store(location)
+        # Hold this around any change. Readers need no lock, so a read-only folder serves.
+        self.locked = self.store.locked
 
     def versions(self) -> list[str]:
         """Oldest first."""
-        names = (entry.name for entry in self.path.glob("*"))
-        return sorted(filter(_VERSION.fullmatch, names), key=_number)
+        return sorted(filter(_VERSION.fullmatch, self.store.folders()), key=_number)
 
     def current(self) -> str | None:
-        return next(iter(_names_in(self._pointer)), None)
+        return next(iter(self._names_in(_POINTER)), None)
 
     def trial(self) -> Trial | None:
-        if not (words := _names_in(self._trial)):
+        if not (words := self._names_in(_TRIAL)):
             return None
         try:
             trial = Trial.model_validate_json("".join(words))
         except ValueError:
-            raise ModelError(f"{self._trial} is damaged. Delete it to end the trial.") from None
+            file = self.store.place(_TRIAL)
+            raise ModelError(f"{file} is damaged. Delete it to end the trial.") from None
         return trial if trial.against == self.current() else None
 
-    def locate(self, version: str | None = None) -> Path:
-        """The folder of a version; by default, of the current one."""
+    def locate(self, version: str | None = None) -> tuple[str, object]:
+        """The name and the stamp of a version; by default, of the current one."""
         version = version or self.current()
-        if version and _VERSION.fullmatch(version) and (self.path / version).is_dir():
-            return self.path / version
+        is_a_name = version and _VERSION.fullmatch(version)
+        if version and is_a_name and (stamp := self.store.stamp(version)) is not None:
+            return version, stamp
         if not (versions := self.versions()):
             raise ModelError(
-                f"There is no model in {self.path}. Run `adclick train FILE` to make one, "
-                "`adclick declare` to start with no data, or `adclick demo` to try the service."
+                f"There is no model in {self.store.place()}. Run `adclick train FILE` to make "
+                "one, `adclick declare` to start with no data, or `adclick demo` to try the "
+                "service."
             )
         missing = f"There is no version {quoted(version)}" if version else "No version is current"
         raise ModelError(
@@ -64,45 +60,22 @@ class ModelFolder:
         )
 
     def load(self, version: str | None = None) -> Version:
-        return load_version(self.locate(version))
+        return load_version(self.store, self.locate(version)[0])
 
     def readable_card(self, version: str | None) -> Definition | None:
-        with suppress(ModelError):
-            return read_card(self.locate(version))
+        """None where the version is missing or damaged. A store that is down still raises."""
+        if (version := version or self.current()) and _VERSION.fullmatch(version):
+            with suppress(DamagedModelError):
+                return read_card(self.store, version)
         return None
 
     def next_version(self) -> str:
         return f"v{max(map(_number, self._used_names()), default=0) + 1}"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold this around any change. Readers need no lock, so a read-only folder serves."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path / ".lock", mode=0o666, is_singleton=True):
-                yield
-        except OSError as error:
-            hint = ""
-            if isinstance(error, PermissionError):
-                hint = ' In a container, run as the folder\'s owner: --user "$(id -u):$(id -g)".'
-            raise ModelError(
-                f"Cannot write to the model folder {self.path}: {error.strerror}.{hint}"
-            ) from error
-
     def add(self, version: str, files: Mapping[str, bytes]) -> None:
-        """Saves a version, which appears whole or not at all."""
-        draft = self.path / ".draft"
         with self.locked():
-            shutil.rmtree(draft, ignore_errors=True)  # left by a run that was killed
-            draft.mkdir()
-            try:
-                for name, content in files.items():
-                    (draft / name).write_bytes(content)
-                    sync(draft / name)
-                self._reserve_names(version)
-                put_in_place(draft, self.path / version)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
+            self._reserve_names(version)
+            self.store.add_folder(version, files)
 
     def promote(self, version: str) -> None:
         self.load(version)
@@ -110,9 +83,9 @@ class ModelFolder:
             self._reserve_names(version)
             current = self.current()
             if current and current != version:
-                replace_text(self._history, "\n".join([*self.earlier(), current, ""]))
-            self._trial.unlink(missing_ok=True)
-            replace_text(self._pointer, f"{version}\n")
+                self.store.write(_HISTORY, "\n".join([*self.earlier(), current, ""]))
+            self.store.delete(_TRIAL)
+            self.store.write(_POINTER, f"{version}\n")
 
     def start_trial(self, version: str, share: float) -> Trial:
         with self.locked():
@@ -120,14 +93,14 @@ class ModelFolder:
             check_rivals(self.load(version).model, current)
             now = datetime.now(UTC)
             trial = Trial(version=version, share=share, against=current.version, since=now)
-            replace_text(self._trial, trial.model_dump_json() + "\n")
+            self.store.write(_TRIAL, trial.model_dump_json() + "\n")
         return trial
 
     def rollback(self) -> str:
         """During a trial, it ends that and no more."""
         with self.locked():
             trial = self.trial()
-            self._trial.unlink(missing_ok=True)
+            self.store.delete(_TRIAL)
             if trial:
                 return trial.against
             if not (earlier := self.earlier()):
@@ -138,37 +111,36 @@ class ModelFolder:
             version = earlier.pop()
             self.load(version)
             self._reserve_names(version)
-            replace_text(self._pointer, f"{version}\n")
-            replace_text(self._history, "\n".join([*earlier, ""]))
+            self.store.write(_POINTER, f"{version}\n")
+            self.store.write(_HISTORY, "\n".join([*earlier, ""]))
         return version
 
     def _used_names(self) -> list[str]:
-        records = self._highest, self._history, self._pointer
-        return self.versions() + [name for path in records for name in _names_in(path)]
+        records = _HIGHEST, _HISTORY, _POINTER
+        return self.versions() + [name for file in records for name in self._names_in(file)]
 
     def _reserve_names(self, version: str) -> None:
         """Every change does this first, since a folder may come without the `highest` file."""
         highest = max([version, *self._used_names()], key=_number)
-        if _names_in(self._highest) != [highest]:
-            replace_text(self._highest, f"{highest}\n")
+        if self._names_in(_HIGHEST) != [highest]:
+            self.store.write(_HIGHEST, f"{highest}\n")
 
     def earlier(self) -> list[str]:
         """The versions that `rollback` would return to, the next of them last."""
         kept, current = set(self.versions()), self.current()
-        names = [name for name in _names_in(self._history) if name in kept]
+        names = [name for name in self._names_in(_HISTORY) if name in kept]
         # A kill between the writes of pointer and history leaves the current version on top.
         while names and names[-1] == current:
             names.pop()
         return names
 
-
-def _names_in(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8", errors="replace").split()
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    def _names_in(self, file: str) -> list[str]:
+        try:
+            return self.store.read(file).decode(errors="replace").split()
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.store.place(file)}: {error.strerror}.") from error
 
 
 def _number(version: str) -> int:

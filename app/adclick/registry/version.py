@@ -4,14 +4,14 @@ import hashlib
 import io
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from adclick.errors import BlankModelError, ModelError, is_shortage
+from adclick.errors import BlankModelError, DamagedModelError, ModelError, is_shortage
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.model.pipeline import describe_pipeline
@@ -19,6 +19,7 @@ from adclick.model.scorer import Scorer
 from adclick.registry import format_1
 from adclick.registry.card import FORMAT, Card, Definition
 from adclick.registry.inert import ForeignNameError, read_inert
+from adclick.registry.store import Store
 from adclick.text import quoted
 
 CARD, PIPELINE, HOLDOUT, REPORT = "model.json", "pipeline.joblib", "holdout.npz", "report.html"
@@ -27,9 +28,8 @@ CARD, PIPELINE, HOLDOUT, REPORT = "model.json", "pipeline.joblib", "holdout.npz"
 class Version:
     """A saved model that is ready to score."""
 
-    def __init__(self, model: Definition, path: Path) -> None:
-        self.model = model
-        self.path = path
+    def __init__(self, model: Definition, store: Store) -> None:
+        self.model, self._store = model, store
         self.scorer = Scorer(model.features, model.parameters)
 
     @property
@@ -43,6 +43,18 @@ class Version:
             "`adclick retrain` makes a model."
         )
 
+    def read(self, file: str) -> bytes | None:
+        """One of its files, or None where that is missing."""
+        with _reading(self.model.version), suppress(FileNotFoundError):
+            return self._store.read(f"{self.model.version}/{file}")
+        return None
+
+    def report(self) -> bytes:
+        if (page := self.read(REPORT)) is None:
+            file = self._store.place(self.card.version, REPORT)
+            raise ModelError(f"{file} is missing. Training again writes a new report.")
+        return page
+
     def evaluation_at(self, threshold: float) -> Evaluation:
         stored = self.card.evaluation
         if threshold == stored.threshold:
@@ -52,7 +64,8 @@ class Version:
 
     @cached_property
     def _holdout(self) -> Scores:
-        with _reading(self.path), np.load(_verified(self.path, self.card, HOLDOUT)) as arrays:
+        file = _verified(self._store, self.card, HOLDOUT)
+        with _reading(self.card.version), np.load(file) as arrays:
             clicked, rate = arrays["labels"], self.card.training.negative_sample_rate
             weights = arrays.get("weights", np.where(clicked, 1, 1 / rate))
             return Scores(
@@ -71,18 +84,18 @@ def holdout_file(holdout: Scores) -> bytes:
     return file.getvalue()
 
 
-def read_card(path: Path) -> Definition:
-    with _reading(path):
-        return _card(path, json.loads((path / CARD).read_bytes()))
+def read_card(store: Store, version: str) -> Definition:
+    with _reading(version):
+        return _card(version, json.loads(store.read(f"{version}/{CARD}")))
 
 
-def load_version(path: Path) -> Version:
+def load_version(store: Store, version: str) -> Version:
     """Only where the card holds the weights of the pipeline."""
-    with _reading(path):
-        stored = json.loads((path / CARD).read_bytes())
-        if not isinstance(card := _card(path, stored), Card):
-            return Version(card, path)
-        file = _verified(path, card, PIPELINE)
+    with _reading(version):
+        stored = json.loads(store.read(f"{version}/{CARD}"))
+        if not isinstance(card := _card(version, stored), Card):
+            return Version(card, store)
+    file = _verified(store, card, PIPELINE)
     try:
         pipeline = read_inert(file)
         if stored["format"] == 1:
@@ -92,48 +105,49 @@ def load_version(path: Path) -> Version:
             agrees = not any(expected.differences(pipeline))
     except ForeignNameError as error:
         cause = f"{PIPELINE} names {quoted(str(error))}, which is no part of a model"
-        raise _damaged(path, cause) from None
+        raise _damaged(version, cause) from None
     except Exception as error:  # a pickle can go wrong in any way
-        raise _damaged(path, f"{PIPELINE} is not the pipeline of {CARD}") from error
+        raise _damaged(version, f"{PIPELINE} is not the pipeline of {CARD}") from error
     if not agrees:
-        raise _damaged(path, f"{CARD} and {PIPELINE} hold different weights")
-    return Version(card, path)
+        raise _damaged(version, f"{CARD} and {PIPELINE} hold different weights")
+    return Version(card, store)
 
 
-def _card(path: Path, stored: dict[str, Any]) -> Definition:
+def _card(version: str, stored: dict[str, Any]) -> Definition:
     if stored["format"] > FORMAT:
-        raise ModelError(
-            f"Model {path.name} has format {stored['format']}, newer than the format "
+        raise DamagedModelError(
+            f"Model {version} has format {stored['format']}, newer than the format "
             f"{FORMAT} that this adclick reads. Upgrade adclick, or run `adclick rollback`."
         )
     document = format_1.upgraded(stored) if stored["format"] == 1 else stored
     # The folder's name is the version's, also where it was copied under another.
     is_blank = stored["format"] > 2 and stored.keys() <= Definition.model_fields.keys()
-    return (Definition if is_blank else Card).model_validate({**document, "version": path.name})
+    return (Definition if is_blank else Card).model_validate({**document, "version": version})
 
 
-def _verified(path: Path, card: Card, name: str) -> io.BytesIO:
-    content = (path / name).read_bytes()
-    if hashlib.sha256(content).hexdigest() != card.checksums[name]:
-        raise _damaged(path, f"{name} does not match its checksum")
+def _verified(store: Store, card: Card, file: str) -> io.BytesIO:
+    with _reading(card.version):
+        content, checksum = store.read(f"{card.version}/{file}"), card.checksums[file]
+    if hashlib.sha256(content).hexdigest() != checksum:
+        raise _damaged(card.version, f"{file} does not match its checksum")
     return io.BytesIO(content)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(version: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         if is_shortage(error):
-            raise ModelError(f"Cannot open model {path.name} now: {error.strerror}.") from error
-        name = Path(error.filename or path).name
-        raise _damaged(path, f"{name} cannot be read: {error.strerror}") from error
+            raise ModelError(f"Cannot open model {version} now: {error.strerror}.") from error
+        name = PurePath(error.filename or version).name
+        raise _damaged(version, f"{name} cannot be read: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, f"{CARD} is not a valid model card") from error
+        raise _damaged(version, f"{CARD} is not a valid model card") from error
 
 
-def _damaged(path: Path, cause: str) -> ModelError:
-    return ModelError(
-        f"Model {path.name} is damaged or missing ({cause}). Run `adclick versions` and "
+def _damaged(version: str, cause: str) -> ModelError:
+    return DamagedModelError(
+        f"Model {version} is damaged or missing ({cause}). Run `adclick versions` and "
         "`adclick promote VERSION` to use another, or `adclick train FILE` to make a new one."
     )

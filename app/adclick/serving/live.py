@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from adclick.registry.card import Card, Definition
+from adclick.registry.store import open_store
 from adclick.registry.version import Version
 from adclick.serving.exploration import draw
 from adclick.serving.schemas import Schemas
@@ -21,7 +22,7 @@ class LiveVersion(Version):
 
     def __init__(self, state: FolderState, settings: Settings) -> None:
         card = state.card
-        super().__init__(card, settings.models / card.version)
+        super().__init__(card, open_store(settings.models))
         self.threshold = card.threshold if settings.threshold is None else settings.threshold
         shown = card.rounded() if isinstance(card, Card) else card
         self.schemas = Schemas(shown, settings)

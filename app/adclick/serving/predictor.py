@@ -169,8 +169,8 @@ class Predictor:
         """Fit for anyone to read: the log has the paths and addresses."""
         if self.versions.problem:
             yield (
-                "The current version, or the one on trial, is damaged, missing or of a newer "
-                "format, so the last good model goes on serving. The log has the cause."
+                "The current version, or the one on trial, is damaged, missing, out of reach or "
+                "of a newer format, so the last good model goes on serving. The log has the cause."
             )
         if self.recorder and not self.recorder.healthy:
             yield "The feedback database is down, full or slow, so predictions get no id."

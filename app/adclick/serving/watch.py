@@ -3,20 +3,15 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 
 from adclick.errors import ModelError, is_shortage
 from adclick.registry.card import Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.trial import Trial, check_rivals
-from adclick.registry.version import CARD, PIPELINE, load_version
 
 log = logging.getLogger("adclick")
-
-POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -28,14 +23,14 @@ class FolderState:
     problem: str | None = None
 
 
-def folder_states(models: Path) -> Iterator[FolderState]:
+def folder_states(models: str) -> Iterator[FolderState]:
     """The state at each look, without end. Only the first look can raise."""
     folder = ModelFolder(models)
-    load = lru_cache(2)(lambda path, stamp: load_version(path).model)
+    # The stamp is part of the key, since a folder that was replaced or damaged keeps its name.
+    load = lru_cache(2)(lambda version, stamp: folder.load(version).model)
 
     def card_of(version: str | None) -> Definition:
-        path = folder.locate(version)
-        return load(path, _stamp(path))
+        return load(*folder.locate(version))
 
     state = FolderState(card_of(None))
     while True:
@@ -44,7 +39,7 @@ def folder_states(models: Path) -> Iterator[FolderState]:
                 log.error("%s %s goes on serving.", found.problem, found.card.version)
             state = found
         yield state
-        time.sleep(POLL_SECONDS)
+        time.sleep(folder.store.poll_seconds)
 
 
 def _look(
@@ -61,10 +56,3 @@ def _look(
             return last
         return replace(found, problem=str(error) if isinstance(error, ModelError) else repr(error))
     return found
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    """Not the name alone: a folder that was replaced or damaged keeps its name."""
-    with suppress(OSError):
-        return tuple((path / file).stat().st_ctime_ns for file in (CARD, PIPELINE))
-    return ()

@@ -90,13 +90,13 @@ def _with_record_carried_over(card: Card, current: Version) -> tuple[Card, dict[
 
     old, no_effect = current.card, dict.fromkeys((feature.name for feature in card.features), 0.0)
     pipeline = pipeline_file(card.features, card.parameters, card.training.solver)
-    kept = (current.path / name for name in (HOLDOUT, REPORT))
+    kept = {name: content for name in (HOLDOUT, REPORT) if (content := current.read(name))}
     return card.replacing(
         training=old.training.replacing(learned_until=old.known_until),
         average_parts=no_effect | old.average_parts,
         notes=[*old.notes, f"{card.version} is {old.version}, with features declared optional."],
         checksums=old.checksums | {PIPELINE: hashlib.sha256(pipeline).hexdigest()},
-    ), {PIPELINE: pipeline, **{file.name: file.read_bytes() for file in kept if file.exists()}}
+    ), {PIPELINE: pipeline, **kept}
 
 
 def _untrained(spec: FeatureSpec) -> Feature:

@@ -36,6 +36,8 @@ def train(
     progress: Progress = no_progress,
 ) -> Trained:
     """A model of the table. With no folder, it is not saved."""
+    if folder:  # A bucket that cannot be used is refused before the wait for the model.
+        folder.current()
     features, table, on_columns = _read(file, options, skip_bad_rows, progress)
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))

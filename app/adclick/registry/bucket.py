@@ -1,0 +1,165 @@
+"""A model folder in S3, Google Cloud Storage or Azure, through obstore.
+
+A bucket has no rename and no lock. So a version counts once its card is there, which is written
+last, and the lock is a lease in the object `.lock`, which changes hands by conditional writes.
+"""
+
+import errno
+import re
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+from obstore import exceptions
+from obstore.store import ObjectStore, from_url
+
+from adclick.errors import ModelError
+from adclick.registry.version import CARD
+
+_LOCK, _FREE = ".lock", b"free"
+# A lease that has not been renewed for so long is that of a process that died.
+LEASE_SECONDS = 30
+_CLIENT = {"allow_http": True, "connect_timeout": "3s", "timeout": "300s"}
+_RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=5)}
+_KEYS = {
+    "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS",
+    "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+}
+# What the three clouds, and the client, say in each case.
+_NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
+_REFUSED = re.compile("401 Unauthorized|403 Forbidden")
+_NO_KEYS = re.compile(r"Missing \w*Key|Account must be|api/token|token request|credentials", re.I)
+
+
+class Bucket:
+    # Each look takes three requests, which the cloud charges for.
+    poll_seconds = 4.0
+
+    def __init__(self, url: str) -> None:
+        if re.search("[@?#]", url):  # It may hold a secret, so the message does not quote it.
+            raise ModelError(f"Write {url[:2]}://BUCKET/PATH, and set {_KEYS[url[:2]]}.")
+        self._url = url.rstrip("/")
+        # The version of the lock's object, while this process holds the lease.
+        self._lease: Any = None
+        # A silent store is soon given up on, except during an upload, when silence is normal.
+        self._objects, self._uploads = self._client(read_timeout="5s"), self._client()
+
+    def place(self, *names: str) -> str:
+        return "/".join([self._url, *names])
+
+    def folders(self) -> list[str]:
+        with self._reaching():
+            paths = (found["path"].partition("/") for found in self._objects.list().collect())
+        return [folder for folder, _, name in paths if name == CARD]
+
+    def stamp(self, folder: str) -> object:
+        with suppress(FileNotFoundError), self._reaching():
+            return self._objects.head(f"{folder}/{CARD}")["e_tag"]
+        return None
+
+    def read(self, name: str) -> bytes:
+        with self._reaching(name):
+            return bytes(self._objects.get(name).bytes())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if self._lease:
+            yield
+            return
+        self._take_lease()
+        try:
+            yield
+        finally:
+            with suppress(ModelError):  # The lease then runs out by itself.
+                self._swap_lock(self._lease, _FREE)
+            self._lease = None
+
+    def write(self, name: str, text: str) -> None:
+        with self._writing():
+            self._objects.put(name, text.encode())
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError), self._writing():
+            self._objects.delete(name)
+
+    def add_folder(self, folder: str, files: Mapping[str, bytes]) -> None:
+        for name in sorted(files, key=lambda name: name == CARD):
+            with self._writing():
+                self._uploads.put(f"{folder}/{name}", files[name], mode="create")
+
+    def _client(self, **timeouts: str) -> ObjectStore:
+        options: Any = _CLIENT | timeouts
+        with self._reaching():
+            return from_url(self._url, client_options=options, retry_config=_RETRIES)
+
+    def _take_lease(self) -> None:
+        """Waits for the lock. Only this machine's clock times a lease, since clocks differ."""
+        seen, seen_at = None, time.monotonic()
+        while not self._lease:
+            held, is_free = "create", True
+            with suppress(FileNotFoundError), self._reaching():
+                found = self._objects.get(_LOCK)
+                held, is_free = _version_of(found.meta), found.bytes() == _FREE
+            if held != seen:
+                seen, seen_at = held, time.monotonic()
+            if is_free or time.monotonic() > seen_at + LEASE_SECONDS:
+                self._lease = self._swap_lock(held)
+            else:
+                time.sleep(0.25)
+        # The lock's object is there now, so a store that lets it be created again checks nothing.
+        if self._swap_lock("create", _FREE):
+            self._lease = None
+            raise ModelError(
+                f"The store of {self._url} ignores conditional writes, so two changes at once "
+                "could lose a model. Use a store, or a release of it, that supports them."
+            )
+
+    def _swap_lock(self, held: Any, content: bytes | None = None) -> Any:
+        """The lock's new version; or None, where it was no longer as `held`."""
+        lost = exceptions.AlreadyExistsError, exceptions.PreconditionError
+        with self._reaching(), suppress(*lost):
+            content = content or secrets.token_hex().encode()
+            return _version_of(self._objects.put(_LOCK, content, mode=held))
+        return None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Renews the lease first, so that a process that has lost it writes nothing."""
+        if not (renewed := self._swap_lock(self._lease)):
+            raise ModelError(
+                f"This change to {self._url} stalled for over {LEASE_SECONDS} s, and another "
+                "went ahead. See `adclick versions`, and try again."
+            )
+        self._lease = renewed
+        with self._reaching():
+            yield
+
+    @contextmanager
+    def _reaching(self, name: str = "") -> Iterator[None]:
+        """Words the store's errors. The client's own may quote a signature, and run for pages."""
+        try:
+            yield
+        except (exceptions.BaseError, FileNotFoundError) as error:
+            keys, said = _KEYS[self._url[:2]], str(error)
+            if _NO_BUCKET.search(said):
+                cause = "there is no such bucket. Create it, or check its name"
+            elif isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(errno.ENOENT, "No such object", name) from None
+            elif _REFUSED.search(said):
+                cause = f"access is refused. Check {keys}, and what they may read and write"
+            elif _NO_KEYS.search(said):
+                cause = f"there are no keys for it. Set {keys}"
+            elif "error sending request" in said:
+                cause = "the store does not answer. Check its address, and the network"
+            else:
+                cause = said.partition("\n")[0].rstrip(".: ")
+            raise ModelError(f"Cannot use {self._url}: {cause}.") from None
+
+
+def _version_of(facts: Any) -> Any:
+    """What a conditional write names. Google goes by the version, and the others by the tag."""
+    return {key: facts[key] for key in ("e_tag", "version") if facts[key]}

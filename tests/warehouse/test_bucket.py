@@ -1,0 +1,188 @@
+"""Models in a bucket, on a real S3 server."""
+
+import json
+import subprocess
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+import adclick
+from adclick.errors import ModelError
+from adclick.registry import bucket as leasing
+from adclick.registry.folder import ModelFolder
+from tests.console.conftest import Console, Person
+from tests.support import (
+    ADCLICK,
+    VISITOR,
+    eventually,
+    free_port,
+    pipeline_probabilities,
+    saved,
+    visitors,
+)
+
+
+def upload(seaweed, url, folder):
+    objects = seaweed.objects(url)
+    for file in filter(Path.is_file, folder.rglob("*")):
+        objects.put(file.relative_to(folder).as_posix(), file.read_bytes())
+    return objects
+
+
+def listed(cli):
+    return {entry["version"]: entry["current"] for entry in cli.json("versions")}
+
+
+def test_every_command_and_the_library_work_and_the_layout_is_a_folders(cli, bucket, seaweed):
+    table = saved(visitors())
+    assert f"Saved v1 in {bucket}/v1." in cli("train", table).out
+    assert adclick.train(visitors(seed=1), models=bucket, no_promote=True).card.version == "v2"
+    cli("promote", "v2", "--share=0.5")
+    assert "is over" in cli("rollback").out
+    cli("promote", "v2")
+    cli("rollback")
+    cli("declare", "--feature=age")
+    assert listed(cli) == {"v1": False, "v2": False, "v3": True}
+    assert "Click model v1" in Path(cli("report", "v1").out.strip()).read_text("utf-8")
+    assert cli.json("evaluate", table)["rows"]["read"] == 400
+    assert cli("predict", table).out.count("\n") == 401
+    assert list(Path().iterdir()) == [Path("table.csv")]
+
+    objects = seaweed.objects(bucket)
+    for name in (found["path"] for found in objects.list().collect()):
+        (file := Path("copy", name)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(objects.get(name).bytes())
+    assert cli.json("versions", "--models=copy") == cli.json("versions")
+    scored = adclick.load(bucket, "v1").predict(visitors(1).assign(Salary=60000))
+    visitor = VISITOR | {"time_on_site": visitors(1).iloc[0, 0]}
+    assert [*scored["probability"]] == pytest.approx(pipeline_probabilities("copy/v1", [visitor]))
+
+
+@pytest.mark.parametrize("stored", ["format-1", "format-2"])
+def test_a_released_folder_can_be_copied_into_a_bucket(cli, bucket, seaweed, stored):
+    folder = Path(__file__).parents[1] / "registry/stored" / stored / "models"
+    upload(seaweed, bucket, folder)
+    assert cli.json("versions") == cli.json("versions", "--models", folder)
+
+
+def test_trainings_and_promotions_at_once_lose_nothing(cli, bucket):
+    command = [*ADCLICK, "train", saved(visitors()), "--json"]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    assert {json.loads(run.communicate()[0])["version"] for run in runs} == {"v1", "v2"}
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: adclick.declare(bucket, features=f"n{n}"), range(6)))
+    assert len(adclick.load(bucket).card.features) == 8
+    assert ModelFolder(bucket).earlier() == [f"v{n}" for n in range(1, 8)]
+
+
+def test_a_version_that_a_killed_run_left_half_written_does_not_count(
+    cli, bucket, seaweed, trained, monkeypatch
+):
+    objects = upload(seaweed, bucket, trained)
+    objects.delete("v3/model.json")
+    objects.put(".lock", b"a process that died")
+    assert listed(cli) == {"v1": True, "v2": False}
+    monkeypatch.setattr(leasing, "LEASE_SECONDS", 0.5)
+    assert 'no version "v3"' in cli.refusal("promote", "v3")
+    assert cli.train(visitors())["version"] == "v4"
+
+
+def test_a_writer_that_has_lost_its_lease_changes_nothing(
+    cli, bucket, seaweed, trained, monkeypatch
+):
+    upload(seaweed, bucket, trained)
+    monkeypatch.setattr(leasing, "LEASE_SECONDS", 0.5)
+    with (stalled := ModelFolder(bucket)).locked():
+        cli("promote", "v2")
+        with pytest.raises(ModelError, match="another went ahead"):
+            stalled.promote("v3")
+    assert listed(cli)["v2"]
+
+
+def test_replicas_follow_a_promotion_and_outlast_the_store(cli, bucket, seaweed, trained, serve):
+    upload(seaweed, bucket, trained)
+    keys = {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "reader"}
+    with pytest.MonkeyPatch.context() as reading:
+        for name, value in keys.items():
+            reading.setenv(name, value)
+        replicas = serve(), serve("--workers=2")
+    cli("promote", "v2")
+    eventually(lambda: all(one.answer("/health")["model_version"] == "v2" for one in replicas), 10)
+    assert replicas[0].answer("/metrics?threshold=0.3")["evaluation"]["threshold"] == 0.3
+    seaweed.hang()
+    try:
+        eventually(lambda: "out of reach" in replicas[0].get("/health").text)
+        for replica in replicas:
+            assert replica.answer("/predict", VISITOR)["model_version"] == "v2"
+    finally:
+        seaweed.resume()
+    eventually(lambda: "out of reach" not in replicas[0].get("/health").text)
+
+
+def test_the_loop_retrains_into_a_bucket(cli, bucket, serve):
+    cli("declare", "--feature=n")
+    server = serve("--record")
+    ids = [server.answer("/rank", {"candidates": [{"n": n % 2}]})["id"] for n in range(240)]
+    clicks = [{"id": id_, "clicked": n % 4 == 1} for n, id_ in enumerate(ids)]
+    server.answer("/feedback", clicks)
+    assert cli.json("retrain", "--click-window=0")["promoted"]
+    assert "240 settled rows" in cli("export", "rows.csv", "--click-window=0").out
+    assert "Deleted 240 rows" in cli("prune", "--older-than=0").out
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": None}, "there are no keys for it. Set AWS_ACCESS_KEY_ID and"),
+        ({"AWS_SECRET_ACCESS_KEY": "sesame"}, "access is refused"),
+        ({"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "reader"}, "access is refused"),
+        ({"ADCLICK_MODELS": "s3://missing/models"}, "there is no such bucket"),
+        ({"ADCLICK_MODELS": "s3://me:sesame@ads/models"}, "Write s3://BUCKET/PATH"),
+        ({"AWS_ENDPOINT_URL": "http://127.0.0.1:{closed}"}, "does not answer"),
+    ],
+)
+def test_each_trouble_gets_a_plain_message(cli, bucket, monkeypatch, variables, words):
+    for name, value in variables.items():
+        monkeypatch.delenv(name)
+        if value:
+            monkeypatch.setenv(name, value.format(closed=free_port()))
+    message = cli.refusal("declare", "--feature=age")
+    assert (words in message, "sesame" in message, message.count("\n")) == (True, False, 1), message
+
+
+class TakesEveryWrite(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(404)
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+
+
+def test_a_store_that_ignores_conditions_is_refused(cli, bucket, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), TakesEveryWrite) as store:
+        threading.Thread(target=store.serve_forever).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{store.server_port}")
+        try:
+            assert "ignores conditional writes" in cli.refusal("declare", "--feature=age")
+        finally:
+            store.shutdown()
+
+
+def test_the_console_trains_into_a_bucket(bucket, stopping, page, tmp_path):
+    with tempfile.TemporaryDirectory() as temporary:
+        console = stopping(Console(tmp_path, temporary, "--no-browser", "--models", bucket))
+        person = Person(page, console)
+        person.click("Try generated data")
+        person.sees("What to learn from")
+        person.click("Train")
+        person.sees("Model v1", "Current")
+        assert "Click model v1" in console.get("/report.html?version=v1").text
+        console.stop()
+    assert adclick.load(bucket).card.version == "v1"
