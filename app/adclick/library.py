@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from adclick.bulk.evaluate import TableEvaluation, evaluate_table
-from adclick.bulk.predict import Scoring, predict_frame
+from adclick.bulk.predict import Scoring, category_named, predict_frame
 from adclick.errors import AdclickError, ModelError, option
 from adclick.evaluation import wording
 from adclick.files import replace_text
 from adclick.ingest.columns.outcome import choose_target
 from adclick.ingest.formats.frame import TableFrame, column_name
+from adclick.ingest.header import Wanted
+from adclick.ingest.rows import renamed
 from adclick.ingest.source import Progress, Table, TableFile, no_progress
 from adclick.model.inputs import Target, choose_features
 from adclick.model.names import snake_case
@@ -68,11 +70,8 @@ class Model:
         """
         if not isinstance(frame, pd.DataFrame):
             raise AdclickError("predict takes a pandas DataFrame. `adclick predict` scores a file.")
-        cut = self.card.threshold if threshold is None else checked("threshold", threshold, float)
-        if not 0 <= cut <= 1:
-            raise AdclickError("threshold takes a number from 0 to 1.")
         table = TableFrame(frame, decimal, _pairs(column), every_row=True)
-        return predict_frame(table, Scoring(self.card, cut), details)
+        return predict_frame(table, Scoring(self.card, self._cut(threshold)), details)
 
     def evaluate(
         self,
@@ -89,6 +88,26 @@ class Model:
         """The model's figures on a table whose outcomes are known."""
         table = replace(_table(data, sheet, encoding, decimal), renamed=_pairs(column))
         return evaluate_table(table, self.card, _name(impressions), skip_bad_rows, progress)
+
+    def sql(
+        self,
+        dialect: str,
+        table: str,
+        *,
+        column: Columns = None,
+        choose: str | None = None,
+        threshold: float | None = None,
+    ) -> str:
+        """One SELECT that gives the table's columns, with `probability` and `prediction`."""
+        from adclick.export.sql.query import scoring_query
+
+        card, features = self.card, self.card.features
+        trained_on = [Wanted(card.data.columns.get(f.name, f.column), f.name) for f in features]
+        found = zip(features, renamed(trained_on, _pairs(column)), strict=True)
+        columns = {feature.name: wanted.column for feature, wanted in found}
+        chosen = None if choose is None else category_named(card, choose)
+        table = checked("table", table, str)
+        return scoring_query(card, dialect, table, columns, self._cut(threshold), chosen)
 
     def save_report(self, path: FilePath) -> Path:
         """Write the report, a page to open in a browser."""
@@ -108,6 +127,12 @@ class Model:
         # Notebooks would typeset what stands between two dollar signs, but never inside <pre>.
         style = "white-space: pre-wrap; font-family: inherit"
         return f'<pre style="{style}"><strong>{headline}</strong>\n' + "\n".join(lines) + "</pre>"
+
+    def _cut(self, threshold: float | None) -> float:
+        cut = self.card.threshold if threshold is None else checked("threshold", threshold, float)
+        if not 0 <= cut <= 1:
+            raise AdclickError(f"{option('threshold')} takes a number from 0 to 1.")
+        return float(cut)
 
     def _summary(self) -> list[str]:
         card = self.card

@@ -2,6 +2,7 @@ import json
 import secrets
 import signal
 import time
+import warnings
 
 import httpx
 import pytest
@@ -72,3 +73,23 @@ def bucket(seaweed, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "writer")
     monkeypatch.setenv("ADCLICK_MODELS", url)
     return url
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    support.program("java")
+    from pyspark.sql import SparkSession
+
+    folder = tmp_path_factory.mktemp("spark")
+    options = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(folder),
+    }
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        session = SparkSession.builder.master("local[2]").config(map=options).getOrCreate()
+    yield session
+    session.stop()

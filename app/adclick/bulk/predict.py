@@ -62,7 +62,7 @@ class Scoring:
             raise AdclickError(f"{option('click_value')} takes an amount of 0 or more.")
         self.card, self._click_value = card, click_value
         self._scorer, self._threshold = Scorer(card.features, card.parameters), threshold
-        self._chosen = None if choose is None else _category(card, choose)
+        self._chosen = None if choose is None else category_named(card, choose)
         # The features that the table must hold.
         self.given = [feature for feature in card.features if feature is not self._chosen]
         best = {f"best_{self._chosen.name}": "string"} if self._chosen else {}
@@ -110,7 +110,7 @@ class Scoring:
         ]
 
 
-def _category(card: Card, name: str) -> Categorical:
+def category_named(card: Card, name: str) -> Categorical:
     categories = [f for f in card.features if isinstance(f, Categorical) and f.levels]
     for category in categories:
         if Wanted(category.column, category.name).places([name]):

@@ -24,6 +24,7 @@ for command in (
     serve.demo,
     ui.ui,
     score.predict,
+    score.sql,
     score.evaluate,
     versions.report,
     versions.versions,

@@ -1,5 +1,6 @@
-"""`adclick predict` and `adclick evaluate`: a model on a file."""
+"""`adclick predict`, `sql` and `evaluate`: a model on a table."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,10 @@ from adclick.cli.feedback import evaluate_recorded
 from adclick.cli.terminal import err, out, print_json, progress_bar
 from adclick.errors import AdclickError
 from adclick.text import counted, figure
+
+Choose = Annotated[
+    str | None, Option(metavar="FEATURE", help="Try each level of this category, and add the best.")
+]
 
 
 def predict(
@@ -22,10 +27,7 @@ def predict(
         ),
     ] = None,
     threshold: shared.Threshold = None,
-    choose: Annotated[
-        str | None,
-        Option(metavar="FEATURE", help="Try each level of this category, and add the best."),
-    ] = None,
+    choose: Choose = None,
     top: Annotated[
         int | None, Option(metavar="N", min=1, help="Write only the N likeliest rows, in order.")
     ] = None,
@@ -69,6 +71,27 @@ def predict(
         err.say(f"Could not score {counted(tally.not_scored, 'row')}: {where} the column {reason}.")
     for name, rows in tally.out_of_range.items():
         err.say(f"In {counted(rows, 'row')}, {name} is outside what training saw: see {outside}.")
+
+
+def sql(
+    dialect: Annotated[
+        str,
+        Option(metavar="NAME", help="duckdb, postgres, sqlite, spark, bigquery, snowflake, trino"),
+    ],
+    table: Annotated[str, Option(metavar="NAME", help="The table to score, as in shop.visitors.")],
+    threshold: shared.Threshold = None,
+    choose: Choose = None,
+    column: shared.Column = None,
+    version: shared.Version = None,
+    models: shared.Models = shared.DEFAULT_MODELS,
+) -> None:
+    """Print one SELECT that scores a table inside its database."""
+    from adclick.library import load
+    from adclick.settings import Settings
+
+    cut = Settings.from_options(models=models, threshold=threshold).threshold
+    query = load(models, version).sql(dialect, table, column=column, choose=choose, threshold=cut)
+    sys.stdout.buffer.write(f"{query}\n".encode())
 
 
 def evaluate(

@@ -34,6 +34,8 @@ class Dataset:
     spend_column: str | None = None
     currency: str | None = None
     header: list[str] = field(default_factory=list)
+    # The table's header for each feature, which may be spelled otherwise than its `column`.
+    columns: dict[str, str] = field(default_factory=dict)
     skipped: int = 0
     # As the table shows them: a click, and the unit of each number that has one.
     click_word: str | None = None

@@ -38,7 +38,7 @@ class FeatureColumns:
         if table.decimal not in (None, ".", ","):
             raise DataError(f'{option("decimal")} takes "." or ",".')
         wanted = [Wanted(feature.column, feature.name) for feature in features]
-        wanted = _renamed([*wanted, *map(Wanted, others)], table.renamed)
+        wanted = renamed([*wanted, *map(Wanted, others)], table.renamed)
         features = [
             feature.model_copy(update={"column": found.column})
             for feature, found in zip(features, wanted, strict=False)
@@ -109,7 +109,7 @@ class FeatureColumns:
         )
 
 
-def _renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
+def renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
     """The wanted columns, under the names that the user's NAME=COLUMN pairs give them."""
     for pair in pairs:
         name, _, column = pair.partition("=")

@@ -102,6 +102,7 @@ def read_table(
         spend_column=costs.name if costs else None,
         currency=costs.currency if costs else None,
         header=[name.strip() for name in source.header],
+        columns={name: source.header[place].strip() for name, place in columns.places.items()},
         click_word=outcomes.click_word,
         units={name: column.unit for name, column in columns.numbers.items()},
     )

@@ -41,6 +41,8 @@ class DataSource(Record):
     clicks: int
     non_clicks: int
     empty_cells: dict[str, int]
+    # The table's header for each feature, where that is not the feature's `column`.
+    columns: dict[str, str] = Field(default_factory=dict)
     # Where the target counts clicks: the table's columns that count conversions.
     conversion_columns: list[str] = Field(default_factory=list)
 

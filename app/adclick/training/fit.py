@@ -160,11 +160,13 @@ def fit_model(
 
 def _source(data: Dataset, recipe: Recipe, options: TrainingOptions) -> DataSource:
     header = data.header if options.impressions else []
+    usual = {feature.name: feature.column for feature in options.features}
     return DataSource(
         name=recipe.source,
         sha256=recipe.checksum,
         clicks=round(data.weights[data.clicked].sum()),
         non_clicks=round(data.weights[~data.clicked].sum()),
         empty_cells=data.empty_cells(),
+        columns={name: own for name, own in data.columns.items() if own != usual[name]},
         conversion_columns=conversions_beside(options.target.column, header),
     )

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from decimal import ROUND_CEILING, ROUND_FLOOR
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,7 +11,15 @@ import numpy as np
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric
 from adclick.model.steps import Step, applying, in_turn
-from adclick.model.terms.term import NewRows, Term, Values, indicators, rounded_quantiles
+from adclick.model.terms.term import (
+    NewRows,
+    SqlRow,
+    Term,
+    Values,
+    double,
+    indicators,
+    rounded_quantiles,
+)
 
 _PIECES = 12
 
@@ -113,3 +122,12 @@ class Curve(Term):
     def exported(self) -> tuple[Step, list[float]]:
         curve = applying("numpy.interp", True, xp=self.knots, fp=self.heights)
         return in_turn(curve, applying("numpy.nan_to_num", True, nan=self.empty)), [1.0]
+
+    def sql(self, row: SqlRow) -> str:
+        number = row.number(name := self.inputs[0])
+        cases = [f"WHEN {number} <= {double(self.knots[0])} THEN 0e0"]
+        for (left, start), (right, end) in pairwise(zip(self.knots, self.heights, strict=True)):
+            rise = f"{double((end - start) / (right - left))} * ({number} - {double(left)})"
+            cases.append(f"WHEN {number} <= {double(right)} THEN {double(start)} + {rise}")
+        curve = f"CASE {' '.join(cases)} ELSE {double(self.heights[-1])} END"
+        return f"CASE WHEN {row.has_number(name)} THEN {curve} ELSE {double(self.empty)} END"

@@ -9,7 +9,15 @@ import numpy as np
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical
 from adclick.model.steps import Step, one_hot
-from adclick.model.terms.term import FEWEST_LEVEL_ROWS, Average, NewRows, Term, Values, indicators
+from adclick.model.terms.term import (
+    FEWEST_LEVEL_ROWS,
+    Average,
+    NewRows,
+    SqlRow,
+    Term,
+    Values,
+    indicators,
+)
 
 
 class Levels(Term):
@@ -75,3 +83,7 @@ class Levels(Term):
 
     def exported(self) -> tuple[Step, list[float]]:
         return one_hot(list(range(len(self.weights)))), self.weights
+
+    def sql(self, row: SqlRow) -> str:
+        table: dict[tuple[int, ...], float] = {(code,): w for code, w in enumerate(self.weights)}
+        return row.look_up(table, row.code(self.inputs[0]))

@@ -9,7 +9,7 @@ import numpy as np
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric, rounded
 from adclick.model.steps import Step, applying, in_turn, side_by_side
-from adclick.model.terms.term import NewRows, Term, Values
+from adclick.model.terms.term import NewRows, SqlRow, Term, Values, double
 
 Scaler = Literal["standard", "minmax"]
 
@@ -95,6 +95,11 @@ class Line(Term):
         line = in_turn(applying("numpy.nan_to_num", True, nan=self.center), scaler_of([self]))
         step = side_by_side((line, [0]), (applying("numpy.isnan"), [0]))
         return step, [self.weight * self.scale, self.empty]
+
+    def sql(self, row: SqlRow) -> str:
+        name = self.inputs[0]
+        line = f"{double(self.weight)} * ({row.number(name)} - {double(self.center)})"
+        return f"CASE WHEN {row.has_number(name)} THEN {line} ELSE {double(self.empty)} END"
 
     def rounded(self) -> tuple[Self, float]:
         center = rounded(self.center)

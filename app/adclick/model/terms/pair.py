@@ -17,9 +17,12 @@ from adclick.model.steps import Step, applying, in_turn, one_hot, side_by_side
 from adclick.model.terms.term import (
     FEWEST_LEVEL_ROWS,
     Average,
+    Key,
     NewRows,
+    SqlRow,
     Term,
     Values,
+    double,
     indicators,
     rounded_quantiles,
 )
@@ -72,6 +75,14 @@ class Side(Record):
         if self.edges is None:
             return applying("numpy.asarray")
         return applying("numpy.digitize", True, bins=[*self.edges, math.inf], right=True)
+
+    def sql(self, row: SqlRow) -> Key:
+        if self.edges is None:
+            return row.code(self.input)
+        number, edges = row.number(self.input), self.edges
+        above = (f"CASE WHEN {number} > {double(edge)} THEN 1 ELSE 0 END" for edge in edges)
+        place = " + ".join(above) or "0"
+        return f"CASE WHEN {row.has_number(self.input)} THEN {place} ELSE {len(edges) + 1} END"
 
     def penalty(self, places: Codes) -> Any:
         """Up to the last of `places`. Neighbouring ranges are held together; levels have none."""
@@ -170,6 +181,10 @@ class Pair(Term):
         places = side_by_side(*((side.step(), [n]) for n, side in enumerate(self.sides)))
         key = applying("numpy.dot", True, b=[[_STRIDE], [1]])
         return in_turn(places, key, one_hot(self._tables[0].tolist())), self.weights
+
+    def sql(self, row: SqlRow) -> str:
+        table: dict[Any, float] = self._by_cell
+        return row.look_up(table, *(side.sql(row) for side in self.sides))
 
     def _holding(self, weights: dict[Cell, float], precisions: dict[Cell, float]) -> Self:
         cells = sorted(weights)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from pydantic import Field
@@ -15,7 +15,8 @@ from adclick.model.steps import Step
 
 # By input's name: its value in one row, or an array of its values in many.
 Values = Mapping[str, Any]
-
+# In SQL, a place or a code: an expression, or a number that holds for every row.
+Key = str | int
 
 # With fewer impressions, a level or a cell of a pair gets no weight of its own.
 FEWEST_LEVEL_ROWS = 10
@@ -38,6 +39,19 @@ class Average:
 
     shares: Floats
     unseen: list[int]
+
+
+class SqlRow(Protocol):
+    """A row of a table in a database. Each method gives an expression."""
+
+    def number(self, name: str) -> str: ...
+
+    def has_number(self, name: str) -> str: ...
+
+    def code(self, name: str) -> Key: ...
+
+    def look_up(self, table: Mapping[tuple[int, ...], float], *keys: Key) -> str:
+        """The table's value at these keys, or 0 where it has none."""
 
 
 class Term(Record):
@@ -97,9 +111,18 @@ class Term(Record):
     def exported(self) -> tuple[Step, list[float]]:
         """The pipeline's transformer for the inputs' values, and the weights of its columns."""
 
+    @abstractmethod
+    def sql(self, row: SqlRow) -> str:
+        """What `one` gives, as an expression of standard SQL."""
+
     def rounded(self) -> tuple[Self, float]:
         """Without any visitor's exact value; and how much less it then adds to every row."""
         return self, 0.0
+
+
+def double(value: float) -> str:
+    """The number in SQL. Without an exponent, most engines would take it for a decimal."""
+    return text if "e" in (text := repr(float(value))) else f"{text}e0"
 
 
 def indicators(codes: Codes, width: int, values: Any = True) -> Any:

@@ -46,7 +46,7 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
     known_until = old.known_until
     need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
     recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
-    table, model = recorded.labelled, model_of(old)
+    table, model = replace(recorded.labelled, columns=old.data.columns), model_of(old)
     check_outcomes(table.clicked)
     split, options = _split(table), _options(old, table)
 

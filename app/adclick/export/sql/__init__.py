@@ -1,0 +1,1 @@
+"""A model as one SELECT, which scores a table inside its database."""

@@ -1,0 +1,83 @@
+"""Writing SQL in a dialect, so that users' text stays text.
+
+A query is put together as standard SQL that holds only placeholders for names and levels. sqlglot
+parses that, fills them in, and writes the dialect.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import sqlglot
+from sqlglot import exp
+
+from adclick.errors import AdclickError, option
+from adclick.model.terms.term import double
+from adclick.text import quoted
+
+DIALECTS = "duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "trino"
+# Their GREATEST and LEAST skip nulls. None of ours meets one, so each may keep its own rule.
+_SKIP_NULLS = "duckdb", "postgres", "spark"
+# A control code would act on a terminal, and Spark fills in ${name} even inside quotes.
+_BY_CODE = re.compile(r"([\x00-\x1f\x7f-\xa0]|\$(?=\{))")
+
+
+class Writer:
+    """Each method but the last returns a placeholder."""
+
+    def __init__(self, dialect: str) -> None:
+        if dialect not in DIALECTS:
+            raise AdclickError(f"{option('dialect')} takes one of {', '.join(DIALECTS)}.")
+        self.dialect = dialect
+        self._held: dict[str, exp.Expr] = {}
+
+    def text(self, text: str) -> str:
+        return self._hold(_constant(text))
+
+    def column(self, name: str) -> str:
+        """A column of the user's table."""
+        return self._hold(exp.column(self._name(name), "t"))
+
+    def rows(self, rows: Sequence[Sequence[str | int | float]]) -> str:
+        """A table of constants, whose columns are column1, column2 and so on."""
+        # SQLite has those names by itself, and takes no others.
+        names = [f"column{n + 1}" for n in range(len(rows[0])) if self.dialect != "sqlite"]
+        return self._hold(exp.values([tuple(map(_constant, row)) for row in rows], "v", names))
+
+    def select(self, added: dict[str, str], table: str, joins: Iterable[str]) -> str:
+        """The query for all of the table's columns, and these `added` ones."""
+        if not re.fullmatch(r"([^.]+\.){0,2}[^.]+", table):
+            raise AdclickError(f"{option('table')} takes NAME or SCHEMA.NAME, not {quoted(table)}.")
+        places = zip(("this", "db", "catalog"), reversed(table.split(".")), strict=False)
+        source = exp.Table(**{place: self._name(name) for place, name in places})
+        query = sqlglot.parse_one(f"SELECT t.* FROM t {' '.join(joins)}", into=exp.Select)
+        query.from_(exp.alias_(source, "t", table=True), copy=False)
+        query.select(*(exp.alias_(sql, name) for name, sql in added.items()), copy=False)
+        for placeholder in list(query.find_all(exp.Placeholder)):
+            placeholder.replace(self._held[placeholder.name].copy())
+        for extreme in query.find_all(exp.Greatest, exp.Least):
+            extreme.set("ignore_nulls", self.dialect in _SKIP_NULLS)
+        return query.sql(self.dialect, pretty=True, copy=False)
+
+    def _hold(self, expression: exp.Expr) -> str:
+        self._held[name := f"p{len(self._held)}"] = expression
+        return f":{name}"
+
+    def _name(self, name: str) -> exp.Identifier:
+        if self.dialect == "spark" and "${" in name:
+            raise AdclickError(f"Spark would read {quoted(name)} as a variable. Rename it.")
+        # Snowflake keeps in capitals the names that were given without quotes.
+        is_plain = self.dialect == "snowflake" and re.fullmatch("[a-z_][a-z0-9_]*", name)
+        return exp.to_identifier(name.upper() if is_plain else name, quoted=True)
+
+
+def _constant(value: str | int | float) -> exp.Expr:
+    if not isinstance(value, str):
+        digits = double(value) if isinstance(value, float) else str(value)
+        return exp.Literal(this=digits, is_string=False)
+    parts: list[exp.Expr] = [
+        exp.func("CHR", exp.convert(ord(part))) if place % 2 else exp.Literal.string(part)
+        for place, part in enumerate(_BY_CODE.split(value))
+        if part or not value
+    ]
+    return reduce(lambda before, part: exp.DPipe(this=before, expression=part), parts)
