@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,7 +20,7 @@ from adclick.ingest.columns.outcome import choose_target
 from adclick.ingest.formats.frame import TableFrame, column_name
 from adclick.ingest.header import Wanted
 from adclick.ingest.rows import renamed
-from adclick.ingest.source import Progress, Table, TableFile, no_progress
+from adclick.ingest.source import Progress, Table, TableFile, TableInEngine, no_progress
 from adclick.model.inputs import Target, choose_features
 from adclick.model.names import snake_case
 from adclick.model.pipeline import Solver
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from adclick.training.testing import Rival
 
 FilePath = str | os.PathLike[str]
+# A file's path, a database's URL, or a DataFrame of pandas or of Spark.
+Data = Any
 # A column's label: usually text, but a DataFrame's may be anything.
 Label = Any
 # A table's own column for each name that the model has; or the same as NAME=COLUMN.
@@ -75,8 +78,11 @@ class Model:
 
     def evaluate(
         self,
-        data: pd.DataFrame | FilePath,
+        data: Data,
         *,
+        table: str | None = None,
+        query: str | None = None,
+        max_rows: int | None = None,
         impressions: Label = None,
         column: Columns = None,
         sheet: str | None = None,
@@ -86,8 +92,9 @@ class Model:
         progress: Progress = no_progress,
     ) -> TableEvaluation:
         """The model's figures on a table whose outcomes are known."""
-        table = replace(_table(data, sheet, encoding, decimal), renamed=_pairs(column))
-        return evaluate_table(table, self.card, _name(impressions), skip_bad_rows, progress)
+        rows = replace(_table(data, sheet, encoding, decimal, table, query), renamed=_pairs(column))
+        most = checked("max_rows", max_rows, int | None)
+        return evaluate_table(rows, self.card, _name(impressions), skip_bad_rows, most, progress)
 
     def sql(
         self,
@@ -152,9 +159,12 @@ def load(models: FilePath = "models", version: str | None = None) -> Model:
 
 
 def train(
-    data: pd.DataFrame | FilePath,
+    data: Data,
     *,
     models: FilePath | None = None,
+    table: str | None = None,
+    query: str | None = None,
+    max_rows: int | None = None,
     target: Label = None,
     positive: object = None,
     features: Label | Iterable[Label] = None,
@@ -181,11 +191,11 @@ def train(
     no_promote: bool = False,
     progress: Progress = no_progress,
 ) -> Model:
-    """Train a model on a DataFrame or a file, and test it. With `models`, save it in that folder.
+    """Train a model on a table, and test it. With `models`, save it in that folder.
 
     The keywords are the options that `adclick train --help` explains.
     """
-    table = _table(data, sheet, encoding, decimal)
+    rows = _table(data, sheet, encoding, decimal, table, query)
     specs = choose_features(_names(features), _names(categorical))
     if isinstance(baseline, Mapping):
         names = {spec.column: spec.name for spec in specs}
@@ -202,6 +212,7 @@ def train(
         group=_name(group),
         test_size=checked("test_size", test_size, float),
         seed=checked("seed", seed, int),
+        max_rows=checked("max_rows", max_rows, int | None),
         threshold=parse_threshold(threshold, click_value, impression_cost),
         negative_sample_rate=checked("negative_sample_rate", negative_sample_rate, float),
         baselines=parse_baselines(_names(baseline)),
@@ -212,7 +223,7 @@ def train(
     from adclick.training import train as training  # slow to import, and needless to `load`
 
     trained = training.train(
-        table,
+        rows,
         options,
         None if models is None else ModelFolder(models),
         skip_bad_rows=skip_bad_rows,
@@ -254,16 +265,41 @@ def retrain(
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 
-def _table(data: object, sheet: str | None, encoding: str | None, decimal: str | None) -> Table:
-    if isinstance(data, str | os.PathLike):
+def _table(
+    data: Data,
+    sheet: str | None,
+    encoding: str | None,
+    decimal: str | None,
+    table: str | None,
+    query: str | None,
+) -> Table:
+    is_url = isinstance(data, str) and bool(re.match(r"[\w+]{2,}://", data))
+    if [table, query].count(None) != 2 - is_url:
+        raise AdclickError(
+            f"A database's URL goes with either {option('table')} or {option('query')}, and "
+            "nothing else does. Copy a file to a disk first."
+        )
+    if isinstance(data, str | os.PathLike) and not is_url:
         name = checked("sheet", sheet, str | None)
         return TableFile(Path(data).expanduser(), name, encoding, decimal)
-    if not isinstance(data, pd.DataFrame):
-        kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
-        raise AdclickError(f"The table must be a pandas DataFrame or a path, not {kind}.")
     if sheet is not None or encoding is not None:
         raise AdclickError(f"{option('sheet')} and {option('encoding')} are only for files.")
-    return TableFrame(data, decimal)
+    if isinstance(data, pd.DataFrame):
+        return TableFrame(data, decimal)
+    if is_url:
+        from adclick.ingest.formats.database import DatabaseTable
+
+        engine = DatabaseTable(data, table, checked("query", query, str | None))
+        return TableInEngine(engine, table or "The query's result", decimal)
+    kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
+    if re.fullmatch(r"pyspark\.sql\..*\.DataFrame", kind):
+        from adclick.ingest.formats.spark import SparkTable
+
+        return TableInEngine(SparkTable(data), "Spark DataFrame", decimal)
+    raise AdclickError(
+        f"The table must be a pandas DataFrame or a path, a database's URL or a Spark DataFrame, "
+        f"not {kind}."
+    )
 
 
 def _name(label: Label) -> str | None:

@@ -47,3 +47,8 @@ def exact(value: float) -> str:
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{figure(100 * share, 3)}%"
+
+
+def has_at_in_password(url: str) -> bool:
+    """The end of such a password would be read as the host, and reach a message."""
+    return bool(re.search(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@", url))

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from adclick.evaluation.metrics import Evaluation
 from adclick.ingest.header import Wanted
+from adclick.ingest.sampling import on_sample
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.scorer import Scorer
@@ -23,6 +24,7 @@ def evaluate_table(
     card: Card,
     impressions: str | None,
     skip_bad_rows: bool,
+    max_rows: int | None,
     progress: Progress = no_progress,
 ) -> TableEvaluation:
     """The model's figures on the table, which is read as its training table was."""
@@ -37,11 +39,14 @@ def evaluate_table(
         likely_group=card.training.group_column,
         find_spend=False,
         skip_bad_rows=skip_bad_rows,
+        max_rows=max_rows,
         progress=progress,
     )
     probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)
-    evaluation = card.evaluate(rows.scored(probabilities), card.threshold, "file")
-    notes = list(rows.notes)
+    evaluation = card.evaluate(
+        rows.for_all_visitors().scored(probabilities), card.threshold, "file"
+    )
+    notes = [*rows.notes, on_sample(rows)] if rows.sampled_from else list(rows.notes)
     if rows.group_column:
         notes.append(f"In the intervals, rows with one {quoted(rows.group_column)} count as one.")
     if card.data.sha256 and table.checksum() == card.data.sha256:

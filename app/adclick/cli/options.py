@@ -10,6 +10,15 @@ DEFAULT_MODELS = "models"
 File = Annotated[
     Path, Argument(help="A CSV, workbook, Parquet or JSON Lines file, or a folder of parts.")
 ]
+_DATA = "A CSV, workbook, Parquet or JSON Lines file, a folder of parts, or a database's URL."
+Data = Annotated[str, Argument(metavar="FILE|URL", help=_DATA)]
+OptionalData = Annotated[str | None, Argument(metavar="[FILE|URL]", help=_DATA)]
+Table = Annotated[str | None, Option(metavar="NAME", help="The database's table to read.")]
+Query = Annotated[str | None, Option(metavar="SQL", help="The SELECT that gives the rows.")]
+MaxRows = Annotated[
+    int | None,
+    Option(metavar="N", help="Sample a longer table down to N rows. [default: what fits 2 GB]"),
+]
 Models = Annotated[
     str,
     Option(

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from adclick.cli import options as shared
 from adclick.cli.feedback import evaluate_recorded
@@ -95,7 +95,7 @@ def sql(
 
 
 def evaluate(
-    file: Annotated[Path | None, Argument(help="A table, as `train` takes it.")] = None,
+    file: shared.OptionalData = None,
     recorded: Annotated[
         bool, Option("--recorded", help="Test on recorded feedback, beside the current version.")
     ] = False,
@@ -103,6 +103,9 @@ def evaluate(
     click_window: shared.ClickWindow = None,
     models: shared.Models = shared.DEFAULT_MODELS,
     impressions: shared.Impressions = None,
+    table: shared.Table = None,
+    query: shared.Query = None,
+    max_rows: shared.MaxRows = None,
     column: shared.Column = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
@@ -123,6 +126,9 @@ def evaluate(
     with progress_bar() as progress:
         evaluation = model.evaluate(
             file,
+            table=table,
+            query=query,
+            max_rows=max_rows,
             impressions=impressions,
             column=column,
             sheet=sheet,
@@ -143,5 +149,6 @@ def evaluate(
             }
         )
     else:
-        out.say(f"Testing {version} on {file.name}.", *notes)
+        name = table or ("the query's result" if query else Path(file).name)
+        out.say(f"Testing {version} on {name}.", *notes)
         show_evaluation(evaluation)

@@ -2,7 +2,6 @@
 
 import shlex
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
@@ -12,11 +11,11 @@ from adclick.cli.terminal import out, progress_bar
 from adclick.errors import options_with
 
 # The options that say how to read a table, whichever of its columns is the target.
-_READING = "impressions", "spend", "time_column", "group", "sheet", "encoding", "decimal"
+_READING = "table query impressions spend time_column group sheet encoding decimal"
 
 
 def train(
-    file: shared.File,
+    file: shared.Data,
     models: shared.Models = shared.DEFAULT_MODELS,
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="The outcome's column. [default: Clicked]")
@@ -57,6 +56,9 @@ def train(
             "[default: a visitor's id that repeats]",
         ),
     ] = None,
+    table: shared.Table = None,
+    query: shared.Query = None,
+    max_rows: shared.MaxRows = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -139,12 +141,13 @@ def declare(
         out.say(f"Next: {command('serve --record', models)}")
 
 
-def _command_for(file: Path, keywords: dict[str, Any], target: str) -> str:
+def _command_for(file: str, keywords: dict[str, Any], target: str) -> str:
     """The command that trains on the same table, with another target."""
     from adclick.cli.summary import command
 
-    values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
+    values = {name: [keywords[name]] for name in _READING.split() if keywords[name] is not None}
     values |= {name: keywords[name] or [] for name in ("features", "categorical", "exclude")}
     skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
     options = options_with(target=[target], **values) + skipping
-    return "  " + command(f"train {shlex.quote(str(file))} {options}", keywords["models"])
+    data = "URL" if "://" in file else shlex.quote(file)  # A URL may hold a password.
+    return "  " + command(f"train {data} {options}", keywords["models"])

@@ -19,7 +19,7 @@ _ROWS = {
     "random_split": "{} held out from training",
     "time_split": "the latest {}, held out from training",
     "cross_validation": "{}, each scored by cross-validation",
-    "file": "{} of this file",
+    "file": "{} of this table",
     "live": "{} with feedback",
 }
 _VERDICTS = {

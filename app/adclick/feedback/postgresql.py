@@ -11,6 +11,7 @@ from sqlalchemy import Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from adclick.errors import AdclickError
+from adclick.text import has_at_in_password
 
 # Without these, a server that vanishes would be waited for during many minutes.
 _TIMEOUTS = {
@@ -20,8 +21,6 @@ _TIMEOUTS = {
     "keepalives_interval": "2",
 }
 _SEVERAL_HOSTS = re.compile(r"(?:(?<=://)|(?<=@))[^/?@]*,[^/?@]*(?=[/?][^@]*$|$)")
-# The end of such a password would be read as the host, and reach the log.
-_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@")
 
 
 class Server:
@@ -82,7 +81,7 @@ def _engine(address: str) -> Engine:
         hosts = conninfo.conninfo_to_dict(f"postgresql://{several[0]}") if several else {}
         url = make_url(_SEVERAL_HOSTS.sub("", address))
         is_postgresql = url.get_backend_name() in ("postgresql", "postgres")
-        if is_postgresql and not _AT_IN_PASSWORD.search(address):
+        if is_postgresql and not has_at_in_password(address):
             query: dict[str, Any] = {**_TIMEOUTS, **hosts, **url.query}
             return create_engine(
                 url.set(drivername="postgresql+psycopg", query=query),

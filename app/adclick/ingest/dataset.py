@@ -27,6 +27,10 @@ class Dataset:
     # Each row's chance of being here, where only some visitors are: a file may have kept a share
     # of its non-clicks, and feedback covers mostly those who were likely to click.
     chances: Floats | None = None
+    # Where those chances go by the outcome alone: that of a non-click, and that of a click.
+    kept: tuple[float, float] = (1, 1)
+    # Where the table was over the budget of rows: how many it has.
+    sampled_from: int | None = None
     # The log-odds that an earlier model gives each row, for a fit that builds on that model.
     offsets: Floats | None = None
     # What each row cost, where the table has a column for that.
@@ -98,11 +102,20 @@ class Dataset:
             origins=origins,
         )
 
+    def having_kept(self, non_clicks: float, clicks: float) -> Self:
+        """These rows, as such shares of those that there were."""
+        kept = self.kept[0] * non_clicks, self.kept[1] * clicks
+        if kept == (1, 1):
+            return self
+        return replace(self, kept=kept, chances=np.where(self.clicked, kept[1], kept[0]))
+
     def for_all_visitors(self) -> Self:
         """These rows, each of which also counts for the visitors like it that are not here."""
         if self.chances is None:
             return self
-        return replace(self, weights=self.weights / self.chances, chances=None)
+        weights, spend = self.weights / self.chances, self.spend
+        spend = None if spend is None else spend / self.chances
+        return replace(self, weights=weights, spend=spend, chances=None, kept=(1, 1))
 
     def scored(self, probabilities: Floats) -> Scores:
         weights = np.ascontiguousarray(self.weights)

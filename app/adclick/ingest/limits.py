@@ -12,7 +12,7 @@ DISTINCT_VALUES = 1_000_000
 def check_size(what: str, size: float, limit: int) -> None:
     if size > limit:
         raise DataError(
-            f"{what} is over the limit of {limit / 2**30:g} GiB. Use a sample of its rows."
+            f"{what} is over the limit of {limit / 2**30:g} GiB. Read it from a database."
         )
 
 

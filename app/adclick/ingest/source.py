@@ -2,23 +2,24 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from adclick.errors import DataError, option
-from adclick.files import checksum
+from adclick.files import checksum, refuse_url
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, Source
+from adclick.ingest.blocks import Source
 from adclick.ingest.formats.archives import ZIP, StoredFile, is_table
 from adclick.ingest.formats.delimited import DelimitedFile
+from adclick.ingest.formats.engine import Engine
 from adclick.ingest.formats.frame import TableFrame
 from adclick.ingest.formats.json_lines import JsonLinesFile
 from adclick.ingest.formats.parquet import ParquetFile
+from adclick.ingest.formats.parts import PartFiles
 from adclick.ingest.formats.text import TextFile
 from adclick.ingest.formats.workbook import XLS, WorkbookFile
 from adclick.ingest.header import Wanted
-from adclick.text import counted
 
 # Told the name of the step under way, and the share of it that is done, where that is known.
 Progress = Callable[[str, float | None], None]
@@ -53,14 +54,15 @@ class TableFile:
         try:
             files = self._files()
             limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
-            parts = [(file.name, self._reader(StoredFile(file), wanted)) for file in files]
+            parts = {file: self._reader(StoredFile(file), wanted) for file in files}
         except OSError as error:
             raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        source = _Parts(parts) if self.path.is_dir() else parts[0][1]
+        source = PartFiles(self.path, parts) if self.path.is_dir() else parts[self.path]
         limits.check_columns(len(source.header))
         return source
 
     def _files(self) -> list[Path]:
+        refuse_url(self.path, "The table", ". `adclick sql` scores a table in a database")
         if not self.path.exists():
             raise DataError(f"There is no file {self.path}.")
         if self.path.is_file():
@@ -89,34 +91,21 @@ class TableFile:
         return DelimitedFile(text, wanted)
 
 
-Table = TableFile | TableFrame
+@dataclass(frozen=True)
+class TableInEngine:
+    """A database's table or query, or a Spark DataFrame."""
+
+    engine: Engine
+    name: str
+    decimal: str | None = None
+    renamed: Sequence[str] = ()
+
+    def checksum(self) -> None:
+        return None
+
+    def open(self, wanted: Sequence[Wanted]) -> Source:
+        limits.check_columns(len(self.engine.header))
+        return self.engine
 
 
-class _Parts:
-    """The files of a folder, read one after another as one table."""
-
-    def __init__(self, parts: Sequence[tuple[str, Source]]) -> None:
-        self._parts, (first_name, first) = parts, parts[0]
-        if other := next((name for name, part in parts if part.header != first.header), None):
-            raise DataError(
-                f"{first_name} and {other} have different headers, so the folder is not one "
-                "table. Name one file, or give every part the same header."
-            )
-        self.header, self.locate = first.header, first.locate
-        self.comma_separated = all(part.comma_separated for _, part in parts)
-        self.description = f"{counted(len(parts), 'part')}, {first.description}"
-
-    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        """The blocks of all parts, whose lines are counted on from one part to the next."""
-        last = 0
-        for done, (_, part) in enumerate(self._parts):
-            before = last
-            for block in part.blocks(needed):
-                last = before + int(block.lines[-1])
-                yield replace(
-                    block,
-                    lines=before + block.lines,
-                    share_read=(done + block.share_read) / len(self._parts),
-                    misshapen={before + line: why for line, why in block.misshapen.items()},
-                    totals=tuple(before + line for line in block.totals),
-                )
+Table = TableFile | TableFrame | TableInEngine

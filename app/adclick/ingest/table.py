@@ -1,7 +1,10 @@
-"""A labelled table, read whole into a checked Dataset."""
+"""A labelled table, or a sample of it, read into a checked Dataset."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +19,9 @@ from adclick.ingest.columns.outcome import OutcomeColumn, Outcomes
 from adclick.ingest.columns.outliers import absurd_values, why_absurd
 from adclick.ingest.columns.spend import SpendColumn, spend_column
 from adclick.ingest.dataset import Dataset, single_impressions
+from adclick.ingest.formats.engine import Engine, Fetched
 from adclick.ingest.rows import FeatureColumns, check_filled
+from adclick.ingest.sampling import Budget, OverBudgetError, Sample, count_outcomes
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools
@@ -28,6 +33,25 @@ def read_table(
     file: Table,
     features: Sequence[FeatureSpec],
     target: Target,
+    *,
+    max_rows: int | None = None,
+    seed: int = 0,
+    **reading: Any,
+) -> Dataset:
+    """The table's usable rows within the budget. `_read` has the other keywords."""
+    budget = Budget.of(max_rows, len(features), seed)
+    # Most files fit, and are spared a first reading that only counts.
+    with suppress(OverBudgetError):
+        return _read(file, features, target, budget, False, **reading)
+    return _read(file, features, target, budget, True, **reading)
+
+
+def _read(
+    file: Table,
+    features: Sequence[FeatureSpec],
+    target: Target,
+    budget: Budget,
+    is_over_budget: bool,
     *,
     impressions: str | None = None,
     spend: str | None = None,
@@ -65,8 +89,23 @@ def read_table(
 
     places = [*columns.places.values(), *columns.other_places, *ids.places]
     places += costs.places if costs else []
-    blocks = without_double_counts(source, count_places, columns.decimal).blocks(places)
-    lines, totals = _gather(blocks, columns, [outcome, ids, costs, time], faults, progress)
+    # A row of counts holds both outcomes, so all such rows are sampled alike.
+    by = None if impressions else place_of[target.column]
+    sample, totals = None, list[int]()
+    if isinstance(source, Engine):
+        progress("Fetching", None)
+        # The search for totals looks at every column.
+        source = Fetched(source, range(len(source.header)) if impressions else places, by, budget)
+        sample = source.sample
+    counted_once = without_double_counts(source, count_places, columns.decimal)
+    blocks = _without_totals(counted_once.blocks(places), totals)
+    if is_over_budget:
+        every_row = _without_totals(counted_once.blocks([place_of[target.column]]), [])
+        sample = Sample(count_outcomes(_shown(every_row, "Counting", progress), by), by, budget)
+        blocks = sample.drawn(blocks)
+    blocks = sample.capped(blocks) if sample else budget.enforced(blocks)
+    readers = [reader for reader in (outcome, ids, costs, time) if reader]
+    lines = _gather(_shown(blocks, "Reading", progress), columns, readers, faults)
     if not len(lines):
         raise DataError(f"{file.name} has a header but no rows.")
     notes.append(f"Read as {columns.description()}.")
@@ -108,30 +147,40 @@ def read_table(
     )
     if outcomes.counts:
         clicks, shown = outcomes.counts
-        return rows.counting(clicks[keep], shown[keep])
+        rows = rows.counting(clicks[keep], shown[keep])
+    if sample and not sample.is_whole:
+        shares = (sample.share_kept(keep & side) for side in (~outcomes.clicked, outcomes.clicked))
+        return replace(rows, sampled_from=sample.table_rows).having_kept(*shares)
     return rows
+
+
+def _shown(blocks: Iterable[Block], step: str, progress: Progress) -> Iterator[Block]:
+    for block in blocks:
+        progress(step, block.share_read)
+        yield block
+
+
+def _without_totals(blocks: Iterable[Block], totals: list[int]) -> Iterator[Block]:
+    """The blocks without their total rows, whose lines are added to `totals`."""
+    for block in blocks:
+        totals += block.totals
+        yield block.where(~np.isin(block.lines, block.totals)) if block.totals else block
 
 
 def _gather(
     blocks: Iterable[Block],
     columns: FeatureColumns,
-    others: Sequence[OutcomeColumn | CountColumns | IdColumns | SpendColumn | TimeColumn | None],
+    others: Sequence[OutcomeColumn | CountColumns | IdColumns | SpendColumn | TimeColumn],
     faults: Faults,
-    progress: Progress,
-) -> tuple[Lines, list[int]]:
-    """Give each block to the columns' readers. Return the lines of the rows, and of the totals."""
+) -> Lines:
+    """Give each block to the columns' readers, and return the lines of the rows."""
     lines: list[Lines] = [np.empty(0, dtype=np.int64)]
-    totals: list[int] = []
     for block in blocks:
-        progress("Reading", block.share_read)
-        if block.totals:
-            totals += block.totals
-            block = block.where(~np.isin(block.lines, block.totals))
         lines.append(block.lines)
         columns.add(block, partial(faults.add, block.lines))
-        for reader in filter(None, others):
+        for reader in others:
             reader.add(block)
-    return np.concatenate(lines), totals
+    return np.concatenate(lines)
 
 
 def _check_target(

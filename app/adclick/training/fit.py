@@ -124,7 +124,7 @@ def fit_model(
         inherited_key=recipe.inherited_key,
         data=source,
         rows=RowCounts(
-            read=data.table_rows + data.skipped,
+            read=data.sampled_from or data.table_rows + data.skipped,
             skipped=data.skipped,
             train=train.table_rows,
             test=test.table_rows,
@@ -164,8 +164,11 @@ def _source(data: Dataset, recipe: Recipe, options: TrainingOptions) -> DataSour
     return DataSource(
         name=recipe.source,
         sha256=recipe.checksum,
-        clicks=round(data.weights[data.clicked].sum()),
-        non_clicks=round(data.weights[~data.clicked].sum()),
+        clicks=round(data.weights[data.clicked].sum() / data.kept[1]),
+        # They are the table's, which may itself have kept only a share.
+        non_clicks=round(
+            data.weights[~data.clicked].sum() / data.kept[0] * options.negative_sample_rate
+        ),
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
         conversion_columns=conversions_beside(options.target.column, header),

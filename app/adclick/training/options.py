@@ -32,6 +32,7 @@ class TrainingOptions:
     spend: str | None = None
     test_size: float = 0.2
     seed: int = 0
+    max_rows: int | None = None
     threshold: ThresholdChoice = None
     negative_sample_rate: float = 1
     baselines: dict[str, str] = field(default_factory=dict)

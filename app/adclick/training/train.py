@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from adclick.errors import MissingColumnError, option
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.header import Wanted
@@ -41,8 +39,7 @@ def train(
     features, table, on_columns = _read(file, options, skip_bad_rows, progress)
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))
-    if options.negative_sample_rate < 1:
-        table = replace(table, chances=np.where(table.clicked, 1, options.negative_sample_rate))
+    table = table.having_kept(non_clicks=options.negative_sample_rate, clicks=1)
     options, notes = replace(options, features=features, exclude=[]), []
     predecessor = _predecessor(folder, options) if folder else None
     earlier = predecessor if isinstance(predecessor, Card) else None
@@ -92,6 +89,8 @@ def _read(
         time_column=options.time_column,
         group=options.group,
         skip_bad_rows=skip_bad_rows,
+        max_rows=options.max_rows,
+        seed=options.seed,
         progress=progress,
     )
     if options.features:

@@ -42,6 +42,12 @@ def choose_target(column: str, positive: str | None) -> Target:
     return Target(column=column, positive=None if _WORDS.get(key or "") else key)
 
 
+def meaning_of(cell: str | None) -> bool | str | None:
+    """The same for all spellings of one outcome, and None for a blank."""
+    word = (level_of(cell) or "").casefold()
+    return _WORDS.get(word, word or None)
+
+
 def opposite_of(positive: str) -> str:
     return "yes" if positive in _WORDS else f"not {positive}"
 

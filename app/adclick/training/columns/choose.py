@@ -11,7 +11,9 @@ from adclick.ingest.blocks import Block, Faults, Source
 from adclick.ingest.columns.counts import read_counts
 from adclick.ingest.columns.numbers import decide_decimal
 from adclick.ingest.columns.outcome import OutcomeColumn
+from adclick.ingest.formats.engine import Engine, Fetched
 from adclick.ingest.header import Wanted, exported_places, find_columns, header_without_copies
+from adclick.ingest.sampling import Budget
 from adclick.ingest.source import Table
 from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools, Floats
@@ -63,6 +65,8 @@ def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | 
     )
     counts = [outcome, named[0]] if options.impressions else []
     decimal = table.decimal or decide_decimal(source, counts, counts)
+    if isinstance(source, Engine):
+        source = Fetched(source, range(len(header)), None, Budget(_sample_rows(source)))
     source = without_double_counts(source, counts, decimal)
     if not (sample := _sample(source)):
         raise DataError(f"{table.name} has a header but no rows.")
@@ -89,9 +93,13 @@ def feature_name(column: str, taken: Sequence[str]) -> str:
     return unused_name(snake_case(column) or "feature", [*RESERVED_NAMES, *taken])
 
 
+def _sample_rows(source: Source) -> int:
+    return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(source.header))
+
+
 def _sample(source: Source) -> list[Block]:
     """Random rows from all over the table, since it may be sorted."""
-    wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(source.header))
+    wanted = _sample_rows(source)
     generator, share, sample = np.random.default_rng(0), 0.0, []
     for block in source.blocks(range(len(source.header))):
         share = share or wanted * block.share_read / len(block.lines)

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from adclick.ingest.dataset import Dataset
+from adclick.ingest.sampling import on_sample
 from adclick.model.inputs import Categorical
 from adclick.model.terms import Curve
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
@@ -91,6 +92,8 @@ def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
     if split.method == "cross_validation":
         why = "The table has no row to spare for a test. " if training.test_size else ""
         notes.append(f"{why}Every row trained the model, so the evaluation is cross-validated.")
+    if data.sampled_from:
+        notes.append(on_sample(data, training.negative_sample_rate))
     if training.negative_sample_rate < 1:
         notes.append(
             f"The file kept {percent(training.negative_sample_rate)} of its non-clicks. The "

@@ -28,7 +28,7 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
     places, names = {}, {}
     for name, feature in features.items():
         values = feature.read_all(data.features[name])[0]
-        side = Side.of(feature, values, data.weights)
+        side = Side.of(feature, values, weights)
         places[name], names[name] = side.places({name: values}), side.names(feature)
     tables = []
     for inputs in [*((name,) for name in features), *model.pairs]:
@@ -65,12 +65,14 @@ def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
     rows = np.bincount(codes, data.starts_a_row)
     # The test goes by the impressions in the file, which may be fewer than those they stand for.
     clicks, in_file = weights * data.clicked, data.weights
+    clicks_in_file = in_file * data.clicked
     if data.groups is not None:
         stride = codes.max() + 1
         units, keys = pd.factorize(data.groups * stride + codes)
         codes = keys % stride
-        clicks, weights, in_file = (
-            np.bincount(units, of_rows).astype(float) for of_rows in (clicks, weights, in_file)
+        clicks, weights, in_file, clicks_in_file = (
+            np.bincount(units, of_rows).astype(float)
+            for of_rows in (clicks, weights, in_file, clicks_in_file)
         )
     impressions = np.bincount(codes, weights)
     rate = np.bincount(codes, clicks) / impressions
@@ -84,7 +86,7 @@ def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
             "impressions": impressions,
             "rate": rate,
             "effective_rows": np.minimum(effective, impressions),
-            "tail": _tails(codes, clicks, in_file),
+            "tail": _tails(codes, clicks_in_file, in_file),
         }
     )
 

@@ -71,8 +71,9 @@ def learn(data: Dataset, options: TrainingOptions) -> Learned:
         start = Parameters(intercept=overall, terms=terms)
         parameters, losses = fit_from(start, Matrix(blocks, penalties), data, overall), []
     parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
-    # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W.
-    intercept = parameters.intercept + math.log(options.negative_sample_rate)
+    # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W, and keeping a
+    # share of the clicks did the opposite.
+    intercept = parameters.intercept + math.log(data.kept[0] / data.kept[1])
     return Learned(
         features, Parameters(intercept=intercept, terms=parameters.terms), shape.c, losses
     )

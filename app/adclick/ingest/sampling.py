@@ -1,0 +1,148 @@
+"""The budget of rows, and the one rule by which a longer table is sampled.
+
+Each outcome gets an equal part of the budget. One that needs less is kept whole, and leaves the
+rest to the other. That is case-control sampling, which for a logistic regression moves only the
+intercept, by a known amount (Prentice and Pyke, 1979).
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adclick.errors import AdclickError, option
+from adclick.ingest.blocks import Block
+from adclick.ingest.cells import Cells
+from adclick.ingest.columns.outcome import meaning_of
+from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Bools, Codes
+from adclick.text import percent
+
+# Training takes about so many bytes for each row, and for each of its features.
+_ROW_BYTES, _CELL_BYTES, _ALL_BYTES = 90, 24, 1_500_000_000
+_FEWEST_ROWS = 100
+# An outcome with more values than this is refused in any case, once its sample is read.
+MOST_OUTCOMES = 1_000
+# A prime, and its golden section. Multiples of that spread evenly, whatever period a table has.
+_MODULUS, _STEP = 2**31 - 1, 1_327_217_884
+
+
+class OverBudgetError(Exception):
+    """A table that was being read whole has turned out to need a sample."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    rows: int
+    seed: int = 0
+
+    @classmethod
+    def of(cls, max_rows: int | None, features: int, seed: int = 0) -> "Budget":
+        """The user's own, or else as many rows as train within 2 GB."""
+        if max_rows is not None and max_rows < _FEWEST_ROWS:
+            raise AdclickError(f"{option('max_rows')} takes {_FEWEST_ROWS} or more.")
+        return cls(max_rows or _ALL_BYTES // (_ROW_BYTES + _CELL_BYTES * features), seed)
+
+    def enforced(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """All the blocks. It gives up as soon as the table looks longer than the budget."""
+        rows = 0
+        for block in blocks:
+            rows += len(block.lines)
+            if rows > self.rows or rows > 1.1 * self.rows * block.share_read:
+                raise OverBudgetError
+            yield block
+
+
+def is_drawn(row: Any, seed: int, share: Any) -> Any:
+    """Whether the row of that number is in a sample of that share, in NumPy and in SQL alike."""
+    return (row + seed) % _MODULUS * _STEP % _MODULUS < share * _MODULUS
+
+
+def count_outcomes(blocks: Iterable[Block], place: int | None) -> Counter[Any]:
+    """The rows for each value of the outcome's column. With no column, all count as one value."""
+    counts: Counter[Any] = Counter()
+    for block in blocks:
+        values, codes = _values(block, place)
+        rows = np.bincount(codes, minlength=len(values)).tolist()
+        for value, count in zip(values[:MOST_OUTCOMES], rows, strict=False):
+            counts[value if value in counts or len(counts) < MOST_OUTCOMES else None] += count
+    return counts
+
+
+class Sample:
+    """Which share of each outcome is kept, given how many rows have each value."""
+
+    def __init__(self, counts: Mapping[Any, int], place: int | None, budget: Budget) -> None:
+        self._place, self._seed, self._values = place, budget.seed, list(counts)
+        meanings = list(map(meaning_of, Cells(self._values).text.to_pylist()))
+        self._numbers = {meaning: number for number, meaning in enumerate(dict.fromkeys(meanings))}
+        self._of_values = np.array([self._numbers[meaning] for meaning in meanings], np.intp)
+        # The last is for a value that was not counted, as one that a live table has gained.
+        self._totals = np.bincount(self._of_values, [*counts.values()], len(self._numbers) + 1)
+        self._quotas, room = np.zeros_like(self._totals), budget.rows
+        for done, outcome in enumerate(self._totals.argsort()):
+            equal_part = max(1, room // (len(self._totals) - done))
+            self._quotas[outcome] = min(self._totals[outcome], equal_part)
+            room -= int(self._quotas[outcome])
+        self._shares = np.where(self._totals, self._quotas / self._totals.clip(1), 1)
+        self.table_rows, self.is_whole = int(self._totals.sum()), bool(self._shares.min() == 1)
+        self._kept = np.zeros_like(self._totals)
+        self._outcomes_kept: list[Codes] = []
+
+    @property
+    def shares(self) -> dict[Any, float]:
+        """For each value of which only a share is wanted."""
+        shares = zip(self._values, self._shares[self._of_values].tolist(), strict=True)
+        return {value: share for value, share in shares if share < 1}
+
+    def drawn(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """The rows that an engine would have sent."""
+        before = 0
+        for block in blocks:
+            numbers = before + 1 + np.arange(len(block.lines))
+            before += len(numbers)
+            yield block.where(is_drawn(numbers, self._seed, self._shares[self._outcomes(block)]))
+
+    def capped(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """The drawn rows, without the few that chance has put over an outcome's quota."""
+        for block in blocks:
+            outcomes, keep = self._outcomes(block), np.ones(len(block.lines), bool)
+            for outcome in np.flatnonzero(self._shares < 1):
+                rows = np.flatnonzero(outcomes == outcome)
+                room = int(self._quotas[outcome] - self._kept[outcome])
+                keep[rows[room:]] = False
+                self._kept[outcome] += len(rows[:room])
+            if keep.any():
+                self._outcomes_kept.append(outcomes[keep])
+                yield block if keep.all() else block.where(keep)
+
+    def share_kept(self, rows: Bools) -> float:
+        """The share that was kept of the rows like these, which have one outcome."""
+        outcome = np.concatenate(self._outcomes_kept)[rows.argmax()]
+        return 1 if self._shares[outcome] == 1 else self._kept[outcome] / self._totals[outcome]
+
+    def _outcomes(self, block: Block) -> Codes:
+        values, codes = _values(block, self._place)
+        numbers = [self._numbers.get(meaning_of(value), len(self._numbers)) for value in values]
+        return np.array(numbers, np.intp)[codes]
+
+
+def _values(block: Block, place: int | None) -> tuple[list[str | None], Codes]:
+    """The distinct values of the outcome's column, and each row's place among them."""
+    if place is None:
+        return [None], np.zeros(len(block.lines), np.intp)
+    encoded = block.columns[place].encoded
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def on_sample(data: Dataset, negative_sample_rate: float = 1) -> str:
+    """The note that says how a table was sampled."""
+    shares = data.kept[1], data.kept[0] / negative_sample_rate
+    clicks, others = ("all" if share > 1 - 1e-9 else percent(share) for share in shares)
+    parts = f", with {clicks} of the clicks and {others} of the other rows" * (data.origins is None)
+    return (
+        f"The table has {data.sampled_from:,} rows, so a sample of {data.table_rows:,} was read"
+        f"{parts}. The probabilities and figures are weighted to hold for the whole table."
+    )

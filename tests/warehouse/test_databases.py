@@ -1,0 +1,135 @@
+"""Training and testing on a database's rows, and on Spark's."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pytest
+from sqlalchemy import NullPool, create_engine
+
+import adclick
+from tests.support import ADCLICK, ROOT, free_port, mixed, saved, shaped, visitors
+from tests.warehouse.test_sampling import assert_true_for, rare_clicks
+
+SAME = "features", "parameters", "threshold", "evaluation", "rows", "effects", "segments", "notes"
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgresql"])
+def loaded(request):
+    """Takes a table, and gives the URL of a database that has it as `visitors`."""
+
+    def load(table):
+        if request.param == "duckdb":
+            with duckdb.connect("ads.duckdb") as connection:
+                connection.from_df(table).create("visitors")
+            return "duckdb:///ads.duckdb"
+        is_file = request.param == "sqlite"
+        url = (
+            "sqlite:///ads.db" if is_file else request.getfixturevalue("postgresql").new_database()
+        )
+        table.to_sql("visitors", create_engine(url, poolclass=NullPool), index=False)
+        return url
+
+    return load
+
+
+def model_of(card):
+    return {key: card[key] for key in SAME}
+
+
+def test_a_table_gives_the_model_of_its_file(cli, loaded):
+    table = shaped(2000).rename(columns={"Age": 'A:ge % "x"'}).assign(visitor_id=range(2000))
+    url = loaded(table)
+    card = cli.json("train", url, "--table=visitors")
+    assert model_of(card) == model_of(cli.train(table, "--models=other"))
+    assert card["data"]["name"] == "visitors"
+    assert cli.json("evaluate", url, "--table=visitors") == cli.json("evaluate", saved(table))
+
+
+def test_a_query_may_total_a_log_and_hold_colons_percents_and_a_comment(cli, loaded):
+    table = mixed(3000).dropna().set_axis(["age", "visits", "device", "clicked"], axis=1)
+    query = """SELECT device, visits, SUM(clicked) AS clicks, COUNT(*) AS shown FROM visitors
+        WHERE device NOT LIKE 'a :b%' GROUP BY device, visits ORDER BY 1, 2 -- by kind"""
+    options = "--target=clicks", "--impressions=shown", "--categorical=device", "--test-size=0"
+    card = cli.json("train", loaded(table), "--query", query, *options)
+    totals = table.groupby(["device", "visits"])["clicked"].agg(clicks="sum", shown="size")
+    assert model_of(card) == model_of(cli.train(totals.reset_index(), "--models=other", *options))
+
+
+def test_totals_in_a_loaded_export_are_left_out(cli, loaded):
+    export = pd.read_csv(ROOT / "examples/export.csv")
+    total = export[["Clicks", "Impressions"]].sum().to_frame().T
+    url = loaded(pd.concat([export, total], ignore_index=True))
+    options = "--table=visitors", "--target=Clicks", "--impressions=Impressions"
+    assert cli.json("train", url, *options)["data"]["clicks"] == export["Clicks"].sum()
+
+
+def test_the_engine_draws_the_sample_that_a_file_gives(cli, loaded):
+    table, options = rare_clicks(30_000), ["--max-rows=3000", "--plain", "--seed=4"]
+    card = cli.json("train", loaded(table), "--table=visitors", *options)
+    assert card["rows"]["train"] + card["rows"]["test"] <= 3000
+    assert model_of(card) == model_of(cli.train(table, "--models=other", *options))
+
+
+def test_a_bad_cell_is_named_by_its_row(cli, loaded):
+    table = visitors().astype({"Salary": str})
+    table.loc[6, "Salary"] = "plenty"
+    message = cli.refusal("train", loaded(table), "--table=visitors")
+    assert 'row 7: "plenty" in "Salary" is not a usable number' in message
+
+
+def test_a_missing_or_empty_table_is_named(cli, loaded):
+    url = loaded(visitors())
+    assert "visitrs" in cli.refusal("train", url, "--table=visitrs")
+    assert "no rows" in cli.refusal("train", url, "--query=SELECT * FROM visitors WHERE 1 = 0;")
+    cli.refusal("train", url, '--table=visitors"; DROP TABLE visitors; --')
+    assert cli.json("train", url, "--table=visitors")["rows"]["read"] == 400
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("train postgresql://me:sesame@127.0.0.1:{closed}/ads --table=t", "Connection refused"),
+        ("train postgresql://me:open@sesame@127.0.0.1/ads --table=t", "as %40"),
+        ("train postgresql://me:sesame/ads --table=t", "must read like"),
+        ("train postgresql://127.0.0.1:{closed}/ads?password=sesame", "either --table or --query"),
+        ("train trino://me:sesame@127.0.0.1:{closed}/ads --table=t", "pip install trino"),
+        ("train sqlite:///missing.db --table=t", "no file missing.db"),
+        ("train table.csv --table=t", "A database's URL goes with"),
+        ("predict postgresql://me:sesame@127.0.0.1:{closed}/ads", "`adclick sql` scores"),
+    ],
+)
+def test_refusals_show_no_password(cli, models, arguments, words):
+    message = cli.refusal(*arguments.format(closed=free_port()).split())
+    assert (words in message, "sesame" in message) == (True, False), message
+    assert list(Path().iterdir()) == [Path("models")]
+
+
+def test_a_password_reaches_no_card_report_or_output(postgresql):
+    url = postgresql.new_database()
+    export = pd.read_csv(ROOT / "examples/export.csv")
+    export.to_sql("ads", create_engine(url, poolclass=NullPool), index=False)
+    url, printed = url.replace("adclick@", "adclick:sesame@"), b""
+    for command in ("train --target=Clicks --impressions=Impressions", "evaluate"):
+        arguments = [*ADCLICK, *command.split(), url, "--table=public.ads"]
+        printed += subprocess.check_output(arguments, stderr=subprocess.STDOUT)
+    assert b"adclick train URL --target Conversions --table public.ads" in printed
+    stored = [file.read_bytes() for file in Path("models").rglob("*") if file.is_file()]
+    assert not any(b"sesame" in content for content in [printed, *stored])
+
+
+def test_a_spark_frame_gives_the_model_of_its_file(cli, spark):
+    table = shaped(2000).rename(columns={"Age": "Visitor.Age"})
+    table.to_parquet("rows.parquet")
+    frame = spark.read.parquet(str(Path("rows.parquet").absolute()))
+    model = adclick.train(frame)
+    assert model_of(json.loads(model.card.model_dump_json())) == model_of(cli.train(table))
+    assert model.evaluate(frame).log_loss == model.evaluate(table).log_loss
+
+
+def test_spark_samples_by_the_same_rule(spark):
+    (table := rare_clicks(100_000)).to_parquet("rows.parquet")
+    frame = spark.read.parquet(str(Path("rows.parquet").absolute())).repartition(3)
+    assert_true_for(adclick.train(frame, max_rows=20_000, plain=True), table, 20_000)
