@@ -12,12 +12,12 @@ from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric
 from adclick.model.steps import Step, applying, in_turn
 from adclick.model.terms.term import (
+    Entry,
     NewRows,
     SqlRow,
     Term,
     Values,
     double,
-    indicators,
     rounded_quantiles,
 )
 
@@ -68,16 +68,13 @@ class Curve(Term):
         values = columns[self.inputs[0]]
         return np.where(np.isnan(values), self.empty, np.interp(values, self.knots, self.heights))
 
-    def design(self, columns: Values) -> Any:
+    def design(self, columns: Values) -> list[Entry]:
         """A row is split between the knots on either side. Column 0 marks the empty cells."""
-        values, count = columns[self.inputs[0]], self.width
-        places = np.interp(np.nan_to_num(values, nan=self.fill), self.knots, range(count))
-        left = np.minimum(places.astype(np.intp), count - 2)
-        return (
-            indicators(left, count, (left > 0) * (left + 1 - places))
-            + indicators(left + 1, count, places - left)
-            + indicators(0 * left, count, np.isnan(values))
-        )
+        is_empty, count = np.isnan(values := columns[self.inputs[0]]), self.width
+        places = np.interp(np.where(is_empty, self.fill, values), self.knots, range(count))
+        left = np.minimum(places.astype(np.int8), count - 2)
+        split: list[Entry] = [(left, (left > 0) * (left + 1 - places)), (left + 1, places - left)]
+        return [(0, is_empty), *split] if is_empty.any() else split
 
     def penalty(self) -> Any:
         """The inverse of a prior: a random walk from knot to knot, on top of a straight line."""

@@ -2,7 +2,7 @@
 
 from array import array
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from adclick.model.steps import Step, one_hot
 from adclick.model.terms.term import (
     FEWEST_LEVEL_ROWS,
     Average,
+    Entry,
     NewRows,
     SqlRow,
     Term,
     Values,
-    indicators,
 )
 
 
@@ -52,8 +52,8 @@ class Levels(Term):
         codes: Codes = columns[self.inputs[0]]
         return np.frombuffer(self._table)[codes]
 
-    def design(self, columns: Values) -> Any:
-        return indicators(np.minimum(columns[self.inputs[0]], self.width - 1), self.width)
+    def design(self, columns: Values) -> list[Entry]:
+        return [(np.minimum(columns[self.inputs[0]], self.width - 1), 1)]
 
     def fitted(self, coefficients: Floats) -> Self:
         weights = np.pad(coefficients, (0, int(self.pools_empty)), "edge").tolist()

@@ -9,7 +9,7 @@ import numpy as np
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric, rounded
 from adclick.model.steps import Step, applying, in_turn, side_by_side
-from adclick.model.terms.term import NewRows, SqlRow, Term, Values, double
+from adclick.model.terms.term import Entry, NewRows, SqlRow, Term, Values, double
 
 Scaler = Literal["standard", "minmax"]
 
@@ -51,13 +51,14 @@ class Line(Term):
         added[np.isnan(values)] = self.empty  # also with no `fill`: recorded rows may have gaps
         return added
 
-    def design(self, columns: Values) -> Floats:
+    def design(self, columns: Values) -> list[Entry]:
         values: Floats = columns[self.inputs[0]]
         if self.fill is None:
-            return ((values - self.center) / self.scale)[:, None]
-        scaled = (np.nan_to_num(values, nan=self.fill) - self.center) / self.scale
+            return [(0, (values - self.center) / self.scale)]
+        is_empty = np.isnan(values)
+        scaled = (np.where(is_empty, self.fill, values) - self.center) / self.scale
         # Scaled too, the indicator of a single blank would be huge, and `null` would score wildly.
-        return np.column_stack([scaled, np.isnan(values)])
+        return [(0, scaled), (1, is_empty)]
 
     def fitted(self, coefficients: Floats) -> Self:
         slope, *for_being_empty = coefficients.tolist()

@@ -17,13 +17,13 @@ from adclick.model.steps import Step, applying, in_turn, one_hot, side_by_side
 from adclick.model.terms.term import (
     FEWEST_LEVEL_ROWS,
     Average,
+    Entry,
     Key,
     NewRows,
     SqlRow,
     Term,
     Values,
     double,
-    indicators,
     rounded_quantiles,
 )
 from adclick.text import exact
@@ -68,7 +68,7 @@ class Side(Record):
     def places(self, columns: Values) -> Codes:
         values: Codes = columns[self.input]
         if self.edges is None:
-            return values
+            return np.asarray(values, np.intp)
         return np.digitize(values, [*self.edges, math.inf], right=True)
 
     def step(self) -> Step:
@@ -136,9 +136,9 @@ class Pair(Term):
         added: Floats = np.frombuffer(self._tables[1])[cells] * found
         return added
 
-    def design(self, columns: Values) -> Any:
+    def design(self, columns: Values) -> list[Entry]:
         cells, found = self._find(columns)
-        return indicators(cells, self.width, found)
+        return [(cells.astype(np.min_scalar_type(self.width)), found)]
 
     def penalty(self) -> Any:
         from scipy import sparse

@@ -15,6 +15,8 @@ from adclick.model.steps import Step
 
 # By input's name: its value in one row, or an array of its values in many.
 Values = Mapping[str, Any]
+# One cell in each row of a matrix: its column and its value. Either may be one for all rows.
+Entry = tuple[Any, Any]
 # In SQL, a place or a code: an expression, or a number that holds for every row.
 Key = str | int
 
@@ -73,14 +75,12 @@ class Term(Record):
     def many(self, columns: Values) -> Floats: ...
 
     @abstractmethod
-    def design(self, columns: Values) -> Any:
-        """A matrix, dense or sparse, with a column for each coefficient."""
+    def design(self, columns: Values) -> list[Entry]:
+        """Its part of a fit's matrix, which has a column for each coefficient."""
 
     def penalty(self) -> Any:
-        """The quadratic form of the coefficients that a fit keeps small."""
-        from scipy.sparse import eye_array  # only training needs SciPy
-
-        return eye_array(self.width)
+        """The quadratic form of the coefficients that a fit keeps small, or else its diagonal."""
+        return np.ones(self.width)
 
     @abstractmethod
     def fitted(self, coefficients: Floats) -> Self:
@@ -99,13 +99,11 @@ class Term(Record):
         return self
 
     def prior(self, variances: Floats, change: float) -> Any:
-        """The precision matrix of coefficients that were known so well, and may since have moved.
+        """The `penalty` on coefficients that were known so well, and may since have moved.
 
         `change` is the variance of that move.
         """
-        from scipy.sparse import diags_array
-
-        return diags_array(1 / (variances + change))
+        return 1 / (variances + change)
 
     @abstractmethod
     def exported(self) -> tuple[Step, list[float]]:
@@ -123,15 +121,6 @@ class Term(Record):
 def double(value: float) -> str:
     """The number in SQL. Without an exponent, most engines would take it for a decimal."""
     return text if "e" in (text := repr(float(value))) else f"{text}e0"
-
-
-def indicators(codes: Codes, width: int, values: Any = True) -> Any:
-    """A sparse matrix with one value in each row, in the column of its code."""
-    from scipy.sparse import csr_array
-
-    starts = np.arange(len(codes) + 1, dtype=np.int32)  # SGDClassifier takes no wider indices
-    content = np.ones(len(codes), bool) * values, codes.astype(np.int32), starts
-    return csr_array(content, (len(codes), width))
 
 
 def rounded_quantiles(number: Numeric, values: Floats, weights: Floats, parts: int) -> list[float]:

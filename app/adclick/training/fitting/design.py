@@ -1,4 +1,4 @@
-"""A dataset's values, the terms that can be made of them, and the matrices of a fit."""
+"""A dataset's values, and the terms that can be made of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import block_diag
 
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Feature, Numeric
@@ -15,9 +13,6 @@ from adclick.model.terms import AnyTerm, Curve, Levels, Line, Pair
 from adclick.model.terms.line import Scaler
 from adclick.model.terms.pair import Side
 from adclick.model.terms.term import Values
-
-# Up to this many products, a dense step of the solver is quicker than a sparse one.
-_DENSE_PRODUCTS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Design:
     def __init__(self, features: Sequence[Feature], data: Dataset, scaler: Scaler) -> None:
         self.data, self.scaler = data, scaler
         self.features = {feature.name: feature for feature in features}
-        self.values: Values = {f.name: f.read_all(data.features[f.name])[0] for f in features}
+        self.values: Values = {f.name: _values(f, data) for f in features}
         # Each is made once, so that a term's identity names its part of a matrix.
         self._main_term, self._pair = cache(self._new_main_term), cache(self._new_pair)
         self.side = cache(
@@ -68,32 +63,9 @@ class Design:
         return Pair.of(sides, self.values, self.data.weights)
 
 
-class Matrix:
-    """The terms' columns side by side, after one for the intercept, and the penalty on them."""
-
-    def __init__(self, blocks: Sequence[Any], penalties: Sequence[Any]) -> None:
-        self.widths = [1, *(block.shape[1] for block in blocks)]
-        rows = blocks[0].shape[0]
-        blocks, penalties = [np.ones((rows, 1)), *blocks], [np.zeros((1, 1)), *penalties]
-        if rows * sum(self.widths) ** 2 <= _DENSE_PRODUCTS:
-            self.columns = np.hstack(list(map(_dense, blocks)))
-            self._penalty = block_diag(*map(_dense, penalties))
-        else:
-            self.columns = stacked(blocks)
-            self._penalty = sparse.block_diag(list(map(sparse.csr_array, penalties)), "csr")
-
-    def penalty(self, cs: Sequence[float] = ()) -> Any:
-        """Each term's part is divided by its C, where those are given."""
-        if not cs:
-            return self._penalty
-        return self._penalty * np.repeat(1 / np.array([1, *cs]), self.widths)
-
-
-def stacked(blocks: Sequence[Any]) -> Any:
-    if any(map(sparse.issparse, blocks)):
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], "csr", float)
-    return np.vstack([block.T for block in blocks]).T  # column by column is quicker to copy
-
-
-def _dense(block: Any) -> Any:
-    return block.toarray() if sparse.issparse(block) else block
+def _values(feature: Feature, data: Dataset) -> Any:
+    """A category's codes take no more bytes than they need, since a long table has many."""
+    values = feature.read_all(data.features[feature.name])[0]
+    if isinstance(feature, Numeric):
+        return values
+    return values.astype(np.min_scalar_type(len(feature.levels) + 1))

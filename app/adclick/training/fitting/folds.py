@@ -10,7 +10,8 @@ from adclick.evaluation.scores import Scores
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.terms import AnyTerm
-from adclick.training.fitting.design import Design, Matrix, Shape
+from adclick.training.fitting.design import Design, Shape
+from adclick.training.fitting.matrix import Matrix, Part
 from adclick.training.fitting.solvers import minimise
 from adclick.training.split import folds_in_time, folds_of_stretches, random_folds, thinned
 
@@ -48,7 +49,7 @@ class Folds:
             if sum(len(fold.test) for fold in self.parts) < enough:
                 self.parts.append(Fold(train, test))
         self._tested = data.take(np.concatenate([np.arange(0), *(f.test for f in self.parts)]))
-        self._blocks: dict[int, tuple[object, object]] = {}
+        self._blocks: dict[int, Part] = {}
         self._matrices: dict[tuple[int, ...], Matrix] = {}
         self.log_odds = cache(self._log_odds)
 
@@ -81,8 +82,10 @@ class Folds:
         if (key := tuple(map(id, terms))) not in self._matrices:
             for term in terms:
                 if id(term) not in self._blocks:
-                    self._blocks[id(term)] = term.design(self.design.values), term.penalty()
-            self._matrices[key] = Matrix(*zip(*(self._blocks[id(t)] for t in terms), strict=True))
+                    self._blocks[id(term)] = Part.of(term, self.design.values)
+            self._matrices[key] = Matrix(
+                [self._blocks[place] for place in key], len(self.design.data)
+            )
         return self._matrices[key]
 
 

@@ -16,7 +16,8 @@ from adclick.model.scorer import Parameters, Scorer
 from adclick.model.terms import AnyTerm, Levels
 from adclick.model.terms.term import Average, Values
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix, Shape, stacked
+from adclick.training.fitting.design import Design, Shape
+from adclick.training.fitting.matrix import Matrix, Part, side_by_side
 from adclick.training.fitting.search import best_shape
 from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
 from adclick.training.options import TrainingOptions
@@ -59,17 +60,16 @@ def learn(data: Dataset, options: TrainingOptions) -> Learned:
     design = Design(features, data, options.scaler)
     shape = Shape() if options.is_plain else best_shape(design, options.seed)
     terms = design.terms(shape)
-    blocks = [term.design(design.values) for term in terms]
-    penalties = [term.penalty() / shape.c_of(term) for term in terms]
+    parts = [Part.of(term, design.values, term.penalty() / shape.c_of(term)) for term in terms]
     if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
-        columns = stacked(blocks)
+        columns = side_by_side(parts, len(data))
         coefficients, losses = _fit_plainly(columns, data, options)
         curvatures = _curvatures(coefficients[0] + columns @ coefficients[1:], data)
         parameters = _fitted(terms, coefficients, hessian_diagonal(columns, curvatures) + 1)
     else:
         overall = float(logit(np.average(data.clicked, weights=data.weights)))
         start = Parameters(intercept=overall, terms=terms)
-        parameters, losses = fit_from(start, Matrix(blocks, penalties), data, overall), []
+        parameters, losses = fit_from(start, Matrix(parts, len(data)), data, overall), []
     parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
     # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W, and keeping a
     # share of the clicks did the opposite.

@@ -39,7 +39,7 @@ def minimise(
 ) -> Floats:
     """The coefficients, once a step gains less than the share `tolerance` of the loss."""
     coefficients, log_odds, signs = start, offsets + design @ start, np.where(clicked, -1.0, 1.0)
-    find_step = _conjugate_gradient_step if sparse.issparse(design) else _exact_step
+    find_step = _conjugate_gradient_step if sparse.issparse(penalty) else _exact_step
 
     def loss(coefficients: Floats, log_odds: Floats) -> float:
         wrong = signs * log_odds  # np.logaddexp takes four times as long as the next line
@@ -65,8 +65,13 @@ def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
     """How much the rows say of each coefficient, given each row's curvature of the loss."""
     if not sparse.issparse(design):
         return np.asarray(np.einsum("r,rc,rc->c", curvatures, design, design))
-    squares = sparse.csr_array((design.data**2, design.indices, design.indptr), design.shape)
-    return np.asarray(squares.T @ curvatures)
+    diagonal = np.zeros(design.shape[1])
+    for first in range(0, len(curvatures), _SAMPLE_ROWS):  # All squares at once would be a copy.
+        rows = slice(first, first + _SAMPLE_ROWS)
+        some = design[rows] if len(curvatures) > _SAMPLE_ROWS else design
+        squares = sparse.csr_array((some.data**2, some.indices, some.indptr), some.shape)
+        diagonal += squares.T @ curvatures[rows]
+    return diagonal
 
 
 def _exact_step(design: Any, penalty: Any, curvatures: Floats, gradient: Floats) -> Floats:

@@ -23,7 +23,7 @@ from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import NewRows, Values
 from adclick.registry.card import Card
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix
+from adclick.training.fitting.design import Design
 from adclick.training.fitting.folds import sample_for_search
 from adclick.training.fitting.learn import (
     Learned,
@@ -31,6 +31,7 @@ from adclick.training.fitting.learn import (
     fit_from,
     with_unseen_levels_averaged,
 )
+from adclick.training.fitting.matrix import Matrix, Part
 from adclick.training.fitting.search import best_shape
 from adclick.training.fitting.solvers import minimise
 from adclick.training.options import TrainingOptions
@@ -72,17 +73,16 @@ def update(model: Learned, data: Dataset, options: TrainingOptions) -> Learned:
     log_odds = start.log_odds(design.values)
 
     change = _shown_change(terms, features, replace(data, offsets=log_odds))
-    blocks, penalties = _blocks(terms, design.values), _priors(terms, change)
-    parameters = fit_from(start, Matrix(blocks, penalties), data, log_odds)
+    parts = _parts(terms, design.values, change)
+    parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
     if not options.is_plain:
         unexplained = replace(data, offsets=parameters.log_odds(design.values))
         shape = best_shape(design.on(unexplained), options.seed)
         if added := [term for term in design.terms(shape) if _is_new(term, terms)]:
-            blocks += _blocks(added, design.values)
-            penalties += [term.penalty() / shape.c_of(term) for term in added]
+            parts += [Part.of(t, design.values, t.penalty() / shape.c_of(t)) for t in added]
             start = Parameters(intercept=start.intercept, terms=terms + added)
-            parameters = fit_from(start, Matrix(blocks, penalties), data, log_odds)
+            parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
     parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
     return Learned(features, parameters)
@@ -123,13 +123,13 @@ def _former_codes(old: Categorical, new: Categorical) -> Codes:
 def _shown_change(terms: list[AnyTerm], features: list[Feature], data: Dataset) -> float:
     """The variance of the change that predicts held-out rows best; 0 unless its gain is shown."""
     sample = sample_for_search(data)
-    blocks = _blocks(terms, {f.name: f.read_all(sample.features[f.name])[0] for f in features})
+    values = {f.name: f.read_all(sample.features[f.name])[0] for f in features}
     if not (folds := list(folds_of_stretches(sample, _FOLDS))):
         return 0
-    unchanged = best = _held_out(Matrix(blocks, _priors(terms, 0)), sample, folds)
+    unchanged = best = _held_out(Matrix(_parts(terms, values, 0), len(sample)), sample, folds)
     best_change = 0.0
     for change in _CHANGES:
-        scores = _held_out(Matrix(blocks, _priors(terms, change)), sample, folds)
+        scores = _held_out(Matrix(_parts(terms, values, change), len(sample)), sample, folds)
         if scores.weights @ (scores.losses - best.losses) >= 0:
             break
         best, best_change = scores, change
@@ -149,12 +149,8 @@ def _held_out(matrix: Matrix, data: Dataset, folds: list[tuple[Codes, Codes]]) -
     return tested.scored(expit(np.concatenate(log_odds)))
 
 
-def _blocks(terms: list[AnyTerm], values: Values) -> list[object]:
-    return [term.design(values) for term in terms]
-
-
-def _priors(terms: list[AnyTerm], change: float) -> list[object]:
-    return [term.prior(_variances(term), change) for term in terms]
+def _parts(terms: list[AnyTerm], values: Values, change: float) -> list[Part]:
+    return [Part.of(term, values, term.prior(_variances(term), change)) for term in terms]
 
 
 def _variances(term: AnyTerm) -> Floats:
