@@ -4,10 +4,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, learning, loop, recorded, serving, soak, training
+from benchmarks import accuracy, learning, loop, recorded, serving, soak, training, warehouse
 
 UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded, "learning": learning}
-BENCHMARKS = {**UNDER_LOAD, "training": training, "accuracy": accuracy, "loop": loop}
+BENCHMARKS = {
+    **UNDER_LOAD,
+    "training": training,
+    "accuracy": accuracy,
+    "loop": loop,
+    "warehouse": warehouse,
+}
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument(

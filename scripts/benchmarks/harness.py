@@ -24,6 +24,12 @@ VISITOR = {"time_on_site": 35, "salary": 60000}
 RIVALS = Path(__file__).parents[2] / ".benchmark_cache"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if "ADCLICK_" not in name}
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+_PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _WRK_SCRIPT = """
 wrk.method = "POST"
 wrk.body = io.open("body", "rb"):read("*a")
@@ -135,6 +141,12 @@ def free_ports(count: int) -> list[int]:
 
 def adclick(*arguments: str) -> None:
     subprocess.run([*ADCLICK, *arguments], check=True, stdout=subprocess.DEVNULL, env=ENVIRONMENT)
+
+
+def measure(command: list[str]) -> dict[str, float]:
+    began = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", _PEAK_OF, *command], env=ENVIRONMENT)
+    return {"Seconds": time.perf_counter() - began, "Peak memory, MB": int(peak) * 1024 / 1e6}
 
 
 def train_model(seed: int = 0) -> None:

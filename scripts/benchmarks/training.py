@@ -1,9 +1,7 @@
 """`train` beside a notebook and LightGBM, and `predict`, on millions of rows."""
 
 import json
-import subprocess
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,13 +12,6 @@ from adclick.training.sample import generate_visitors
 from benchmarks import harness
 from benchmarks.ad_log import CATEGORIES, generate_ad_log
 from benchmarks.harness import ADCLICK
-
-# A child's peak memory starts at its parent's, so a small process stands between.
-_PEAK_OF = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def run(folder: Path, rounds: int) -> None:
@@ -49,7 +40,7 @@ def _compare(title: str, commands: dict[str, list[str]], rounds: int) -> None:
     results = defaultdict(list)
     for _ in range(rounds):
         for name, command in commands.items():
-            results[name].append(_measure(command))
+            results[name].append(harness.measure(command))
     harness.print_medians(results, next(iter(commands)))
 
 
@@ -60,11 +51,3 @@ def _write_table(rows: int) -> None:
     table.insert(1, "Country", np.random.default_rng(0).choice(countries, rows))
     table.to_csv("table.csv", index=False)
     table.to_parquet("table.parquet")
-
-
-def _measure(command: list[str]) -> dict[str, float]:
-    began = time.perf_counter()
-    peak = subprocess.check_output(
-        [sys.executable, "-c", _PEAK_OF, *command], env=harness.ENVIRONMENT
-    )
-    return {"Seconds": time.perf_counter() - began, "Peak memory, MB": int(peak) * 1024 / 1e6}

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from adclick.evaluation.metrics import Evaluation
 from adclick.ingest.header import Wanted
-from adclick.ingest.sampling import on_sample
+from adclick.ingest.sampling import Budget, on_sample
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.scorer import Scorer
@@ -35,11 +35,11 @@ def evaluate_table(
         table,
         card.features,
         card.target,
+        Budget.of(card.features, max_rows, plain=True),
         impressions=impressions,
         likely_group=card.training.group_column,
         find_spend=False,
         skip_bad_rows=skip_bad_rows,
-        max_rows=max_rows,
         progress=progress,
     )
     probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)

@@ -5,8 +5,9 @@ rest to the other. That is case-control sampling, which for a logistic regressio
 intercept, by a known amount (Prentice and Pyke, 1979).
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +19,13 @@ from adclick.ingest.cells import Cells
 from adclick.ingest.columns.outcome import meaning_of
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes
+from adclick.model.inputs import FeatureSpec
 from adclick.text import percent
 
-# Training takes about so many bytes for each row, and for each of its features.
-_ROW_BYTES, _CELL_BYTES, _ALL_BYTES = 90, 24, 1_500_000_000
+# Training takes about so many bytes for a row, and for each of its terms, and may take so many.
+_ROW_BYTES, _ALL_BYTES = 70, 1_450_000_000
+_LEVEL_BYTES, _LINE_BYTES, _CURVE_BYTES, _PAIR_BYTES = 19, 35, 75, 14
+_MOST_PAIRS = 10
 _FEWEST_ROWS = 100
 # An outcome with more values than this is refused in any case, once its sample is read.
 MOST_OUTCOMES = 1_000
@@ -39,11 +43,16 @@ class Budget:
     seed: int = 0
 
     @classmethod
-    def of(cls, max_rows: int | None, features: int, seed: int = 0) -> "Budget":
+    def of(
+        cls, features: Sequence[FeatureSpec], max_rows: int | None, plain: bool, seed: int = 0
+    ) -> "Budget":
         """The user's own, or else as many rows as train within 2 GB."""
         if max_rows is not None and max_rows < _FEWEST_ROWS:
             raise AdclickError(f"{option('max_rows')} takes {_FEWEST_ROWS} or more.")
-        return cls(max_rows or _ALL_BYTES // (_ROW_BYTES + _CELL_BYTES * features), seed)
+        number = _LINE_BYTES if plain else _CURVE_BYTES
+        row = _ROW_BYTES + sum(number if f.kind == "numeric" else _LEVEL_BYTES for f in features)
+        row += 0 if plain else _PAIR_BYTES * min(math.comb(len(features), 2), _MOST_PAIRS)
+        return cls(max_rows or _ALL_BYTES // row, seed)
 
     def enforced(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """All the blocks. It gives up as soon as the table looks longer than the budget."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Complain, Faults, Lines, Why
@@ -33,17 +34,19 @@ def read_table(
     file: Table,
     features: Sequence[FeatureSpec],
     target: Target,
-    *,
-    max_rows: int | None = None,
-    seed: int = 0,
+    budget: Budget | None = None,
     **reading: Any,
 ) -> Dataset:
     """The table's usable rows within the budget. `_read` has the other keywords."""
-    budget = Budget.of(max_rows, len(features), seed)
+    budget = budget or Budget.of(features, None, plain=True)
     # Most files fit, and are spared a first reading that only counts.
+    table = None
     with suppress(OverBudgetError):
-        return _read(file, features, target, budget, False, **reading)
-    return _read(file, features, target, budget, True, **reading)
+        table = _read(file, features, target, budget, False, **reading)
+    if table is None:
+        table = _read(file, features, target, budget, True, **reading)
+    pa.default_memory_pool().release_unused()  # Arrow would keep all that the reading took.
+    return table
 
 
 def _read(

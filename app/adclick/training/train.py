@@ -6,6 +6,7 @@ from functools import partial
 from adclick.errors import MissingColumnError, option
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.header import Wanted
+from adclick.ingest.sampling import Budget
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec
@@ -80,19 +81,22 @@ def _read(
 
     With them come the table, and notes for the card on which columns were taken and left.
     """
-    read = partial(
-        read_table,
-        file,
-        target=options.target,
-        impressions=options.impressions,
-        spend=options.spend,
-        time_column=options.time_column,
-        group=options.group,
-        skip_bad_rows=skip_bad_rows,
-        max_rows=options.max_rows,
-        seed=options.seed,
-        progress=progress,
-    )
+
+    def read(features: list[FeatureSpec], advice: str | None = None) -> Dataset:
+        return read_table(
+            file,
+            features,
+            options.target,
+            Budget.of(features, options.max_rows, options.is_plain, options.seed),
+            impressions=options.impressions,
+            spend=options.spend,
+            time_column=options.time_column,
+            group=options.group,
+            skip_bad_rows=skip_bad_rows,
+            advice=advice,
+            progress=progress,
+        )
+
     if options.features:
         choices = f"{option('features')}, {option('categorical')} and {option('target')}"
         return (

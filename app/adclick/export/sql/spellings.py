@@ -54,4 +54,7 @@ def matching_key(category: Categorical, cell: str, writer: Writer) -> str:
     ending = f"LTRIM({text}, '-0123456789')"
     is_padded = f"RTRIM({ending}, '0') = '.' AND {ending} <> '.' OR {ending} IN (',0', ',00')"
     whole = f"SUBSTRING({text}, 1, LENGTH({text}) - LENGTH({ending}))"
-    return f"CASE WHEN {text} LIKE '_%_0' AND ({is_padded}) THEN {whole} ELSE {text} END"
+    # The first test is cheap, and spares most cells the others.
+    has_zeros = f"CAST({cell} AS TEXT) LIKE '%.0%' OR CAST({cell} AS TEXT) LIKE '%,0%'"
+    unpadded = f"CASE WHEN {is_padded} THEN {whole} ELSE {text} END"
+    return f"CASE WHEN {has_zeros} THEN {unpadded} ELSE {text} END"
