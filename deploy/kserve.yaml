@@ -1,12 +1,8 @@
-# adclick as a KServe InferenceService. Needs KServe, a model on the volume (see
-# kubernetes/train.yaml), an image that the cluster can pull, and the secret of kubernetes/service.yaml.
+# adclick as a KServe InferenceService. Needs KServe, and all that kubernetes/service.yaml needs.
 apiVersion: serving.kserve.io/v1beta1
 kind: InferenceService
 metadata:
   name: adclick
-  annotations:
-    # By default, Knative refuses a volume claim. Before KServe 0.16, this mode is RawDeployment.
-    serving.kserve.io/deploymentMode: Standard
 spec:
   predictor:
     minReplicas: 1
@@ -29,8 +25,3 @@ spec:
         resources:
           requests: {cpu: 500m, memory: 256Mi}
           limits: {cpu: "1", memory: 768Mi}
-        volumeMounts:
-          - {name: models, mountPath: /models, readOnly: true}
-    volumes:
-      - name: models
-        persistentVolumeClaim: {claimName: adclick-models, readOnly: true}

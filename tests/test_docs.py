@@ -128,11 +128,15 @@ class Reader:
         self._printed = run("sh", "-ec", script)
 
 
-# tests/test_library.py runs the example of docs/library.md.
+# tests/test_library.py runs the example of docs/library.md, and tests/warehouse those of its page.
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/tables.md", "docs/evaluation.md", "docs/feedback.md"]
 )
 def test_the_examples_run_on_a_fresh_clone(page, cli, stopping, monkeypatch):
+    follow(page, cli, stopping, monkeypatch)
+
+
+def follow(page, cli, stopping, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     reader = Reader(cli, stopping, monkeypatch)
     blocks = [token for token in tokens(ROOT / page) if token.type == "fence"]

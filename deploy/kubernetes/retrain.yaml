@@ -1,5 +1,5 @@
 # Apply this only where the service records. A run that refuses to retrain shows as failed.
-# It writes to the volume as user 10001, whom train.yaml makes the owner.
+# The keys in the secret must be allowed to write to the bucket.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -16,7 +16,7 @@ spec:
           restartPolicy: Never
           enableServiceLinks: false
           automountServiceAccountToken: false
-          securityContext: {runAsNonRoot: true, fsGroup: 10001}
+          securityContext: {runAsNonRoot: true}
           containers:
             - name: retrain
               image: adclick:0.3.0
@@ -28,7 +28,5 @@ spec:
               securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
               volumeMounts:
                 - {name: tmp, mountPath: /tmp}
-                - {name: models, mountPath: /models}
           volumes:
             - {name: tmp, emptyDir: {}}
-            - {name: models, persistentVolumeClaim: {claimName: adclick-models}}

@@ -1,6 +1,5 @@
-# Needs a model on the volume (see train.yaml), an image that the cluster can pull, and a secret:
-#   kubectl create secret generic adclick --from-literal=ADCLICK_API_KEY=...
-# To record, add ADCLICK_DATABASE_URL and ADCLICK_RECORD=true to that secret.
+# Needs a model in the bucket (see train.yaml), an image that the cluster can pull, and the secret
+# `adclick`, which names the bucket and PostgreSQL. docs/deployment.md has the steps.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,11 +52,8 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: models, mountPath: /models, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: models
-          persistentVolumeClaim: {claimName: adclick-models, readOnly: true}
         - name: tmp
           emptyDir: {}
 ---

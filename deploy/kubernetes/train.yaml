@@ -1,4 +1,4 @@
-# Trains on a file that you copy into its pod. The service cannot start until this has run once.
+# Trains from a database into the bucket. The service cannot start until there is a model.
 # docs/deployment.md has the steps.
 apiVersion: batch/v1
 kind: Job
@@ -13,28 +13,14 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:
-        fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
-      initContainers:
-        # A new volume is root's, and most drivers do not apply fsGroup to a ReadWriteMany claim.
-        - name: own-the-volume
-          image: adclick:0.3.0
-          # Some storage refuses chown and is writable anyway. If it is not, training says so.
-          command: [sh, -c, "chown 10001 /models || true"]
-          securityContext:
-            runAsUser: 0
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [CHOWN]}
-          volumeMounts:
-            - {name: models, mountPath: /models}
       containers:
         - name: train
           image: adclick:0.3.0
-          workingDir: /tmp
-          # Waiting for a second file keeps it from training on half a copy.
-          command: [sh, -c, 'until [ -e copied ]; do sleep 1; done; exec adclick "$@"', sh]
-          args: [train, visitors.csv]
+          args: [train, $(WAREHOUSE_URL), --table, visitors]
+          envFrom:
+            - secretRef: {name: adclick}
+            - secretRef: {name: adclick-warehouse}
           resources:
             requests: {cpu: "1", memory: 1Gi}
             limits: {memory: 4Gi}
@@ -45,7 +31,5 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
-            - {name: models, mountPath: /models}
       volumes:
         - {name: tmp, emptyDir: {}}
-        - {name: models, persistentVolumeClaim: {claimName: adclick-models}}

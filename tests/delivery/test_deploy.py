@@ -1,13 +1,12 @@
-import os
-import subprocess
+import sqlite3
 import sys
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
-import pytest
 import yaml
 
-from tests.support import ROOT, program, run, saved, visitors
+from tests.support import ROOT, program, run, visitors
 
 PROMETHEUS = ROOT / "deploy" / "prometheus"
 MANIFESTS = sorted(ROOT.glob("deploy/kubernetes/*.yaml"))
@@ -16,7 +15,7 @@ KSERVE = ROOT / "deploy" / "kserve.yaml"
 
 def test_the_manifests_fit_the_kubernetes_schemas():
     validate = Path(sys.executable).with_name("kubernetes-validate")
-    assert run(validate, "--strict", *MANIFESTS).count("passed") == 6
+    assert run(validate, "--strict", *MANIFESTS).count("passed") == 5
 
 
 def test_the_manifests_name_this_versions_image():
@@ -27,20 +26,12 @@ def test_the_manifests_name_this_versions_image():
     assert {line for line in lines if line.startswith("image:")} == {f"image: adclick:{version}"}
 
 
-def test_the_training_job_waits_for_the_whole_file_and_makes_the_first_model():
+def test_the_training_job_makes_the_first_model(cli):
     job = yaml.safe_load((ROOT / "deploy/kubernetes/train.yaml").read_text())
     [container] = job["spec"]["template"]["spec"]["containers"]
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    pod = subprocess.Popen(
-        container["command"] + container["args"], env=os.environ | {"PATH": path}
-    )
-    try:
-        saved(visitors(), "visitors.csv")
-        with pytest.raises(subprocess.TimeoutExpired):
-            pod.wait(0.5)
-    finally:
-        Path("copied").touch()
-    assert pod.wait(60) == 0
+    with closing(sqlite3.connect("ads.db")) as database:
+        visitors().to_sql("visitors", database, index=False)
+    cli(*(word.replace("$(WAREHOUSE_URL)", "sqlite:///ads.db") for word in container["args"]))
     assert Path("models/current").read_text() == "v1\n"
 
 
@@ -58,8 +49,7 @@ def test_the_inference_services_predictor_is_a_valid_pod():
     assert "passed" in run(validate, "--strict", "pod.yaml")
 
 
-def test_the_inference_service_names_its_protocol_and_a_mode_that_allows_its_volume():
+def test_the_inference_service_names_its_protocol():
     service = yaml.safe_load(KSERVE.read_text())
     [container] = service["spec"]["predictor"]["containers"]
     assert {"name": "PROTOCOL", "value": "v2"} in container["env"]
-    assert service["metadata"]["annotations"]["serving.kserve.io/deploymentMode"] == "Standard"

@@ -24,6 +24,7 @@ from tests.support import (
     saved,
     visitors,
 )
+from tests.test_docs import follow
 
 
 def upload(seaweed, url, folder):
@@ -186,3 +187,9 @@ def test_the_console_trains_into_a_bucket(bucket, stopping, page, tmp_path):
         assert "Click model v1" in console.get("/report.html?version=v1").text
         console.stop()
     assert adclick.load(bucket).card.version == "v1"
+
+
+def test_the_examples_of_the_docs_run(bucket, cli, stopping, monkeypatch):
+    monkeypatch.delenv("ADCLICK_MODELS")
+    follow("docs/warehouse.md", cli, stopping, monkeypatch)
+    assert ModelFolder("s3://ads/models").current() == "v1"
