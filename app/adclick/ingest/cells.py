@@ -33,6 +33,12 @@ class Cells:
         """The text, with each distinct value held once."""
         return self.text.dictionary_encode()
 
+    @property
+    def are_numbers(self) -> bool:
+        """Whether the column's type is numeric, so that it holds no text."""
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+        return not isinstance(self.values, list) and any(kind(self.values.type) for kind in kinds)
+
     def numbers_and_text(self) -> tuple[Floats, Any]:
         """The cells that are stored as numbers, and so in no style; and the other cells' text."""
         values = self._plain

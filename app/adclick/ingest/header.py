@@ -1,6 +1,7 @@
 """Finding the header row, and the wanted columns in it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -24,13 +25,19 @@ class Wanted:
     name: str = ""
 
     def places(self, header: Sequence[str]) -> list[int]:
-        exact = [place for place, cell in enumerate(header) if cell.strip() == self.column]
-        keys = [column_key(cell) or None for cell in header]
-        by_column, by_name = (
-            [place for place, key in enumerate(keys) if key == column_key(spelling)]
-            for spelling in (self.column, self.name)
-        )
-        return exact or by_column or by_name
+        return places_of([self], header)[0]
+
+
+def places_of(wanted: Sequence[Wanted], header: Sequence[str]) -> list[list[int]]:
+    """Where each column stands in the header, which is indexed once for all of them."""
+    by_text, by_key = defaultdict(list), defaultdict(list)
+    for place, cell in enumerate(header):
+        by_text[cell.strip()].append(place)
+        by_key[column_key(cell) or None].append(place)
+    return [
+        by_text[one.column] or by_key[column_key(one.column)] or by_key[column_key(one.name)]
+        for one in wanted
+    ]
 
 
 @dataclass(frozen=True, order=True)
@@ -44,14 +51,12 @@ class HeaderGuess:
 
 def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> HeaderGuess:
     """The first row that names the most wanted columns, so that titles above it do no harm."""
-    guesses = [
-        HeaderGuess(
-            columns_found=sum(bool(column.places(cells)) for column in wanted),
-            filled_cells=sum(bool(cell.strip()) for cell in cells),
-            row=row,
-        )
-        for row, cells in enumerate(rows)
-    ]
+    guesses = []
+    for row, cells in enumerate(rows):
+        filled = sum(bool(cell.strip()) for cell in cells)
+        guesses.append(HeaderGuess(sum(map(bool, places_of(wanted, cells))), filled, row))
+        if guesses[-1].columns_found == len(wanted) > 2:  # No other row would name so many.
+            break
     best = max(guesses, default=HeaderGuess(0, 0, 0))
     if best.columns_found or not guesses:
         return best
@@ -72,7 +77,7 @@ def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
     """Refuse a file that has no header row."""
     found = [cell.strip() for cell in header if cell.strip()]
     numbers = sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in found)
-    if 2 * numbers >= len(found) > 0 and not any(column.places(header) for column in wanted):
+    if 2 * numbers >= len(found) > 0 and not any(places_of(wanted, header)):
         raise DataError(
             f"The first row holds values, not names: {listed(found)}. "
             "Add a row above it that names the columns."
@@ -82,8 +87,8 @@ def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
 def header_without_copies(source: Source) -> list[str]:
     """The header, with no name for a column that repeats an earlier one in name and in cells."""
     names = [cell.strip() for cell in source.header]
-    firsts = {place: names.index(name) for place, name in enumerate(names) if name}
-    copies = {place: first for place, first in firsts.items() if place != first}
+    firsts = {name: place for place, name in reversed(list(enumerate(names)))}
+    copies = {at: firsts[name] for at, name in enumerate(names) if name and at != firsts[name]}
     for block in source.blocks([*copies, *set(copies.values())]) if copies else ():
         cells = block.columns
         copies = {at: of for at, of in copies.items() if cells[at].text.equals(cells[of].text)}
@@ -93,7 +98,7 @@ def header_without_copies(source: Source) -> list[str]:
 def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str | None) -> list[int]:
     """The place of each wanted column. One that is missing, or stands twice, is refused."""
     found = [cell.strip() for cell in header if cell.strip()]
-    places = [column.places(header) for column in wanted]
+    places = places_of(wanted, header)
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
         absences = " ".join(_absence(column, found) for column in missing)
         pairs = [f"{column.name or column.column}=COLUMN" for column in missing[:3]]

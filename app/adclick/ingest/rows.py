@@ -11,7 +11,13 @@ from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Complain
 from adclick.ingest.columns.categories import CategoryColumn
 from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
-from adclick.ingest.header import Wanted, check_named, find_columns, header_without_copies
+from adclick.ingest.header import (
+    Wanted,
+    check_named,
+    find_columns,
+    header_without_copies,
+    places_of,
+)
 from adclick.ingest.source import Table, TableFile
 from adclick.model.inputs import Categorical, FeatureSpec, Numeric
 from adclick.text import listed, quoted
@@ -55,7 +61,7 @@ class FeatureColumns:
         ][: len(features) - 1]
         wanted = [w for w, f in zip_longest(wanted, features) if f not in self._absent]
         features = [feature for feature in features if feature not in self._absent]
-        if any(len(column.places(header)) > 1 for column in wanted):
+        if any(len(places) > 1 for places in places_of(wanted, header)):
             header = header_without_copies(self.source)
         places = find_columns(header, wanted, advice)
         self.places = {feature.name: at for feature, at in zip(features, places, strict=False)}

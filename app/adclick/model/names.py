@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from adclick.model.steps import Step, applying
@@ -25,6 +25,7 @@ def snake_case(column: str) -> str:
     return re.sub(r"[\W_]+", "_", words).strip("_").lower()
 
 
+@lru_cache(20_000)
 def column_key(column: str) -> str:
     """What stays of a header when its case and spacing are set aside."""
     return re.sub(r"[\s_.\ufeff-]+", "", unicodedata.normalize("NFKC", column)).casefold()

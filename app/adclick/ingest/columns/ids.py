@@ -30,7 +30,7 @@ class IdColumns:
         if not self._chosen:
             named = filter(known_names.is_id, header)
             self.places = [header.index(name) for name in named if header.count(name) == 1]
-            self.places = [place for place in self.places if place not in exported_places(header)]
+            self.places = sorted(set(self.places).difference(exported_places(header)))
         self._ids = {place: bytearray() for place in self.places}  # grows in place
 
     def add(self, block: Block) -> None:

@@ -23,6 +23,8 @@ from adclick.text import quoted
 
 _OTHER_SIGN = {".": ",", ",": "."}
 _EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", "?"])
+# So many cells of one style, with none of the other, spare the look at further columns.
+_ENOUGH_VOTES = 1_000
 WOULD_BIAS = "Leaving these rows out would bias the model"
 _BOUND = re.compile(r"([<>≤≥]=?|[oO]ver|[uU]nder) ?\D{0,3}\d.*|.*\d[kK]? ?\+")
 # Why a cell is unreadable, by its look.
@@ -117,13 +119,17 @@ def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] 
     Those of the `places` that hold `counts` are whole, so 1,320 there shows a sign for thousands.
     """
     doubt: str | None = None
-    bystanders: set[str] = set()
+    doubtful: Block | None = None
     of_counts: set[str] = set()
     if not places:
         return "."
     for block in source.blocks(places):
+        if all(block.columns[place].are_numbers for place in places):
+            break
         votes: Counter[str] = Counter()
         for place in places:
+            if votes.total() > _ENOUGH_VOTES and min(votes.values()) == 0:
+                break
             text = _with_signs(block.columns[place])
             fits = _fits(text)
             votes.update({s: int((fits[s] & ~fits[_OTHER_SIGN[s]]).sum()) for s in fits})
@@ -134,10 +140,10 @@ def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] 
                 }
             if not doubt and (either := np.flatnonzero(fits["."] & fits[","])).size:
                 doubt = f"{quoted(text[either[0]].as_py())} in {quoted(source.header[place])}"
-                bystanders = _signs_of_number_columns(block)
+                doubtful = block
         if votes.total():
             return votes.most_common(1)[0][0]
-    for signs in (bystanders, of_counts):
+    for signs in (_signs_of_number_columns(doubtful) if doubtful else set(), of_counts):
         if len(signs) == 1:
             return signs.pop()
     if doubt and not source.comma_separated:
@@ -183,11 +189,15 @@ def _with_signs(cells: Cells) -> Any:
     """The cells that hold a dot or a comma: no other says anything of the style."""
     _, text = cells.numbers_and_text()
     signed = pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))
+    if not signed.true_count:
+        return text[:0]
     bare = _bare(text.filter(signed))
     return bare.filter(pc.match_substring_regex(bare, r"\d.*[.,]|[.,]\d"))
 
 
 def _fits(text: Any) -> dict[str, Bools]:
+    if not len(text):  # Compiling a pattern takes longer than matching a short column.
+        return dict.fromkeys(".,", np.zeros(0, bool))
     return {sign: np.asarray(pc.match_substring_regex(text, _pattern(sign))) for sign in ".,"}
 
 

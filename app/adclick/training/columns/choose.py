@@ -1,6 +1,6 @@
 """Choosing the features, where the user names none and the table lacks the default pair."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -132,12 +132,13 @@ def _judged(
 ) -> dict[str, Usable | str]:
     """Each column as its own cells show it: a feature, or the reason why it is none."""
     judged: dict[str, Usable | str] = {}
+    exported, repeats_of = exported_places(header), Counter(header)
     for place, column in enumerate(header):
         if place in skipped or not column:
             continue
-        if place in exported_places(header):
+        if place in exported:
             judged[column] = "added by export"
-        elif header.count(column) > 1:
+        elif repeats_of[column] > 1:
             judged[column] = "a name that several columns have"
         else:
             judged[column] = judge(column, [block.columns[place] for block in sample], impressions)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from adclick.errors import DataError
 from adclick.ingest.cells import Cells
@@ -18,7 +20,7 @@ from adclick.ingest.columns.categories import LevelReader, holds_emails
 from adclick.ingest.columns.dates import read_times
 from adclick.ingest.columns.numbers import NumberColumn
 from adclick.model.arrays import Floats
-from adclick.model.inputs import Kind
+from adclick.model.inputs import LARGEST_NUMBER, Kind
 from adclick.model.names import column_key
 from adclick.training.columns.leaks import rises_with
 
@@ -54,6 +56,10 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
     """The column as a feature; or else what it holds, which no model can use."""
     if any(cells.first_without_reading() for cells in blocks):
         return "lists or records"
+    if (quantities := _plain_quantities(column, blocks)) is not None:
+        return _why_no_quantity(column, quantities.dropna().to_numpy()) or Usable(
+            "numeric", quantities, quantities
+        )
     reader = LevelReader(column)
     for cells in blocks:
         reader.add(cells)
@@ -100,6 +106,19 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
     if are_rare:
         return "free text" if wordy else "ids"
     return Usable("categorical", levels, levels)
+
+
+def _plain_quantities(column: str, blocks: Sequence[Cells]) -> pd.Series | None:
+    """The cells, where they are plain numbers with fractions. Such a column has no levels."""
+    if known_names.is_id(column) or known_names.is_code(column):
+        return None
+    try:
+        texts = (pc.if_else(pc.equal(cells.text, ""), None, cells.text) for cells in blocks)
+        numbers = pa.chunked_array(text.cast(pa.float64()) for text in texts).to_pandas()
+    except pa.ArrowInvalid:
+        return None
+    is_plain = (numbers.abs().max() <= LARGEST_NUMBER) and (numbers % 1 > 0).any()
+    return numbers if is_plain and numbers.nunique() > 20 else None
 
 
 def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
@@ -193,27 +212,31 @@ def _has_no_tail(numbers: pd.Series) -> bool:
 
 def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
     """Each column that says what a more readable one does, and that one's name."""
-    is_opaque = {
-        name: column.levels.cat.categories[:100].astype(str).str.fullmatch(_LINK_OR_ID).mean() > 0.5
-        for name, column in columns.items()
+    categories = {name: c.levels for name, c in columns.items() if c.kind == "categorical"}
+    codes = {name: pd.factorize(c, use_na_sentinel=False)[0] for name, c in categories.items()}
+    opaque = {
+        name
+        for name, levels in categories.items()
+        if levels.cat.categories[:100].astype(str).str.fullmatch(_LINK_OR_ID).mean() > 0.5
     }
-    codes = {name: pd.factorize(c.levels, use_na_sentinel=False)[0] for name, c in columns.items()}
 
-    def says_the_same(name: str, other: str) -> bool:
-        if "numeric" in (columns[name].kind, columns[other].kind):
-            return bool(columns[name].values.equals(columns[other].values))
-        if not is_opaque[name] or is_opaque[other]:
-            return np.array_equal(codes[name], codes[other])
-        # A few ads may share a name, while each has an id and a link of its own.
+    def names_it(name: str, other: str) -> bool:
+        """A few ads may share a name, while each has an id and a link of its own."""
         ids, names = codes[name].max() + 1, codes[other].max() + 1
         is_near = 0.8 * ids <= names <= ids
         return bool(is_near and len(pd.unique(codes[name] * names + codes[other])) == ids)
 
-    kept: list[str] = []
+    # The columns that are kept, by their content.
+    kept: dict[bytes, str] = {}
     found = {}
-    for name in sorted(columns, key=lambda name: (is_opaque[name], "name" not in name.lower())):
-        if same := next((other for other in kept if says_the_same(name, other)), None):
+    for name in sorted(columns, key=lambda name: (name in opaque, "name" not in name.lower())):
+        content = np.asarray(codes.get(name, columns[name].values)).tobytes()
+        readable = (other for other in kept.values() if other in codes and other not in opaque)
+        same = kept.get(content)
+        if name in opaque:
+            same = next((other for other in readable if names_it(name, other)), same)
+        if same:
             found[name] = same
         else:
-            kept.append(name)
+            kept[content] = name
     return found
