@@ -9,7 +9,7 @@ from scipy.special import expit
 from adclick.evaluation.wording import term_label
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
-from adclick.model.scorer import Scorer
+from adclick.model.scorer import Parameters, Scorer, probabilities_of
 from adclick.model.terms import Curve, Pair
 from adclick.model.terms.pair import Side
 from adclick.registry.card import Card, Effect
@@ -25,7 +25,7 @@ class FeatureCharts:
     """Partial dependence plots (Friedman, 2001) of features and of pairs, over sampled `points`."""
 
     def __init__(self, card: Card, scorer: Scorer, points: Rows) -> None:
-        self._card, self._scorer, self._points = card, scorer, points
+        self._card, self._points, self._log_odds = card, points, scorer.log_odds(points.features)
         # The points hold as many of each outcome. These weights undo that.
         rate, clicked = card.evaluation.baseline.click_rate, points.clicked
         self._weights = np.where(clicked, rate / clicked.sum(), (1 - rate) / (~clicked).sum())
@@ -43,9 +43,15 @@ class FeatureCharts:
     def _averages(self, varied: Mapping[str, Any]) -> Floats:
         """For each row of `varied`: the mean probability of the points, given those values."""
         rows, count = self._points.features, len(next(iter(varied.values())))
-        columns = dict(rows.iloc[np.tile(np.arange(len(rows)), count)].items())
+        # Only the terms of the varied features differ from one of those rows to the next.
+        terms = [t for t in self._card.parameters.terms if not varied.keys().isdisjoint(t.inputs)]
+        names = {name for term in terms for name in term.inputs}
+        features = [feature for feature in self._card.features if feature.name in names]
+        varying = Scorer(features, Parameters(intercept=0, terms=terms))
+        columns = dict(rows[list(names)].iloc[np.tile(np.arange(len(rows)), count)].items())
         columns |= {name: np.repeat(values, len(rows)) for name, values in varied.items()}
-        probabilities, _ = self._scorer.score_columns(columns)
+        rest = np.tile(self._log_odds - varying.log_odds(rows), count)
+        probabilities = probabilities_of(rest + varying.log_odds(columns))
         return np.asarray(probabilities.reshape(count, -1) @ self._weights)
 
     def _curve(self, feature: Numeric) -> Chart:

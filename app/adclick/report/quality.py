@@ -120,12 +120,14 @@ def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Rows) -> dict[str, 
     held_out = holdout.ranking
     held_out_shares = (held_out.clicks + held_out.non_clicks) / holdout.total_weight
 
+    rising = np.ascontiguousarray(served.ranking.thresholds[::-1])
+    held_out_counts = [np.ascontiguousarray(c) for c in (held_out.clicks, held_out.non_clicks)]
+
     def cut(threshold: float) -> dict[str, float]:
         """The outcomes are those of the same share of the held-out rows, the likeliest first."""
-        place = len(shares) - 1 - int(served.ranking.thresholds[::-1].searchsorted(threshold))
+        place = len(shares) - 1 - int(rising.searchsorted(threshold))
         tp, fp = (
-            float(np.interp(shares[place], held_out_shares, counts))
-            for counts in (held_out.clicks, held_out.non_clicks)
+            float(np.interp(shares[place], held_out_shares, counts)) for counts in held_out_counts
         )
         return {
             "threshold": threshold,

@@ -9,6 +9,7 @@ from importlib import metadata
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from adclick.background import in_background
 from adclick.export.pipeline import pipeline_file
 from adclick.ingest.columns.counts import conversions_beside
 from adclick.ingest.dataset import Dataset
@@ -83,6 +84,10 @@ def fit_model(
     progress("Fitting", None)
     tested = recipe.learner(train)
     model = tested if fitted_on is train else recipe.learner(data)
+    # The effects are a fit of their own, which runs on another core.
+    estimating = in_background(
+        estimate_effects, model.features, fitted_on, options.baselines, target.outcome
+    )
     visitors = recipe.population(model) if recipe.population else train.for_all_visitors()
 
     progress("Testing", None)
@@ -95,21 +100,20 @@ def fit_model(
         previous = rival_on(scored, recipe.rival, holdout, evaluation)
 
     progress("Estimating effects", None)
-    effects, effect_notes = estimate_effects(
-        model.features, fitted_on, options.baselines, target.outcome
-    )
     sample = visitors.every_nth(_SAMPLE_ROWS)
     parts = model.scorer.parts(sample.features)
     sway = {name: np.cov(parts[name], aweights=sample.weights, ddof=0) ** 0.5 for name in parts}
     honest = (f for f in model.features if f.column not in evaluation.verdict.suspects)
     # A sample would split the groups, and they are the units of a segment's interval.
     counted = data if data.groups is not None else data.every_nth(_SAMPLE_ROWS)
-    if len(counted) < len(data):
-        effect_notes.append(f"Segments are counted on a sample of {len(counted):,} rows.")
+    segments = find_segments(model, counted)
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
         HOLDOUT: holdout_file(holdout),
     }
+    effects, effect_notes = estimating.result()
+    if len(counted) < len(data):
+        effect_notes.append(f"Segments are counted on a sample of {len(counted):,} rows.")
     source = _source(data, recipe, options)
     card = Card(
         version="unsaved",
@@ -141,7 +145,7 @@ def fit_model(
         ],
         average_parts={name: np.average(parts[name], weights=sample.weights) for name in parts},
         sway=sway,
-        segments=find_segments(model, counted),
+        segments=segments,
         spending=count_spending(sorted(honest, key=lambda feature: -sway[feature.name]), data),
         histograms=inputs.histograms(model.features, model.scorer, sample),
         libraries={name: metadata.version(name) for name in _LIBRARIES},

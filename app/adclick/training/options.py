@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -77,10 +78,13 @@ class TrainingOptions:
             )
 
 
+_adapter = cache(TypeAdapter)
+
+
 def checked(keyword: str, value: object, kind: Any) -> Any:
     """The value as that type. A caller in Python may pass anything."""
     try:
-        return TypeAdapter(kind).validate_python(value)
+        return _adapter(kind).validate_python(value)
     except ValidationError as error:
         raise AdclickError(f"{option(keyword)}: {error.errors()[0]['msg']}.") from None
 

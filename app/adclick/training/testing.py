@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from adclick.model.arrays import Codes, Floats
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.training.columns.leaks import find_leaks
-from adclick.training.fitting.learn import Learned, Learner
+from adclick.training.fitting.learn import Learned, Learner, learn
 from adclick.training.options import TrainingOptions
 from adclick.training.split import Split, random_folds
 from adclick.training.threshold import Threshold, choose_threshold
@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 1_000_000
 _FOLDS, _REPEATS = 5, 5
 # Above this, one split is steady enough.
 MOST_ROWS = 5_000
-# Each fold chooses its model anew, which above this takes too long to repeat.
+# Above this, five folds are steady enough without a repeat.
 _MOST_CELLS_TO_REPEAT = 1_500
 
 
@@ -63,7 +63,8 @@ def put_to_test(
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # shuffled folds would train on the future
-        spread = _cross_validation(data, learner, options, threshold.value)
+        alike = partial(learn, options=options, like=model.shape)
+        spread = _cross_validation(data, alike, options, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return threshold, holdout, evaluation
 

@@ -3,8 +3,7 @@
 import csv
 import io
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, zip_longest
 
@@ -12,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from adclick.background import one_ahead
 from adclick.errors import DataError
 from adclick.ingest import limits
 from adclick.ingest.blocks import Block, without_filler
@@ -49,7 +49,7 @@ class DelimitedFile:
         self.description = f"{file.encoding}, {SEPARATORS[self._separator]}-separated"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        return with_labelled_totals(without_filler(_read_ahead(self._blocks()), self.header))
+        return with_labelled_totals(without_filler(one_ahead(self._blocks()), self.header))
 
     def _blocks(self) -> Generator[Block]:
         with self._file.open() as text:
@@ -128,15 +128,6 @@ class DelimitedFile:
 
     def _has_padded_quotes(self, chunk: str) -> bool:
         return '"' in chunk and f'{self._separator} "' in chunk
-
-
-def _read_ahead(blocks: Generator[Block]) -> Iterator[Block]:
-    """Splits the next block on another core while the caller works on this one."""
-    with closing(blocks), ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, blocks, None)
-        while block := coming.result():
-            coming = pool.submit(next, blocks, None)
-            yield block
 
 
 def _count_lines(content: bytes) -> int:

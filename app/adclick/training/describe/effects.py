@@ -22,6 +22,7 @@ from adclick.training.split import thinned
 
 # A step of the fit multiplies each pair of features in each row, and each triple of terms.
 _MOST_ROWS, _MOST_PRODUCTS, _MOST_LEVEL_TERMS = 200_000, 10_000_000, 800
+_MOST_FEATURES = 500
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def estimate_effects(
     features: Sequence[Feature], data: Dataset, baselines: Mapping[str, str], outcome: str
 ) -> tuple[list[Effect], list[str]]:
     """The effects, and a note where they rest on a sample."""
+    if len(features) > _MOST_FEATURES:
+        return [], [f"Effects are not estimated for over {_MOST_FEATURES} features."]
     # Sampling by outcome moves only the intercept.
     sample, _ = thinned(data, min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
     clicked, notes = data.clicked, []

@@ -1,5 +1,6 @@
 """An unpenalised logistic fit that sets aside the terms that the data cannot estimate."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,10 +35,12 @@ def estimate(
     nothing of the other terms. Leaving them out gives the limit that those others tend to.
     """
     design = sparse.hstack([np.ones((len(clicked), 1)), terms], format="csr")
-    causes = dict.fromkeys(_independent(design)[0], _COLLINEAR)
+    tangled, basis = _independent(design)
+    causes = dict.fromkeys(tangled, _COLLINEAR)
     rows = ~_of_a_level_with_one_outcome(design, clicked)
     while clicked[rows].any() and not clicked[rows].all():
-        tangled, basis = _independent(design[rows])
+        if not rows.all():
+            tangled, basis = _independent(design[rows])
         causes = dict.fromkeys(tangled, _UNDECIDED) | causes
         fitted = design[rows][:, basis]
         coefficients, covariance = _newton(fitted, clicked[rows], weights[rows])
@@ -66,13 +69,23 @@ def _of_a_level_with_one_outcome(design: Any, clicked: Bools) -> Bools:
     return np.asarray(ones @ (is_level & ((clicks == 0) | (clicks == rows))) > 0)
 
 
+def _products(design: Any, weights: Floats) -> Floats:
+    """The weighted sum over the rows, for each two columns."""
+    if design.nnz > math.prod(design.shape) / 10:  # The dense product is ten times as quick.
+        scaled = design.toarray() * np.sqrt(weights)[:, None]
+        return np.asarray(scaled.T @ scaled)
+    return np.asarray((design.T @ (sparse.diags_array(weights) @ design)).toarray())
+
+
 def _independent(design: Any) -> tuple[list[int], list[int]]:
     """The columns that take part in a linear dependence, and columns enough to span them all."""
-    products = (design.T @ design).toarray()
+    products = _products(design, np.ones(design.shape[0]))
     lengths = np.sqrt(products.diagonal()).clip(1e-9)
     products /= np.outer(lengths, lengths)
-    sizes, directions = eigh(products)
-    dependences = directions[:, sizes < 1e-11 * sizes[-1]]
+    # The largest eigenvalue lies between 1 and the count of columns.
+    _, dependences = eigh(products, subset_by_value=(-np.inf, 1e-11 * np.sqrt(len(products))))
+    if not dependences.size:
+        return [], list(range(len(products)))
     pivots = qr(products, mode="r", pivoting=True)[1]
     basis = sorted(pivots[: len(products) - dependences.shape[1]].tolist())
     return np.flatnonzero(np.linalg.norm(dependences, axis=1) > 1e-6).tolist(), basis
@@ -88,9 +101,8 @@ def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Float
     coefficients = np.zeros(design.shape[1])
     for _ in range(_MOST_STEPS):
         chances = expit(design @ coefficients)
-        hessian = design.T @ (sparse.diags_array(weights * chances * (1 - chances)) @ design)
         try:
-            factor = cho_factor(hessian.toarray())
+            factor = cho_factor(_products(design, weights * chances * (1 - chances)))
         except LinAlgError:
             break
         step = cho_solve(factor, design.T @ (weights * (clicked - chances)))

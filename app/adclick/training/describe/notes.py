@@ -29,8 +29,8 @@ def on_shape(model: Learned, training: Training) -> str:
         return "The model is plain, as asked: straight lines, no pairs, and the default penalty."
     columns, terms = {f.name: f.column for f in model.features}, model.parameters.terms
     taken = []
-    if model.c < 1:
-        taken.append(f"a penalty {1 / model.c:,.0f} times the default")
+    if model.shape.c < 1:
+        taken.append(f"a penalty {1 / model.shape.c:,.0f} times the default")
     if curves := [columns[term.inputs[0]] for term in terms if isinstance(term, Curve)]:
         taken.append(f"{'a curve' if len(curves) == 1 else 'curves'} for {listed(curves, 5)}")
     if pairs := [" with ".join(quoted(columns[n]) for n in pair) for pair in model.pairs]:

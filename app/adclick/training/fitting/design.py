@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from adclick.ingest.dataset import Dataset
+from adclick.model.arrays import Codes
 from adclick.model.inputs import Feature, Numeric
 from adclick.model.terms import AnyTerm, Curve, Levels, Line, Pair
 from adclick.model.terms.line import Scaler
 from adclick.model.terms.pair import Side
 from adclick.model.terms.term import Values
+
+_MOST_PAIRED, _MOST_SCREENED_LEVELS = 40, 300
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,19 @@ class Design:
         """The same inputs on other rows."""
         return self if data is self.data else Design([*self.features.values()], data, self.scaler)
 
+    @cached_property
+    def places_to_screen(self) -> dict[str, Codes]:
+        """Each row's level or range, for the most varied inputs, among which pairs are sought."""
+        places = {
+            name: np.minimum(self.side(name).places(self.values), _MOST_SCREENED_LEVELS)
+            for name in self.features
+        }
+        varied = sorted(places, key=lambda name: -np.count_nonzero(np.bincount(places[name])))
+        return {name: places[name] for name in places if name in varied[:_MOST_PAIRED]}
+
     def terms(self, shape: Shape) -> list[AnyTerm]:
-        main = [self._main_term(name, name in shape.curves) for name in self.features]
+        curves = set(shape.curves)
+        main = [self._main_term(name, name in curves) for name in self.features]
         return [*main, *(self._pair(*pair) for pair in shape.pairs)]
 
     def _new_main_term(self, name: str, curved: bool) -> AnyTerm:

@@ -1,5 +1,8 @@
 """Trying shapes of a model in folds of the training rows, on a sample where those are many."""
 
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -19,7 +22,10 @@ _FOLDS = 5
 # Further folds are left out once so many cells, or rows, are tested.
 _ENOUGH_CELLS, _ENOUGH_ROWS = 250_000, 45_000
 _MOST_CELLS, _MOST_ROWS = 1_200_000, 120_000
-_TOLERANCE = 1e-4
+# A large fit stops sooner, and shares the cores with others. In a small one, a last step can tip a
+# choice, and most of the time is Python's, which threads cannot share.
+_LARGE_CELLS, _THREADS = 100_000, min(_FOLDS, os.cpu_count() or 1)
+_TOLERANCE, _LARGE_TOLERANCE = 1e-4, 1e-3
 
 
 @dataclass
@@ -33,16 +39,10 @@ class Fold:
 class Folds:
     """Cross-validation of one design, in which each shape is fitted once in each fold."""
 
-    def __init__(self, design: Design, seed: int) -> None:
+    def __init__(self, design: Design, splits: Iterable[tuple[Codes, Codes]]) -> None:
         self.design, data = design, design.data
         overall = logit(np.average(data.clicked, weights=data.weights))
         self._offsets = np.full(len(data), overall) if data.offsets is None else data.offsets
-        if data.offsets is not None:
-            splits = folds_of_stretches(data, _FOLDS)
-        elif data.times is None:
-            splits = random_folds(data.clicked, data.groups, _FOLDS, 1, seed)
-        else:
-            splits = folds_in_time(data, _FOLDS - 1)
         self.parts: list[Fold] = []
         enough = min(_ENOUGH_ROWS, _ENOUGH_CELLS / len(design.features))
         for train, test in splits:
@@ -51,11 +51,16 @@ class Folds:
         self._tested = data.take(np.concatenate([np.arange(0), *(f.test for f in self.parts)]))
         self._blocks: dict[int, Part] = {}
         self._matrices: dict[tuple[int, ...], Matrix] = {}
-        self.log_odds = cache(self._log_odds)
+        self.log_odds, self.scores = cache(self._log_odds), cache(self._scores)
 
-    def scores(self, shapes: tuple[Shape, ...]) -> Scores:
+    def _scores(self, shapes: tuple[Shape, ...]) -> Scores:
         """Of the tested rows, given a shape for each fold."""
-        found = [self.log_odds(n, shape)[self.parts[n].test] for n, shape in enumerate(shapes)]
+        # The matrices are made here, so that the threads share nothing that changes.
+        sizes = [self._matrix(self.design.terms(shape)).columns.size for shape in shapes]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            each = pool.map if min(sizes) > _LARGE_CELLS else map
+            fits = each(self.log_odds, range(len(shapes)), shapes)
+            found = [log_odds[fold.test] for log_odds, fold in zip(fits, self.parts, strict=True)]
         return self._tested.scored(expit(np.concatenate(found)))
 
     def _log_odds(self, number: int, shape: Shape) -> Floats:
@@ -69,7 +74,7 @@ class Folds:
             data.clicked[fold.train],
             data.weights[fold.train],
             np.concatenate(start),
-            _TOLERANCE,
+            _LARGE_TOLERANCE if matrix.columns.size > _LARGE_CELLS else _TOLERANCE,
             self._offsets[fold.train],
         )
         fold.latest.update(
@@ -87,6 +92,15 @@ class Folds:
                 [self._blocks[place] for place in key], len(self.design.data)
             )
         return self._matrices[key]
+
+
+def folds_for(design: Design, seed: int) -> Folds:
+    data = design.data
+    if data.offsets is not None:
+        return Folds(design, folds_of_stretches(data, _FOLDS))
+    if data.times is None:
+        return Folds(design, random_folds(data.clicked, data.groups, _FOLDS, 1, seed))
+    return Folds(design, folds_in_time(data, _FOLDS - 1))
 
 
 def sample_for_search(data: Dataset) -> Dataset:

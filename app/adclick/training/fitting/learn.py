@@ -18,7 +18,7 @@ from adclick.model.terms.term import Average, Values
 from adclick.training.fitting import inputs
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.matrix import Matrix, Part, side_by_side
-from adclick.training.fitting.search import best_shape
+from adclick.training.fitting.search import best_shape, shape_like
 from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
 from adclick.training.options import TrainingOptions
 
@@ -34,8 +34,7 @@ class Learned:
 
     features: list[Feature]
     parameters: Parameters
-    # The inverse of the penalty on its lines and levels.
-    c: float = 1
+    shape: Shape = field(default_factory=Shape)
     loss_by_epoch: list[float] = field(default_factory=list)
 
     @property
@@ -51,14 +50,17 @@ class Learned:
 Learner = Callable[[Dataset], Learned]
 
 
-def learn(data: Dataset, options: TrainingOptions) -> Learned:
-    """A model of these rows alone."""
+def learn(data: Dataset, options: TrainingOptions, like: Shape | None = None) -> Learned:
+    """A model of these rows alone. With `like`, its shape is not searched for."""
     features = [
         inputs.describe_feature(spec, data, spec.name in options.keep_nullable, options.is_plain)
         for spec in options.features
     ]
     design = Design(features, data, options.scaler)
-    shape = Shape() if options.is_plain else best_shape(design, options.seed)
+    if like:
+        shape = shape_like(design, like)
+    else:
+        shape = Shape() if options.is_plain else best_shape(design, options.seed)
     terms = design.terms(shape)
     parts = [Part.of(term, design.values, term.penalty() / shape.c_of(term)) for term in terms]
     if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
@@ -74,9 +76,7 @@ def learn(data: Dataset, options: TrainingOptions) -> Learned:
     # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W, and keeping a
     # share of the clicks did the opposite.
     intercept = parameters.intercept + math.log(data.kept[0] / data.kept[1])
-    return Learned(
-        features, Parameters(intercept=intercept, terms=parameters.terms), shape.c, losses
-    )
+    return Learned(features, Parameters(intercept=intercept, terms=parameters.terms), shape, losses)
 
 
 def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:

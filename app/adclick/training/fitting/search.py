@@ -13,7 +13,7 @@ from adclick.evaluation.uncertainty import Z, compare
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Numeric
 from adclick.training.fitting.design import Design, Shape
-from adclick.training.fitting.folds import Folds, sample_for_search
+from adclick.training.fitting.folds import Folds, folds_for, sample_for_search
 from adclick.training.split import halved, has_levels_of_one_row
 
 # A shape for each fold. They differ in their pairs alone, which each fold finds for itself.
@@ -25,19 +25,28 @@ _SMALLEST_GAIN = 0.0005  # of the log loss
 _FEWEST_OUTCOMES = 15
 _LARGEST_C = {"c": 1, "curve_c": 10, "pair_c": 3}
 _PAIR_COUNTS = 1, 3, 10
-_MOST_PAIRED, _MOST_SCREENED_LEVELS = 40, 300
 
 
 def best_shape(design: Design, seed: int) -> Shape:
     """The shape that cross-validation chooses, on a sample where the rows are many."""
     sample = sample_for_search(design.data)
-    shape = _search(Folds(design.on(sample), seed))
+    shape = _search(folds_for(design.on(sample), seed))
     if shape.c < 1 and has_levels_of_one_row(sample):
         # Folds of whole rows never test such a level, and would flatten it for no loss.
-        halves = Folds(design.on(halved(sample)), seed)
+        halves = folds_for(design.on(halved(sample)), seed)
         if halves.parts:
             return _tuned(halves, (replace(shape, c=1),) * len(halves.parts), "c")[0]
     return shape
+
+
+def shape_like(design: Design, shape: Shape) -> Shape:
+    """That shape for other rows. The pairs are screened anew, since luck picks among so many."""
+    if not shape.pairs:
+        return shape
+    every_row = np.arange(len(design.data))
+    folds = Folds(design, [(every_row, every_row[:0])])
+    log_odds = folds.log_odds(0, replace(shape, pairs=()))
+    return replace(shape, pairs=_best_pairs(folds, every_row, log_odds)[: len(shape.pairs)])
 
 
 def _search(folds: Folds) -> Shape:
@@ -83,19 +92,14 @@ def _with_pairs(folds: Folds, shapes: Shapes) -> Shapes:
 
 def _best_pairs(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[tuple[str, str], ...]:
     """All pairs, ranked by how far the clicks in their cells are from what the fit expects."""
-    design, residuals = folds.design, _residuals(folds, rows, log_odds)
-    places = {
-        name: np.minimum(design.side(name).places(design.values)[rows], _MOST_SCREENED_LEVELS)
-        for name in design.features
-    }
-    varied = sorted(places, key=lambda name: -len(np.unique(places[name])))[:_MOST_PAIRED]
+    residuals = _residuals(folds, rows, log_odds)
+    places = {name: cells[rows] for name, cells in folds.design.places_to_screen.items()}
+    sizes = {name: cells.max() + 1 for name, cells in places.items()}
 
     def surprise(pair: tuple[str, str]) -> float:
-        first, second = places[pair[0]], places[pair[1]]
-        return _surprise(first * (second.max() + 1) + second, *residuals)
+        return _surprise(places[pair[0]] * sizes[pair[1]] + places[pair[1]], *residuals)
 
-    pairs = combinations([name for name in places if name in varied], 2)
-    return tuple(sorted(pairs, key=surprise, reverse=True))
+    return tuple(sorted(combinations(places, 2), key=surprise, reverse=True))
 
 
 def _residuals(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[Floats, Floats]:
