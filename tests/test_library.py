@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import adclick
@@ -158,3 +160,29 @@ def test_a_notebook_shows_the_verdict_and_text_as_text():
         assert words in shown
     assert "<script>" not in shown
     assert adclick.load("models").card.version == "v1"
+
+
+CELLS = {
+    "Age": st.floats(0, 99) | st.sampled_from([np.nan, np.inf, -1.0]),
+    "Visits": st.integers(-1, 9) | st.just(np.nan),
+    "Device": st.sampled_from(["phone", " PHONE", "3", "3.0", "new", "N/A", "1.2E+17", None]),
+    "Note": st.sampled_from(["", "a", "Total"]),
+}
+
+
+@pytest.mark.parametrize("kind", ["str", "category"])
+def test_a_clean_frame_scores_as_the_reader_would_have_it(trained, kind):
+    model = adclick.load(trained, "v3")
+
+    @given(st.lists(st.fixed_dictionaries(CELLS), min_size=1, max_size=3), st.sampled_from([1, 60]))
+    def check(rows, copies):
+        frame = pd.DataFrame(rows * copies).astype({"Device": kind})
+        read = model.predict(frame, details=True)
+        if read["not_scored"].notna().any():
+            with pytest.raises(adclick.AdclickError, match="bad row"):
+                model.predict(frame)
+        else:
+            expected = read[["probability", "prediction"]].astype({"prediction": int})
+            pd.testing.assert_frame_equal(model.predict(frame), expected, rtol=0, atol=1e-12)
+
+    check()

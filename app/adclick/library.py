@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from adclick.bulk.evaluate import TableEvaluation, evaluate_table
-from adclick.bulk.predict import Scoring, category_named, predict_frame
+from adclick.bulk.frame import predict_frame
+from adclick.bulk.predict import Scoring, category_named
 from adclick.errors import AdclickError, ModelError, option
 from adclick.evaluation import wording
 from adclick.files import replace_text

@@ -4,7 +4,17 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, learning, loop, recorded, serving, soak, training, warehouse
+from benchmarks import (
+    accuracy,
+    learning,
+    library,
+    loop,
+    recorded,
+    serving,
+    soak,
+    training,
+    warehouse,
+)
 
 UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded, "learning": learning}
 BENCHMARKS = {
@@ -13,6 +23,7 @@ BENCHMARKS = {
     "accuracy": accuracy,
     "loop": loop,
     "warehouse": warehouse,
+    "library": library,
 }
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)

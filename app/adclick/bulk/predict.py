@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,8 @@ import pyarrow as pa
 from adclick.bulk.likeliest import OrderCheck, likeliest
 from adclick.bulk.writers import check_workbook_rows, write_table
 from adclick.errors import AdclickError, DataError, option
-from adclick.ingest.blocks import Block, Faults, Why
+from adclick.ingest.blocks import Block, Why
 from adclick.ingest.cells import Cells
-from adclick.ingest.formats.frame import TableFrame
 from adclick.ingest.header import Wanted
 from adclick.ingest.rows import FeatureColumns, check_filled
 from adclick.ingest.source import Progress, TableFile, no_progress
@@ -61,7 +61,7 @@ class Scoring:
         if click_value is not None and not 0 <= click_value < 1e15:
             raise AdclickError(f"{option('click_value')} takes an amount of 0 or more.")
         self.card, self._click_value = card, click_value
-        self._scorer, self._threshold = Scorer(card.features, card.parameters), threshold
+        self.threshold = threshold
         self._chosen = None if choose is None else category_named(card, choose)
         # The features that the table must hold.
         self.given = [feature for feature in card.features if feature is not self._chosen]
@@ -69,8 +69,12 @@ class Scoring:
         bid = {} if click_value is None else {"max_bid": "float64"}
         self.added = pa.schema(_ALWAYS_ADDED | best | bid)
 
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.card.features, self.card.parameters)
+
     def score(self, block: Block, columns: FeatureColumns, tally: Tally) -> list[pa.Array]:
-        reasons = np.full(len(block.lines), None, dtype=object)
+        reasons: dict[int, str] = {}
         refused = np.zeros(len(block.lines), dtype=bool)
 
         def complain(at_fault: Bools, why: Why) -> None:
@@ -96,18 +100,27 @@ class Scoring:
         unseen = {name: flagged & ~refused for name, flagged in flags.items()}
         if tally.order:
             tally.order.add(values, probabilities[~refused], unseen)
-        outside = np.full(len(refused), "", dtype=object)
+        outside: dict[int, str] = {}
         for name, flagged in unseen.items():
-            if len(rows := np.flatnonzero(flagged)):
+            if rows := np.flatnonzero(flagged).tolist():
                 tally.out_of_range[name] += len(rows)
-                outside[rows] += np.where(outside[rows] == "", name, f" {name}")
+                outside |= {
+                    row: f"{outside[row]} {name}" if row in outside else name for row in rows
+                }
         return [
             pa.array(probabilities, mask=refused),
-            pa.array((probabilities >= self._threshold).astype(np.int8), mask=refused),
-            pa.array(reasons, pa.string()),
-            pa.array(outside, pa.string(), mask=outside == ""),
+            pa.array((probabilities >= self.threshold).astype(np.int8), mask=refused),
+            _texts_at(reasons, len(refused)),
+            _texts_at(outside, len(refused)),
             *more,
         ]
+
+
+def _texts_at(by_row: dict[int, str], rows: int) -> pa.Array:
+    """A column that is empty but for these few rows."""
+    places = np.full(rows, -1, np.int32)
+    places[list(by_row)] = np.arange(len(by_row))
+    return pa.array(by_row.values(), pa.string()).take(pa.array(places, mask=places < 0))
 
 
 def category_named(card: Card, name: str) -> Categorical:
@@ -161,24 +174,3 @@ def predict_file(
     write_table(output, header + tally.added_columns, blocks)
     tally.description = columns.description()
     return tally
-
-
-def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:
-    """Each row's prediction. A bad row is refused, unless `details` add a column that says why."""
-    columns = FeatureColumns(table, scoring.given, [])
-    tally = Tally(scoring.added.names)
-    batches = [
-        pa.record_batch(scoring.score(block, columns, tally), schema=scoring.added)
-        for block in columns.source.blocks(list(columns.places.values()))
-    ]
-    scored = pa.Table.from_batches(batches, scoring.added).to_pandas().set_axis(table.frame.index)
-    if details:
-        return scored.astype({"prediction": "Int64"})
-    if tally.not_scored:
-        faults, reasons = Faults(columns.source.locate), scored["not_scored"]
-        faults.add(np.arange(len(scored)), reasons.notna().to_numpy(), lambda at: reasons.iloc[at])
-        raise DataError(
-            f"{table.name} has {faults.describe()}\nMend them, or pass details=True to leave "
-            "them unscored, with the reason in the column not_scored."
-        )
-    return scored[["probability", "prediction"]].astype({"prediction": int})

@@ -12,14 +12,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 import xlsxwriter
 
+from adclick.background import one_ahead
 from adclick.errors import DataError
 from adclick.files import refuse_url, replacing
 from adclick.ingest.cells import Cells
+from adclick.model.arrays import Codes
 from adclick.text import unused_name
 
 Blocks = Iterable[Sequence[Cells]]
@@ -27,6 +30,8 @@ Blocks = Iterable[Sequence[Cells]]
 WORKBOOK_ROWS = 1_048_576
 _WORKBOOK_CELL_LENGTH = 32_767
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
+_MAY_OPEN_A_FORMULA = np.isin(np.arange(256), list(b"-+=@ \t\n\f\r"))
+_NEEDS_QUOTES = '",;\t\r\n'
 _NUMBER = r"^\s*[-+]\p{Sc}?[\d.,\x{a0} ]*([eE][-+]?\d+)?\s*[%\p{Sc}]?\s*$|^\s*--\s*$"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 
@@ -56,10 +61,12 @@ def check_workbook_rows(rows: int) -> None:
 
 
 def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
-    rest = iter(blocks)
+    rest = one_ahead(block for block in blocks)
     first = list(islice(rest, 1))  # a fault in it leaves no lone header
     for block in chain([[Cells([name]) for name in header]], first, rest):
-        file.write(_csv_lines(block))
+        *cells, last = (_csv_cells(column.text) for column in block)
+        ended = pc.binary_join_element_wise(last, "", "\n")
+        file.write(_bytes_of(pc.binary_join_element_wise(*cells, ended, ","))[0])
 
 
 def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
@@ -67,22 +74,32 @@ def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> Non
         _write_csv(packed, header, blocks)
 
 
-def _csv_lines(block: Sequence[Cells]) -> bytes:
-    lines = pc.binary_join_element_wise(*(_csv_cells(cells.text) for cells in block), ",")
-    return "\n".join([*lines.to_pylist(), ""]).encode()
+def _bytes_of(text: Any) -> tuple[bytes, Codes]:
+    """All the cells' bytes end to end, and where each cell starts in them."""
+    _, offsets, content = text.buffers()
+    ends = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1]
+    return content[ends[0] : ends[-1]].to_pybytes() if content else b"", ends[:-1] - ends[0]
 
 
 def _csv_cells(text: Any) -> Any:
     """The cells, in quotes where they need them, and with an apostrophe before a formula."""
-    # Arrow's own writer quotes every string or none.
-    if not pc.any(pc.match_substring_regex(text, rf'{_FORMULA}|[",;\t\r\n]')).as_py():
+    # Arrow's own writer quotes every string or none. A look at the bytes spares most columns the
+    # patterns, which take twenty times as long.
+    content, starts = _bytes_of(text)
+    first_bytes = np.frombuffer(content + b"x", np.uint8)[starts]
+    if (suspect := _MAY_OPEN_A_FORMULA[first_bytes]).any():
+        text = pc.replace_with_mask(text, suspect, _defused(text.filter(suspect)))
+    if not any(sign in content for sign in _NEEDS_QUOTES.encode()):
         return text
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, f"[{_NEEDS_QUOTES}]"), in_quotes, text)
+
+
+def _defused(text: Any) -> Any:
     formulas = pc.and_not(
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
     )
-    text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
-    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, r'[",;\t\r\n]'), in_quotes, text)
+    return pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
 
 
 def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:

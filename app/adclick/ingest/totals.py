@@ -167,6 +167,10 @@ def _rows_that_name(column: Column) -> Lines:
     return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))
 
 
+def is_total_label(cell: str) -> bool:
+    return bool(_LABEL.fullmatch(cell.strip()))
+
+
 def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
     """The same blocks, with the rows at either end marked that call themselves totals."""
     # Two blocks are held back, for the last may be too short to tell what a usual row is.
@@ -182,6 +186,10 @@ def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def _marked_at_end(blocks: Sequence[Block], step: int) -> list[Block]:
     """The blocks with their opening totals marked, or with a `step` of -1 their closing ones."""
+    outermost = np.array([0 if step > 0 else len(blocks[-1].lines) - 1])
+    cells = (column.take(outermost).text[0].as_py() for column in blocks[-1].columns.values())
+    if not any(map(is_total_label, cells)):
+        return list(blocks)
     columns = [
         pa.concat_arrays([block.columns[place].text for block in blocks])[::step]
         for place in blocks[0].columns

@@ -76,6 +76,11 @@ class CategoryColumn:
         return reader.levels()
 
 
+def may_be_a_rounded_id(unseen: str) -> bool:
+    """Whether `_rounded_ids` could find fault with a cell that is no known level."""
+    return "+" in unseen or (len(unseen) > 15 and unseen.rstrip().endswith("0"))
+
+
 def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     """Which cells are ids that a spreadsheet cut: to 1.2021E+17, or to zeros after 15 digits."""
     encoded = cells.encoded
