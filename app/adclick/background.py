@@ -1,6 +1,7 @@
 """Using a second core, for work in NumPy, Arrow or hashlib that lets other threads run."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, TypeVar
@@ -23,3 +24,14 @@ def one_ahead(items: Generator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def mapped_in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """As `map`, on two threads. Unlike a pool's own, it takes only a few items at a time."""
+    with ThreadPoolExecutor(2) as pool:
+        coming: deque[Future[T]] = deque()
+        for item in items:
+            coming.append(pool.submit(function, item))
+            if len(coming) > 2:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 import xlsxwriter
 
-from adclick.background import one_ahead
+from adclick.background import mapped_in_parallel
 from adclick.errors import DataError
 from adclick.files import refuse_url, replacing
 from adclick.ingest.cells import Cells
@@ -61,17 +61,22 @@ def check_workbook_rows(rows: int) -> None:
 
 
 def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
-    rest = one_ahead(block for block in blocks)
+    rest = iter(blocks)
     first = list(islice(rest, 1))  # a fault in it leaves no lone header
-    for block in chain([[Cells([name]) for name in header]], first, rest):
-        *cells, last = (_csv_cells(column.text) for column in block)
-        ended = pc.binary_join_element_wise(last, "", "\n")
-        file.write(_bytes_of(pc.binary_join_element_wise(*cells, ended, ","))[0])
+    every_block = chain([[Cells([name]) for name in header]], first, rest)
+    for lines in mapped_in_parallel(_csv_lines, every_block):
+        file.write(lines)
 
 
 def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
     with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file) as packed:
         _write_csv(packed, header, blocks)
+
+
+def _csv_lines(block: Sequence[Cells]) -> bytes:
+    *cells, last = (_csv_cells(column.text) for column in block)
+    ended = pc.binary_join_element_wise(last, "", "\n")
+    return _bytes_of(pc.binary_join_element_wise(*cells, ended, ","))[0]
 
 
 def _bytes_of(text: Any) -> tuple[bytes, Codes]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from adclick.background import in_background
 from adclick.errors import MissingColumnError, option
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.header import Wanted
@@ -38,6 +39,7 @@ def train(
     if folder:  # A bucket that cannot be used is refused before the wait for the model.
         folder.current()
     features, table, on_columns = _read(file, options, skip_bad_rows, progress)
+    checksum = in_background(file.checksum)
     if table.groups is None:
         table = replace(table, groups=groups_of_copies(table.features, table.clicked))
     table = table.having_kept(non_clicks=options.negative_sample_rate, clicks=1)
@@ -58,7 +60,7 @@ def train(
         learner=partial(learn, options=options),
         training=_record(options, table, split),
         source=printable(file.name.encode(errors="surrogateescape").decode(errors="replace")),
-        checksum=file.checksum(),
+        checksum=checksum.result(),
         rival=earlier if folder and earlier and earlier.version == folder.current() else None,
         notes=on_columns,
         inherited_key=predecessor.inherited_key if predecessor else None,
