@@ -1,6 +1,7 @@
-"""What learning costs a recorded /rank on one core, and whether the learner keeps up."""
+"""A recorded /rank on one core, beside Vowpal Wabbit, and what its learning costs."""
 
 import shutil
+import subprocess
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -15,15 +16,32 @@ RANKING = {
     "candidates": [{"ad": ad} for ad in "ABCDEFG"],
     "shown": True,
 }
+_WABBIT = """
+import time
+from vowpalwabbit import Workspace
+workspace = Workspace("--cb_explore_adf -q UA --squarecb --quiet")
+began, count = time.perf_counter(), 30_000
+for n in range(count):
+    example = ["shared |User device=mobile region=north", *(f"|Action ad={a}" for a in "ABCDEFG")]
+    chance = workspace.predict(example)[n % 7]
+    example[1 + n % 7] = f"0:{-(n % 50 == 0)}:{chance} {example[1 + n % 7]}"
+    workspace.learn(example)
+print(count / (time.perf_counter() - began))
+"""
 
 
 def run(folder: Path, rounds: int) -> None:
     harness.adclick("declare", "--categorical=device", "--categorical=region", "--categorical=ad")
-    results = defaultdict(list)
+    python, results = harness.environment_with("vowpalwabbit==9.11.9"), defaultdict(list)
     for _ in range(rounds):
         for option in ("--learn", "--no-learn"):
             results[option].append(_measure(option))
-    harness.print_medians(results, "--no-learn")
+        rate = subprocess.check_output(
+            ["taskset", "-c", harness.SERVER_CORE, python, "-c", _WABBIT]
+        )
+        results["Vowpal Wabbit"].append({"Ranks/s": float(rate)})
+    for rival in ("--no-learn", "Vowpal Wabbit"):
+        harness.print_medians(results, rival)
 
 
 def _measure(option: str) -> dict[str, float]:
