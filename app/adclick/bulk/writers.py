@@ -69,7 +69,7 @@ def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks
 
 
 def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
-    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file) as packed:
+    with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
         _write_csv(packed, header, blocks)
 
 

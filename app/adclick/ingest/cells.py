@@ -1,8 +1,10 @@
 """A column's cells. Whatever their type in the file, they read as the same table in CSV would."""
 
+from contextlib import suppress
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -24,9 +26,12 @@ class Cells:
     @cached_property
     def text(self) -> Any:
         """Each cell as an Arrow string, never null."""
-        if isinstance(self._plain, list):
-            return pa.array(map(_as_text, self._plain), pa.string())
-        return _arrow_text(self._plain).fill_null("")
+        if not isinstance(self._plain, list):
+            return _arrow_text(self._plain).fill_null("")
+        is_text = self._types <= {str}
+        return pa.array(
+            self._plain if is_text else map(_as_text, self._plain), pa.string()
+        ).fill_null("")
 
     @cached_property
     def encoded(self) -> Any:
@@ -36,13 +41,18 @@ class Cells:
     @property
     def are_numbers(self) -> bool:
         """Whether the column's type is numeric, so that it holds no text."""
+        if isinstance(self.values, list):
+            return bool(self._types) and self._types <= {int, float}
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-        return not isinstance(self.values, list) and any(kind(self.values.type) for kind in kinds)
+        return any(kind(self.values.type) for kind in kinds)
 
     def numbers_and_text(self) -> tuple[Floats, Any]:
         """The cells that are stored as numbers, and so in no style; and the other cells' text."""
         values = self._plain
         if isinstance(values, list):
+            with suppress(OverflowError):
+                if self.are_numbers:
+                    return np.array(values, dtype=float), pa.repeat("", len(values))
             stored = [value if _is_number(value) else np.nan for value in values]
             others = [None if _is_number(value) else value for value in values]
             return np.array(stored, dtype=float), Cells(others).text
@@ -54,13 +64,13 @@ class Cells:
 
     def first_without_reading(self) -> tuple[int, str] | None:
         """The row of a cell that is no single value, and what it is."""
-        for row, value in enumerate(self._plain if isinstance(self._plain, list) else ()):
+        for row, value in enumerate(() if self._types <= {str, int, float} else self._plain):
             if isinstance(value, list | tuple | dict | bytes):
                 return row, "raw bytes" if isinstance(value, bytes) else "a list or a record"
         return None
 
     def uncalculated(self) -> Bools:
-        if isinstance(self._plain, list) or pa.types.is_string(self._plain.type):
+        if str in self._types or getattr(self._plain, "type", None) == pa.string():
             return np.asarray(pc.starts_with(self.text, UNCALCULATED))
         return np.zeros(len(self.values), dtype=bool)
 
@@ -77,6 +87,11 @@ class Cells:
         if any(isinstance(part, list) for part in parts) or parts[0].type != parts[1].type:
             return Cells([v for p in parts for v in (p if isinstance(p, list) else p.to_pylist())])
         return Cells(pa.concat_arrays(parts))
+
+    @cached_property
+    def _types(self) -> set[type]:
+        """Those of a list's values. Most lists hold one, and need no look at each cell."""
+        return set(map(type, self._plain)) - {NoneType} if isinstance(self._plain, list) else set()
 
     @cached_property
     def _plain(self) -> Any:

@@ -1,11 +1,11 @@
 """JSON Lines: one object on each line."""
 
-import json
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from adclick.errors import DataError
 from adclick.ingest import limits
@@ -13,7 +13,7 @@ from adclick.ingest.blocks import Block
 from adclick.ingest.cells import Cells
 from adclick.ingest.formats.text import TextFile, lines_of
 
-_BLOCK_CELLS = 200_000
+_BLOCK_LENGTH = 2**21
 
 
 class JsonLinesFile:
@@ -23,29 +23,45 @@ class JsonLinesFile:
 
     def __init__(self, file: TextFile) -> None:
         self._file = file
+        self.header: list[str] = []
         # Exports leave out a key that is null, so any line may be the first to have one.
         keys: dict[str, Any] = {}
-        for _, row, _ in self._rows():
-            keys |= row
+        for _, rows in self._chunks():
+            keys |= dict.fromkeys(chain.from_iterable(rows))
             limits.check_columns(len(keys))
         self.header = list(keys)
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        rest = self._rows()
-        while chunk := list(islice(rest, _BLOCK_CELLS // len(self.header))):
-            lines, rows, shares = zip(*chunk, strict=True)
-            columns = {at: Cells([row.get(self.header[at]) for row in rows]) for at in needed}
-            yield Block(np.array(lines), columns, shares[-1])
+        for lines, rows in self._chunks():
+            names = {place: self.header[place] for place in needed}
+            columns = {at: Cells([row.get(name) for row in rows]) for at, name in names.items()}
+            yield Block(np.array(lines), columns, self._file.share_read())
 
-    def _rows(self) -> Iterator[tuple[int, dict[str, Any], float]]:
+    def _chunks(self) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
+        """Some rows at a time, after the numbers of their lines."""
         with self._file.open() as text:
+            numbers, rows, length = [], [], 0
             for number, line in enumerate(lines_of(text), 1):
-                share_read = self._file.share_read()
-                try:
-                    if line.strip():
-                        yield number, {**json.loads(line.removeprefix("\ufeff"))}, share_read
-                except (ValueError, TypeError, RecursionError):
-                    raise DataError(
-                        f"Line {number:,} of {self._file.name} is not one whole JSON object. "
-                        "JSON is read as JSON Lines: an object on each line, and no list around."
-                    ) from None
+                if not line.isspace():
+                    numbers.append(number)
+                    rows.append(self._parsed(line, number))
+                    # A block has a cell for every key, also where its rows have few.
+                    length += max(len(line), len(self.header))
+                if length > _BLOCK_LENGTH:
+                    self._file.share_read()  # It refuses a file that unpacks past the limit.
+                    yield numbers, rows
+                    numbers, rows, length = [], [], 0
+            if rows:
+                yield numbers, rows
+
+    def _parsed(self, line: str, number: int) -> dict[str, Any]:
+        try:
+            row = from_json(line.removeprefix("\ufeff"))
+        except ValueError:
+            row = None
+        if isinstance(row, dict):
+            return row
+        raise DataError(
+            f"Line {number:,} of {self._file.name} is not one whole JSON object. "
+            "JSON is read as JSON Lines: an object on each line, and no list around."
+        )
