@@ -275,11 +275,11 @@ def _table(
     query: str | None,
 ) -> Table:
     is_url = isinstance(data, str) and bool(re.match(r"[\w+]{2,}://", data))
-    if [table, query].count(None) != 2 - is_url:
-        raise AdclickError(
-            f"A database's URL goes with either {option('table')} or {option('query')}, and "
-            "nothing else does. Copy a file to a disk first."
-        )
+    named, choice = 2 - [table, query].count(None), f"{option('table')} or {option('query')}"
+    if is_url and named != 1:
+        raise AdclickError(f"For a database, give either {choice}. For a file, give a local path.")
+    if named and not is_url:
+        raise AdclickError(f"{choice} needs a database's URL, such as sqlite:///shop.db.")
     if isinstance(data, str | os.PathLike) and not is_url:
         name = checked("sheet", sheet, str | None)
         return TableFile(Path(data).expanduser(), name, encoding, decimal)

@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import re
 import resource
 import subprocess
 from functools import partial
@@ -9,10 +10,15 @@ from pathlib import Path
 import joblib
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
 from adclick.bulk import writers
+from adclick.bulk.writers import write_table
+from adclick.ingest.cells import Cells
 from adclick.ingest.formats import delimited
 from tests.support import ADCLICK, COLUMNS, VISITOR, mixed, pipeline_probabilities, saved, visitors
 
@@ -65,6 +71,16 @@ def test_text_stays_text_and_runs_as_no_formula(cli):
     cells = openpyxl.load_workbook("scored.xlsx").active["A"]
     assert [str(cell.value) for cell in cells] == ["=Note", *NOTES]
     assert "f" not in {cell.data_type for cell in cells}
+
+
+@given(st.lists(st.text('a1-+=@ ",;\t\r\n\u00e9', max_size=4), min_size=1), st.integers(0, 3))
+def test_any_cells_come_back_from_a_csv_reader_and_none_opens_a_formula(cells, skipped):
+    column = Cells(pa.array(["x"] * skipped + cells)[skipped:])
+    write_table(Path("out.csv"), ["a", "b"], [[column, column]])
+    with Path("out.csv").open(newline="", encoding="utf-8") as file:
+        _, *rows = csv.reader(file)
+    assert [[cell.removeprefix("'") for cell in row] for row in rows] == [[c, c] for c in cells]
+    assert not any(re.match(r"\s*([=@]|[-+].*a)", row[0]) for row in rows)
 
 
 def test_a_second_currency_is_not_scored_however_late_it_comes(cli, monkeypatch):

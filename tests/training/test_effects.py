@@ -26,6 +26,14 @@ def test_effects_are_statsmodels_in_the_users_units(cli):
         )
 
 
+def test_a_very_wide_table_gets_a_note_in_place_of_effects(cli):
+    numbers = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 501))).add_prefix("x")
+    table = numbers.assign(Clicked=np.arange(60) % 2, day=range(60))
+    card = cli.train(table, "--plain", "--time-column=day")
+    assert card["effects"] == []
+    assert "Effects are not estimated for over 500 features." in card["notes"]
+
+
 def test_a_falling_effect_is_turned_around(cli):
     factor = np.exp(10 * smf.logit(FORMULA, TABLE).fit(disp=False).params["Age"])
     sentence = effects(cli, TABLE.assign(Age=100 - TABLE["Age"]))["age"]["sentence"]

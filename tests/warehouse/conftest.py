@@ -1,6 +1,5 @@
 import json
 import secrets
-import signal
 import time
 import warnings
 
@@ -44,12 +43,6 @@ class Seaweed:
         keys = {"access_key_id": "writer", "secret_access_key": "writer"}
         options = {"allow_http": True, "timeout": "120s"}
         return S3Store.from_url(url, **keys, endpoint=self.server.url, client_options=options)
-
-    def hang(self):
-        self.server.process.send_signal(signal.SIGSTOP)
-
-    def resume(self):
-        self.server.process.send_signal(signal.SIGCONT)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,16 @@
 """Models in a bucket, on a real S3 server."""
 
 import json
+import select
+import socket
 import subprocess
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 import pytest
 
@@ -104,24 +108,51 @@ def test_a_writer_that_has_lost_its_lease_changes_nothing(
     assert listed(cli)["v2"]
 
 
-def test_replicas_follow_a_promotion_and_outlast_the_store(cli, bucket, seaweed, trained, serve):
+class Relay(BaseRequestHandler):
+    """Passes a connection on to the store, until the server `is_down`."""
+
+    def handle(self):
+        with socket.create_connection(self.server.store) as store, suppress(OSError):
+            other = {store: self.request, self.request: store}
+            while not self.server.is_down:
+                for ready in select.select(list(other), [], [], 0.05)[0]:
+                    if not (data := ready.recv(2**16)):
+                        return
+                    other[ready].sendall(data)
+
+
+@pytest.fixture
+def relay(seaweed):
+    with ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.store, server.is_down = ("127.0.0.1", seaweed.server.port), False
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.is_down = True
+        server.shutdown()
+
+
+def test_replicas_follow_a_promotion_and_outlast_the_store(
+    cli, bucket, seaweed, trained, relay, serve
+):
     upload(seaweed, bucket, trained)
-    keys = {"AWS_ACCESS_KEY_ID": "reader", "AWS_SECRET_ACCESS_KEY": "reader"}
     with pytest.MonkeyPatch.context() as reading:
-        for name, value in keys.items():
-            reading.setenv(name, value)
+        reading.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{relay.server_address[1]}")
+        reading.setenv("AWS_ACCESS_KEY_ID", "reader")
+        reading.setenv("AWS_SECRET_ACCESS_KEY", "reader")
         replicas = serve(), serve("--workers=2")
+
+    def all_say(words):
+        return eventually(lambda: all(words in one.get("/health").text for one in replicas))
+
     cli("promote", "v2")
-    eventually(lambda: all(one.answer("/health")["model_version"] == "v2" for one in replicas), 10)
+    all_say('"v2"')
     assert replicas[0].answer("/metrics?threshold=0.3")["evaluation"]["threshold"] == 0.3
-    seaweed.hang()
-    try:
-        eventually(lambda: "out of reach" in replicas[0].get("/health").text)
-        for replica in replicas:
-            assert replica.answer("/predict", VISITOR)["model_version"] == "v2"
-    finally:
-        seaweed.resume()
-    eventually(lambda: "out of reach" not in replicas[0].get("/health").text)
+    relay.is_down = True
+    cli("rollback")
+    all_say("out of reach")
+    assert {one.answer("/predict", VISITOR)["model_version"] for one in replicas} == {"v2"}
+    relay.is_down = False
+    all_say('"v1"')
 
 
 def test_the_loop_retrains_into_a_bucket(cli, bucket, serve):

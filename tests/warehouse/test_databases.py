@@ -97,7 +97,7 @@ def test_a_missing_or_empty_table_is_named(cli, loaded):
         ("train postgresql://127.0.0.1:{closed}/ads?password=sesame", "either --table or --query"),
         ("train trino://me:sesame@127.0.0.1:{closed}/ads --table=t", "pip install trino"),
         ("train sqlite:///missing.db --table=t", "no file missing.db"),
-        ("train table.csv --table=t", "A database's URL goes with"),
+        ("train table.csv --table=t", "needs a database's URL"),
         ("predict postgresql://me:sesame@127.0.0.1:{closed}/ads", "`adclick sql` scores"),
     ],
 )

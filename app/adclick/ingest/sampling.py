@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from adclick.errors import AdclickError, option
+from adclick.errors import AdclickError, DataError, option
 from adclick.ingest.blocks import Block
 from adclick.ingest.cells import Cells
 from adclick.ingest.columns.outcome import meaning_of
@@ -27,7 +27,7 @@ _ROW_BYTES, _ALL_BYTES = 70, 1_450_000_000
 _LEVEL_BYTES, _LINE_BYTES, _CURVE_BYTES, _PAIR_BYTES = 19, 35, 75, 14
 _MOST_PAIRS = 10
 _FEWEST_ROWS = 100
-# An outcome with more values than this is refused in any case, once its sample is read.
+# The counting stops at so many values, which no outcome has.
 MOST_OUTCOMES = 1_000
 # A prime, and its golden section. Multiples of that spread evenly, whatever period a table has.
 _MODULUS, _STEP = 2**31 - 1, 1_327_217_884
@@ -75,8 +75,9 @@ def count_outcomes(blocks: Iterable[Block], place: int | None) -> Counter[Any]:
     for block in blocks:
         values, codes = _values(block, place)
         rows = np.bincount(codes, minlength=len(values)).tolist()
-        for value, count in zip(values[:MOST_OUTCOMES], rows, strict=False):
-            counts[value if value in counts or len(counts) < MOST_OUTCOMES else None] += count
+        counts.update(dict(zip(values, rows, strict=True)))
+        if len(counts) >= MOST_OUTCOMES:
+            break
     return counts
 
 
@@ -84,6 +85,11 @@ class Sample:
     """Which share of each outcome is kept, given how many rows have each value."""
 
     def __init__(self, counts: Mapping[Any, int], place: int | None, budget: Budget) -> None:
+        if len(counts) >= MOST_OUTCOMES:
+            raise DataError(
+                f"The outcome's column holds {MOST_OUTCOMES:,} different values or more, and must "
+                f"hold yes or no. If it counts clicks, name {option('impressions')} too."
+            )
         self._place, self._seed, self._values = place, budget.seed, list(counts)
         meanings = list(map(meaning_of, Cells(self._values).text.to_pylist()))
         self._numbers = {meaning: number for number, meaning in enumerate(dict.fromkeys(meanings))}

@@ -19,7 +19,8 @@ from obstore.store import ObjectStore, from_url
 from adclick.errors import ModelError
 from adclick.registry.version import CARD
 
-_LOCK, _FREE = ".lock", b"free"
+# A free lock is empty, as it also is in a folder that was copied from a disk.
+_LOCK, _FREE = ".lock", b""
 # A lease that has not been renewed for so long is that of a process that died.
 LEASE_SECONDS = 30
 _CLIENT = {"allow_http": True, "connect_timeout": "3s", "timeout": "300s"}
@@ -122,7 +123,7 @@ class Bucket:
         """The lock's new version; or None, where it was no longer as `held`."""
         lost = exceptions.AlreadyExistsError, exceptions.PreconditionError
         with self._reaching(), suppress(*lost):
-            content = content or secrets.token_hex().encode()
+            content = secrets.token_hex().encode() if content is None else content
             return _version_of(self._objects.put(_LOCK, content, mode=held))
         return None
 

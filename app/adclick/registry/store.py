@@ -74,6 +74,8 @@ class Disk:
             return tuple(file.stat().st_ctime_ns for file in (self._path / folder).iterdir())
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError:  # Loading it will name the cause.
+            return ()
 
     def read(self, name: str) -> bytes:
         return (self._path / name).read_bytes()
