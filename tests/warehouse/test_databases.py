@@ -73,6 +73,16 @@ def test_the_engine_draws_the_sample_that_a_file_gives(cli, loaded):
     assert model_of(card) == model_of(cli.train(table, "--models=other", *options))
 
 
+def test_an_engine_samples_rows_of_counts_and_blank_outcomes_as_a_file_does(cli, loaded):
+    table = rare_clicks(6000).assign(shown=3, tick=lambda t: t["Clicked"].map({1: "x", 0: None}))
+    url = loaded(table)
+    for option in ("--impressions=shown", "--target=tick"):
+        options = option, "--max-rows=1000", "--plain"
+        card = cli.json("train", url, "--table=visitors", *options)
+        assert card["rows"]["train"] <= 1000
+        assert model_of(card) == model_of(cli.train(table, "--models=other", *options))
+
+
 def test_a_bad_cell_is_named_by_its_row(cli, loaded):
     table = visitors().astype({"Salary": str})
     table.loc[6, "Salary"] = "plenty"
