@@ -149,6 +149,7 @@ class Policy:
             "impressions": self.impressions,
             "edges": self._encoder.edges,
             "ranged_since": self._encoder.ranged_since,
+            "last_click": self._last_click,
             "delays": list(self._delays),
             "widths": [width for width, (_, due) in self._waiting.items() if len(due)],
         }
@@ -169,6 +170,7 @@ class Policy:
             policy.impressions = facts["impressions"]
             policy._encoder = Encoder(facts["edges"], facts["ranged_since"])
             policy._delays = deque(facts["delays"], _DELAYS)
+            policy._last_click = facts["last_click"]
             policy._filters = Filters.from_arrays(arrays)
             policy._runs[arrays["running"]] = arrays["runs"]
             for width in facts["widths"]:
@@ -204,11 +206,11 @@ class Policy:
         self._wait(lessons, times + np.where(lessons.clicked, _SUSPECT_WAIT, waits))
 
     def _is_batch(self, feedback: Feedback) -> bool:
-        """Whether many late clicks end a silence that is longer than most of them took."""
+        """Whether many late clicks come together, after a silence longer than most of them took."""
         if (late := feedback.clicked & ~feedback.shown).sum() < _FEWEST_IN_A_BATCH:
             return False
         silence = feedback.times[late].min() - self._last_click
-        return bool(silence > np.median(feedback.delays[late]))
+        return bool(silence > max(np.median(feedback.delays[late]), np.ptp(feedback.times[late])))
 
     def _wait(self, lessons: Lessons, due: Floats) -> None:
         if earlier := self._waiting.get(width := lessons.slots.shape[1]):
