@@ -77,6 +77,17 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def save_as(path: Path, name: str, content: bytes) -> Path:
+    """Write a file that the user asked for, under that `name` where the path is a folder."""
+    file = path / name if path.is_dir() else path
+    try:
+        with replacing(file) as draft:
+            draft.write_bytes(content)
+    except OSError as error:
+        raise AdclickError(f"Cannot write {file}: {error.strerror}.") from error
+    return file
+
+
 def replace_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -14,9 +14,9 @@ import pandas as pd
 from adclick.bulk.evaluate import TableEvaluation, evaluate_table
 from adclick.bulk.frame import predict_frame
 from adclick.bulk.predict import Scoring, category_named
-from adclick.errors import AdclickError, ModelError, option
+from adclick.errors import AdclickError, option
 from adclick.evaluation import wording
-from adclick.files import replace_text
+from adclick.files import save_as
 from adclick.ingest.columns.outcome import choose_target
 from adclick.ingest.formats.frame import TableFrame, column_name
 from adclick.ingest.header import Wanted
@@ -119,13 +119,7 @@ class Model:
 
     def save_report(self, path: FilePath) -> Path:
         """Write the report, a page to open in a browser."""
-        file = Path(path).expanduser()
-        file = file / REPORT if file.is_dir() else file
-        try:
-            replace_text(file, self._report())
-        except OSError as error:
-            raise ModelError(f"Cannot save the report as {file}: {error.strerror}.") from error
-        return file
+        return save_as(Path(path).expanduser(), REPORT, self._report().encode())
 
     def __repr__(self) -> str:
         return "\n".join(self._summary())

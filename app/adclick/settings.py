@@ -1,6 +1,7 @@
 """The service's settings: each is an `ADCLICK_` variable, and most are options too."""
 
 import ipaddress
+import os
 import re
 import socket
 from functools import cached_property
@@ -77,6 +78,21 @@ class Settings(BaseSettings):
             raise AdclickError(f"--host {self.host} is not an address: {error}.") from error
         family, *_, address = min(found)  # IPv4 first
         return family, address
+
+    def listen(self) -> tuple[socket.socket, str]:
+        """A listening socket, and the URL by which this machine reaches it."""
+        family, address = self.address
+        try:
+            listener = socket.create_server(address, family=family, backlog=2048)
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise AdclickError(
+                f"Cannot listen on {address[0]}, port {address[1]}: {cause}. "
+                "Choose another with --port or --host."
+            ) from error
+        host, port, *_ = listener.getsockname()
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return listener, f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
     @property
     def open_to_all(self) -> bool:

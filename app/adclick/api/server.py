@@ -3,7 +3,6 @@
 import gc
 import json
 import logging
-import os
 import signal
 import socket
 import sys
@@ -31,15 +30,17 @@ def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None
     # uvicorn raises the signal again once it has finished the requests in flight.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda number, frame: sys.exit(0))
-    family, address = settings.address
     if settings.record:
         _check_recording(settings)
     start_logging()
     _raise_open_files_limit()
     looks = folder_states(settings.models)
     states = chain([next(looks)], looks)
-    with _listen(family, address) as listener:
-        on_ready(_announce(listener, settings))
+    listener, url = settings.listen()
+    with listener:
+        host, recording = listener.getsockname()[0], ", and recording" if settings.record else ""
+        log.info("Listening on %s%s. The docs are at %s/docs", host, recording, url)
+        on_ready(url)
         if settings.workers == 1:
             _work(settings, listener, states, Counters())
         else:
@@ -103,25 +104,6 @@ def _check_recording(settings: Settings) -> None:
             raise
     finally:
         database.close()
-
-
-def _listen(family: socket.AddressFamily, address: Any) -> socket.socket:
-    try:
-        return socket.create_server(address, family=family, backlog=2048)
-    except OSError as error:
-        raise AdclickError(
-            f"Cannot listen on {address[0]}, port {address[1]}: {os.strerror(error.errno or 0)}. "
-            "Choose another with --port or --host."
-        ) from error
-
-
-def _announce(listener: socket.socket, settings: Settings) -> str:
-    host, port, *_ = listener.getsockname()
-    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{reachable}]:{port}" if ":" in host else f"http://{reachable}:{port}"
-    recording = ", and recording" if settings.record else ""
-    log.info("Listening on %s%s. The docs are at %s/docs", host, recording, url)
-    return url
 
 
 class JsonLines(logging.Formatter):

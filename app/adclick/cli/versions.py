@@ -10,7 +10,7 @@ from adclick.cli import options as shared
 from adclick.cli.terminal import err, out, print_json
 from adclick.cli.trial import show_trial, trial_arms
 from adclick.errors import AdclickError, ModelError
-from adclick.files import replacing
+from adclick.files import save_as
 from adclick.text import figure, percent
 
 if TYPE_CHECKING:
@@ -112,13 +112,7 @@ def report(
     path = Path(folder.store.place(given, REPORT))
     # A browser cannot open a page in a bucket, so that is copied too.
     if output or not path.is_file():
-        path = output or Path(tempfile.mkdtemp(prefix="adclick-"))
-        path = path / REPORT if path.is_dir() else path
-        try:
-            with replacing(path) as draft:
-                draft.write_bytes(page)
-        except OSError as error:
-            raise ModelError(f"Cannot write {path}: {error.strerror}.") from error
+        path = save_as(output or Path(tempfile.mkdtemp(prefix="adclick-")), REPORT, page)
     err.say(f"The report of {given}{', the current model' if given == folder.current() else ''}:")
     out.say(str(path.absolute()))
     if newest != given:

@@ -1,8 +1,6 @@
 """Running the console: its socket, its private folder, and the link that opens it."""
 
-import os
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -17,7 +15,7 @@ from adclick.console.app import create_app
 from adclick.console.controls import LABELS
 from adclick.console.guard import Guard
 from adclick.console.work import Desk
-from adclick.errors import AdclickError, with_controls
+from adclick.errors import with_controls
 from adclick.settings import Settings
 
 
@@ -29,10 +27,7 @@ def serve(
     announce: Callable[[str], None],
 ) -> None:
     """Serve the pages until a signal comes, and then delete every upload."""
-    listener = _listen(settings)
-    host, port, *_ = listener.getsockname()
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    listener, address = settings.listen()
     guard = Guard(settings.host, allowed_hosts)
     # These signals would end the process at once, and leave the uploads behind.
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
@@ -57,14 +52,3 @@ def serve(
             timeout_graceful_shutdown=2,
         )
         uvicorn.Server(config).run([listener])
-
-
-def _listen(settings: Settings) -> socket.socket:
-    family, address = settings.address
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        raise AdclickError(
-            f"Cannot listen on {address[0]}, port {address[1]}: {os.strerror(error.errno or 0)}. "
-            "Choose another with --port or --host."
-        ) from error
