@@ -196,7 +196,7 @@ class Policy:
         """
         times, delays = feedback.times, feedback.delays[feedback.clicked]
         is_batch = self._is_batch(feedback)
-        self._last_click = times[feedback.clicked].max(initial=self._last_click)
+        self._last_click = float(times[feedback.clicked].max(initial=self._last_click))
         self._delays += (np.full(_DELAYS, delays.max()) if is_batch else delays).tolist()
         waits = self._generator.choice(self._delays, len(times)).clip(0, _LONGEST_WAIT)
         if is_batch:
