@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from tests import support
-from tests.feedback.conftest import database, postgresql  # noqa: F401
+from tests.feedback.conftest import database  # noqa: F401
 from tests.support import MIXED_OPTIONS, pipeline_probabilities, run, saved
 
 # One process runs several commands, since its imports take longer than they do.
@@ -72,6 +72,7 @@ def test_each_kind_of_model_trains_and_scores_each_kind_of_file(python):
         "predict few.parquet --version v2 --output v2.xlsx",
         "predict table.csv --version v3 --output v3.csv",
         "evaluate table.csv",
+        "sql --dialect duckdb --table t",
         "versions",
     )
     terms = json.loads(Path("models/v3/model.json").read_text())["parameters"]["terms"]

@@ -44,11 +44,9 @@ class Learner:
         return next((policy.impressions for policy in self._policies.values()), 0)
 
     def policy(self, model: Definition) -> Policy | None:
-        """The model's policy; or until that is ready, another's of the same features."""
-        policies = self._policies
-        if model.feedback_key != self._key:
-            return None
-        return policies.get(model.version) or next(iter(policies.values()), None)
+        """The model's policy, once it is ready. Another's weights could count a taste twice."""
+        policy = self._policies.get(model.version)
+        return policy if policy and policy.model.created_at == model.created_at else None
 
     def follow(self, serving: Callable[[], list[Definition]], stopped: threading.Event) -> None:
         """Learns until it is stopped. While the database is down, the policies stay as they are."""

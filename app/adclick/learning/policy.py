@@ -53,7 +53,7 @@ class Policy:
 
     def __init__(self, model: Definition) -> None:
         self.model, self.impressions = model, 0
-        self.scorer = Scorer(model.features, model.parameters)
+        self._scorer = Scorer(model.features, model.parameters)
         self._encoder, self._filters = Encoder({}, {}), Filters()
         self._delays: deque[float] = deque([0], maxlen=_DELAYS)
         self._last_click = 0.0
@@ -77,7 +77,7 @@ class Policy:
 
     def learn(self, feedback: Feedback) -> None:
         self._encoder.watch(self.model.features, feedback.columns, feedback.times.min())
-        offsets = self.scorer.log_odds(feedback.columns)
+        offsets = self._scorer.log_odds(feedback.columns)
         lessons = Lessons(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
         for rows in _steps(len(offsets)):
             self._note_runs(lessons.take(rows), feedback.times[rows].max())
@@ -125,10 +125,10 @@ class Policy:
     def on(self, model: Definition, recent: Sequence[Feedback]) -> "Policy":
         """A copy that adds to another model, and answers the `recent` rows much as this does."""
         policy = Policy.from_bytes(self.as_bytes())
-        policy.model, policy.scorer = model, Scorer(model.features, model.parameters)
+        policy.model, policy._scorer = model, Scorer(model.features, model.parameters)
         changes: dict[bytes, float] = {}
         for feedback in recent:
-            old, new = (one.scorer.log_odds(feedback.columns) for one in (self, policy))
+            old, new = (one._scorer.log_odds(feedback.columns) for one in (self, policy))
             policy._filters.rebase(slots := policy._slots(feedback), old, new - old)
             changes.update(zip(map(np.ndarray.tobytes, slots), new - old, strict=True))
         # A row that waits has only its slots, so it changes as a recent row with those did.

@@ -113,9 +113,6 @@ class Predictor:
         scored = version.scorer.score_candidates(visitor, columns, count)
         log_odds = scored.log_odds
         if policy:
-            # Until the learner has caught up with a promotion, its weights add to the old model.
-            if policy.model.created_at != version.model.created_at:
-                log_odds = policy.scorer.score_candidates(visitor, columns, count).log_odds
             learned, deviations = policy.estimate(
                 visitor, columns, version.scorer.new_among(scored)
             )
