@@ -33,7 +33,7 @@ _PAIRS = (0, 2), (5, 11), (12, 20)
 
 
 def generate_ad_log(rows: int, seed: int = 0) -> pd.DataFrame:
-    """Every seed draws from the same world, in which about a sixth click."""
+    """Every seed draws from the same world, in which about a quarter click."""
     world, generator = np.random.default_rng(1), np.random.default_rng([2, seed])
     log_odds, codes, columns = np.full(rows, -1.5), [], {}
     for name, levels in zip(CATEGORIES, _LEVELS, strict=True):
