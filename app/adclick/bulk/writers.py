@@ -12,7 +12,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -22,7 +21,6 @@ from adclick.background import mapped_in_parallel
 from adclick.errors import DataError
 from adclick.files import refuse_url, replacing
 from adclick.ingest.cells import Cells
-from adclick.model.arrays import Codes
 from adclick.text import unused_name
 
 Blocks = Iterable[Sequence[Cells]]
@@ -30,8 +28,7 @@ Blocks = Iterable[Sequence[Cells]]
 WORKBOOK_ROWS = 1_048_576
 _WORKBOOK_CELL_LENGTH = 32_767
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
-_MAY_OPEN_A_FORMULA = np.isin(np.arange(256), list(b"-+=@ \t\n\f\r"))
-_NEEDS_QUOTES = '",;\t\r\n'
+_NEEDS_QUOTES = r'[",;\t\r\n]'
 _NUMBER = r"^\s*[-+]\p{Sc}?[\d.,\x{a0} ]*([eE][-+]?\d+)?\s*[%\p{Sc}]?\s*$|^\s*--\s*$"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 
@@ -74,30 +71,18 @@ def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> Non
 
 
 def _csv_lines(block: Sequence[Cells]) -> bytes:
-    *cells, last = (_csv_cells(column.text) for column in block)
-    ended = pc.binary_join_element_wise(last, "", "\n")
-    return _bytes_of(pc.binary_join_element_wise(*cells, ended, ","))[0]
-
-
-def _bytes_of(text: Any) -> tuple[bytes, Codes]:
-    """All the cells' bytes end to end, and where each cell starts in them."""
-    _, offsets, content = text.buffers()
-    ends = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1]
-    return content[ends[0] : ends[-1]].to_pybytes() if content else b"", ends[:-1] - ends[0]
+    lines = pc.binary_join_element_wise(*(_csv_cells(column.text) for column in block), ",")
+    return "\n".join([*lines.to_pylist(), ""]).encode()
 
 
 def _csv_cells(text: Any) -> Any:
     """The cells, in quotes where they need them, and with an apostrophe before a formula."""
-    # Arrow's own writer quotes every string or none. A look at the bytes spares most columns the
-    # patterns, which take twenty times as long.
-    content, starts = _bytes_of(text)
-    first_bytes = np.frombuffer(content + b"x", np.uint8)[starts]
-    if (suspect := _MAY_OPEN_A_FORMULA[first_bytes]).any():
-        text = pc.replace_with_mask(text, suspect, _defused(text.filter(suspect)))
-    if not any(sign in content for sign in _NEEDS_QUOTES.encode()):
+    # Arrow's own writer quotes every string or none.
+    if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")).as_py():
         return text
+    text = _defused(text)
     in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(text, f"[{_NEEDS_QUOTES}]"), in_quotes, text)
+    return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), in_quotes, text)
 
 
 def _defused(text: Any) -> Any:
