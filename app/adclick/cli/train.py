@@ -11,7 +11,17 @@ from adclick.cli.terminal import out, progress_bar
 from adclick.errors import options_with
 
 # The options that say how to read a table, whichever of its columns is the target.
-_READING = "table query impressions spend time_column group sheet encoding decimal"
+_READING = (
+    "table",
+    "query",
+    "impressions",
+    "spend",
+    "time_column",
+    "group",
+    "sheet",
+    "encoding",
+    "decimal",
+)
 
 
 def train(
@@ -145,7 +155,7 @@ def _command_for(file: str, keywords: dict[str, Any], target: str) -> str:
     """The command that trains on the same table, with another target."""
     from adclick.cli.summary import command
 
-    values = {name: [keywords[name]] for name in _READING.split() if keywords[name] is not None}
+    values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
     values |= {name: keywords[name] or [] for name in ("features", "categorical", "exclude")}
     skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
     options = options_with(target=[target], **values) + skipping

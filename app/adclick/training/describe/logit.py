@@ -71,7 +71,7 @@ def _of_a_level_with_one_outcome(design: Any, clicked: Bools) -> Bools:
 
 def _products(design: Any, weights: Floats) -> Floats:
     """The weighted sum over the rows, for each two columns."""
-    if design.nnz > math.prod(design.shape) / 10:  # The dense product is ten times as quick.
+    if design.nnz > math.prod(design.shape) / 10:  # The dense product is then the quicker.
         scaled = design.toarray() * np.sqrt(weights)[:, None]
         return np.asarray(scaled.T @ scaled)
     return np.asarray((design.T @ (sparse.diags_array(weights) @ design)).toarray())
