@@ -1,5 +1,6 @@
 """The Python library gives what the commands give."""
 
+import inspect
 import re
 import sys
 from pathlib import Path
@@ -186,3 +187,21 @@ def test_a_clean_frame_scores_as_the_reader_would_have_it(trained, kind):
             pd.testing.assert_frame_equal(model.predict(frame), expected, rtol=0, atol=1e-12)
 
     check()
+
+
+def test_the_keywords_of_train_are_the_options_of_the_command(cli):
+    keywords = inspect.signature(adclick.train).parameters.keys() - {"data", "progress"}
+    flags = set(re.findall(r"^  --([a-z-]+)", cli("train", "--help").out, re.MULTILINE))
+    assert {keyword.replace("_", "-") for keyword in keywords} ^ flags == {
+        "features",
+        "feature",
+        "json",
+        "help",
+    }
+    with pytest.raises(TypeError, match="treshold"):
+        adclick.train(visitors(), treshold=0.3)
+
+
+def test_a_baseline_may_name_the_column_also_on_the_command_line(cli):
+    card = cli.train(mixed(), "--categorical", "kind=Device", "--baseline", "Device=desktop")
+    assert {effect["baseline"] for effect in card["effects"]} == {"desktop"}

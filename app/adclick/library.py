@@ -2,14 +2,14 @@
 
 import html
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from adclick.bulk.evaluate import TableEvaluation, evaluate_table
 from adclick.bulk.frame import predict_frame
@@ -17,21 +17,17 @@ from adclick.bulk.predict import Scoring, category_named
 from adclick.errors import AdclickError, option
 from adclick.evaluation import wording
 from adclick.files import save_as
-from adclick.ingest.columns.outcome import choose_target
 from adclick.ingest.formats.frame import TableFrame, column_name
 from adclick.ingest.header import Wanted
 from adclick.ingest.rows import renamed
-from adclick.ingest.source import Progress, Table, TableFile, TableInEngine, no_progress
-from adclick.model.inputs import Target, choose_features
-from adclick.model.names import snake_case
-from adclick.model.pipeline import Solver
-from adclick.model.terms.line import Scaler
+from adclick.ingest.source import Progress, no_progress, table_of
+from adclick.model.inputs import choose_features
+from adclick.options import TableOptions, TrainingOptions, taking
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
 from adclick.report.summary import clicks_are_not_sales, row_summary
 from adclick.text import printable
-from adclick.training.options import TrainingOptions, checked, parse_baselines, parse_threshold
 
 if TYPE_CHECKING:
     from adclick.training.testing import Rival
@@ -43,6 +39,9 @@ Data = Any
 Label = Any
 # A table's own column for each name that the model has; or the same as NAME=COLUMN.
 Columns = Mapping[str, Label] | Iterable[str] | None
+Options = TypeVar("Options", bound=TableOptions)
+
+_adapter = cache(TypeAdapter)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,25 +76,20 @@ class Model:
         table = TableFrame(frame, decimal, _pairs(column), every_row=True)
         return predict_frame(table, Scoring(self.card, self._cut(threshold)), details)
 
+    @taking(TableOptions, annotated=False)
     def evaluate(
         self,
         data: Data,
         *,
-        table: str | None = None,
-        query: str | None = None,
-        max_rows: int | None = None,
         impressions: Label = None,
         column: Columns = None,
-        sheet: str | None = None,
-        encoding: str | None = None,
-        decimal: str | None = None,
-        skip_bad_rows: bool = False,
         progress: Progress = no_progress,
+        **options: Any,
     ) -> TableEvaluation:
-        """The model's figures on a table whose outcomes are known."""
-        rows = replace(_table(data, sheet, encoding, decimal, table, query), renamed=_pairs(column))
-        most = checked("max_rows", max_rows, int | None)
-        return evaluate_table(rows, self.card, _name(impressions), skip_bad_rows, most, progress)
+        """Returns the model's figures on a table whose outcomes are known."""
+        reading = _as_options(TableOptions, options)
+        table = replace(table_of(data, reading), renamed=_pairs(column))
+        return evaluate_table(table, self.card, _name(impressions), reading, progress)
 
     def sql(
         self,
@@ -153,78 +147,24 @@ def load(models: FilePath = "models", version: str | None = None) -> Model:
     return Model(saved.card, lambda: saved.report().decode())
 
 
+@taking(TrainingOptions, annotated=False)
 def train(
     data: Data,
     *,
     models: FilePath | None = None,
-    table: str | None = None,
-    query: str | None = None,
-    max_rows: int | None = None,
-    target: Label = None,
-    positive: object = None,
-    features: Label | Iterable[Label] = None,
-    categorical: Label | Iterable[Label] = None,
-    exclude: Label | Iterable[Label] = None,
-    impressions: Label = None,
-    spend: Label = None,
-    time_column: Label = None,
-    group: Label = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    skip_bad_rows: bool = False,
-    test_size: float = 0.2,
-    seed: int = 0,
-    threshold: float | str | None = None,
-    click_value: float | None = None,
-    impression_cost: float | None = None,
-    negative_sample_rate: float = 1,
-    baseline: Mapping[Label, object] | Iterable[str] | None = None,
-    scaler: Scaler = "standard",
-    solver: Solver = "lbfgs",
-    plain: bool = False,
     no_promote: bool = False,
     progress: Progress = no_progress,
+    **options: Any,
 ) -> Model:
     """Train a model on a table, and test it. With `models`, save it in that folder.
 
     The keywords are the options that `adclick train --help` explains.
     """
-    rows = _table(data, sheet, encoding, decimal, table, query)
-    specs = choose_features(_names(features), _names(categorical))
-    if isinstance(baseline, Mapping):
-        names = {spec.column: spec.name for spec in specs}
-        names = names or {name: snake_case(name) for name in map(column_name, baseline)}
-        baseline = [f"{names.get(column_name(k), k)}={level}" for k, level in baseline.items()]
-    options = TrainingOptions(
-        features=specs,
-        exclude=_names(exclude),
-        target=choose_target(_name(target) or Target().column, _name(positive)),
-        names_target=target is not None,
-        impressions=_name(impressions),
-        spend=_name(spend),
-        time_column=_name(time_column),
-        group=_name(group),
-        test_size=checked("test_size", test_size, float),
-        seed=checked("seed", seed, int),
-        max_rows=checked("max_rows", max_rows, int | None),
-        threshold=parse_threshold(threshold, click_value, impression_cost),
-        negative_sample_rate=checked("negative_sample_rate", negative_sample_rate, float),
-        baselines=parse_baselines(_names(baseline)),
-        scaler=checked("scaler", scaler, Scaler),
-        solver=checked("solver", solver, Solver),
-        plain=plain,
-    )
-    from adclick.training import train as training  # slow to import, and needless to `load`
+    from adclick.training import train as training  # It is slow to import, and needless to `load`.
 
-    trained = training.train(
-        rows,
-        options,
-        None if models is None else ModelFolder(models),
-        skip_bad_rows=skip_bad_rows,
-        promote=not no_promote,
-        progress=progress,
-    )
+    chosen = _as_options(TrainingOptions, options)
+    table, folder = table_of(data, chosen), None if models is None else ModelFolder(models)
+    trained = training.train(table, chosen, folder, promote=not no_promote, progress=progress)
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 
@@ -260,41 +200,26 @@ def retrain(
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 
-def _table(
-    data: Data,
-    sheet: str | None,
-    encoding: str | None,
-    decimal: str | None,
-    table: str | None,
-    query: str | None,
-) -> Table:
-    is_url = isinstance(data, str) and bool(re.match(r"[\w+]{2,}://", data))
-    named, choice = 2 - [table, query].count(None), f"{option('table')} or {option('query')}"
-    if is_url and named != 1:
-        raise AdclickError(f"For a database, give either {choice}. For a file, give a local path.")
-    if named and not is_url:
-        raise AdclickError(f"{choice} needs a database's URL, such as sqlite:///shop.db.")
-    if isinstance(data, str | os.PathLike) and not is_url:
-        name = checked("sheet", sheet, str | None)
-        return TableFile(Path(data).expanduser(), name, encoding, decimal)
-    if sheet is not None or encoding is not None:
-        raise AdclickError(f"{option('sheet')} and {option('encoding')} are only for files.")
-    if isinstance(data, pd.DataFrame):
-        return TableFrame(data, decimal)
-    if is_url:
-        from adclick.ingest.formats.database import DatabaseTable
+def checked(keyword: str, value: object, kind: Any) -> Any:
+    """Returns the value as that type. A caller in Python may pass anything."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise AdclickError(f"{option(keyword)}: {error.errors()[0]['msg']}.") from None
 
-        engine = DatabaseTable(data, table, checked("query", query, str | None))
-        return TableInEngine(engine, table or "The query's result", decimal)
-    kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
-    if re.fullmatch(r"pyspark\.sql\..*\.DataFrame", kind):
-        from adclick.ingest.formats.spark import SparkTable
 
-        return TableInEngine(SparkTable(data), "Spark DataFrame", decimal)
-    raise AdclickError(
-        f"The table must be a pandas DataFrame or a path, a database's URL or a Spark DataFrame, "
-        f"not {kind}."
-    )
+def _as_options(options: type[Options], keywords: Mapping[str, Any]) -> Options:
+    """Returns the keywords as the command line would give them, where every label is text."""
+    values = dict(keywords)
+    for known in (known for known in fields(options) if known.name in values):
+        value, kind = values[known.name], get_args(known.type)[0]
+        if kind == str | None:
+            values[known.name] = _name(value)
+        elif kind == list[str] | None:
+            values[known.name] = _pairs(value) if known.name == "baseline" else _names(value)
+        else:
+            values[known.name] = checked(known.name, value, kind)
+    return options(**values)
 
 
 def _name(label: Label) -> str | None:
@@ -309,5 +234,5 @@ def _names(labels: Label | Iterable[Label]) -> list[str]:
 
 def _pairs(columns: Columns) -> list[str]:
     if isinstance(columns, Mapping):
-        return [f"{name}={column_name(label)}" for name, label in columns.items()]
+        return [f"{column_name(name)}={column_name(label)}" for name, label in columns.items()]
     return _names(columns)

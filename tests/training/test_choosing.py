@@ -11,9 +11,10 @@ from sklearn.linear_model import LogisticRegression
 import adclick
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import choose_features
+from adclick.options import TrainingOptions
 from adclick.training.fitting.learn import learn
 from adclick.training.fitting.solvers import descend, minimise
-from adclick.training.options import TrainingOptions
+from adclick.training.recipe import Recipe, training_of
 from tests.support import MIXED_OPTIONS, crossed, pipeline_probabilities, shaped, visitors
 
 
@@ -124,11 +125,12 @@ def test_the_solver_finds_scikit_learns_minimum():
 
 def searched(table, **kinds):
     """A model of all the rows, without the test and the report that `train` would add."""
-    options = TrainingOptions(choose_features(kinds.get("numbers", []), kinds.get("levels", [])))
+    specs = choose_features(kinds.get("numbers", []), kinds.get("levels", []))
+    recipe = Recipe(specs, training_of(TrainingOptions()))
     features = table.drop(columns="clicked").astype(
         dict.fromkeys(kinds.get("levels", []), "category")
     )
-    return learn(Dataset(features, table["clicked"].to_numpy(), np.ones(len(table))), options)
+    return learn(Dataset(features, table["clicked"].to_numpy(), np.ones(len(table))), recipe)
 
 
 def test_the_likeliest_of_many_pairs_of_noise_is_not_taken():

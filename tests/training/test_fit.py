@@ -14,8 +14,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import DEFAULT_FEATURES
+from adclick.options import TrainingOptions
 from adclick.training.fitting.learn import learn
-from adclick.training.options import TrainingOptions
+from adclick.training.recipe import Recipe, training_of
 from tests.support import (
     COLUMNS,
     MIXED_OPTIONS,
@@ -50,7 +51,8 @@ def test_rare_clicks_are_calibrated(count):
     table = visitors(count, intercept=-28.5)
     rows, clicked = table[COLUMNS].set_axis(list(VISITOR), axis=1), table["Clicked"].to_numpy(bool)
     assert clicked.mean() < 0.0005
-    model = learn(Dataset(rows, clicked, np.ones(count)), TrainingOptions(list(DEFAULT_FEATURES)))
+    recipe = Recipe(DEFAULT_FEATURES, training_of(TrainingOptions()))
+    model = learn(Dataset(rows, clicked, np.ones(count)), recipe)
     probabilities, _ = model.scorer.score_columns(rows)
     assert probabilities.sum() == pytest.approx(clicked.sum(), rel=0.001)
     plain = plain_pipeline().fit(rows, clicked)

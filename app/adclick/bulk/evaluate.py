@@ -8,6 +8,7 @@ from adclick.ingest.sampling import Budget, on_sample
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
 from adclick.model.scorer import Scorer
+from adclick.options import TableOptions
 from adclick.registry.card import Card
 from adclick.text import quoted
 
@@ -23,8 +24,7 @@ def evaluate_table(
     table: Table,
     card: Card,
     impressions: str | None,
-    skip_bad_rows: bool,
-    max_rows: int | None,
+    options: TableOptions,
     progress: Progress = no_progress,
 ) -> TableEvaluation:
     """The model's figures on the table, which is read as its training table was."""
@@ -35,11 +35,11 @@ def evaluate_table(
         table,
         card.features,
         card.target,
-        Budget.of(card.features, max_rows, plain=True),
+        Budget.of(card.features, options.max_rows, plain=True),
         impressions=impressions,
         likely_group=card.training.group_column,
         find_spend=False,
-        skip_bad_rows=skip_bad_rows,
+        skip_bad_rows=options.skip_bad_rows,
         progress=progress,
     )
     probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)

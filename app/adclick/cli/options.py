@@ -13,12 +13,6 @@ File = Annotated[
 _DATA = "A CSV, workbook, Parquet or JSON Lines file, a folder of parts, or a database's URL."
 Data = Annotated[str, Argument(metavar="FILE|URL", help=_DATA)]
 OptionalData = Annotated[str | None, Argument(metavar="[FILE|URL]", help=_DATA)]
-Table = Annotated[str | None, Option(metavar="NAME", help="The database's table to read.")]
-Query = Annotated[str | None, Option(metavar="SQL", help="The SELECT that gives the rows.")]
-MaxRows = Annotated[
-    int | None,
-    Option(metavar="N", help="Sample a longer table down to N rows. [default: what fits 2 GB]"),
-]
 Models = Annotated[
     str,
     Option(
@@ -28,25 +22,6 @@ Models = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
-Impressions = Annotated[
-    str | None,
-    Option(
-        metavar="COLUMN", help="Each row is this many impressions, and the target counts clicks."
-    ),
-]
-Sheet = Annotated[
-    str | None, Option(metavar="NAME", help="A workbook's sheet, where several hold the columns.")
-]
-Encoding = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The text encoding, such as cp1250, where it is in doubt."),
-]
-Decimal = Annotated[
-    str | None, Option(metavar="CHAR", help='The decimal sign, "." or ",", where it is in doubt.')
-]
-SkipBadRows = Annotated[
-    bool, Option("--skip-bad-rows", help="Go on without rows that have unreadable or absurd cells.")
-]
 Threshold = Annotated[
     float | None,
     Option(

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,6 +10,7 @@ from adclick.cli import options as shared
 from adclick.cli.feedback import evaluate_recorded
 from adclick.cli.terminal import err, out, print_json, progress_bar
 from adclick.errors import AdclickError
+from adclick.options import FileOptions, Impressions, TableOptions, taking
 from adclick.text import counted, figure
 
 Choose = Annotated[
@@ -17,6 +18,7 @@ Choose = Annotated[
 ]
 
 
+@taking(FileOptions)
 def predict(
     file: shared.File,
     output: Annotated[
@@ -38,9 +40,7 @@ def predict(
     column: shared.Column = None,
     version: shared.Version = None,
     models: shared.Models = shared.DEFAULT_MODELS,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    decimal: shared.Decimal = None,
+    **options: Any,
 ) -> None:
     """Write each row of a table with its probability and prediction added."""
     from adclick.bulk.predict import Scoring, predict_file
@@ -54,7 +54,7 @@ def predict(
     # A bar would be drawn over rows that go to the same terminal.
     with progress_bar(hidden=output is None and out.console.is_terminal) as progress:
         scoring = Scoring(model.card, cut, choose, click_value)
-        table = TableFile(file, sheet, encoding, decimal, column or ())
+        table = TableFile(file, **options, renamed=column or ())
         tally = predict_file(table, output, scoring, top, progress)
     probability, prediction, reason, outside, *more = tally.added_columns
     named = ", ".join([*more, probability])
@@ -94,6 +94,7 @@ def sql(
     sys.stdout.buffer.write(f"{query}\n".encode())
 
 
+@taking(TableOptions)
 def evaluate(
     file: shared.OptionalData = None,
     recorded: Annotated[
@@ -102,16 +103,10 @@ def evaluate(
     version: shared.Version = None,
     click_window: shared.ClickWindow = None,
     models: shared.Models = shared.DEFAULT_MODELS,
-    impressions: shared.Impressions = None,
-    table: shared.Table = None,
-    query: shared.Query = None,
-    max_rows: shared.MaxRows = None,
+    impressions: Impressions = None,
     column: shared.Column = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    decimal: shared.Decimal = None,
-    skip_bad_rows: shared.SkipBadRows = False,
     as_json: shared.AsJson = False,
+    **options: Any,
 ) -> None:
     """Test a model on a table whose outcomes are known, or on recorded feedback."""
     if recorded == (file is not None):
@@ -125,17 +120,7 @@ def evaluate(
     model = load(models, version)
     with progress_bar() as progress:
         evaluation = model.evaluate(
-            file,
-            table=table,
-            query=query,
-            max_rows=max_rows,
-            impressions=impressions,
-            column=column,
-            sheet=sheet,
-            encoding=encoding,
-            decimal=decimal,
-            skip_bad_rows=skip_bad_rows,
-            progress=progress,
+            file, impressions=impressions, column=column, progress=progress, **options
         )
     version, notes = model.card.version, evaluation.notes
     if as_json:
@@ -149,6 +134,6 @@ def evaluate(
             }
         )
     else:
-        name = table or ("the query's result" if query else Path(file).name)
+        name = options["table"] or ("the query's result" if options["query"] else Path(file).name)
         out.say(f"Testing {version} on {name}.", *notes)
         show_evaluation(evaluation)

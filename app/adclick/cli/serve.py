@@ -1,83 +1,73 @@
 """`adclick serve` and `adclick demo`."""
 
 import tempfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import out
-
-Host = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]")
-]
-Port = Annotated[int | None, Option(metavar="NUMBER", help="The port. [default: 8000]")]
-Workers = Annotated[
-    int | None, Option(metavar="NUMBER", help="Processes; one uses one core. [default: 1]")
-]
-RootPath = Annotated[
-    str | None, Option(metavar="PATH", help="The prefix under which a proxy shows the service.")
-]
-AccessLog = Annotated[bool | None, Option("--access-log", help="Log a line for each request.")]
-Record = Annotated[
-    bool | None, Option("--record", help="Store each prediction, and take feedback on it.")
-]
-Learn = Annotated[
-    bool | None,
-    Option(
-        "--learn/--no-learn", help="When recording: let /rank learn from each click. [default: on]"
-    ),
-]
-Explore = Annotated[
-    float | None,
-    Option(metavar="SHARE", help="When recording: how much to try unlikely ads. [default: 0.05]"),
-]
+from adclick.options import TrainingOptions, taking
 
 
-def serve(
-    models: shared.Models = shared.DEFAULT_MODELS,
-    host: Host = None,
-    port: Port = None,
-    threshold: shared.Threshold = None,
-    workers: Workers = None,
-    root_path: RootPath = None,
-    access_log: AccessLog = None,
-    record: Record = None,
-    learn: Learn = None,
-    explore: Explore = None,
-    click_window: shared.ClickWindow = None,
-) -> None:
+@dataclass(kw_only=True)
+class ServiceOptions:
+    """These are the settings that are options too. One that is None is left to `Settings`."""
+
+    host: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]")
+    ] = None
+    port: Annotated[int | None, Option(metavar="NUMBER", help="The port. [default: 8000]")] = None
+    threshold: shared.Threshold = None
+    workers: Annotated[
+        int | None, Option(metavar="NUMBER", help="Processes; one uses one core. [default: 1]")
+    ] = None
+    root_path: Annotated[
+        str | None, Option(metavar="PATH", help="The prefix under which a proxy shows the service.")
+    ] = None
+    access_log: Annotated[
+        bool | None, Option("--access-log", help="Log a line for each request.")
+    ] = None
+    record: Annotated[
+        bool | None, Option("--record", help="Store each prediction, and take feedback on it.")
+    ] = None
+    learn: Annotated[
+        bool | None,
+        Option(
+            "--learn/--no-learn",
+            help="When recording: let /rank learn from each click. [default: on]",
+        ),
+    ] = None
+    explore: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE", help="When recording: how much to try unlikely ads. [default: 0.05]"
+        ),
+    ] = None
+    click_window: shared.ClickWindow = None
+
+
+@taking(ServiceOptions)
+def serve(models: shared.Models = shared.DEFAULT_MODELS, **options: Any) -> None:
     """Serve the current model. Each option is also a variable, such as ADCLICK_PORT."""
-    options = dict(locals())
     from adclick.api import server
     from adclick.settings import Settings
 
-    server.serve(Settings.from_options(**options))
+    server.serve(Settings.from_options(models=models, **options))
 
 
-def demo(
-    host: Host = None,
-    port: Port = None,
-    threshold: shared.Threshold = None,
-    workers: Workers = None,
-    root_path: RootPath = None,
-    access_log: AccessLog = None,
-    record: Record = None,
-    learn: Learn = None,
-    explore: Explore = None,
-    click_window: shared.ClickWindow = None,
-) -> None:
+@taking(ServiceOptions)
+def demo(**options: Any) -> None:
     """Train on generated data in a temporary folder, then serve. Nothing is kept."""
-    options = dict(locals())
     from adclick.api import server
     from adclick.evaluation.wording import verdict
     from adclick.ingest.source import TableFile
     from adclick.registry.card import DEMO_FILE, DEMO_VERSION
     from adclick.registry.folder import ModelFolder
     from adclick.settings import Settings
-    from adclick.training.options import TrainingOptions
     from adclick.training.sample import generate_visitors
     from adclick.training.train import train
 

@@ -7,14 +7,13 @@ from typing import Any
 from adclick import library
 from adclick.bulk.predict import Scoring, Tally, predict_file
 from adclick.errors import AdclickError, option
-from adclick.ingest.columns.outcome import choose_target
 from adclick.ingest.header import Wanted
 from adclick.ingest.preview import Preview, preview, sheet_names
 from adclick.ingest.source import Progress, TableFile
 from adclick.model.inputs import Target
+from adclick.options import TrainingOptions
 from adclick.registry.card import Card
 from adclick.training.columns.proposal import Proposal, propose
-from adclick.training.options import TrainingOptions
 
 Choices = dict[str, str]
 
@@ -64,14 +63,8 @@ def look_to_train(file: Path, choices: Choices, earlier: Proposal, progress: Pro
         if "target" not in choices:
             raise AdclickError(f"Say which column holds the clicks, with {option('target')}.")
         progress("Choosing columns", None)
-        options = TrainingOptions(
-            target=choose_target(choices["target"], choices.get("positive")),
-            impressions=choices.get("impressions"),
-            spend=choices.get("spend"),
-            time_column=choices.get("time_column"),
-            group=choices.get("group"),
-        )
-        look.proposal = propose(table, look.top, options)
+        roles: dict[str, Any] = {role: choices.get(role) for role in ROLES}
+        look.proposal = propose(table, look.top, TrainingOptions(**roles))
     except AdclickError as error:
         look.problem = str(error)
     for place, (column, kind) in enumerate(look.proposal.kinds.items()):

@@ -9,9 +9,9 @@ from adclick.console import tasks
 from adclick.console.loop import has_database
 from adclick.console.pages import Form, TheDesk, TheFolder, TheSettings, redirect, render
 from adclick.errors import AdclickError, ModelError
+from adclick.library import checked
 from adclick.registry.card import Definition
 from adclick.registry.folder import ModelFolder
-from adclick.training.options import checked
 
 router = APIRouter()
 

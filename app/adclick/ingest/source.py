@@ -1,12 +1,16 @@
 """The one way into a user's table, whatever its format."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from adclick.errors import DataError, option
+import pandas as pd
+
+from adclick.errors import AdclickError, DataError, option
 from adclick.files import checksum, refuse_url
 from adclick.ingest import limits
 from adclick.ingest.blocks import Source
@@ -20,6 +24,7 @@ from adclick.ingest.formats.parts import PartFiles
 from adclick.ingest.formats.text import TextFile
 from adclick.ingest.formats.workbook import XLS, WorkbookFile
 from adclick.ingest.header import Wanted
+from adclick.options import TableOptions
 
 # Told the name of the step under way, and the share of it that is done, where that is known.
 Progress = Callable[[str, float | None], None]
@@ -109,3 +114,35 @@ class TableInEngine:
 
 
 Table = TableFile | TableFrame | TableInEngine
+
+
+def table_of(data: Any, options: TableOptions) -> Table:
+    """Returns the table that a path, a database's URL or a DataFrame stands for."""
+    sheet, encoding, decimal = options.sheet, options.encoding, options.decimal
+    table, query = options.table, options.query
+    is_url = isinstance(data, str) and bool(re.match(r"[\w+]{2,}://", data))
+    named, choice = 2 - [table, query].count(None), f"{option('table')} or {option('query')}"
+    if is_url and named != 1:
+        raise AdclickError(f"For a database, give either {choice}. For a file, give a local path.")
+    if named and not is_url:
+        raise AdclickError(f"{choice} needs a database's URL, such as sqlite:///shop.db.")
+    if isinstance(data, str | os.PathLike) and not is_url:
+        return TableFile(Path(data).expanduser(), sheet, encoding, decimal)
+    if sheet is not None or encoding is not None:
+        raise AdclickError(f"{option('sheet')} and {option('encoding')} are only for files.")
+    if isinstance(data, pd.DataFrame):
+        return TableFrame(data, decimal)
+    if is_url:
+        from adclick.ingest.formats.database import DatabaseTable
+
+        engine = DatabaseTable(data, table, query)
+        return TableInEngine(engine, table or "The query's result", decimal)
+    kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
+    if re.fullmatch(r"pyspark\.sql\..*\.DataFrame", kind):
+        from adclick.ingest.formats.spark import SparkTable
+
+        return TableInEngine(SparkTable(data), "Spark DataFrame", decimal)
+    raise AdclickError(
+        f"The table must be a pandas DataFrame or a path, a database's URL or a Spark DataFrame, "
+        f"not {kind}."
+    )

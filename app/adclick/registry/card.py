@@ -70,6 +70,11 @@ class Training(Record):
     negative_sample_rate: float
     loss_by_epoch: list[float] = Field(default_factory=list)
 
+    @property
+    def is_plain(self) -> bool:
+        """Gradient descent fits plain models alone, though a card of format 1 does not say so."""
+        return self.plain or self.solver == "sgd"
+
 
 class Effect(Record):
     """One term of the unpenalised fit. `ci_low` and `ci_high` bound the odds ratio."""

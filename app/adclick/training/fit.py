@@ -14,7 +14,7 @@ from adclick.export.pipeline import pipeline_file
 from adclick.ingest.columns.counts import conversions_beside
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
-from adclick.registry.card import Card, DataSource, RowCounts, Training
+from adclick.registry.card import Card, DataSource, RowCounts
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
 from adclick.report.chart import Rows
 from adclick.report.page import render_report
@@ -24,8 +24,8 @@ from adclick.training.describe.effects import estimate_effects
 from adclick.training.describe.segments import find_segments
 from adclick.training.describe.spending import count_spending
 from adclick.training.fitting import inputs
-from adclick.training.fitting.learn import Learned, Learner
-from adclick.training.options import TrainingOptions
+from adclick.training.fitting.learn import Fitter, Learned
+from adclick.training.recipe import Recipe
 from adclick.training.split import Split
 from adclick.training.testing import Rival, put_to_test, rival_on
 
@@ -34,11 +34,9 @@ _SAMPLE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How a model is made, and of what."""
+class Provenance:
+    """This says where a model's rows come from, and which model it follows."""
 
-    learner: Learner
-    training: Training
     # The name and the checksum of what the rows were read from.
     source: str
     checksum: str | None
@@ -73,31 +71,30 @@ class Trained:
 def fit_model(
     data: Dataset,
     split: Split,
-    options: TrainingOptions,
     recipe: Recipe,
+    fitter: Fitter,
+    provenance: Provenance,
     progress: Progress = no_progress,
 ) -> Trained:
     train, test = data.take(split.train), data.take(split.test)
     fitted_on = data if recipe.training.refitted else train
-    target = options.target.model_copy(update={"written_as": data.click_word})
+    target = recipe.target.model_copy(update={"written_as": data.click_word})
 
     progress("Fitting", None)
-    tested = recipe.learner(train)
-    model = tested if fitted_on is train else recipe.learner(data)
+    tested = fitter(train)
+    model = tested if fitted_on is train else fitter(data)
     # The effects are a fit of their own, which runs on another core.
     estimating = in_background(
-        estimate_effects, model.features, fitted_on, options.baselines, target.outcome
+        estimate_effects, model.features, fitted_on, recipe.baselines, target.outcome
     )
-    visitors = recipe.population(model) if recipe.population else train.for_all_visitors()
+    visitors = provenance.population(model) if provenance.population else train.for_all_visitors()
 
     progress("Testing", None)
-    threshold, holdout, evaluation = put_to_test(
-        tested, recipe.learner, data, split, visitors, options
-    )
+    threshold, holdout, evaluation = put_to_test(tested, fitter, data, split, visitors, recipe)
     previous = None
     # Cross-validation scores no row of a table that is too small for it.
-    if recipe.rival and len(scored := test if len(test) else data) == len(holdout.clicked):
-        previous = rival_on(scored, recipe.rival, holdout, evaluation)
+    if provenance.rival and len(scored := test if len(test) else data) == len(holdout.clicked):
+        previous = rival_on(scored, provenance.rival, holdout, evaluation)
 
     progress("Estimating effects", None)
     sample = visitors.every_nth(_SAMPLE_ROWS)
@@ -108,13 +105,13 @@ def fit_model(
     counted = data if data.groups is not None else data.every_nth(_SAMPLE_ROWS)
     segments = find_segments(model, counted)
     files = {
-        PIPELINE: pipeline_file(model.features, model.parameters, options.solver),
+        PIPELINE: pipeline_file(model.features, model.parameters, recipe.training.solver),
         HOLDOUT: holdout_file(holdout),
     }
     effects, effect_notes = estimating.result()
     if len(counted) < len(data):
         effect_notes.append(f"Segments are counted on a sample of {len(counted):,} rows.")
-    source = _source(data, recipe, options)
+    source = _source(data, recipe, provenance)
     card = Card(
         version="unsaved",
         created_at=datetime.now(UTC),
@@ -125,7 +122,7 @@ def fit_model(
         features=model.features,
         target=target,
         parameters=model.parameters,
-        inherited_key=recipe.inherited_key,
+        inherited_key=provenance.inherited_key,
         data=source,
         rows=RowCounts(
             read=data.sampled_from or data.table_rows + data.skipped,
@@ -137,9 +134,9 @@ def fit_model(
         evaluation=evaluation,
         effects=effects,
         notes=[
-            *recipe.notes,
+            *provenance.notes,
             notes.on_shape(model, recipe.training),
-            *notes.on_features(model, fitted_on, source.empty_cells, options.is_plain),
+            *notes.on_features(model, fitted_on, source.empty_cells, recipe.training.is_plain),
             *notes.on_method(recipe.training, data, split),
             *effect_notes,
         ],
@@ -162,18 +159,18 @@ def fit_model(
     return Trained(card, files, render, previous, data.notes)
 
 
-def _source(data: Dataset, recipe: Recipe, options: TrainingOptions) -> DataSource:
-    header = data.header if options.impressions else []
-    usual = {feature.name: feature.column for feature in options.features}
+def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource:
+    header = data.header if recipe.training.impressions_column else []
+    usual = {feature.name: feature.column for feature in recipe.features}
     return DataSource(
-        name=recipe.source,
-        sha256=recipe.checksum,
+        name=provenance.source,
+        sha256=provenance.checksum,
         clicks=round(data.weights[data.clicked].sum() / data.kept[1]),
         # They are the table's, which may itself have kept only a share.
         non_clicks=round(
-            data.weights[~data.clicked].sum() / data.kept[0] * options.negative_sample_rate
+            data.weights[~data.clicked].sum() / data.kept[0] * recipe.training.negative_sample_rate
         ),
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
-        conversion_columns=conversions_beside(options.target.column, header),
+        conversion_columns=conversions_beside(recipe.target.column, header),
     )

@@ -14,8 +14,8 @@ from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Method
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes, Floats
+from adclick.options import TrainingOptions
 from adclick.text import counted, quoted
-from adclick.training.options import TrainingOptions
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,12 @@ class Split:
     method: Method
 
 
-def split_rows(data: Dataset, options: TrainingOptions) -> Split:
+def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
     count = len(data.clicked)
     if not has_both_outcomes(data.clicked):
         outcome = "a click" if data.clicked[0] else "no click"
         raise DataError(
-            f"{quoted(options.target.column)} has only one class: each of the "
+            f"{quoted(target)} has only one class: each of the "
             f"{counted(data.table_rows, 'row')} is {outcome}. A model needs both outcomes."
         )
     everything = Split(np.arange(count), np.arange(0), "cross_validation")

@@ -14,8 +14,8 @@ from adclick.model.arrays import Codes, Floats
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.training.columns.leaks import find_leaks
-from adclick.training.fitting.learn import Learned, Learner, learn
-from adclick.training.options import TrainingOptions
+from adclick.training.fitting.learn import Fitter, Learned, learn
+from adclick.training.recipe import Recipe
 from adclick.training.split import Split, random_folds
 from adclick.training.threshold import Threshold, choose_threshold
 
@@ -41,21 +41,21 @@ class Rival:
 
 def put_to_test(
     model: Learned,
-    learner: Learner,
+    fitter: Fitter,
     data: Dataset,
     split: Split,
     visitors: Dataset,
-    options: TrainingOptions,
+    recipe: Recipe,
 ) -> tuple[Threshold, Scores, Evaluation]:
     """The threshold, the held-out scores and their figures, for a model of the training rows.
 
     The click rate is that of the `visitors`.
     """
-    out_of_fold = cache(lambda: _out_of_fold(data.take(split.train), learner, options.seed))
+    out_of_fold = cache(lambda: _out_of_fold(data.take(split.train), fitter, recipe.training.seed))
     click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
     clickers = visitors.take(visitors.clicked).every_nth(_SAMPLE_ROWS)
     of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
-    threshold = choose_threshold(options.threshold, click_rate, of_clicks, out_of_fold)
+    threshold = choose_threshold(recipe.threshold, click_rate, of_clicks, out_of_fold)
     if len(test := data.take(split.test).for_all_visitors()):
         holdout = test.scored(model.scorer.score_columns(test.features)[0])
     else:
@@ -63,8 +63,8 @@ def put_to_test(
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # shuffled folds would train on the future
-        alike = partial(learn, options=options, like=model.shape)
-        spread = _cross_validation(data, alike, options, threshold.value)
+        alike = partial(learn, recipe=recipe, like=model.shape)
+        spread = _cross_validation(data, alike, recipe, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return threshold, holdout, evaluation
 
@@ -89,25 +89,27 @@ def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> R
     return Rival(card.version, figures, compare(new, old), ranking)
 
 
-def _out_of_fold(data: Dataset, learner: Learner, seed: int) -> Scores:
+def _out_of_fold(data: Dataset, fitter: Fitter, seed: int) -> Scores:
     """Each row's score; or none at all, where one outcome has a single row."""
     probabilities = np.full(len(data), np.nan)
-    for rows, found in _tested(data, learner, seed, repeats=1):
+    for rows, found in _tested(data, fitter, seed, repeats=1):
         probabilities[rows] = found
     tested = ~np.isnan(probabilities)
     return data.take(tested).for_all_visitors().scored(probabilities[tested])
 
 
 def _cross_validation(
-    data: Dataset, learner: Learner, options: TrainingOptions, threshold: float
+    data: Dataset, fitter: Fitter, recipe: Recipe, threshold: float
 ) -> CrossValidation | None:
     """How far the figures of a small table move from one split to the next."""
     if data.table_rows > MOST_ROWS:
         return None
-    repeats = _REPEATS if options.is_plain or data.features.size <= _MOST_CELLS_TO_REPEAT else 1
+    repeats = (
+        _REPEATS if recipe.training.is_plain or data.features.size <= _MOST_CELLS_TO_REPEAT else 1
+    )
     scores = [
         data.take(rows).for_all_visitors().scored(found)
-        for rows, found in _tested(data, learner, options.seed, repeats)
+        for rows, found in _tested(data, fitter, recipe.training.seed, repeats)
     ]
     figures = [
         (fold.mean((fold.probabilities >= threshold) == fold.clicked), auc, fold.mean(fold.losses))
@@ -130,8 +132,8 @@ def _cross_validation(
 
 
 def _tested(
-    data: Dataset, learner: Learner, seed: int, repeats: int
+    data: Dataset, fitter: Fitter, seed: int, repeats: int
 ) -> Iterator[tuple[Codes, Floats]]:
     for train, test in random_folds(data.clicked, data.groups, _FOLDS, repeats, seed):
-        scorer = learner(data.take(train)).scorer
+        scorer = fitter(data.take(train)).scorer
         yield test, scorer.score_columns(data.features.iloc[test])[0]

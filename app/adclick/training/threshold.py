@@ -1,16 +1,21 @@
 """Where to cut: chosen apart from the fit, and never on the test rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from adclick.errors import DataError, option
+from adclick.errors import AdclickError, DataError, option
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
+from adclick.options import TrainingOptions
 from adclick.registry.card import Card, ThresholdSource
 from adclick.text import figure, percent
-from adclick.training.options import ThresholdChoice
+
+# It is a number, a break-even point, a rule, or None to leave it to the click rate.
+ThresholdChoice = float | Costs | Literal["f1"] | None
 
 RARE_CLICKS = 0.05
 FEWEST_REACHED = 0.2
@@ -22,6 +27,36 @@ class Threshold:
     source: ThresholdSource
     reason: str
     costs: Costs | None = None
+
+
+def threshold_choice(options: TrainingOptions) -> ThresholdChoice:
+    threshold = options.threshold
+    click_value, impression_cost = options.click_value, options.impression_cost
+    if click_value is None and impression_cost is None:
+        if threshold is None:
+            return None
+        if threshold.lower() == "f1":
+            return "f1"
+        try:
+            number = float(threshold)
+        except ValueError:
+            number = math.nan
+        if not 0 <= number <= 1:
+            raise AdclickError(f"{option('threshold')} takes a number from 0 to 1, or f1.")
+        return number
+    value, cost = option("click_value"), option("impression_cost")
+    if click_value is None or impression_cost is None:
+        raise AdclickError(f"{value} and {cost} go together: give both.")
+    if threshold is not None:
+        raise AdclickError(
+            f"The costs set the threshold: give them or {option('threshold')}, not both."
+        )
+    if not 0 <= impression_cost < click_value < 1e15:
+        raise AdclickError(
+            f"{cost} must be at least 0 and below {value}, or no ad can pay. "
+            "It is the cost of one impression, not of a thousand."
+        )
+    return Costs(click_value=click_value, impression_cost=impression_cost)
 
 
 def choose_threshold(

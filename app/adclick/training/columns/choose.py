@@ -17,12 +17,13 @@ from adclick.ingest.sampling import Budget
 from adclick.ingest.source import Table
 from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, Kind, as_options
+from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, Kind, Target, as_options
 from adclick.model.names import snake_case
+from adclick.options import TrainingOptions
 from adclick.text import listed, quoted, unused_name
 from adclick.training.columns.kinds import MEASURES, Usable, judge, kind_of_numbers, repeats
 from adclick.training.columns.leaks import find_leaks
-from adclick.training.options import TrainingOptions
+from adclick.training.recipe import target_of
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 2_000_000
 _KINDS = {"numeric": "numbers", "categorical": "categories"}
@@ -54,13 +55,14 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
 
 def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | str]:
     """Each column that the options give no role: a feature, or the reason why it is none."""
+    target = target_of(options)
     others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
-    wanted = list(map(Wanted, [options.target.column, *others]))
+    wanted = list(map(Wanted, [target.column, *others]))
     source = table.open(wanted)
     header = [name.strip() for name in header_without_copies(source)]
     outcome, *named = find_columns(
         header,
-        [*wanted, *map(Wanted, options.exclude)],
+        [*wanted, *map(Wanted, options.exclude or ())],
         f"The outcome's column is named with {option('target')}.",
     )
     counts = [outcome, named[0]] if options.impressions else []
@@ -75,7 +77,7 @@ def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | 
         clicks, impressions = (_counts(sample, place, decimal) for place in counts)
         clicks, usable = np.minimum(clicks, impressions), impressions > 0
     else:
-        clicks, usable = _clicks(source, sample, outcome, options)
+        clicks, usable = _clicks(source, sample, outcome, target)
     if usable.any():
         parts = np.split(usable, np.cumsum([len(block.lines) for block in sample]))
         sample = [
@@ -110,10 +112,10 @@ def _sample(source: Source) -> list[Block]:
 
 
 def _clicks(
-    source: Source, sample: Sequence[Block], place: int, options: TrainingOptions
+    source: Source, sample: Sequence[Block], place: int, target: Target
 ) -> tuple[Floats, Bools]:
     """The clicks of a sample of visitors, and which of its rows have an outcome."""
-    column = OutcomeColumn(options.target, place, source.header, Faults(source.locate))
+    column = OutcomeColumn(target, place, source.header, Faults(source.locate))
     for block in sample:
         column.add(block)
     lines = np.concatenate([block.lines for block in sample])

@@ -7,8 +7,8 @@ from adclick.ingest.columns.known_names import is_spend
 from adclick.ingest.preview import Preview
 from adclick.ingest.source import Table
 from adclick.model.inputs import DEFAULT_FEATURES, Kind
+from adclick.options import TrainingOptions
 from adclick.training.columns.choose import feature_name, judge_columns
-from adclick.training.options import TrainingOptions
 
 _BESIDE_THE_PAIR = "usable, but time on site and salary are the default pair"
 

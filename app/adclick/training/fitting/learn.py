@@ -15,12 +15,13 @@ from adclick.model.inputs import Feature
 from adclick.model.scorer import Parameters, Scorer
 from adclick.model.terms import AnyTerm, Levels
 from adclick.model.terms.term import Average, Values
+from adclick.registry.card import Training
 from adclick.training.fitting import inputs
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.matrix import Matrix, Part, side_by_side
 from adclick.training.fitting.search import best_shape, shape_like
 from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
-from adclick.training.options import TrainingOptions
+from adclick.training.recipe import Recipe
 
 # In a long table, the last steps take seconds and move no prediction.
 _TOLERANCE, _LONG_TOLERANCE, _LONG_ROWS = 1e-6, 1e-4, 200_000
@@ -47,32 +48,33 @@ class Learned:
 
 
 # Makes a model of some rows: anew, or from an earlier one.
-Learner = Callable[[Dataset], Learned]
+Fitter = Callable[[Dataset], Learned]
 
 
-def learn(data: Dataset, options: TrainingOptions, like: Shape | None = None) -> Learned:
+def learn(data: Dataset, recipe: Recipe, like: Shape | None = None) -> Learned:
     """A model of these rows alone. With `like`, its shape is not searched for."""
+    training = recipe.training
     features = [
-        inputs.describe_feature(spec, data, spec.name in options.keep_nullable, options.is_plain)
-        for spec in options.features
+        inputs.describe_feature(spec, data, spec.name in recipe.nullable, training.is_plain)
+        for spec in recipe.features
     ]
-    design = Design(features, data, options.scaler)
+    design = Design(features, data, training.scaler)
     if like:
         shape = shape_like(design, like)
     else:
-        shape = Shape() if options.is_plain else best_shape(design, options.seed)
+        shape = Shape() if training.is_plain else best_shape(design, training.seed)
     terms = design.terms(shape)
     parts = [Part.of(term, design.values, term.penalty() / shape.c_of(term)) for term in terms]
-    if options.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
+    if training.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
         columns = side_by_side(parts, len(data))
-        coefficients, losses = _fit_plainly(columns, data, options)
+        coefficients, losses = _fit_plainly(columns, data, training)
         curvatures = _curvatures(coefficients[0] + columns @ coefficients[1:], data)
         parameters = _fitted(terms, coefficients, hessian_diagonal(columns, curvatures) + 1)
     else:
         overall = float(logit(np.average(data.clicked, weights=data.weights)))
         start = Parameters(intercept=overall, terms=terms)
         parameters, losses = fit_from(start, Matrix(parts, len(data)), data, overall), []
-    parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
+    parameters = with_unseen_levels_averaged(parameters, design.values, data, training.is_plain)
     # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W, and keeping a
     # share of the clicks did the opposite.
     intercept = parameters.intercept + math.log(data.kept[0] / data.kept[1])
@@ -93,11 +95,9 @@ def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) ->
     return _fitted(start.terms, before + moves, precisions[1:])
 
 
-def _fit_plainly(
-    columns: Any, data: Dataset, options: TrainingOptions
-) -> tuple[Floats, list[float]]:
-    if options.solver == "sgd":
-        classifier, losses = descend(columns, data.clicked, data.weights, options.seed)
+def _fit_plainly(columns: Any, data: Dataset, training: Training) -> tuple[Floats, list[float]]:
+    if training.solver == "sgd":
+        classifier, losses = descend(columns, data.clicked, data.weights, training.seed)
     else:
         classifier, losses = solve(columns, data.clicked, data.weights), []
     return np.append(classifier.intercept_, classifier.coef_), losses

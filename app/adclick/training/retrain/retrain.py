@@ -12,13 +12,14 @@ from adclick.errors import DataError
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
-from adclick.registry.card import Card, Training
+from adclick.options import TrainingOptions
+from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
-from adclick.training.fit import Recipe, Trained, fit_model
-from adclick.training.fitting.learn import Learned, Learner, learn
-from adclick.training.options import TrainingOptions
+from adclick.training.fit import Provenance, Trained, fit_model
+from adclick.training.fitting.learn import Fitter, Learned, learn
 from adclick.training.promotion import publish
+from adclick.training.recipe import Recipe, training_of
 from adclick.training.retrain.guards import check_outcomes, share_without_feedback
 from adclick.training.retrain.recorded import (
     FEWEST_TEST_ROWS,
@@ -48,35 +49,28 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
     recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
     table, model = replace(recorded.labelled, columns=old.data.columns), model_of(old)
     check_outcomes(table.clicked)
-    split, options = _split(table), _options(old, table)
+    split, recipe = _split(table), _recipe(old, table)
 
     times = np.asarray(table.times)
     learned_until = _end_of(table)
     since = None
-    if outdated := outdated_rows(table.take(split.train), partial(update, model, options=options)):
+    if outdated := outdated_rows(table.take(split.train), partial(update, model, recipe=recipe)):
         # What only the older rows show, as of an ad that has paused since, is still learned.
         if has_both_outcomes((older := table.take(slice(outdated))).clicked):
-            model = update(model, older, options)
+            model = update(model, older, recipe)
         since = datetime.fromtimestamp(times[outdated], UTC)
         table = table.take(slice(outdated, None))
         split = split_by_time(table, len(split.train) - outdated)
 
-    def fit(learner: Learner, **history: object) -> Trained:
-        lineage = {
-            "builds_on": old.version,
-            "from_blank": False,
-            "refitted": True,
-            "negative_sample_rate": 1,
-        }
-        training = old.training.model_copy(update=lineage | history)
-        population = partial(_all_visitors, recorded)
-        recipe = Recipe(
-            learner, training, _SOURCE, old.data.sha256, old, population, (), old.inherited_key
-        )
-        trained: Trained = fit_model(table, split, options, recipe)
+    population = partial(_all_visitors, recorded)
+    provenance = Provenance(_SOURCE, old.data.sha256, old, population, (), old.inherited_key)
+
+    def fit(fitter: Fitter, **history: object) -> Trained:
+        dated = replace(recipe, training=recipe.training.replacing(**history))
+        trained: Trained = fit_model(table, split, dated, fitter, provenance)
         return trained
 
-    updating = partial(update, model, options=options)
+    updating = partial(update, model, recipe=recipe)
     trained = fit(updating, rate_only=False, learned_until=learned_until, since=since)
     if trained.previous and _wins_by_the_rate_alone(trained.previous):
         # The rows stay new, so that a later retraining can learn more from them than the rate.
@@ -90,25 +84,16 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
     old = blank.model
     recorded = read_recorded(blank, read(0), FEWEST_ROWS, f"the first model needs {FEWEST_ROWS}")
     check_outcomes((table := recorded.labelled).clicked)
-    specs = [feature.spec() for feature in old.features]
-    options = TrainingOptions(specs, target=old.target, keep_nullable=old.nullable)
-    training = Training(
-        test_size=options.test_size,
-        seed=options.seed,
-        time_column=None,
-        refitted=True,
-        builds_on=old.version,
-        from_blank=True,
-        learned_until=_end_of(table),
-        scaler=options.scaler,
-        solver=options.solver,
-        negative_sample_rate=1,
+    lineage = {"builds_on": old.version, "from_blank": True, "learned_until": _end_of(table)}
+    training = training_of(TrainingOptions(), refitted=True, **lineage)
+    recipe = Recipe(
+        [feature.spec() for feature in old.features], training, old.nullable, old.target
     )
     # With offsets, the search takes its folds from the whole period, where each ad has its turn.
     overall = np.full(len(table), logit(table.clicked.mean()))
-    learner, population = partial(learn, options=options), partial(_all_visitors, recorded)
-    recipe = Recipe(learner, training, _SOURCE, None, None, population, (), old.inherited_key)
-    trained = fit_model(replace(table, offsets=overall), _split(table), options, recipe)
+    fitter, population = partial(learn, recipe=recipe), partial(_all_visitors, recorded)
+    provenance = Provenance(_SOURCE, None, None, population, (), old.inherited_key)
+    trained = fit_model(replace(table, offsets=overall), _split(table), recipe, fitter, provenance)
     return publish(trained, folder, promote)
 
 
@@ -122,8 +107,8 @@ def _wins_by_the_rate_alone(previous: Rival) -> bool:
     return previous.comparison.result == "better" and (previous.ranking.gain or 0) < -slight
 
 
-def _options(old: Card, table: Dataset) -> TrainingOptions:
-    """Those of the current model. A category keeps its baseline where the rows have that level."""
+def _recipe(old: Card, table: Dataset) -> Recipe:
+    """Returns the current model's. A category keeps its baseline where the rows have that level."""
     baselines = {}
     for feature in old.features:
         used = (e.baseline for e in old.effects if e.term.startswith(f"{feature.name}="))
@@ -131,15 +116,15 @@ def _options(old: Card, table: Dataset) -> TrainingOptions:
             codes, _ = feature.read_all(table.features[feature.name][-FEWEST_ROWS:])
             if np.count_nonzero(codes == feature.levels.index(level)) >= FEWEST_LEVEL_ROWS:
                 baselines[feature.name] = level
-    return TrainingOptions(
+    return Recipe(
         features=[feature.spec() for feature in old.features],
+        training=old.training.replacing(
+            builds_on=old.version, from_blank=False, refitted=True, negative_sample_rate=1
+        ),
+        nullable=[*table.empty_cells(), *old.nullable],
         target=old.target,
         threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
         baselines=baselines,
-        scaler=old.training.scaler,
-        solver=old.training.solver,
-        plain=old.training.plain,
-        keep_nullable=[*table.empty_cells(), *old.nullable],
     )
 
 

@@ -26,15 +26,15 @@ from adclick.training.fitting import inputs
 from adclick.training.fitting.design import Design
 from adclick.training.fitting.folds import sample_for_search
 from adclick.training.fitting.learn import (
+    Fitter,
     Learned,
-    Learner,
     fit_from,
     with_unseen_levels_averaged,
 )
 from adclick.training.fitting.matrix import Matrix, Part
 from adclick.training.fitting.search import best_shape
 from adclick.training.fitting.solvers import minimise
-from adclick.training.options import TrainingOptions
+from adclick.training.recipe import Recipe
 from adclick.training.split import folds_of_stretches, has_both_outcomes
 
 # The variances that are tried for the change in each coefficient.
@@ -58,10 +58,10 @@ def model_of(card: Card) -> Learned:
     return Learned(card.features, parameters)
 
 
-def update(model: Learned, data: Dataset, options: TrainingOptions) -> Learned:
+def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
     """The model after these rows, which are in order of time, with any curve or pair they show."""
-    features = [_widened(feature, data, options) for feature in model.features]
-    design = Design(features, data, options.scaler)
+    features = [_widened(feature, data, recipe) for feature in model.features]
+    design = Design(features, data, recipe.training.scaler)
     former_codes = {
         old.name: _former_codes(old, new)
         for old, new in zip(model.features, features, strict=True)
@@ -76,15 +76,17 @@ def update(model: Learned, data: Dataset, options: TrainingOptions) -> Learned:
     parts = _parts(terms, design.values, change)
     parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
-    if not options.is_plain:
+    if not recipe.training.is_plain:
         unexplained = replace(data, offsets=parameters.log_odds(design.values))
-        shape = best_shape(design.on(unexplained), options.seed)
+        shape = best_shape(design.on(unexplained), recipe.training.seed)
         if added := [term for term in design.terms(shape) if _is_new(term, terms)]:
             parts += [Part.of(t, design.values, t.penalty() / shape.c_of(t)) for t in added]
             start = Parameters(intercept=start.intercept, terms=terms + added)
             parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
-    parameters = with_unseen_levels_averaged(parameters, design.values, data, options.is_plain)
+    parameters = with_unseen_levels_averaged(
+        parameters, design.values, data, recipe.training.is_plain
+    )
     return Learned(features, parameters)
 
 
@@ -98,9 +100,9 @@ def with_rate_of(model: Learned, data: Dataset) -> Learned:
     return replace(model, parameters=Parameters(intercept=intercept, terms=model.parameters.terms))
 
 
-def _widened(old: Feature, data: Dataset, options: TrainingOptions) -> Feature:
+def _widened(old: Feature, data: Dataset, recipe: Recipe) -> Feature:
     """The input with all that it knew, and the range or the levels that these rows add."""
-    seen = inputs.describe_feature(old, data, old.name in options.keep_nullable, options.is_plain)
+    seen = inputs.describe_feature(old, data, old.name in recipe.nullable, recipe.training.is_plain)
     if old.untrained:
         return seen
     changes: dict[str, object] = {"accepts_null": seen.accepts_null}
@@ -164,7 +166,7 @@ def _is_new(term: AnyTerm, terms: list[AnyTerm]) -> bool:
     return term.kind in ("curve", "pair") and not any(same)
 
 
-def outdated_rows(rows: Dataset, learner: Learner) -> int:
+def outdated_rows(rows: Dataset, fitter: Fitter) -> int:
     """How many of the first rows are from before a change of taste. They are in order of time.
 
     Models learn from ever longer stretches, and are checked on the rows that come next. The best
@@ -182,7 +184,7 @@ def outdated_rows(rows: Dataset, learner: Learner) -> int:
     scores = {}
     for start in starts:
         if has_both_outcomes((stretch := rows.take(slice(start, end))).clicked):
-            probabilities, _ = learner(stretch).scorer.score_columns(checked.features)
+            probabilities, _ = fitter(stretch).scorer.score_columns(checked.features)
             scores[start] = checked.scored(probabilities).at_the_true_rate()
     best = min(scores, key=lambda start: scores[start].losses.sum(), default=0)
     return best if best and compare(scores[best], scores[0]).result == "better" else 0
