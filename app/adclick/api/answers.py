@@ -12,7 +12,7 @@ from adclick.evaluation.click_only import ClickOnly
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.earnings import Ad, Earned
 from adclick.evaluation.metrics import Evaluation
-from adclick.registry.trial import Trial
+from adclick.registry.folder import Trial
 from adclick.serving.telemetry import Usage
 
 

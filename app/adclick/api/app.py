@@ -13,8 +13,8 @@ from adclick.api.bodies import BodyReader
 from adclick.api.errors import EXPECTED, answer_error
 from adclick.api.routes import OPEN_PATHS, ROUTES, docs
 from adclick.serving.counters import Counters
+from adclick.serving.live import FolderState, folder_states
 from adclick.serving.predictor import Predictor
-from adclick.serving.watch import FolderState, folder_states
 from adclick.settings import Settings
 
 

@@ -51,13 +51,12 @@ def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
     """Returns an answer by endpoint. With a key the model is private, so its figures are not in."""
     card, scorer, visitor = version.model, version.scorer, version.schemas.example
     chance, threshold, chances, outside = 0.5, 0.5, [0.5], list[str]()
-    base, parts = 0.0, dict.fromkeys(visitor, 0.0)
+    explained = {"base_log_odds": 0.0, "contributions": dict.fromkeys(visitor, 0.0)}
     if not settings.api_key and isinstance(card, Card):
         (chance, outside), threshold = scorer.score_row(visitor), version.threshold
         ads = example_requests(version, settings)["rank"]["Candidates"]["candidates"]
         chances = [scorer.score_row(visitor | ad)[0] for ad in ads]
-        base = card.parameters.intercept + sum(card.average_parts.values())
-        parts = {n: part - card.average_parts[n] for n, part in scorer.row_parts(visitor).items()}
+        explained = version.explained(visitor)
     click, order = int(chance >= threshold), sorted(range(len(chances)), key=lambda n: -chances[n])
     named = {"model_version": card.version}
     counted = {**named, "out_of_range": dict.fromkeys(outside, 1)}
@@ -69,7 +68,7 @@ def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
     parameters = {"threshold": threshold, "out_of_range": " ".join(outside)}
     answers: dict[str, Any] = {
         "predict": one,
-        "explain": {**one, "base_log_odds": base, "contributions": parts},
+        "explain": one | explained,
         "predict_batch": batch,
         "rank": ranking | counted,
         "infer": {"model_name": "adclick", **named, "parameters": parameters, "outputs": outputs},

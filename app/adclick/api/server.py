@@ -19,7 +19,7 @@ from adclick.api.app import create_app
 from adclick.api.workers import Workers
 from adclick.errors import AdclickError, DatabaseError
 from adclick.serving.counters import Counters
-from adclick.serving.watch import FolderState, folder_states
+from adclick.serving.live import FolderState, folder_states
 from adclick.settings import Settings
 
 log = logging.getLogger("adclick")

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from adclick.serving.counters import BLOCK_BYTES, Counters
-from adclick.serving.watch import FolderState
+from adclick.serving.live import FolderState
 
 Work = Callable[[socket.socket, Iterator[FolderState], Counters], None]
 

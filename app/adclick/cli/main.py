@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from adclick.cli import feedback, score, serve, train, ui, versions
+from adclick.cli import feedback, score, serve, train, versions
 from adclick.cli.terminal import err
 from adclick.errors import AdclickError, on_command_line
 
@@ -22,7 +22,7 @@ for command in (
     train.declare,
     serve.serve,
     serve.demo,
-    ui.ui,
+    serve.ui,
     score.predict,
     score.sql,
     score.evaluate,

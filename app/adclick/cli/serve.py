@@ -1,4 +1,4 @@
-"""`adclick serve` and `adclick demo`."""
+"""The commands that start a server: `adclick serve`, `demo` and `ui`."""
 
 import tempfile
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from adclick.cli import options as shared
-from adclick.cli.terminal import out
+from adclick.cli.terminal import err, out
 from adclick.options import TrainingOptions, taking
 
 
@@ -87,6 +87,37 @@ def demo(**options: Any) -> None:
         out.say("Trained the version demo on generated visitors.", *verdict(card.evaluation)[:2])
         out.say(f"Report: {Path(settings.models, card.version, 'report.html')}")
         server.serve(settings, partial(_suggest_request, with_key=bool(settings.api_key)))
+
+
+def ui(
+    models: shared.Models = shared.DEFAULT_MODELS,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="NUMBER", help="The port.")] = 8001,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the link.")] = False,
+    root_path: Annotated[
+        str, Option(metavar="PATH", help="The prefix under which a proxy shows the console.")
+    ] = "",
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A host name by which browsers reach it; repeat for more."),
+    ] = None,
+    max_upload: Annotated[
+        int, Option(metavar="MB", min=1, help="The largest file that it takes.")
+    ] = 1000,
+    click_window: shared.ClickWindow = None,
+) -> None:
+    """Open the console: train, score, promote and watch in a browser."""
+    from adclick.console import server
+    from adclick.settings import Settings
+
+    def announce(link: str) -> None:
+        out.say(link)
+        err.say("That link opens the console, for anyone who has it. Ctrl+C stops the console.")
+
+    settings = Settings.from_options(
+        models=models, host=host, port=port, root_path=root_path, click_window=click_window
+    )
+    server.serve(settings, allow_host or [], max_upload, not no_browser, announce)
 
 
 def _suggest_request(url: str, with_key: bool) -> None:

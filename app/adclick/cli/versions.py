@@ -1,6 +1,7 @@
 """`adclick versions`, `promote`, `rollback` and `report`."""
 
 import tempfile
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,13 +9,13 @@ from typer import Argument, Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import err, out, print_json
-from adclick.cli.trial import show_trial, trial_arms
 from adclick.errors import AdclickError, ModelError
 from adclick.files import save_as
 from adclick.text import figure, percent
 
 if TYPE_CHECKING:
-    from adclick.registry.folder import ModelFolder
+    from adclick.evaluation.arms import Arms
+    from adclick.registry.folder import ModelFolder, Trial
 
 _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
 
@@ -49,7 +50,7 @@ def versions(
         figures = [accuracy, figure(tested.roc_auc), figure(tested.log_loss)]
         rows.append([name, *data, *figures])
     trial = folder.trial()
-    arms = trial_arms(trial, folder, models, click_window) if trial else None
+    arms = _trial_arms(trial, folder, models, click_window) if trial else None
     for entry in entries:
         if trial and entry["version"] == trial.version:
             entry["trial"] = trial.model_dump(mode="json") | (arms.model_dump() if arms else {})
@@ -59,7 +60,7 @@ def versions(
         out.table(rows)
         out.say("", "* is current.", *(entry["error"] for entry in entries if "error" in entry))
         if trial:
-            show_trial(trial, arms)
+            _show_trial(trial, arms)
     else:
         out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
 
@@ -117,6 +118,33 @@ def report(
     out.say(str(path.absolute()))
     if newest != given:
         err.say(f"{newest} is newer. For its report: {command(f'report {newest}', models)}")
+
+
+def _trial_arms(
+    trial: "Trial", folder: "ModelFolder", models: str, click_window: float | None
+) -> "Arms | None":
+    from adclick.feedback.database import opened
+    from adclick.feedback.winnings import read_arms
+
+    try:
+        costs = folder.load(trial.version).model.costs or folder.load(trial.against).model.costs
+        with opened(models, click_window) as (database, window), database.transaction() as reading:
+            return read_arms(reading, trial, costs, time.time() - window)
+    except AdclickError as error:
+        err.say(f"The trial has no figures. {error}")
+        return None
+
+
+def _show_trial(trial: "Trial", arms: "Arms | None") -> None:
+    from adclick.evaluation import wording
+
+    out.heading(
+        f"{trial.version} has had {percent(trial.share)} of the requests since "
+        f"{trial.since:%Y-%m-%d %H:%M} UTC"
+    )
+    if arms:
+        out.table(wording.trial_table(arms))
+        out.say("", *wording.trial_findings(arms))
 
 
 def _open(models: str) -> "ModelFolder":

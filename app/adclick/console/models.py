@@ -28,15 +28,16 @@ _SANDBOX = (
 def show_model(
     request: Request, desk: TheDesk, folder: TheFolder, version: str | None = None
 ) -> Response:
-    model = folder.load(version).model if version or folder.current() else None
-    if not isinstance(model, Card):
+    loaded = folder.load(version) if version or folder.current() else None
+    model = loaded and loaded.model
+    if not (loaded and isinstance(model, Card)):
         return render("no_model.html", model=model)
     results = (work.result for work in desk.in_hand("train", "retrain"))
     saved = [one for one in results if isinstance(one, Saved) and one.version == model.version]
     typed = {f.name: request.query_params.get(f"is-{f.name}", _usual(f)) for f in model.features}
     explanation = problem = None
     try:
-        explanation = explain(model, {f.name: _value(f, typed[f.name]) for f in model.features})
+        explanation = explain(loaded, {f.name: _value(f, typed[f.name]) for f in model.features})
     except AdclickError as error:
         problem = str(error)
     return render(

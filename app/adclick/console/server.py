@@ -1,4 +1,4 @@
-"""Running the console: its socket, its private folder, and the link that opens it."""
+"""Running the console: its app, its private folder, and the link that opens it."""
 
 import signal
 import sys
@@ -7,15 +7,20 @@ import threading
 import webbrowser
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from importlib.resources import files
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 
-from adclick.console.app import create_app
+from adclick.console import loop, models, tables, versions
 from adclick.console.controls import LABELS
 from adclick.console.guard import Guard
+from adclick.console.pages import render
 from adclick.console.work import Desk
-from adclick.errors import with_controls
+from adclick.errors import AdclickError, with_controls
 from adclick.settings import Settings
 
 
@@ -38,7 +43,7 @@ def serve(
         closing(Desk(Path(private), upload_megabytes)) as desk,
         with_controls(LABELS),
     ):
-        app = create_app(settings, desk, guard)
+        app = _create_app(settings, desk, guard)
         announce(f"{address}/?token={guard.token}")
         if open_browser:
             link = f"{address}/?token={guard.single_use_token()}"
@@ -52,3 +57,30 @@ def serve(
             timeout_graceful_shutdown=2,
         )
         uvicorn.Server(config).run([listener])
+
+
+def _create_app(settings: Settings, desk: Desk, guard: Guard) -> FastAPI:
+    app = FastAPI(root_path=settings.root_path, openapi_url=None, redirect_slashes=False)
+    app.state.settings, app.state.desk = settings, desk
+    app.middleware("http")(guard)
+    app.get("/console.js")(_script)
+    for part in (tables, models, versions, loop):
+        app.include_router(part.router)
+    for kind in (AdclickError, HTTPException, RequestValidationError, Exception):
+        app.exception_handler(kind)(_error_page)
+    return app
+
+
+def _script() -> Response:
+    script = files("adclick.console").joinpath("templates/console.js").read_bytes()
+    return Response(script, media_type="text/javascript")
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    if isinstance(error, AdclickError):
+        status, message = 400, str(error)
+    elif isinstance(error, HTTPException | RequestValidationError):
+        status, message = getattr(error, "status_code", 400), "There is no such page."
+    else:
+        status, message = 500, "adclick has failed. The window in which it runs has the details."
+    return render("error.html", status, message=message)

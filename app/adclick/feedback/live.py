@@ -20,7 +20,7 @@ from adclick.feedback.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.feedback.settled import feature_columns
 from adclick.feedback.winnings import floats, joined, read_ads, read_arms, read_earned
 from adclick.registry.card import Card, Definition
-from adclick.registry.trial import Trial
+from adclick.registry.folder import Trial
 
 # Beyond the click window, so that a day of rows has settled however long the window is.
 PERIOD = 24 * 3600

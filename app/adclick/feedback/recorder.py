@@ -19,7 +19,7 @@ from adclick.feedback.choice import Choice
 from adclick.feedback.database import Database
 from adclick.feedback.live import Recent, read_recent
 from adclick.registry.card import Definition
-from adclick.registry.trial import Trial
+from adclick.registry.folder import Trial
 from adclick.settings import Settings
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from adclick.evaluation.uncertainty import wilson_interval
 from adclick.feedback.schema import WAS_A_CHOICE, WAS_RANKED, WAS_RECORDED_IN_FULL, predictions
 from adclick.model.arrays import Floats
 from adclick.registry.card import Definition
-from adclick.registry.trial import Trial
+from adclick.registry.folder import Trial
 
 _MOST_ADS, _LATEST_CHOICES = 100, 1_000
 

@@ -1,14 +1,16 @@
-"""A model folder: numbered versions, the `current` pointer, and the way back."""
+"""A model folder: numbered versions, the `current` pointer, a trial, and the way back."""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from pydantic import Field
+
 from adclick.errors import DamagedModelError, ModelError
+from adclick.model.record import Record
 from adclick.registry.card import Definition
 from adclick.registry.store import Location, open_store
-from adclick.registry.trial import Trial, check_rivals
 from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
@@ -16,6 +18,27 @@ _VERSION = re.compile(r"v[1-9][0-9]*|demo")
 # `history` has the versions that were current before, the latest last. `highest` is the highest
 # name given so far, which outlasts its version.
 _POINTER, _HISTORY, _HIGHEST, _TRIAL = "current", "history", "highest", "trial"
+
+
+class Trial(Record):
+    """A version takes a share of the traffic beside the current one."""
+
+    version: str
+    share: float = Field(gt=0, lt=1)
+    # Once another version is current, the trial is over.
+    against: str
+    since: datetime
+
+
+def check_rivals(tried: Definition, current: Definition) -> None:
+    """Requests are checked as for the current version, whichever answers them."""
+    if tried.version == current.version:
+        raise ModelError(f"{tried.version} is the current model. A trial needs another version.")
+    if tried.contract != current.contract:
+        raise ModelError(
+            f"{tried.version} takes other features than {current.version}, or predicts another "
+            "outcome, so the two cannot share requests."
+        )
 
 
 class ModelFolder:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import PurePath
@@ -14,6 +14,7 @@ import numpy as np
 from adclick.errors import BlankModelError, DamagedModelError, ModelError, is_shortage
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
+from adclick.model.names import Value
 from adclick.model.pipeline import describe_pipeline
 from adclick.model.scorer import Scorer
 from adclick.registry import format_1
@@ -54,6 +55,14 @@ class Version:
             file = self._store.place(self.card.version, REPORT)
             raise ModelError(f"{file} is missing. Training again writes a new report.")
         return page
+
+    def explained(self, visitor: Mapping[str, Value]) -> dict[str, Any]:
+        """Returns the average training row's log-odds, and what each of these values adds."""
+        average, parts = self.card.average_parts, self.scorer.row_parts(visitor)
+        return {
+            "base_log_odds": self.card.parameters.intercept + sum(average.values()),
+            "contributions": {name: parts[name] - average[name] for name in parts},
+        }
 
     def evaluation_at(self, threshold: float) -> Evaluation:
         stored = self.card.evaluation

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from adclick.model.names import Value
-from adclick.model.scorer import Scorer
-from adclick.registry.card import Card
+from adclick.registry.version import Version
 from adclick.report.chart import Bar, Bars
 
 
@@ -17,11 +16,10 @@ class Explanation:
     chart: Bars
 
 
-def explain(card: Card, visitor: Mapping[str, Value]) -> Explanation:
-    scorer = Scorer(card.features, card.parameters)
-    probability, outside = scorer.score_row(visitor)
-    parts = scorer.row_parts(visitor)
-    added = {f.column: parts[f.name] - card.average_parts[f.name] for f in card.features}
+def explain(version: Version, visitor: Mapping[str, Value]) -> Explanation:
+    card, parts = version.card, version.explained(visitor)["contributions"]
+    probability, outside = version.scorer.score_row(visitor)
+    added = {feature.column: parts[feature.name] for feature in card.features}
     # The bars start in the middle. Slight effects must not fill the chart.
     width = 2 * max(1, *map(abs, added.values()))
     rows = []

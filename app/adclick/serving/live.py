@@ -1,20 +1,68 @@
-"""The versions that are live, kept in step with the model folder."""
+"""The versions that are live: those that the model folder names, or else the last good ones."""
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
+from adclick.errors import ModelError, is_shortage
 from adclick.registry.card import Card, Definition
+from adclick.registry.folder import ModelFolder, Trial, check_rivals
 from adclick.registry.store import open_store
 from adclick.registry.version import Version
 from adclick.serving.exploration import draw
 from adclick.serving.schemas import Schemas
-from adclick.serving.watch import FolderState
 from adclick.settings import Settings
 from adclick.text import percent
 
 log = logging.getLogger("adclick")
+
+
+@dataclass(frozen=True)
+class FolderState:
+    card: Definition
+    trial: Trial | None = None
+    tried: Definition | None = None
+    # Why these are not what the folder names.
+    problem: str | None = None
+
+
+def folder_states(models: str) -> Iterator[FolderState]:
+    """The state at each look, without end. Only the first look can raise."""
+    folder = ModelFolder(models)
+    # The stamp is part of the key, since a folder that was replaced or damaged keeps its name.
+    load = lru_cache(2)(lambda version, stamp: folder.load(version).model)
+
+    def card_of(version: str | None) -> Definition:
+        return load(*folder.locate(version))
+
+    state = FolderState(card_of(None))
+    while True:
+        if (found := _look(folder, card_of, state)) != state:
+            if found.problem and found.problem != state.problem:
+                log.error("%s %s goes on serving.", found.problem, found.card.version)
+            state = found
+        yield state
+        time.sleep(folder.store.poll_seconds)
+
+
+def _look(
+    folder: ModelFolder, card_of: Callable[[str | None], Definition], last: FolderState
+) -> FolderState:
+    found = last
+    try:
+        found = FolderState(card_of(None))
+        if (trial := folder.trial()) and trial.against == found.card.version:
+            check_rivals(tried := card_of(trial.version), found.card)
+            found = FolderState(found.card, trial, tried)
+    except Exception as error:  # whatever the folder holds, a good model goes on
+        if is_shortage(error.__cause__ or error):
+            return last
+        return replace(found, problem=str(error) if isinstance(error, ModelError) else repr(error))
+    return found
 
 
 class LiveVersion(Version):

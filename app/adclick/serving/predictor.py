@@ -15,9 +15,8 @@ from adclick.model.names import Value
 from adclick.model.scorer import probabilities_of
 from adclick.serving.counters import Counters
 from adclick.serving.exploration import choose, draw, epsilon_greedy, thompson
-from adclick.serving.live import LiveVersion, LiveVersions
+from adclick.serving.live import FolderState, LiveVersion, LiveVersions
 from adclick.serving.telemetry import Telemetry
-from adclick.serving.watch import FolderState
 from adclick.settings import Settings
 
 if TYPE_CHECKING:
@@ -156,11 +155,7 @@ class Predictor:
     def explain(self, current: LiveVersion, visitor: Body) -> Answer:
         request_id = current.request_id(visitor)
         version = current if request_id is None else current.arm(request_id)
-        average, parts = version.card.average_parts, version.scorer.row_parts(visitor)
-        return self._score(version, visitor) | {
-            "base_log_odds": version.card.parameters.intercept + sum(average.values()),
-            "contributions": {name: parts[name] - average[name] for name in parts},
-        }
+        return self._score(version, visitor) | version.explained(visitor)
 
     def problems(self) -> Iterator[str]:
         """Fit for anyone to read: the log has the paths and addresses."""
