@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from adclick.training.sample import generate_visitors
+from adclick.training.demo import generate_visitors
 
 ADCLICK = [sys.executable, "-m", "adclick"]
 SERVER_CORE, *_, LOAD_CORE = map(str, sorted(os.sched_getaffinity(0)) * 2)

@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 
 import adclick
-from adclick.training.sample import generate_visitors
+from adclick.training.demo import generate_visitors
 from benchmarks import harness
 from benchmarks.ad_log import CATEGORIES, generate_ad_log
 

@@ -11,10 +11,10 @@ from sqlalchemy import insert
 
 from adclick.feedback.database import Database
 from adclick.feedback.schema import predictions
-from adclick.feedback.store import new_rows
+from adclick.feedback.writes import new_rows
 from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
-from adclick.training.sample import generate_visitors
+from adclick.training.demo import generate_visitors
 from benchmarks import harness
 from benchmarks.harness import VISITOR, Server
 

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from adclick.training.sample import generate_visitors
+from adclick.training.demo import generate_visitors
 from benchmarks import calls, harness
 from benchmarks.ad_log import CATEGORIES, CODES, generate_ad_log
 from benchmarks.calls import Call

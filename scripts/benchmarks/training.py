@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from adclick.training.sample import generate_visitors
+from adclick.training.demo import generate_visitors
 from benchmarks import harness
 from benchmarks.ad_log import CATEGORIES, generate_ad_log
 from benchmarks.harness import ADCLICK

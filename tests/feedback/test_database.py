@@ -17,7 +17,7 @@ from sqlalchemy import make_url
 from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback.database import Database
 from adclick.feedback.recorder import Recorder
-from adclick.feedback.store import commit
+from adclick.feedback.writes import commit
 from adclick.settings import Settings
 from tests import support
 from tests.support import VISITOR, eventually

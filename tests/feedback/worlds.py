@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 import adclick
-from adclick.feedback import store
+from adclick.feedback import writes
 from adclick.feedback.database import Database
 from adclick.settings import Settings
 
@@ -46,13 +46,13 @@ def record(visitors, clicked, has_feedback=True):
     model = adclick.load("models")
     probabilities = model.predict(visitors)["probability"].tolist()
     scored = [(v, p, None) for v, p in zip(visitors.to_dict("records"), probabilities, strict=True)]
-    rows = store.new_rows(model.card, scored, model.card.threshold)
+    rows = writes.new_rows(model.card, scored, model.card.threshold)
     for number, row in enumerate(rows):
         row["predicted_at"] += number * 1e-6
     sent = np.broadcast_to(has_feedback, len(rows))
     outcomes = [(r["id"], bool(c)) for r, c, s in zip(rows, clicked, sent, strict=True) if s]
     with closing(Database(Settings())) as database:
-        store.commit(database, rows, outcomes, [])
+        writes.commit(database, rows, outcomes, [])
     time.sleep(max(0, rows[-1]["predicted_at"] - time.time()))
 
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import adclick
 from adclick.evaluation.scores import Scores
-from adclick.report.chart import Rows
+from adclick.report.chart import Points
 from adclick.report.page import render_report
 from tests.report.test_report import open_report
 from tests.support import saved, visitors
@@ -72,7 +72,7 @@ def test_a_model_that_is_refitted_after_its_test_is_cut_on_its_own_scores():
     model = adclick.train(table)
     rows = table.set_axis(["time_on_site", "salary", "Clicked"], axis=1)
     clicked, own = table["Clicked"].to_numpy(bool), model.predict(rows)["probability"].to_numpy()
-    train, test = (Rows(rows[:n], clicked[:n], np.ones(n)) for n in (1000, 200))
+    train, test = (Points(rows[:n], clicked[:n], np.ones(n)) for n in (1000, 200))
     training = model.card.training.model_copy(update={"refitted": True})
     card = model.card.model_copy(update={"training": training})
     report = render_report(card, Scores(own[:200] / 2, clicked[:200]), train, test)

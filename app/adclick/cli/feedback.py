@@ -89,7 +89,7 @@ def prune(
     models: shared.Models = shared.DEFAULT_MODELS,
 ) -> None:
     """Delete old recorded predictions, with their feedback."""
-    from adclick.feedback import store
+    from adclick.feedback import writes
     from adclick.feedback.database import opened
     from adclick.learning.learner import Learner
     from adclick.registry.folder import ModelFolder
@@ -103,5 +103,5 @@ def prune(
             learner = Learner(database)
             learner.catch_up([card])
             learner.save()
-        deleted = store.prune(database, time.time() - older_than * 24 * 3600)
+        deleted = writes.prune(database, time.time() - older_than * 24 * 3600)
     out.say(f"Deleted {counted(deleted, 'row')}.")

@@ -68,7 +68,7 @@ def demo(**options: Any) -> None:
     from adclick.registry.card import DEMO_FILE, DEMO_VERSION
     from adclick.registry.folder import ModelFolder
     from adclick.settings import Settings
-    from adclick.training.sample import generate_visitors
+    from adclick.training.demo import generate_visitors
     from adclick.training.train import train
 
     with tempfile.TemporaryDirectory(prefix="adclick-demo-") as temporary:

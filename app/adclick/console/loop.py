@@ -15,7 +15,7 @@ from adclick.console.pages import TheFolder, TheSettings, render
 from adclick.errors import AdclickError
 from adclick.feedback.database import SQLITE_FILE, Database
 from adclick.feedback.history import DAYS, LATEST_ROWS, History, read_history
-from adclick.feedback.live import read_recent
+from adclick.feedback.recent import read_recent
 from adclick.model.inputs import Numeric
 from adclick.model.names import Value
 from adclick.registry.card import Definition

@@ -15,7 +15,7 @@ from adclick.console.work import Work
 from adclick.errors import AdclickError
 from adclick.registry.card import DEMO_FILE
 from adclick.registry.folder import ModelFolder
-from adclick.training.sample import generate_visitors
+from adclick.training.demo import generate_visitors
 
 router = APIRouter()
 

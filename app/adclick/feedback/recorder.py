@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 from adclick.errors import AdclickError, DatabaseError
 from adclick.evaluation.metrics import Costs
-from adclick.feedback import store
+from adclick.feedback import writes
 from adclick.feedback.choice import Choice
 from adclick.feedback.database import Database
-from adclick.feedback.live import Recent, read_recent
+from adclick.feedback.recent import Recent, read_recent
 from adclick.registry.card import Definition
 from adclick.registry.folder import Trial
 from adclick.settings import Settings
@@ -36,13 +36,13 @@ _DEADLINE_CHECK = 0.02
 
 @dataclass(eq=False, slots=True)
 class _Request:
-    rows: Sequence[store.Row]
-    outcomes: Sequence[store.Outcome]
+    rows: Sequence[writes.Row]
+    outcomes: Sequence[writes.Outcome]
     deadline: float
     # None where the commit failed or came too late.
-    answer: asyncio.Future[store.Committed | None]
+    answer: asyncio.Future[writes.Committed | None]
 
-    def settle(self, committed: store.Committed | None) -> None:
+    def settle(self, committed: writes.Committed | None) -> None:
         if not self.answer.done():
             self.answer.set_result(committed)
 
@@ -76,24 +76,24 @@ class Recorder:
     def record(
         self,
         card: Definition,
-        scored: Iterable[store.Scored],
+        scored: Iterable[writes.Scored],
         threshold: float,
     ) -> Awaitable[list[str | None]]:
         """Each prediction's id once it is committed, or else None. The wait holds only the rows."""
-        return self._ids_of(store.new_rows(card, scored, threshold))
+        return self._ids_of(writes.new_rows(card, scored, threshold))
 
     async def record_choice(
-        self, card: Definition, scored: store.Scored, threshold: float, choice: Choice
-    ) -> tuple[str | None, store.Stored | None]:
+        self, card: Definition, scored: writes.Scored, threshold: float, choice: Choice
+    ) -> tuple[str | None, writes.Stored | None]:
         """The id, or None; and what an earlier request stored under it, where that differs."""
-        (row,) = store.new_rows(card, [scored], threshold, choice)
+        (row,) = writes.new_rows(card, [scored], threshold, choice)
         if not (committed := await self._recorded([row])):
             return None, None
-        own = store.Stored(row["features"], row["candidate"], row["propensity"])
+        own = writes.Stored(row["features"], row["candidate"], row["propensity"])
         stored = committed.stored.get(row["id"], own)
         return row["id"], None if stored == own else stored
 
-    async def label(self, outcomes: Sequence[store.Outcome]) -> set[str]:
+    async def label(self, outcomes: Sequence[writes.Outcome]) -> set[str]:
         """The ids that are known, once their outcomes are committed."""
         if (committed := await self._commit((), outcomes, FEEDBACK_WAIT)) is None:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
@@ -136,7 +136,7 @@ class Recorder:
         for _ in range(_GATHERING_PASSES):
             await asyncio.sleep(0)
 
-    async def _ids_of(self, rows: Sequence[store.Row]) -> list[str | None]:
+    async def _ids_of(self, rows: Sequence[writes.Row]) -> list[str | None]:
         if not (committed := await self._recorded(rows)):
             return [None] * len(rows)
         # An id that stands for another visitor already must not get this one's feedback.
@@ -146,13 +146,13 @@ class Recorder:
             for row, stored in zip(rows, earlier, strict=True)
         ]
 
-    async def _recorded(self, rows: Sequence[store.Row]) -> store.Committed | None:
+    async def _recorded(self, rows: Sequence[writes.Row]) -> writes.Committed | None:
         # While a commit hangs, a wait for the next would only slow every caller down.
         return None if self._overdue() else await self._commit(rows, (), PREDICTION_WAIT)
 
     def _commit(
-        self, rows: Sequence[store.Row], outcomes: Sequence[store.Outcome], wait: float
-    ) -> Awaitable[store.Committed | None]:
+        self, rows: Sequence[writes.Row], outcomes: Sequence[writes.Outcome], wait: float
+    ) -> Awaitable[writes.Committed | None]:
         loop, size = asyncio.get_running_loop(), len(rows) + len(outcomes)
         deadline = time.monotonic() + wait + size * _WAIT_FOR_EACH_ROW
         request = _Request(rows, outcomes, deadline, loop.create_future())
@@ -185,7 +185,7 @@ class Recorder:
         size = len(rows) + len(outcomes) + len(self._unclaimed)
         allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
         self._overdue_at = time.monotonic() + allowed
-        work = partial(store.commit, self.database, rows, outcomes, self._unclaimed)
+        work = partial(writes.commit, self.database, rows, outcomes, self._unclaimed)
         committed, problem = None, None
         try:
             committed = await self._writer.run(work if group or size else self.database.check)

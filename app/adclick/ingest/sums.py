@@ -27,7 +27,7 @@ _NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
 
 
 @dataclass(frozen=True)
-class Column:
+class CodedColumn:
     """Each row's code for its value, which is -1 for a gap, and what kind of value it is."""
 
     codes: Codes
@@ -69,14 +69,14 @@ class Finding:
     bits: float = 0
 
 
-class Export:
+class CountedTable:
     """A table to search for totals. The rows that a total adds up are called its parts.
 
     `counts` has each row's impressions and clicks, and `columns` are the table's other ones. In an
     `unreadable` row, a count is NaN because its cell is bad.
     """
 
-    def __init__(self, counts: Floats, columns: list[Column], unreadable: Bools) -> None:
+    def __init__(self, counts: Floats, columns: list[CodedColumn], unreadable: Bools) -> None:
         self._counts, self._no_clicks = np.nan_to_num(counts), np.isnan(counts[:, 1])
         self._shown, self._columns = self._counts[:, 0], columns
         self._names = [c for c in columns if c.is_number.sum() < (~c.gaps).sum() / 2]

@@ -17,7 +17,7 @@ from adclick.errors import DataError
 from adclick.ingest.blocks import Block, Faults, Lines, Source
 from adclick.ingest.cells import Cells
 from adclick.ingest.columns.counts import read_counts
-from adclick.ingest.sums import Column, Export
+from adclick.ingest.sums import CodedColumn, CountedTable
 from adclick.model.arrays import Bools, Floats
 
 # A longer table is searched whole only if these first rows, or a very large row, give cause.
@@ -114,11 +114,11 @@ class _CountedOnce:
             for place in sorted(block.columns.keys() - set(count_places)):
                 texts.setdefault(place, []).append(block.columns[place].encoded)
         encoded = {at: pa.chunked_array(parts).combine_chunks() for at, parts in texts.items()}
-        columns = {place: Column.of(cells) for place, cells in encoded.items()}
+        columns = {place: CodedColumn.of(cells) for place, cells in encoded.items()}
         all_lines, is_known = np.concatenate(lines), np.concatenate(known)
         is_unreadable = faults.among(all_lines) & ~is_known
-        export = Export(np.hstack(counts).T, list(columns.values()), is_unreadable)
-        found = export.find_totals(is_known)
+        table = CountedTable(np.hstack(counts).T, list(columns.values()), is_unreadable)
+        found = table.find_totals(is_known)
         filled = {
             place: Cells(encoded[place].take(_rows_that_name(columns[place])))
             for place in _outline(columns, found.totals, min(count_places))
@@ -146,7 +146,7 @@ class _CountedOnce:
         )
 
 
-def _outline(columns: dict[int, Column], totals: Bools, first_count: int) -> list[int]:
+def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
     """The places of a pivot's outer columns, where a name stands only in a block's first row."""
     parts = ~totals
     continues_block = parts & np.append(False, parts[:-1])
@@ -162,7 +162,7 @@ def _outline(columns: dict[int, Column], totals: Bools, first_count: int) -> lis
     ]
 
 
-def _rows_that_name(column: Column) -> Lines:
+def _rows_that_name(column: CodedColumn) -> Lines:
     """For each row, the last one up to it that has no gap."""
     return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))
 

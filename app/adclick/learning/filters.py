@@ -38,7 +38,7 @@ _LARGEST_STEP, _MOST_STEPS = 1.5, 6
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Examples:
     """Rows to learn from. An impression and its late click are two rows."""
 
     slots: Codes
@@ -78,15 +78,15 @@ class Filters:
         variance = np.vecdot(_IS_THE_CANDIDATES[kinds] @ variances, trust)
         return np.vecdot(means.sum(axis=1), trust), np.sqrt(variance)
 
-    def learn(self, lessons: Lessons, provisionally: bool) -> None:
-        """Moves the weights. Provisional lessons hold no click, and `undo` can take them back."""
-        design = _Design(lessons.slots)
+    def learn(self, examples: Examples, provisionally: bool) -> None:
+        """Moves the weights. Provisional examples hold no click, and `undo` can take them back."""
+        design = _Design(examples.slots)
         if provisionally:
             slots = design.slots
             self._journal.append((slots, self._evidence[slots], self._as_of[slots], self._losses))
         means, variances, evidence = self._read(design.slots, design.kinds)
-        shown, clicked = lessons.shown[:, None], lessons.clicked[:, None]
-        log_odds = lessons.offsets[:, None].astype(np.float32) + design.times(means)
+        shown, clicked = examples.shown[:, None], examples.clicked[:, None]
+        log_odds = examples.offsets[:, None].astype(np.float32) + design.times(means)
         clicks = int(clicked.sum())
         losses = (shown * np.logaddexp(0, log_odds) - clicked * log_odds).sum(axis=0)
         self._judge(self._losses * np.exp(-clicks / _JUDGED_CLICKS) + losses)

@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 
 from adclick.errors import AdclickError
-from adclick.feedback import reports
+from adclick.feedback import events
 from adclick.feedback.database import Database
 from adclick.feedback.settled import feature_columns
 from adclick.learning.policy import Feedback, Policy
@@ -74,7 +74,7 @@ class Learner:
         self._serve(models)
         has_more = True
         while has_more and not stop():
-            rows, until, has_more = reports.since(self._database, self._key, self._read_until)
+            rows, until, has_more = events.since(self._database, self._key, self._read_until)
             self._read_until = until  # Rows that cannot be learned from must not come again.
             for policy in self._policies.values():
                 for feedback in _as_feedback(rows, [policy.model]):
@@ -89,14 +89,14 @@ class Learner:
         policy = next(iter(self._policies.values()))
         if self._read_until > self._saved_until and policy.impressions:
             until = self._read_until
-            reports.save_learned(self._database, self._key, until, policy.as_bytes, unless_within)
+            events.save_learned(self._database, self._key, until, policy.as_bytes, unless_within)
             self._saved_until = until
 
     def _start(self, model: Definition) -> None:
         if self._policies:
             with suppress(AdclickError):
                 self.save()
-        until, state = reports.load_learned(self._database, model.feedback_key) or (0, None)
+        until, state = events.load_learned(self._database, model.feedback_key) or (0, None)
         policy = Policy.from_bytes(state) if state else Policy(model)
         self._key, self._policies = "", {policy.model.version: policy}
         self._key, self._read_until, self._saved_until = model.feedback_key, until, until
@@ -108,13 +108,13 @@ class Learner:
             policy = self._policies.get(model.version)
             # A folder that was replaced may hold another model under the same name.
             if policy is None or policy.model.created_at != model.created_at:
-                rows = reports.latest(self._database, self._key, self._read_until, _REBASED_ROWS)
+                rows = events.latest(self._database, self._key, self._read_until, _REBASED_ROWS)
                 policy = current.on(model, list(_as_feedback(rows, [current.model, model])))
             policies[model.version] = policy
         self._policies = policies
 
 
-def _as_feedback(rows: Sequence[reports.Report], models: list[Definition]) -> Iterator[Feedback]:
+def _as_feedback(rows: Sequence[events.Event], models: list[Definition]) -> Iterator[Feedback]:
     """The rows with these models' features, apart by which of them were the candidate's."""
     features = [feature for model in models for feature in model.features]
     names = {feature.name for feature in features}

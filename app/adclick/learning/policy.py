@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from adclick.learning.filters import Filters, Lessons
+from adclick.learning.filters import Examples, Filters
 from adclick.learning.slots import SLOTS, VISITOR, Encoder, kinds_of
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import Value
@@ -59,9 +59,9 @@ class Policy:
         self._last_click = 0.0
         self._generator = np.random.default_rng(0)
         # By their count of slots: the rows that wait, and until when.
-        self._waiting: dict[int, tuple[Lessons, Floats]] = {}
+        self._waiting: dict[int, tuple[Examples, Floats]] = {}
         # The impressions that were learned since the last click.
-        self._provisional: list[Lessons] = []
+        self._provisional: list[Examples] = []
         # By kind of visitor: the surprise of its clicks since its last non-click, and that time.
         self._runs, self._last_non_click = np.zeros(SLOTS, np.float32), np.zeros(SLOTS)
 
@@ -78,11 +78,11 @@ class Policy:
     def learn(self, feedback: Feedback) -> None:
         self._encoder.watch(self.model.features, feedback.columns, feedback.times.min())
         offsets = self._scorer.log_odds(feedback.columns)
-        lessons = Lessons(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
+        examples = Examples(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
         for rows in _steps(len(offsets)):
-            self._note_runs(lessons.take(rows), feedback.times[rows].max())
-        self.impressions += int((lessons.shown & ~lessons.clicked).sum())
-        self._hold(lessons, feedback)
+            self._note_runs(examples.take(rows), feedback.times[rows].max())
+        self.impressions += int((examples.shown & ~examples.clicked).sum())
+        self._hold(examples, feedback)
         self.release(feedback.times.max())
 
     def release(self, now: float) -> None:
@@ -92,35 +92,35 @@ class Policy:
         weights to and fro. So impressions that come alone are learned again with the next clicks.
         """
         ready = [
-            lessons for width in self._waiting if len((lessons := self._due(width, now)).slots)
+            examples for width in self._waiting if len((examples := self._due(width, now)).slots)
         ]
-        has_clicks = any(lessons.clicked.any() for lessons in ready)
+        has_clicks = any(examples.clicked.any() for examples in ready)
         if has_clicks:
             self._filters.undo()
             ready, self._provisional = self._provisional + ready, []
         else:
             self._provisional += ready
-        for width in {lessons.slots.shape[1] for lessons in ready}:
-            alike = Lessons.joined([one for one in ready if one.slots.shape[1] == width])
+        for width in {examples.slots.shape[1] for examples in ready}:
+            alike = Examples.joined([one for one in ready if one.slots.shape[1] == width])
             mixed = self._generator.permutation(len(alike.slots))
             for rows in _steps(len(mixed)):
                 self._filters.learn(alike.take(mixed[rows]), provisionally=not has_clicks)
-        if sum(lessons.slots.size for lessons in self._provisional) > _MOST_PROVISIONAL:
+        if sum(examples.slots.size for examples in self._provisional) > _MOST_PROVISIONAL:
             self._filters.keep()
             self._provisional = []
 
-    def _due(self, width: int, now: float) -> Lessons:
+    def _due(self, width: int, now: float) -> Examples:
         """Takes the rows of this width that need wait no longer, and drops suspects' clicks."""
-        lessons, due = self._waiting[width]
+        examples, due = self._waiting[width]
         leaves = due <= now
         leaves[: max(0, len(due) - _MOST_WAITING // width // len(self._waiting))] = True
-        clicks, counts = lessons.take(lessons.clicked), leaves.copy()
+        clicks, counts = examples.take(examples.clicked), leaves.copy()
         is_trusted = ~(clicks.shown & (self._runs[_kinds(clicks)] > _UNLIKELY_RUN).any(axis=1))
-        counts[lessons.clicked] = is_trusted
+        counts[examples.clicked] = is_trusted
         if (leaves := leaves | counts).any():
-            self._waiting[width] = lessons.take(~leaves), due[~leaves]
+            self._waiting[width] = examples.take(~leaves), due[~leaves]
         self.impressions += int((clicks.shown & is_trusted).sum())
-        return lessons.take(counts)
+        return examples.take(counts)
 
     def on(self, model: Definition, recent: Sequence[Feedback]) -> "Policy":
         """A copy that adds to another model, and answers the `recent` rows much as this does."""
@@ -133,8 +133,8 @@ class Policy:
             changes.update(zip(map(np.ndarray.tobytes, slots), new - old, strict=True))
         # A row that waits has only its slots, so it changes as a recent row with those did.
         usual = float(np.mean([*changes.values()] or 0))
-        for lessons, _ in policy._waiting.values():
-            lessons.offsets[:] += [changes.get(row.tobytes(), usual) for row in lessons.slots]
+        for examples, _ in policy._waiting.values():
+            examples.offsets[:] += [changes.get(row.tobytes(), usual) for row in examples.slots]
         policy.release(0)
         return policy
 
@@ -142,8 +142,8 @@ class Policy:
         """The provisional impressions are stored as waiting, so that their clicks find them."""
         self._filters.undo()
         while self._provisional:
-            lessons = self._provisional.pop()
-            self._wait(lessons, np.zeros(len(lessons.slots)))
+            examples = self._provisional.pop()
+            self._wait(examples, np.zeros(len(examples.slots)))
         facts = {
             "model": self.model.model_dump(mode="json", include=set(Definition.model_fields)),
             "impressions": self.impressions,
@@ -154,8 +154,8 @@ class Policy:
             "widths": [width for width, (_, due) in self._waiting.items() if len(due)],
         }
         arrays: dict[str, Any] = {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
-        for width, (lessons, due) in self._waiting.items():
-            arrays |= {f"{name}_{width}": a for name, a in {**vars(lessons), "due": due}.items()}
+        for width, (examples, due) in self._waiting.items():
+            arrays |= {f"{name}_{width}": a for name, a in {**vars(examples), "due": due}.items()}
         running, file = np.flatnonzero(self._runs), io.BytesIO()
         arrays |= {"running": running, "runs": self._runs[running]}
         np.savez(file, **arrays, **self._filters.as_arrays())
@@ -174,9 +174,9 @@ class Policy:
             policy._filters = Filters.from_arrays(arrays)
             policy._runs[arrays["running"]] = arrays["runs"]
             for width in facts["widths"]:
-                names = [*Lessons.__dataclass_fields__, "due"]
+                names = [*Examples.__dataclass_fields__, "due"]
                 *columns, due = (arrays[f"{name}_{width}"] for name in names)
-                policy._waiting[width] = Lessons(*columns), due
+                policy._waiting[width] = Examples(*columns), due
         return policy
 
     def _slots(self, feedback: Feedback) -> Codes:
@@ -187,7 +187,7 @@ class Policy:
             self.model.features, theirs, {name: columns[name] for name in own}
         )
 
-    def _hold(self, lessons: Lessons, feedback: Feedback) -> None:
+    def _hold(self, examples: Examples, feedback: Feedback) -> None:
         """Makes each impression wait as long as some recent click took.
 
         Impressions then count at the pace at which their clicks arrive, so a fresh ad is not taken
@@ -203,7 +203,7 @@ class Policy:
             waits[times <= self._last_click] = 0
             for earlier, due in self._waiting.values():
                 due[~earlier.clicked] = 0
-        self._wait(lessons, times + np.where(lessons.clicked, _SUSPECT_WAIT, waits))
+        self._wait(examples, times + np.where(examples.clicked, _SUSPECT_WAIT, waits))
 
     def _is_batch(self, feedback: Feedback) -> bool:
         """Whether many late clicks come together, after a silence longer than most of them took."""
@@ -212,28 +212,28 @@ class Policy:
         silence = feedback.times[late].min() - self._last_click
         return bool(silence > max(np.median(feedback.delays[late]), np.ptp(feedback.times[late])))
 
-    def _wait(self, lessons: Lessons, due: Floats) -> None:
-        if earlier := self._waiting.get(width := lessons.slots.shape[1]):
-            lessons, due = Lessons.joined([earlier[0], lessons]), np.append(earlier[1], due)
-        self._waiting[width] = lessons, due
+    def _wait(self, examples: Examples, due: Floats) -> None:
+        if earlier := self._waiting.get(width := examples.slots.shape[1]):
+            examples, due = Examples.joined([earlier[0], examples]), np.append(earlier[1], due)
+        self._waiting[width] = examples, due
 
-    def _note_runs(self, lessons: Lessons, now: float) -> None:
+    def _note_runs(self, examples: Examples, now: float) -> None:
         """Adds up how unlikely each kind of visitor's clicks since its last non-click are."""
-        kinds = _kinds(lessons)
-        if (is_bare := lessons.shown & lessons.clicked).any():
-            bare = lessons.take(is_bare)
+        kinds = _kinds(examples)
+        if (is_bare := examples.shown & examples.clicked).any():
+            bare = examples.take(is_bare)
             learned, _ = self._filters.estimate(bare.slots, np.zeros(len(bare.slots), bool))
             surprises = np.logaddexp(0, -(bare.offsets + learned + _MISJUDGED))
             last = self._last_non_click[kinds[is_bare]]
             is_alone = (last == 0) | (now - last > _SAME_REPORT)
             np.add.at(self._runs, kinds[is_bare], surprises[:, None] * is_alone)
-        sound = kinds[~lessons.clicked]
+        sound = kinds[~examples.clicked]
         self._runs[sound], self._last_non_click[sound] = 0, now
 
 
-def _kinds(lessons: Lessons) -> Codes:
+def _kinds(examples: Examples) -> Codes:
     """Each row's kinds of visitor, as hashes: all visitors, each of its values, and each two."""
-    slots = lessons.slots[:, (kinds_of(lessons.slots[:1]) <= VISITOR).any(axis=0)]
+    slots = examples.slots[:, (kinds_of(examples.slots[:1]) <= VISITOR).any(axis=0)]
     first, second = np.triu_indices(slots.shape[1])
     return (slots[:, first] * 40_503 + slots[:, second] * 2_654_435_761) % SLOTS
 

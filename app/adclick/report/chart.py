@@ -41,7 +41,7 @@ Keys = Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class Rows:
+class Points:
     """The training or the test rows. A chart counts all of them, and draws their `sample`."""
 
     features: pd.DataFrame
@@ -50,7 +50,7 @@ class Rows:
     weights: Floats
 
     @cached_property
-    def sample(self) -> "Rows":
+    def sample(self) -> "Points":
         """Some impressions, drawn from each outcome on its own so that rare clicks still show."""
         generator = np.random.default_rng(0)
         kept = []
@@ -61,7 +61,7 @@ class Rows:
                 kept += generator.choice(rows, count, replace=False).tolist()
             else:
                 kept += generator.choice(rows, count, p=impressions / impressions.sum()).tolist()
-        return Rows(self.features.iloc[kept], self.clicked[kept], np.ones(len(kept)))
+        return Points(self.features.iloc[kept], self.clicked[kept], np.ones(len(kept)))
 
     @property
     def is_sampled(self) -> bool:

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from adclick.model.arrays import Floats, spread_over
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
-from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, Rows, new_axes, plot
+from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, Points, new_axes, plot
 from adclick.text import percent
 
 MOST_LEVELS = 10
 _MOST_BOX_ROWS = 100_000
 
 
-def data_charts(card: Card, features: Sequence[Feature], table: Rows) -> Iterator[Chart]:
+def data_charts(card: Card, features: Sequence[Feature], table: Points) -> Iterator[Chart]:
     keys = outcome_keys(card)
     yield _balance(card, keys)
     numbers = [feature for feature in features if isinstance(feature, Numeric)]
@@ -38,7 +38,7 @@ def outcome_keys(card: Card) -> Keys:
     return [("no", f"Not {word}" if word else "Did not click"), ("yes", word or "Clicked")]
 
 
-def scatter(across: Numeric, up: Numeric, points: Rows) -> Axes:
+def scatter(across: Numeric, up: Numeric, points: Points) -> Axes:
     axes = new_axes()
     for outcome, colour, marker in OUTCOMES:
         rows = points.features[points.clicked == outcome]
@@ -58,7 +58,7 @@ def _balance(card: Card, keys: Keys) -> Chart:
     return Bars("Class balance", "How many impressions have each outcome.", (), rows)
 
 
-def _distribution(feature: Numeric, table: Rows, keys: Keys) -> Chart:
+def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
     axes = new_axes()
     # The sample's range, since the whole table's farthest value could squeeze all into one bar.
     edges = np.histogram_bin_edges(table.sample.features[feature.name].dropna(), 20)
@@ -105,7 +105,7 @@ def _percentiles(values: Floats, weights: Floats) -> Floats:
     return np.quantile(values[some], shares, weights=weights[some], method="inverted_cdf")
 
 
-def _level_shares(feature: Categorical, table: Rows, keys: Keys) -> Chart:
+def _level_shares(feature: Categorical, table: Points, keys: Keys) -> Chart:
     levels, shares = feature.levels[:MOST_LEVELS], {}
     codes, _ = feature.read_all(table.features[feature.name])
     for (kind, _), of_kind in zip(keys, (~table.clicked, table.clicked), strict=True):

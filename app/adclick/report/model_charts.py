@@ -13,7 +13,18 @@ from adclick.model.scorer import Parameters, Scorer, probabilities_of
 from adclick.model.terms import Curve, Pair
 from adclick.model.terms.pair import Side
 from adclick.registry.card import Card, Effect
-from adclick.report.chart import BLUE, GREY, PERCENTS, Bar, Bars, Chart, Grid, Rows, new_axes, plot
+from adclick.report.chart import (
+    BLUE,
+    GREY,
+    PERCENTS,
+    Bar,
+    Bars,
+    Chart,
+    Grid,
+    Points,
+    new_axes,
+    plot,
+)
 from adclick.report.data_charts import MOST_LEVELS, outcome_keys, scatter
 from adclick.text import figure, percent
 
@@ -24,7 +35,7 @@ _HOW = "The average answer, had every visitor this value."
 class FeatureCharts:
     """Partial dependence plots (Friedman, 2001) of features and of pairs, over sampled `points`."""
 
-    def __init__(self, card: Card, scorer: Scorer, points: Rows) -> None:
+    def __init__(self, card: Card, scorer: Scorer, points: Points) -> None:
         self._card, self._points, self._log_odds = card, points, scorer.log_odds(points.features)
         # The points hold as many of each outcome. These weights undo that.
         rate, clicked = card.evaluation.baseline.click_rate, points.clicked
@@ -120,7 +131,7 @@ def _which_levels(feature: Feature, shown: int) -> str:
 
 
 def model_charts(
-    card: Card, scorer: Scorer, effects: Sequence[Effect], train: Rows, test: Rows
+    card: Card, scorer: Scorer, effects: Sequence[Effect], train: Points, test: Points
 ) -> Iterator[Chart]:
     numbers = [feature for feature in card.features if isinstance(feature, Numeric)]
     if len(numbers) == 2:
@@ -140,7 +151,7 @@ def model_charts(
 
 
 def _boundary(
-    card: Card, scorer: Scorer, numbers: Sequence[Numeric], points: Rows, name: str
+    card: Card, scorer: Scorer, numbers: Sequence[Numeric], points: Points, name: str
 ) -> Chart:
     across, up = numbers
     axes = scatter(across, up, points)

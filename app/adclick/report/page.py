@@ -12,7 +12,7 @@ from adclick.evaluation.scores import Scores
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.report import summary
-from adclick.report.chart import MOST_OF_EACH_OUTCOME, STYLE, Rows
+from adclick.report.chart import MOST_OF_EACH_OUTCOME, STYLE, Points
 from adclick.report.data_charts import data_charts
 from adclick.report.model_charts import FeatureCharts, model_charts
 from adclick.report.quality import cuts, quality_charts
@@ -36,7 +36,7 @@ def template_environment() -> Environment:
     return environment
 
 
-def render_report(card: Card, holdout: Scores, train: Rows, test: Rows) -> str:
+def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> str:
     scorer, effects = (
         Scorer(card.features, card.parameters),
         summary.clearest_effects(card, _MOST_EFFECTS),

@@ -13,7 +13,7 @@ from adclick.evaluation.scores import Scores
 from adclick.model.arrays import Floats
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
-from adclick.report.chart import BLUE, GREY, PERCENTS, Chart, Rows, new_axes, plot
+from adclick.report.chart import BLUE, GREY, PERCENTS, Chart, Points, new_axes, plot
 from adclick.text import percent
 
 _CURVE_POINTS = 400
@@ -100,7 +100,7 @@ def _calibration(scores: Scores) -> tuple[Floats, Floats]:
     return predicted[filled] / weight[filled], observed[filled] / weight[filled]
 
 
-def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Rows) -> dict[str, Any]:
+def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> dict[str, Any]:
     """The slider's stops, a cut for each budget, and whether the saved model was fitted anew.
 
     A threshold is always one of the saved model's, since `predict` will apply it to that model.

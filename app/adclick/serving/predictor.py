@@ -21,7 +21,7 @@ from adclick.settings import Settings
 
 if TYPE_CHECKING:
     from adclick.feedback.recorder import Recorder
-    from adclick.feedback.store import Stored
+    from adclick.feedback.writes import Stored
     from adclick.learning.learner import Learner
 
 _START_SECONDS = 3
@@ -232,7 +232,7 @@ def _place_of(
     version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]], stored: "Stored"
 ) -> int | None:
     """Which candidate a stored choice is; or None, where it was for another request."""
-    from adclick.feedback.store import as_json
+    from adclick.feedback.writes import as_json
 
     if stored.candidate is None:
         return None

@@ -16,7 +16,7 @@ from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
-from adclick.report.chart import Rows
+from adclick.report.chart import Points
 from adclick.report.page import render_report
 from adclick.text import figure
 from adclick.training.describe import notes
@@ -149,7 +149,7 @@ def fit_model(
         checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
     )
     training_points, test_points = (
-        Rows(rows.features, rows.clicked, rows.for_all_visitors().weights)
+        Points(rows.features, rows.clicked, rows.for_all_visitors().weights)
         for rows in (fitted_on, test)
     )
 

@@ -13,7 +13,7 @@ _AT_ONCE = 5_000
 _PATIENCE = 60.0
 
 
-class Report(NamedTuple):
+class Event(NamedTuple):
     """An impression, with its click if that came along; or else a click that came later."""
 
     features: str
@@ -24,7 +24,7 @@ class Report(NamedTuple):
 
 
 def since(database: Database, key: str, after: float) -> tuple[Sequence[Any], float, bool]:
-    """The next reports, the time that they reach to, and whether there are more."""
+    """The next events, the time that they reach to, and whether there are more."""
     row = predictions.c
     with database.transaction(patience=_PATIENCE) as connection:
         # All commits up to the clock's time can be seen, since each held the clock until its end.
@@ -32,7 +32,7 @@ def since(database: Database, key: str, after: float) -> tuple[Sequence[Any], fl
             return [], after, False
         impressions = select(row.shown_at).where(row.shown_at > after).order_by(row.shown_at)
         until = min(connection.scalar(impressions.offset(_AT_ONCE).limit(1)) or now, now)
-        late_clicks = _reports(key, row.clicked_at, true()).where(row.clicked_at > row.shown_at)
+        late_clicks = _events(key, row.clicked_at, true()).where(row.clicked_at > row.shown_at)
         both = union_all(
             _impressions(key).where(row.shown_at > after, row.shown_at <= until),
             late_clicks.where(row.clicked_at > after, row.clicked_at <= until),
@@ -74,10 +74,10 @@ def save_learned(
 
 def _impressions(key: str) -> Select[*tuple[Any, ...]]:
     row = predictions.c
-    return _reports(key, row.shown_at, func.coalesce(row.clicked_at, 0) == row.shown_at)
+    return _events(key, row.shown_at, func.coalesce(row.clicked_at, 0) == row.shown_at)
 
 
-def _reports(key: str, at: Any, clicked: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+def _events(key: str, at: Any, clicked: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     row = predictions.c
     columns = row.features, row.candidate, at.label("at"), row.shown_at, clicked.label("clicked")
     return select(*columns).where(row.contract == key, row.candidate.is_not(None))
