@@ -1,7 +1,7 @@
 """Checked rows with their outcomes, whether from a file, a DataFrame or the database."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from adclick.model.arrays import Bools, Codes, Floats, spread_over
 
 @dataclass(frozen=True)
 class Dataset:
+    """Each of its arrays has a value for each row. It owns their weights, and their samples."""
+
     # A column for each input's name: floats, or a pandas category. NaN is an empty cell.
     features: pd.DataFrame
     clicked: Bools
@@ -51,6 +53,10 @@ class Dataset:
         return len(self.clicked)
 
     @property
+    def counts_impressions(self) -> bool:
+        return self.origins is not None
+
+    @property
     def table_rows(self) -> int:
         return len(self) if self.origins is None else len(pd.unique(self.origins))
 
@@ -63,29 +69,49 @@ class Dataset:
 
     def empty_cells(self) -> dict[str, int]:
         """How many of the table's cells are empty, for each feature that has any."""
-        empty = (
-            self.features.isna()
-            if self.origins is None
-            else self.features[self.starts_a_row].isna()
-        )
+        empty = self.features.isna()
+        empty = empty[self.starts_a_row] if self.counts_impressions else empty
         return {name: int(count) for name, count in empty.sum().items() if count}
+
+    def by_table_row(self) -> tuple[pd.DataFrame, Floats, Floats | None]:
+        """Returns the table's own rows: their features, their clicks and any impressions."""
+        if self.origins is None:
+            return self.features, self.clicked.astype(float), None
+        _, first, row = np.unique(self.origins, return_index=True, return_inverse=True)
+        clicks, shown = (np.bincount(row, self.weights * of) for of in (self.clicked, 1))
+        return self.features.iloc[first], clicks.astype(float), shown.astype(float)
+
+    def thinned(self, most: int) -> tuple[Codes, Floats]:
+        """Draws about so many rows, and returns them with each one's chance.
+
+        Groups stay whole. Where there are none, the rarer outcome gets the higher chance.
+        """
+        generator, share = np.random.default_rng(0), min(1, most / len(self))
+        if self.groups is not None:
+            rows = np.flatnonzero(generator.random(self.groups.max() + 1)[self.groups] < share)
+            return rows, np.full(len(rows), share)
+        clicks = np.count_nonzero(self.clicked)
+        shares = np.clip(most / 4 / np.array([clicks, len(self) - clicks]), share, 1)
+        draws = generator.random(len(self), np.float32)
+        rows = np.flatnonzero(np.where(self.clicked, draws < shares[0], draws < shares[1]))
+        return rows, np.where(self.clicked[rows], *shares)
+
+    def halved(self) -> Self:
+        """Returns rows of counts with their impressions dealt at random into two groups."""
+        counts = np.round(self.weights).astype(np.int64)
+        first = np.random.default_rng(0).binomial(counts, 0.5)
+        parts = np.column_stack([first, counts - first])
+        rows, halves = np.nonzero(parts)
+        return replace(
+            self.take(rows), weights=parts[rows, halves] * 1.0, groups=halves, times=None
+        )
 
     def every_nth(self, most: int) -> Self:
         return self.take(spread_over(len(self), most))
 
     def take(self, rows: Codes | Bools | slice) -> Self:
-        return replace(
-            self,
-            features=self.features.iloc[rows],
-            clicked=self.clicked[rows],
-            weights=self.weights[rows],
-            times=None if self.times is None else self.times[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            origins=None if self.origins is None else self.origins[rows],
-            chances=None if self.chances is None else self.chances[rows],
-            spend=None if self.spend is None else self.spend[rows],
-            offsets=None if self.offsets is None else self.offsets[rows],
-        )
+        arrays: Any = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, features=self.features.iloc[rows], **arrays)
 
     def counting(self, clicks: Floats, impressions: Floats) -> Self:
         """Each row as its clicks and then its non-clicks, without a side that has none."""

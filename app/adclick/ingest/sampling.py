@@ -156,7 +156,8 @@ def on_sample(data: Dataset, negative_sample_rate: float = 1) -> str:
     """The note that says how a table was sampled."""
     shares = data.kept[1], data.kept[0] / negative_sample_rate
     clicks, others = ("all" if share > 1 - 1e-9 else percent(share) for share in shares)
-    parts = f", with {clicks} of the clicks and {others} of the other rows" * (data.origins is None)
+    parts = f", with {clicks} of the clicks and {others} of the other rows"
+    parts = "" if data.counts_impressions else parts
     return (
         f"The table has {data.sampled_from:,} rows, so a sample of {data.table_rows:,} was read"
         f"{parts}. The probabilities and figures are weighted to hold for the whole table."

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +13,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Method
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.arrays import Bools, Codes
 from adclick.options import TrainingOptions
 from adclick.text import counted, quoted
 
@@ -86,37 +86,6 @@ def folds_of_stretches(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes
     for fold in reversed(range(count)):
         if has_both_outcomes(data.clicked[fold_of_row != fold]):
             yield np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
-
-
-def thinned(data: Dataset, most: int) -> tuple[Codes, Floats]:
-    """About so many rows, and each one's chance. Groups stay whole, or else rare clicks stay."""
-    generator, share = np.random.default_rng(0), min(1, most / len(data))
-    if data.groups is not None:
-        rows = np.flatnonzero(generator.random(data.groups.max() + 1)[data.groups] < share)
-        return rows, np.full(len(rows), share)
-    clicks = np.count_nonzero(data.clicked)
-    shares = np.clip(most / 4 / np.array([clicks, len(data) - clicks]), share, 1)
-    draws = generator.random(len(data), np.float32)
-    rows = np.flatnonzero(np.where(data.clicked, draws < shares[0], draws < shares[1]))
-    return rows, np.where(data.clicked[rows], *shares)
-
-
-def has_levels_of_one_row(data: Dataset) -> bool:
-    """Whether rows count impressions, and a fifth of some category's levels have a single row."""
-    if data.origins is None:
-        return False
-    categories = data.features[data.starts_a_row].select_dtypes("category")
-    counts = (values.value_counts() for _, values in categories.items())
-    return any((rows == 1).sum() > (rows > 0).sum() / 5 for rows in counts)
-
-
-def halved(data: Dataset) -> Dataset:
-    """Rows of counts with their impressions dealt at random into two groups."""
-    counts = np.round(data.weights).astype(np.int64)
-    first = np.random.default_rng(0).binomial(counts, 0.5)
-    parts = np.column_stack([first, counts - first])
-    rows, halves = np.nonzero(parts)
-    return replace(data.take(rows), weights=parts[rows, halves] * 1.0, groups=halves, times=None)
 
 
 def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:

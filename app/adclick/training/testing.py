@@ -70,13 +70,8 @@ def put_to_test(
 
 
 def _suspects(model: Learned, data: Dataset) -> dict[str, str]:
-    columns = {feature.column: data.features[feature.name] for feature in model.features}
-    if data.origins is None:
-        return find_leaks(columns, data.clicked.astype(float), None)
-    _, first, row = np.unique(data.origins, return_index=True, return_inverse=True)
-    columns = {column: values.iloc[first] for column, values in columns.items()}
-    clicks, shown = np.bincount(row, data.weights * data.clicked), np.bincount(row, data.weights)
-    return find_leaks(columns, clicks.astype(float), shown.astype(float))
+    rows, clicks, impressions = data.by_table_row()
+    return find_leaks({f.column: rows[f.name] for f in model.features}, clicks, impressions)
 
 
 def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> Rival:

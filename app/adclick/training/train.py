@@ -60,7 +60,7 @@ def train(
         )
 
     # A row of counts may be all that is known of an ad, so none is spared from the saved model.
-    refitted = table.origins is not None and len(split.test) > 0
+    refitted = table.counts_impressions and len(split.test) > 0
     training = training_of(options, group_column=table.group_column, refitted=refitted)
     recipe = Recipe(
         features, training, nullable, target, threshold, baselines_of(options, features)

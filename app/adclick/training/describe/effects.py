@@ -18,7 +18,6 @@ from adclick.registry.card import Effect
 from adclick.text import figure, listed, quoted
 from adclick.training.columns.leaks import parts_the_outcomes
 from adclick.training.describe.logit import Estimate, estimate
-from adclick.training.split import thinned
 
 # A step of the fit multiplies each pair of features in each row, and each triple of terms.
 _MOST_ROWS, _MOST_PRODUCTS, _MOST_LEVEL_TERMS = 200_000, 10_000_000, 800
@@ -57,7 +56,7 @@ def estimate_effects(
     if len(features) > _MOST_FEATURES:
         return [], [f"Effects are not estimated for over {_MOST_FEATURES} features."]
     # Sampling by outcome moves only the intercept.
-    sample, _ = thinned(data, min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
+    sample, _ = data.thinned(min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
     clicked, notes = data.clicked, []
     if len(sample) < len(data):
         rows = data.take(sample).table_rows
@@ -72,13 +71,7 @@ def estimate_effects(
             terms += _level_terms(feature, most_levels, data, sample, chosen)
     if not terms:
         return [], notes
-    estimates = estimate(
-        sparse.hstack([term.column() for term in terms]),
-        clicked[sample],
-        data.weights[sample],
-        None if data.groups is None else data.groups[sample],
-        None if data.origins is None else data.origins[sample],
-    )
+    estimates = estimate(sparse.hstack([term.column() for term in terms]), data.take(sample))
     return [_effect(*pair, outcome) for pair in zip(terms, estimates, strict=True)], notes
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.linalg import LinAlgError, cho_factor, cho_solve, eigh, qr
 from scipy.special import expit
 
+from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes, Floats
 
 _COLLINEAR = "it is constant, or other terms already hold the same information"
@@ -24,16 +25,13 @@ class Estimate:
     std_error: float
 
 
-def estimate(
-    terms: Any, clicked: Bools, weights: Floats, groups: Codes | None, origins: Codes | None
-) -> list[Estimate | str]:
+def estimate(terms: Any, data: Dataset) -> list[Estimate | str]:
     """For each column of the sparse `terms`, its estimate or the reason that it has none.
-
-    `groups` and `origins` are those of a `Dataset`.
 
     Rows that some terms predict perfectly drive their coefficients to infinity, and then say
     nothing of the other terms. Leaving them out gives the limit that those others tend to.
     """
+    clicked, weights, groups = data.clicked, data.weights, data.groups
     design = sparse.hstack([np.ones((len(clicked), 1)), terms], format="csr")
     tangled, basis = _independent(design)
     causes = dict.fromkeys(tangled, _COLLINEAR)
@@ -49,8 +47,7 @@ def estimate(
             variances = covariance.diagonal()
             if groups is not None:
                 residuals = weights[rows] * (clicked[rows] - expit(log_odds))
-                table_rows = None if origins is None else origins[rows]
-                correction = _small_sample_correction(groups[rows], table_rows, len(basis))
+                correction = _small_sample_correction(data.take(rows), len(basis))
                 variances = _robust(covariance, fitted, residuals, groups[rows], correction)
             estimates = map(Estimate, coefficients.tolist(), np.sqrt(variances).tolist())
             found: dict[int, Estimate | str] = dict(zip(basis, estimates, strict=True))
@@ -114,11 +111,10 @@ def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Float
     return coefficients, None
 
 
-def _small_sample_correction(groups: Codes, origins: Codes | None, terms: int) -> float:
+def _small_sample_correction(data: Dataset, terms: int) -> float:
     """That of statsmodels for clusters. Rows of counts that stand alone get none, as in its HC0."""
-    clusters = len(np.unique(groups))
-    rows = len(groups) if origins is None else len(np.unique(origins))
-    if (origins is not None and clusters == rows) or clusters < 2 or rows <= terms:
+    clusters, rows = len(np.unique(np.asarray(data.groups))), data.table_rows
+    if (data.counts_impressions and clusters == rows) or clusters < 2 or rows <= terms:
         return 1
     return clusters / (clusters - 1) * (rows - 1) / (rows - terms)
 

@@ -58,7 +58,7 @@ def on_features(
     if columns := [column for column, levels in pooled.items() if levels]:
         notes.append(
             f"Pooled {counted(sum(pooled.values()), 'level')} of {listed(columns, 5)}, for having "
-            f"under {FEWEST_LEVEL_ROWS} {'rows' if train.origins is None else 'impressions'}"
+            f"under {FEWEST_LEVEL_ROWS} {'impressions' if train.counts_impressions else 'rows'}"
             + (f" or for being beyond the cap of {MOST_LEVELS}." if plain else ".")
         )
     return notes
@@ -81,9 +81,9 @@ def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
             "Mostly the likelier visitors were shown the ad. The click rate, the threshold and the "
             "figures are corrected for that, and describe all recorded visitors."
         )
-    if data.origins is not None:
+    if data.counts_impressions:
         notes.append("The figures count impressions, and their intervals count each row as one.")
-    if data.groups is not None and (data.group_column or data.origins is None):
+    if data.groups is not None and (data.group_column or not data.counts_impressions):
         column = data.group_column
         alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
         apart = "" if split.method == "time_split" else "stay on one side of each split, and "

@@ -40,7 +40,7 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
         table["cell"] = sides.tolist()
         is_named = (sides < np.subtract(sizes, 1)).all(axis=1)
         is_large = table["units"] >= FEWEST_LEVEL_ROWS
-        if data.origins is not None and (table["rows"] == 1).all():
+        if data.counts_impressions and (table["rows"] == 1).all():
             # With a row for each ad, no row can stray from its level, so its impressions count.
             table["effective_rows"] = table["impressions"]
             is_large = table["impressions"] >= FEWEST_LEVEL_ROWS

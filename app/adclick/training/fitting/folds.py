@@ -16,7 +16,7 @@ from adclick.model.terms import AnyTerm
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.matrix import Matrix, Part
 from adclick.training.fitting.solvers import minimise
-from adclick.training.split import folds_in_time, folds_of_stretches, random_folds, thinned
+from adclick.training.split import folds_in_time, folds_of_stretches, random_folds
 
 _FOLDS = 5
 # Further folds are left out once so many cells, or rows, are tested.
@@ -104,9 +104,8 @@ def folds_for(design: Design, seed: int) -> Folds:
 
 
 def sample_for_search(data: Dataset) -> Dataset:
-    rows, shares = thinned(
-        data, min(_MOST_ROWS, max(_MOST_CELLS // data.features.shape[1], 10_000))
-    )
+    rows_for_the_cells = max(_MOST_CELLS // data.features.shape[1], 10_000)
+    rows, shares = data.thinned(min(_MOST_ROWS, rows_for_the_cells))
     if len(rows) == len(data):
         return data
     return replace(data.take(rows), weights=data.weights[rows] * shares.max() / shares)

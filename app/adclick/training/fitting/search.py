@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import expit
 
 from adclick.evaluation.uncertainty import Z, compare
+from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Numeric
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.folds import Folds, folds_for, sample_for_search
-from adclick.training.split import halved, has_levels_of_one_row
 
 # A shape for each fold. They differ in their pairs alone, which each fold finds for itself.
 Shapes = tuple[Shape, ...]
@@ -31,9 +31,9 @@ def best_shape(design: Design, seed: int) -> Shape:
     """The shape that cross-validation chooses, on a sample where the rows are many."""
     sample = sample_for_search(design.data)
     shape = _search(folds_for(design.on(sample), seed))
-    if shape.c < 1 and has_levels_of_one_row(sample):
+    if shape.c < 1 and _has_levels_of_one_row(sample):
         # Folds of whole rows never test such a level, and would flatten it for no loss.
-        halves = folds_for(design.on(halved(sample)), seed)
+        halves = folds_for(design.on(sample.halved()), seed)
         if halves.parts:
             return _tuned(halves, (replace(shape, c=1),) * len(halves.parts), "c")[0]
     return shape
@@ -47,6 +47,15 @@ def shape_like(design: Design, shape: Shape) -> Shape:
     folds = Folds(design, [(every_row, every_row[:0])])
     log_odds = folds.log_odds(0, replace(shape, pairs=()))
     return replace(shape, pairs=_best_pairs(folds, every_row, log_odds)[: len(shape.pairs)])
+
+
+def _has_levels_of_one_row(data: Dataset) -> bool:
+    """Tells whether rows count impressions, and a fifth of some category's levels have just one."""
+    if not data.counts_impressions:
+        return False
+    categories = data.features[data.starts_a_row].select_dtypes("category")
+    counts = (values.value_counts() for _, values in categories.items())
+    return any((rows == 1).sum() > (rows > 0).sum() / 5 for rows in counts)
 
 
 def _search(folds: Folds) -> Shape:
