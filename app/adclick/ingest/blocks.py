@@ -1,8 +1,8 @@
 """What every file format is read into: blocks of numbered rows, and their faults by line."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -39,18 +39,18 @@ class Block:
         return replace(self, lines=self.lines[keep], columns=columns)
 
 
-class Source(Protocol):
+class Source(ABC):
     """An opened table. It can be read more than once."""
 
     header: list[str]
     description: str
-    comma_separated: bool
+    comma_separated = False
+    # It says what a message calls a row, so that the user finds it.
+    locate: Callable[[int], str] = "row {}".format
 
-    def locate(self, line: int, /) -> str:
-        """What a message calls a row, so that the user finds it."""
-
+    @abstractmethod
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        """The rows below the header. A block holds at least the `needed` columns."""
+        """Yields the rows below the header. A block holds at least the `needed` columns."""
 
 
 def without_filler(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:

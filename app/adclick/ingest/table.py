@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from adclick.ingest.columns.ids import IdColumns
 from adclick.ingest.columns.numbers import WOULD_BIAS
 from adclick.ingest.columns.outcome import OutcomeColumn, Outcomes
 from adclick.ingest.columns.outliers import absurd_values, why_absurd
-from adclick.ingest.columns.spend import SpendColumn, spend_column
+from adclick.ingest.columns.spend import spend_column
 from adclick.ingest.dataset import Dataset, single_impressions
 from adclick.ingest.formats.engine import Engine, Fetched
 from adclick.ingest.rows import FeatureColumns, check_filled
@@ -31,136 +31,162 @@ from adclick.text import counted, quoted
 
 
 def read_table(
-    file: Table,
+    table: Table,
     features: Sequence[FeatureSpec],
     target: Target,
     budget: Budget | None = None,
-    **reading: Any,
+    **keywords: Any,
 ) -> Dataset:
-    """The table's usable rows within the budget. `_read` has the other keywords."""
+    """Returns the table's usable rows within the budget. `_Reading` has the other keywords."""
     budget = budget or Budget.of(features, None, plain=True)
+    reading, rows = partial(_Reading, table, features, target, budget, **keywords), None
     # Most files fit, and are spared a first reading that only counts.
-    table = None
     with suppress(OverBudgetError):
-        table = _read(file, features, target, budget, False, **reading)
-    if table is None:
-        table = _read(file, features, target, budget, True, **reading)
+        rows = reading().dataset(is_over_budget=False)
+    if rows is None:
+        rows = reading().dataset(is_over_budget=True)
     pa.default_memory_pool().release_unused()  # Arrow would keep all that the reading took.
-    return table
-
-
-def _read(
-    file: Table,
-    features: Sequence[FeatureSpec],
-    target: Target,
-    budget: Budget,
-    is_over_budget: bool,
-    *,
-    impressions: str | None = None,
-    spend: str | None = None,
-    find_spend: bool = True,
-    time_column: str | None = None,
-    group: str | None = None,
-    likely_group: str | None = None,
-    skip_bad_rows: bool = False,
-    advice: str | None = None,
-    progress: Progress = no_progress,
-) -> Dataset:
-    """The table's usable rows, with notes on how they were read and on what was left out.
-
-    With `impressions`, the target counts clicks. `group` names the column of ids, and
-    `likely_group` one that the table may lack. `advice` ends the message on a missing column.
-    """
-    others = [target.column, *filter(None, [time_column, group, impressions])]
-    count_names = [target.column, impressions] if impressions else []
-    columns = FeatureColumns(file, features, others, advice, count_names)
-    source, place_of = columns.source, dict(zip(others, columns.other_places, strict=True))
-    count_places = [place_of[name] for name in count_names]
-    _check_target(target, impressions, place_of, columns)
-
-    faults, notes = Faults(source.locate), list[str]()
-    outcome = (
-        CountColumns(count_names, count_places, columns.decimal, faults)
-        if impressions
-        else OutcomeColumn(target, place_of[target.column], source.header, faults)
-    )
-    time = TimeColumn(time_column, place_of[time_column]) if time_column else None
-    ids = IdColumns(source.header, group or likely_group)
-    costs = None
-    if spend or find_spend:
-        costs = spend_column(source, spend, file.decimal, count_places, notes)
-
-    places = [*columns.places.values(), *columns.other_places, *ids.places]
-    places += costs.places if costs else []
-    # A row of counts holds both outcomes, so all such rows are sampled alike.
-    by = None if impressions else place_of[target.column]
-    sample, totals = None, list[int]()
-    if isinstance(source, Engine):
-        progress("Fetching", None)
-        # The search for totals looks at every column.
-        source = Fetched(source, range(len(source.header)) if impressions else places, by, budget)
-        sample = source.sample
-    counted_once = without_double_counts(source, count_places, columns.decimal)
-    blocks = _without_totals(counted_once.blocks(places), totals)
-    if is_over_budget:
-        every_row = _without_totals(counted_once.blocks([place_of[target.column]]), [])
-        sample = Sample(count_outcomes(_shown(every_row, "Counting", progress), by), by, budget)
-        blocks = sample.drawn(blocks)
-    blocks = sample.capped(blocks) if sample else budget.enforced(blocks)
-    readers = [reader for reader in (outcome, ids, costs, time) if reader]
-    lines = _gather(_shown(blocks, "Reading", progress), columns, readers, faults)
-    if not len(lines):
-        raise DataError(f"{file.name} has a header but no rows.")
-    notes.append(f"Read as {columns.description()}.")
-    if totals:
-        which = "the total" if len(totals) == 1 else f"{len(totals):,} totals, the first"
-        notes.append(f"Left out {which} on {source.locate(min(totals))}.")
-
-    progress("Checking", None)
-    frame = pd.DataFrame(columns.take(), copy=False)
-    outcomes = outcome.read(lines, notes)
-
-    def complain(at_fault: Bools, why: Why) -> None:
-        faults.add(lines, at_fault & outcomes.labelled, why)
-
-    _check_values(features, frame, outcomes.labelled, complain)
-    times = time.read(complain, notes) if time else None
-    bad = faults.among(lines)
-    if bad.any():
-        notes.append(_skip_or_refuse(file.name, faults, bad, skip_bad_rows))
-    keep = _usable(outcomes, bad, target, notes)
-    groups, group_column = ids.groups(keep)
-    amounts = costs.read(lines[keep], notes) if costs else None
-    rows = Dataset(
-        features=frame if keep.all() else frame[keep].reset_index(drop=True),
-        clicked=outcomes.clicked[keep],
-        weights=single_impressions(keep.sum()),
-        times=None if times is None else times[keep],
-        skipped=int((~keep).sum()),
-        notes=notes,
-        groups=groups,
-        group_column=group_column,
-        spend=None if amounts is None else amounts[keep],
-        spend_column=costs.name if costs else None,
-        currency=costs.currency if costs else None,
-        header=[name.strip() for name in source.header],
-        columns={name: source.header[place].strip() for name, place in columns.places.items()},
-        click_word=outcomes.click_word,
-        units={name: column.unit for name, column in columns.numbers.items()},
-    )
-    if outcomes.counts:
-        clicks, shown = outcomes.counts
-        rows = rows.counting(clicks[keep], shown[keep])
-    if sample and not sample.is_whole:
-        shares = (sample.share_kept(keep & side) for side in (~outcomes.clicked, outcomes.clicked))
-        return replace(rows, sampled_from=sample.table_rows).having_kept(*shares)
     return rows
 
 
-def _shown(blocks: Iterable[Block], step: str, progress: Progress) -> Iterator[Block]:
-    for block in blocks:
-        progress(step, block.share_read)
-        yield block
+@dataclass
+class _Reading:
+    """One pass over a table, in which each column's reader gets every block."""
+
+    table: Table
+    features: Sequence[FeatureSpec]
+    target: Target
+    budget: Budget
+    # With this column, the target counts clicks.
+    impressions: str | None = None
+    spend: str | None = None
+    find_spend: bool = True
+    time_column: str | None = None
+    # These name the column of ids. The table may lack the likely one.
+    group: str | None = None
+    likely_group: str | None = None
+    skip_bad_rows: bool = False
+    # It ends the message on a missing column.
+    advice: str | None = None
+    progress: Progress = no_progress
+
+    def __post_init__(self) -> None:
+        """Opens the table, and finds each role's column and reader."""
+        outcome, time = self.target.column, self.time_column
+        others = [outcome, *filter(None, [time, self.group, self.impressions])]
+        counts = [outcome, self.impressions] if self.impressions else []
+        self._columns = FeatureColumns(self.table, self.features, others, self.advice, counts)
+        source, decimal = self._columns.source, self._columns.decimal
+        place_of = dict(zip(others, self._columns.other_places, strict=True))
+        _check_target(self.target, self.impressions, place_of, self._columns)
+        self._outcome_place, self._count_places = place_of[outcome], [place_of[c] for c in counts]
+
+        self._faults, self._notes, self._totals = Faults(source.locate), list[str](), list[int]()
+        self._outcome = (
+            CountColumns(counts, self._count_places, decimal, self._faults)
+            if counts
+            else OutcomeColumn(self.target, self._outcome_place, source.header, self._faults)
+        )
+        self._time = TimeColumn(time, place_of[time]) if time else None
+        self._ids = IdColumns(source.header, self.group or self.likely_group)
+        self._costs = None
+        if self.spend or self.find_spend:
+            self._costs = spend_column(
+                source, self.spend, self.table.decimal, self._count_places, self._notes
+            )
+
+    def dataset(self, is_over_budget: bool) -> Dataset:
+        """Returns the usable rows, with notes on how they were read and on what was left out."""
+        blocks, sample = self._blocks(is_over_budget)
+        lines = self._gather(blocks)
+        self.progress("Checking", None)
+        outcomes = self._outcome.read(lines, self._notes)
+        rows, keep = self._usable_rows(lines, outcomes)
+        if outcomes.counts:
+            clicks, shown = outcomes.counts
+            rows = rows.counting(clicks[keep], shown[keep])
+        if sample is None or sample.is_whole:
+            return rows
+        shares = (sample.share_kept(keep & side) for side in (~outcomes.clicked, outcomes.clicked))
+        return replace(rows, sampled_from=sample.table_rows).having_kept(*shares)
+
+    def _blocks(self, is_over_budget: bool) -> tuple[Iterable[Block], Sample | None]:
+        """Returns the rows to read, without their totals, and the sample that they may be."""
+        columns, source, sample = self._columns, self._columns.source, None
+        places = [*columns.places.values(), *columns.other_places, *self._ids.places]
+        places += self._costs.places if self._costs else []
+        # A row of counts holds both outcomes, so all such rows are sampled alike.
+        by = None if self.impressions else self._outcome_place
+        if isinstance(source, Engine):
+            self.progress("Fetching", None)
+            # The search for totals looks at every column.
+            fetched = range(len(source.header)) if self.impressions else places
+            source = Fetched(source, fetched, by, self.budget)
+            sample = source.sample
+        source = without_double_counts(source, self._count_places, columns.decimal)
+        blocks = _without_totals(source.blocks(places), self._totals)
+        if is_over_budget:
+            every_row = _without_totals(source.blocks([self._outcome_place]), [])
+            sample = Sample(count_outcomes(self._shown(every_row, "Counting"), by), by, self.budget)
+            blocks = sample.drawn(blocks)
+        return sample.capped(blocks) if sample else self.budget.enforced(blocks), sample
+
+    def _gather(self, blocks: Iterable[Block]) -> Lines:
+        """Gives each block to the columns' readers, and returns the lines of the rows."""
+        lines = []
+        for block in self._shown(blocks, "Reading"):
+            lines.append(block.lines)
+            self._columns.add(block, partial(self._faults.add, block.lines))
+            for reader in (self._outcome, self._ids, self._costs, self._time):
+                if reader:
+                    reader.add(block)
+        if not any(map(len, lines)):
+            raise DataError(f"{self.table.name} has a header but no rows.")
+        self._notes.append(f"Read as {self._columns.description()}.")
+        if totals := self._totals:
+            which = "the total" if len(totals) == 1 else f"{len(totals):,} totals, the first"
+            self._notes.append(f"Left out {which} on {self._faults.locate(min(totals))}.")
+        return np.concatenate(lines)
+
+    def _usable_rows(self, lines: Lines, outcomes: Outcomes) -> tuple[Dataset, Bools]:
+        """Returns the rows that have an outcome and no fault, and which of the lines they are."""
+        columns, costs, faults, notes = self._columns, self._costs, self._faults, self._notes
+
+        def complain(at_fault: Bools, why: Why) -> None:
+            faults.add(lines, at_fault & outcomes.labelled, why)
+
+        frame = pd.DataFrame(columns.take(), copy=False)
+        _check_values(self.features, frame, outcomes.labelled, complain)
+        times = self._time.read(complain, notes) if self._time else None
+        if (bad := faults.among(lines)).any():
+            notes.append(_skip_or_refuse(self.table.name, faults, bad, self.skip_bad_rows))
+        keep = _usable(outcomes, bad, self.target, notes)
+        groups, group_column = self._ids.groups(keep)
+        amounts = costs.read(lines[keep], notes) if costs else None
+        header = [name.strip() for name in columns.source.header]
+        rows = Dataset(
+            features=frame if keep.all() else frame[keep].reset_index(drop=True),
+            clicked=outcomes.clicked[keep],
+            weights=single_impressions(keep.sum()),
+            times=None if times is None else times[keep],
+            skipped=int((~keep).sum()),
+            notes=notes,
+            groups=groups,
+            group_column=group_column,
+            spend=None if amounts is None else amounts[keep],
+            spend_column=costs.name if costs else None,
+            currency=costs.currency if costs else None,
+            header=header,
+            columns={name: header[place] for name, place in columns.places.items()},
+            click_word=outcomes.click_word,
+            units={name: column.unit for name, column in columns.numbers.items()},
+        )
+        return rows, keep
+
+    def _shown(self, blocks: Iterable[Block], step: str) -> Iterator[Block]:
+        for block in blocks:
+            self.progress(step, block.share_read)
+            yield block
 
 
 def _without_totals(blocks: Iterable[Block], totals: list[int]) -> Iterator[Block]:
@@ -168,22 +194,6 @@ def _without_totals(blocks: Iterable[Block], totals: list[int]) -> Iterator[Bloc
     for block in blocks:
         totals += block.totals
         yield block.where(~np.isin(block.lines, block.totals)) if block.totals else block
-
-
-def _gather(
-    blocks: Iterable[Block],
-    columns: FeatureColumns,
-    others: Sequence[OutcomeColumn | CountColumns | IdColumns | SpendColumn | TimeColumn],
-    faults: Faults,
-) -> Lines:
-    """Give each block to the columns' readers, and return the lines of the rows."""
-    lines: list[Lines] = [np.empty(0, dtype=np.int64)]
-    for block in blocks:
-        lines.append(block.lines)
-        columns.add(block, partial(faults.add, block.lines))
-        for reader in others:
-            reader.add(block)
-    return np.concatenate(lines)
 
 
 def _check_target(

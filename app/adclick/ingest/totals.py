@@ -56,7 +56,7 @@ class _Layout:
         return replace(block, columns=block.columns | filled, totals=totals)
 
 
-class _CountedOnce:
+class _CountedOnce(Source):
     """A source that searches another one for totals before it hands on that one's blocks."""
 
     def __init__(self, source: Source, counts: Sequence[int], decimal: str) -> None:

@@ -14,7 +14,7 @@ import pyarrow.csv
 from adclick.background import one_ahead
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, without_filler
+from adclick.ingest.blocks import Block, Source, without_filler
 from adclick.ingest.cells import Cells
 from adclick.ingest.formats.text import TextFile, lines_of
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
@@ -27,7 +27,7 @@ CHUNK_LENGTH = 2**21
 csv.field_size_limit(limits.LINE_LENGTH)
 
 
-class DelimitedFile:
+class DelimitedFile(Source):
     """A text table. Its separator is the one that shows the most of the wanted columns."""
 
     locate = "line {}".format

@@ -1,13 +1,13 @@
 """A table in an engine, which counts and samples its rows itself."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from adclick.ingest.blocks import Block, Lines, without_filler
+from adclick.ingest.blocks import Block, Lines, Source, without_filler
 from adclick.ingest.cells import Cells
 from adclick.ingest.sampling import Budget, Sample
 from adclick.ingest.totals import with_labelled_totals
@@ -18,13 +18,8 @@ Batch = tuple[Lines, Sequence[Any]]
 _FIRST_ROWS = 50_000
 
 
-class Engine(ABC):
+class Engine(Source):
     """A source that may give its rows in another order each time that it is read."""
-
-    header: list[str]
-    description: str
-    comma_separated = False
-    locate = "row {}".format
 
     @abstractmethod
     def count(self, outcome: int | None) -> Mapping[Any, int]:
@@ -45,10 +40,8 @@ class Engine(ABC):
             yield Block(lines, dict(zip(needed, map(Cells, columns), strict=True)), 1)
 
 
-class Fetched:
+class Fetched(Source):
     """An engine's rows, or a sample of them, held as a source that reads the same every time."""
-
-    comma_separated = False
 
     def __init__(
         self, engine: Engine, places: Sequence[int], outcome: int | None, budget: Budget

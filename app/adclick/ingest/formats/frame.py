@@ -39,11 +39,10 @@ def column_name(label: object) -> str:
     return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
 
 
-class _OpenFrame:
+class _OpenFrame(Source):
     """A DataFrame as a source, whose lines are the rows' positions from 0."""
 
     description = "a DataFrame"
-    comma_separated = False
 
     def __init__(self, frame: pd.DataFrame, every_row: bool) -> None:
         self._index, self._every_row = frame.index, every_row

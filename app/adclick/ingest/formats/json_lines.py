@@ -9,16 +9,15 @@ from pydantic_core import from_json
 
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block
+from adclick.ingest.blocks import Block, Source
 from adclick.ingest.cells import Cells
 from adclick.ingest.formats.text import TextFile, lines_of
 
 _BLOCK_LENGTH = 2**21
 
 
-class JsonLinesFile:
+class JsonLinesFile(Source):
     locate = "line {}".format
-    comma_separated = False
     description = "JSON Lines"
 
     def __init__(self, file: TextFile) -> None:

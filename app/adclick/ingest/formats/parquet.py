@@ -10,17 +10,15 @@ import pyarrow.parquet
 
 from adclick.errors import DataError
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block
+from adclick.ingest.blocks import Block, Source
 from adclick.ingest.cells import Cells
 from adclick.ingest.formats.archives import StoredFile
 
 _BLOCK_CELLS = 500_000
 
 
-class ParquetFile:
+class ParquetFile(Source):
     description = "Parquet"
-    locate = "row {}".format
-    comma_separated = False
 
     def __init__(self, file: StoredFile) -> None:
         self._file = file

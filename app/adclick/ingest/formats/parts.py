@@ -15,7 +15,7 @@ from adclick.text import counted
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class PartFiles:
+class PartFiles(Source):
     """A subfolder such as day=2026-03-01 gives its files a column, as in Hive and Spark."""
 
     def __init__(self, folder: Path, parts: Mapping[Path, Source]) -> None:

@@ -24,7 +24,7 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 
 from adclick.errors import DataError, option
 from adclick.ingest import limits
-from adclick.ingest.blocks import Block, without_filler
+from adclick.ingest.blocks import Block, Source, without_filler
 from adclick.ingest.cells import UNCALCULATED, Cells
 from adclick.ingest.formats.archives import ZIP, StoredFile
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
@@ -39,11 +39,8 @@ _NO_RESULT = rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>/]*><f\b[^>]*>(?:[^<]*</f>)
 _SPARSE_CELLS = 5_000_000
 
 
-class WorkbookFile:
+class WorkbookFile(Source):
     """The named sheet, or else the one whose header has the most of the wanted columns."""
-
-    locate = "row {}".format
-    comma_separated = False
 
     def __init__(self, file: StoredFile, wanted: Sequence[Wanted], sheet_name: str | None) -> None:
         sheets = _read_sheets(file, sheet_name)
