@@ -15,7 +15,7 @@ BLOCK_BYTES = _VALUE_BYTES + _INDEX_BYTES
 
 
 class Counters:
-    """Each worker adds to one of `blocks`, and one that replaces it goes on from there.
+    """Counters in `blocks` of memory. Each worker adds to one, which its replacement takes over.
 
     A block holds the numbers, and then a line of JSON for each key, with its place among them.
     """
@@ -28,12 +28,13 @@ class Counters:
         self._index_end = _VALUE_BYTES + len(_index_of(self._own))
 
     def cells(self, key: Key, count: int = 1) -> "memoryview[float]":
-        """This worker's `count` numbers under `key`, to add to."""
+        """Returns a view of this worker's `count` numbers under `key`, for the caller to add to."""
         if key not in self._places:
             start = next(reversed(self._places.values())).stop if self._places else 0
             line = json.dumps([key, start, start + count]).encode() + b"\n"
             if start + count > len(self._values) or self._index_end + len(line) > BLOCK_BYTES:
-                return memoryview(bytearray(8 * count)).cast("d")  # lose a count, not a request
+                # The block is full, and losing a count is better than failing a request.
+                return memoryview(bytearray(8 * count)).cast("d")
             self._own[self._index_end : self._index_end + len(line)] = line
             self._index_end += len(line)
             self._places[key] = slice(start, start + count)
@@ -49,7 +50,7 @@ class Counters:
 
 
 def _index_of(block: memoryview) -> bytes:
-    """Without a line that its worker is still writing."""
+    """Returns the block's lines of JSON, without one that its worker is still writing."""
     written = bytes(block[_VALUE_BYTES:]).partition(b"\0")[0]
     return written[: written.rfind(b"\n") + 1]
 

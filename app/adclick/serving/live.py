@@ -26,12 +26,12 @@ class FolderState:
     card: Definition
     trial: Trial | None = None
     tried: Definition | None = None
-    # Why these are not what the folder names.
+    # Why these versions differ from those that the folder names, if they do.
     problem: str | None = None
 
 
 def folder_states(models: str) -> Iterator[FolderState]:
-    """The state at each look, without end. Only the first look can raise."""
+    """Polls the model folder forever, and yields its state each time. Only the first can raise."""
     folder = ModelFolder(models)
     # The stamp is part of the key, since a folder that was replaced or damaged keeps its name.
     load = lru_cache(2)(lambda version, stamp: folder.load(version).model)
@@ -58,7 +58,7 @@ def _look(
         if (trial := folder.trial()) and trial.against == found.card.version:
             check_rivals(tried := card_of(trial.version), found.card)
             found = FolderState(found.card, trial, tried)
-    except Exception as error:  # whatever the folder holds, a good model goes on
+    except Exception as error:  # Whatever the folder holds, a good model must go on serving.
         if is_shortage(error.__cause__ or error):
             return last
         return replace(found, problem=str(error) if isinstance(error, ModelError) else repr(error))
@@ -74,19 +74,20 @@ class LiveVersion(Version):
         self.threshold = card.threshold if settings.threshold is None else settings.threshold
         shown = card.rounded() if isinstance(card, Card) else card
         self.schemas = Schemas(shown, settings)
-        self.scorer.score_row(self.schemas.example)  # builds its tables before any request
+        # The first score builds the lookup tables, so it is done before any request.
+        self.scorer.score_row(self.schemas.example)
         self.shown_card = shown.model_dump_json().encode()
         self.trial = state.trial
         self.tried = LiveVersion(FolderState(state.tried), settings) if state.tried else None
 
     def arm(self, request_id: str | None) -> "LiveVersion":
-        """The version that answers: during a trial, for a share of requests, the other."""
+        """Returns the version that answers: this one, or for a share of requests that on trial."""
         if self.trial and self.tried and draw(request_id, b"trial") < self.trial.share:
             return self.tried
         return self
 
     def request_id(self, visitor: Mapping[str, Any]) -> str | None:
-        """A feature of that name keeps it."""
+        """Returns the caller's own id, or None where `request_id` is the name of a feature."""
         return None if "request_id" in self.schemas.example else visitor.get("request_id")
 
 
@@ -97,7 +98,7 @@ class LiveVersions:
         self.current, self.problem = LiveVersion(first, settings), first.problem
 
     def follow(self, stopped: threading.Event) -> None:
-        """The new version is ready, off the event loop, before the old is dropped."""
+        """Follows the folder, off the event loop. A new version is ready before the old goes."""
         self._announce()
         for state in self._states:
             if stopped.is_set():
@@ -108,7 +109,7 @@ class LiveVersions:
             self.problem = state.problem
 
     def serving(self) -> list[Definition]:
-        """The current model, and then any that is on trial."""
+        """Returns the current model, and then any that is on trial."""
         current = self.current
         return [version.model for version in (current, current.tried) if version]
 

@@ -32,7 +32,7 @@ Body = Mapping[str, Any]
 
 
 class Predictor:
-    """One for each worker.
+    """The object behind every route that predicts. Each worker has one.
 
     A prediction is scored at the call, and only its commit is awaited. So a request that waits
     for the database does not hold its input, which can be many times larger than its bytes.
@@ -71,7 +71,7 @@ class Predictor:
         threshold: float | None,
         request_ids: Sequence[str] = (),
     ) -> Awaitable[Answer]:
-        """`version` is the arm that answers the whole batch."""
+        """Scores and records a batch. `version` is the arm that answers all of it."""
         card, count = version.card, len(next(iter(columns.values())))
         if len(columns) < len(card.features):  # Optional features may be left out.
             columns = {f.name: columns.get(f.name, [None] * count) for f in card.features}
@@ -100,7 +100,7 @@ class Predictor:
     def rank(
         self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
     ) -> Awaitable[Answer]:
-        """`columns` holds the body's candidates, by feature."""
+        """Ranks the candidates and chooses one to show. `columns` holds them by feature."""
         visitor, count, request_id = (
             body["visitor"],
             len(body["candidates"]),
@@ -148,7 +148,7 @@ class Predictor:
         commit = self.recorder.record_choice(
             version.model, (visitor | ad, probability, request_id), version.threshold, choice
         )
-        # Only a request with its own id can be a retry, so no other holds its candidates.
+        # Only a request with its own id can be a retry, so no other keeps its candidates in memory.
         retry = partial(_place_of, version, visitor, columns) if request_id else None
         return self._with_stored_choice(answer, commit, retry)
 
@@ -158,7 +158,7 @@ class Predictor:
         return self._score(version, visitor) | version.explained(visitor)
 
     def problems(self) -> Iterator[str]:
-        """Fit for anyone to read: the log has the paths and addresses."""
+        """Yields each problem in words that anyone may read. The log has paths and addresses."""
         if self.versions.problem:
             yield (
                 "The current version, or the one on trial, is damaged, missing, out of reach or "
@@ -207,7 +207,7 @@ class Predictor:
         commit: Awaitable[tuple[str | None, "Stored | None"]],
         place_of: Callable[["Stored"], int | None] | None,
     ) -> Answer:
-        """A retry gets the choice that is stored, although the weights may have moved since."""
+        """Adds the id to the answer. A retry gets the stored choice, even if the weights moved."""
         answer["id"], earlier = await commit
         if earlier and place_of and (place := place_of(earlier)) is not None:
             answer.update(chosen=place, propensity=earlier.propensity)
@@ -231,7 +231,7 @@ class Predictor:
 def _place_of(
     version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]], stored: "Stored"
 ) -> int | None:
-    """Which candidate a stored choice is; or None, where it was for another request."""
+    """Returns the index of the stored choice among the candidates, or None if it is not there."""
     from adclick.feedback.writes import as_json
 
     if stored.candidate is None:

@@ -40,7 +40,7 @@ _RequestId = Annotated[
     Field(
         min_length=1,
         max_length=LONGEST_ID,
-        pattern=r"^[^\x00]*$",  # which PostgreSQL cannot store
+        pattern=r"^[^\x00]*$",  # PostgreSQL cannot store a NUL.
         description="Your own id for this impression. When recording, it becomes the answer's id, "
         "and a retry gets the same answer and is stored once.",
     ),
@@ -65,7 +65,7 @@ class Schemas:
     """The shape of each call's body for one model, with an example visitor."""
 
     def __init__(self, card: Definition, settings: Settings) -> None:
-        # The schema is open to all, so where there is a key it tells nothing of the training data.
+        # Anyone can read the schema, so with an API key it must tell nothing of the training data.
         public = settings.api_key is None
         fields: dict[str, Any] = {}
         self.example: dict[str, Any] = {}
@@ -135,7 +135,7 @@ def _request(title: str, fields: dict[str, Any], **more: Any) -> TypeAdapter[Any
 
 
 def _object(title: str, fields: dict[str, Any]) -> Any:
-    # Not a BaseModel: a feature may have any name, and a plain dict is the fastest result.
+    # A BaseModel would not do: a feature may have any name, and a plain dict is the fastest result.
     return with_config(_STRICT)(TypedDict(title, fields))  # type: ignore[operator]
 
 
@@ -207,7 +207,7 @@ def _level(feature: Categorical) -> Any:
 
 
 def _passing_alike_cells(most_rows: int) -> WrapValidator:
-    """A column of short texts alone, or of codes alone, is checked in half the time."""
+    """Returns a validator that passes a column of only short texts or only codes twice as fast."""
     limits: dict[str, Any] = {"max_length": most_rows, "fail_fast": True, "strict": True}
     lists = [core_schema.list_schema(level, **limits) for level in _USUAL_LEVELS]
     alike = SchemaValidator(core_schema.union_schema([*lists], mode="left_to_right"))
@@ -217,5 +217,5 @@ def _passing_alike_cells(most_rows: int) -> WrapValidator:
 
 
 def _as_plain_markdown(text: str) -> str:
-    """The docs page renders descriptions, so a column's name could otherwise load an image."""
+    """Escapes Markdown. The docs page renders it, so a column's name could load an image."""
     return re.sub(r"[\\`*_\[\]<>&~|:@]|(?<=www)\.", lambda sign: f"&#{ord(sign[0])};", text)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from adclick.model.arrays import Floats
 from adclick.serving.counters import Counters
 
-# A histogram holds a count up to each bound, a count beyond the last, and the sum.
+# A histogram holds a count for each bound's bucket, a count beyond the last bound, and the sum.
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
 _BOUNDS = np.array([*PROBABILITIES, 1])
