@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
-# The numbers of levels, of groups or of rows.
+# Indices of levels, of groups or of rows.
 Codes = NDArray[np.intp]
 # A list, an array or a pandas column. None and NaN are empty cells.
 Column = Any
 
 
 def spread_over(rows: int, most: int) -> slice:
-    """At most so many of the rows, evenly apart.
+    """Returns a slice that takes at most `most` of the rows, evenly spaced.
 
     The step is odd, since rows that count impressions alternate in their outcome.
     """

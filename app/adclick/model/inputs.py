@@ -1,7 +1,7 @@
 """What a caller sends: each input's name, kind and range, and how a cell becomes its value.
 
 The value of a number is a float, with NaN for an empty cell. That of a category is a code: its
-level's place, then one for an empty cell, then one for any other level.
+level's index. After those come a code for an empty cell, and a code for any other level.
 """
 
 import math
@@ -49,7 +49,7 @@ class FeatureSpec(Record):
 
     @classmethod
     def parse(cls, option: str, kind: Kind) -> Self:
-        """Read `COLUMN` or `NAME=COLUMN`."""
+        """Reads `COLUMN` or `NAME=COLUMN`."""
         named = re.fullmatch(r"(\w+)=(.+)", option, re.DOTALL)
         name, column = named.groups() if named else (snake_case(option), option)
         if not name:
@@ -57,12 +57,12 @@ class FeatureSpec(Record):
         return cls(name=name, column=column, kind=kind)
 
     def spec(self) -> "FeatureSpec":
-        """The choice of the column, without what training saw in it."""
+        """Returns the choice of the column, without what training saw in it."""
         return FeatureSpec(**{name: getattr(self, name) for name in FeatureSpec.model_fields})
 
     @property
     def lowest(self) -> float:
-        """The least that a caller may send for a number."""
+        """Returns the least value that a caller may send for a number."""
         return 0 if self.never_negative else -LARGEST_NUMBER
 
     def as_option(self) -> str:
@@ -80,12 +80,15 @@ class Numeric(FeatureSpec):
     minimum: float
     median: float
     maximum: float
-    # Where the table showed one: minutes, or a currency.
+    # The unit, where the table showed one: minutes, or a currency.
     unit: str | None = None
 
     @cached_property
     def shown_range(self) -> tuple[float, float]:
-        """It also decides what is out of range, or a caller could search for the exact ends."""
+        """Returns the training range, rounded outward.
+
+        It also decides what is out of range, or a caller could search for the exact ends.
+        """
         if self.untrained:
             return -LARGEST_NUMBER, LARGEST_NUMBER
         return self.shown(self.minimum, ROUND_FLOOR), self.shown(self.maximum, ROUND_CEILING)
@@ -94,7 +97,7 @@ class Numeric(FeatureSpec):
         return rounded(value, way, self.maximum - self.minimum)
 
     def read(self, cell: Any) -> tuple[float, bool]:
-        """The value, and whether it lies outside what training saw."""
+        """Returns the value, and whether it lies outside what training saw."""
         if cell is None:
             return math.nan, False
         low, high = self.shown_range
@@ -123,7 +126,7 @@ class Categorical(FeatureSpec):
 
     @cached_property
     def _codes(self) -> dict[Value, int]:
-        """True would pass for 1 here, so it must come as text."""
+        """Returns each spelling's code. True would pass for 1 as a key, so it must come as text."""
         empty = {None: len(self.levels)} if self.accepts_null else {}
         return places_by_spelling(self.levels) | empty
 
@@ -137,7 +140,7 @@ class Categorical(FeatureSpec):
         return code, code > empty and not self.untrained
 
     def read_all(self, column: Column) -> tuple[Codes, Bools]:
-        if hasattr(column, "cat"):  # pandas holds each distinct level once
+        if hasattr(column, "cat"):  # A pandas categorical holds each distinct level once.
             codes, outside = self.read_all([*column.cat.categories, None])
             return codes[column.cat.codes], outside[column.cat.codes]
         cells, unseen = column if isinstance(column, list) else list(column), len(self.levels) + 1
@@ -168,7 +171,7 @@ class Target(Record):
 
     @property
     def own_word(self) -> str | None:
-        """Such as Fail, which a reader would not take for a click."""
+        """Returns the positive label, quoted, if a reader would not take it for a click (Fail)."""
         word = self.written_as or self.positive
         if word and (self.positive or word.casefold() == "pass"):
             return quoted(word)
@@ -215,7 +218,7 @@ def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[
 
 
 def as_options(features: Sequence[FeatureSpec]) -> str:
-    """What `choose_features` reads, ready to paste."""
+    """Returns the options that choose these features, ready to paste."""
     return options_with(
         features=[feature.as_option() for feature in features if feature.kind == "numeric"],
         categorical=[feature.as_option() for feature in features if feature.kind != "numeric"],
@@ -223,9 +226,9 @@ def as_options(features: Sequence[FeatureSpec]) -> str:
 
 
 def rounded(value: float, way: str = ROUND_HALF_EVEN, span: float = 0) -> float:
-    """To three significant digits, for a value that may be one visitor's own.
+    """Rounds a value to three significant digits, since it may be one visitor's own.
 
-    Values that `span` a narrow range, as years do, keep enough to tell a tenth of it.
+    Values that `span` a narrow range, as years do, keep enough digits to tell a tenth of it.
     """
     exact = Decimal(repr(float(value)))
     digits = max(3, exact.adjusted() - math.floor(math.log10(span)) + 2) if span > 0 else 3

@@ -1,4 +1,4 @@
-"""The one spelling of a feature's name, of a header and of a category's level."""
+"""The canonical spelling of a feature's name, of a header and of a category's level."""
 
 import re
 import string
@@ -16,7 +16,7 @@ POOLED_LEVEL = "(other)"
 EMPTY_WORDS = frozenset(
     {"", "-", "--", "\u2013", "—", "n/a", "#n/a", "null", "nan", r"\n", EMPTY_LEVEL}
 )
-# The zeros of 3.0, and the apostrophe that keeps a formula from running in a CSV file.
+# This matches the zeros of 3.0, and the apostrophe that keeps a formula from running in a CSV file.
 _PADDING = re.compile(r"^(-?\d+)(?:\.0+|,00?)$|^'(?=[-+=@])")
 
 
@@ -27,16 +27,16 @@ def snake_case(column: str) -> str:
 
 @lru_cache(20_000)
 def column_key(column: str) -> str:
-    """What stays of a header when its case and spacing are set aside."""
+    """Returns the key by which headers are matched, which ignores case and separators."""
     return re.sub(r"[\s_.\ufeff-]+", "", unicodedata.normalize("NFKC", column)).casefold()
 
 
 def level_of(value: Value) -> str | None:
-    """A category's one spelling, whether it came from a CSV file, a workbook or JSON."""
+    """Returns a level's canonical spelling, from CSV, a workbook or JSON alike; None if empty."""
     if value is None:
         return None
     text = str(value)
-    is_plain = text.isascii() and text.isalnum()  # as most ids are, which spares them two steps
+    is_plain = text.isascii() and text.isalnum()  # Most ids are, and so skip two steps.
     if not is_plain:
         text = " ".join(unicodedata.normalize("NFKC", text).split())
     if (lower := text.lower()) in EMPTY_WORDS:
@@ -47,7 +47,7 @@ def level_of(value: Value) -> str | None:
 
 
 def are_plain_ids(values: list[Any]) -> bool:
-    """Whether `places_by_spelling` would hold each just as it is, were it a level."""
+    """Tells whether `places_by_spelling` would hold each value just as it is, were it a level."""
     try:
         joined = "".join(values)
     except TypeError:
@@ -57,7 +57,7 @@ def are_plain_ids(values: list[Any]) -> bool:
 
 
 def places_by_spelling(levels: list[str]) -> dict[Value, int]:
-    """Each level's place: by itself, in folded case, and as a number, where 007 has become 7."""
+    """Maps each level to its index: as it is, in folded case, and as a number (007 as 7)."""
     places: dict[Value, int] = {level: place for place, level in enumerate(levels)}
     for place, level in enumerate(levels):
         places.setdefault(level.casefold(), place)
@@ -69,11 +69,12 @@ def places_by_spelling(levels: list[str]) -> dict[Value, int]:
 
 
 def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:
-    """`level_of` for a pipeline, from libraries' functions alone; then each level's number."""
+    """Returns steps that do as `level_of` does, with library functions alone, and then encode."""
     keys: dict[str, None] = {}
     for level in [*levels, EMPTY_LEVEL]:
         key = string.capwords(level)
-        keys[f"{key} {len(keys)}" if key in keys else key] = None  # as with a dotless i
+        # Two levels can share a key, as with a dotless i.
+        keys[f"{key} {len(keys)}" if key in keys else key] = None
     aliases = {string.capwords(word): EMPTY_LEVEL for word in sorted(EMPTY_WORDS)}
     aliases |= _as_pandas_reads(list(keys)[:-1], had_gaps)
     encoding = {"handle_unknown": "use_encoded_value", "unknown_value": len(keys)}
@@ -82,7 +83,7 @@ def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:
         applying("pandas.DataFrame.fillna", value=""),
         applying("pandas.DataFrame.map", func=str),
         applying("pandas.DataFrame.map", func=partial(unicodedata.normalize, "NFKC")),
-        applying("pandas.DataFrame.map", func=string.capwords),  # one case, and one spacing
+        applying("pandas.DataFrame.map", func=string.capwords),  # This evens out case and spacing.
         applying("pandas.DataFrame.replace", regex={_PADDING.pattern: r"\1"}),
         applying(
             "pandas.DataFrame.replace",
@@ -97,7 +98,7 @@ def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:
 
 
 def _as_pandas_reads(keys: list[str], had_gaps: bool) -> dict[str, str]:
-    """`read_csv` makes 007 into 7, and North America into an empty cell."""
+    """Returns aliases for what `read_csv` alters: 007 becomes 7, and NA (North America) empty."""
     aliases = {}
     for key in reversed(keys):
         if key in ("Na", "None") and not had_gaps:
@@ -108,7 +109,7 @@ def _as_pandas_reads(keys: list[str], had_gaps: bool) -> dict[str, str]:
 
 
 def _as_a_number(level: str) -> str | None:
-    """Its spelling once a program has read it as one, where a float can hold it."""
+    """Returns a level's spelling once it is read as a number, or None if no float can hold it."""
     if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?", level):
         return _PADDING.sub(r"\1", str(float(level)))
     return None

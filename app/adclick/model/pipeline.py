@@ -1,4 +1,4 @@
-"""The scikit-learn pipeline of a model, described: to build one, or to check a stored one."""
+"""A description of a model's scikit-learn pipeline, for building one or checking a stored one."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -12,7 +12,7 @@ Solver = Literal["lbfgs", "sgd"]
 
 
 def describe_pipeline(features: Sequence[Feature], parameters: Parameters, solver: Solver) -> Step:
-    """It takes the features by their names, by their columns' names, or as an array."""
+    """Describes a pipeline that takes the features by name, by column name, or as an array."""
     names, terms = [feature.name for feature in features], parameters.terms
     headers = {f.column: f.name for f in features if f.column not in names}
     columns = in_turn(

@@ -6,11 +6,11 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
-    """It never changes, and holds no NaN."""
+    """An immutable pydantic model that holds no NaN or infinity."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     def replacing(self, **changes: Any) -> Self:
-        """A checked copy with these fields changed. `model_copy` would keep cached values too."""
+        """Returns a validated copy with these changes. `model_copy` would keep cached values."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return type(self)(**fields | changes)

@@ -19,34 +19,34 @@ class Parameters(Record):
     terms: list[AnyTerm]
 
     def log_odds(self, values: Values) -> Floats:
-        """Of many rows, whose cells the inputs have already read."""
+        """Returns the log-odds of many rows, whose cells the inputs have already read."""
         return np.asarray(self.intercept + sum(term.many(values) for term in self.terms))
 
 
 class Candidates(NamedTuple):
     log_odds: Floats
-    # For each feature that has any out of range: how many, and which. The visitor's hold for all.
+    # By feature: how many candidates are out of range, and which. A visitor's value counts for all.
     out_of_range: dict[str, int]
     flags: dict[str, Bools]
 
 
 def odds(log_odds: float) -> float | None:
-    """None where a float cannot hold them."""
+    """Returns the odds, or None where a float cannot hold them."""
     return math.exp(log_odds) if abs(log_odds) < 700 else None
 
 
 class Scorer:
-    """Gives the pipeline's probabilities without pandas or scikit-learn."""
+    """A scorer that gives the pipeline's probabilities without pandas or scikit-learn."""
 
     def __init__(self, features: Sequence[Feature], parameters: Parameters) -> None:
         self._features = {feature.name: feature for feature in features}
         self._intercept, self._terms = parameters.intercept, parameters.terms
-        # Bound once: looking a method up on a pydantic model takes as long as calling it.
+        # Methods are bound once: a lookup on a pydantic model takes as long as the call.
         self._readers = [(feature.name, feature.read) for feature in features]
         self._addends = [(term.inputs, term.one, term.many) for term in self._terms]
 
     def score_row(self, row: Mapping[str, Value]) -> tuple[float, list[str]]:
-        """The probability, and the features that are out of range."""
+        """Returns the probability, and the features that are out of range."""
         values, out_of_range = {}, []
         for name, read in self._readers:
             values[name], outside = read(row.get(name))
@@ -58,7 +58,7 @@ class Scorer:
         return 1 / (1 + math.exp(-log_odds)) if log_odds > -700 else 0.0, out_of_range
 
     def score_columns(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, int]]:
-        """The probabilities, and how many rows of each feature are out of range."""
+        """Returns the probabilities, and how many rows of each feature are out of range."""
         probabilities, flags = self.score_and_flag(columns)
         out_of_range = {}
         for name, outside in flags.items():
@@ -67,7 +67,7 @@ class Scorer:
         return probabilities, out_of_range
 
     def score_and_flag(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, Bools]]:
-        """The probabilities, and which rows of each feature are out of range."""
+        """Returns the probabilities, and which rows of each feature are out of range."""
         values: dict[str, Any] = {}
         out_of_range = {}
         for name, feature in self._features.items():
@@ -84,7 +84,10 @@ class Scorer:
     def score_candidates(
         self, visitor: Mapping[str, Value], columns: Mapping[str, Column], count: int
     ) -> Candidates:
-        """`columns` holds the other features. Terms of the visitor alone are added up once."""
+        """Scores one visitor with `count` candidates, whose own features are in `columns`.
+
+        Terms of the visitor alone are added up once.
+        """
         values: dict[str, Any] = {}
         out_of_range, flags = {}, {}
         for name, read in self._readers:
@@ -105,7 +108,7 @@ class Scorer:
         return Candidates(own + shared, out_of_range, flags)
 
     def new_among(self, candidates: Candidates) -> Bools:
-        """Which have a level that the model has not seen."""
+        """Tells which candidates have a level that the model has not seen."""
         is_new = np.zeros(len(candidates.log_odds), bool)
         for name, outside in candidates.flags.items():
             if self._features[name].kind == "categorical":
@@ -113,7 +116,7 @@ class Scorer:
         return is_new
 
     def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
-        """For each row of the other inputs, the category's level with the highest probability."""
+        """Returns the category's best-scoring level, as a code, for each row of other inputs."""
         values = {name: self._features[name].read_all(columns[name])[0] for name in columns}
         terms = [term for term in self._terms if category.name in term.inputs]
         best: Any = 0
@@ -128,7 +131,7 @@ class Scorer:
         return {name: float(part[0]) for name, part in parts.items()}
 
     def parts(self, columns: Mapping[str, Column]) -> dict[str, Floats]:
-        """What each of these inputs adds to the log-odds. Those of one term share it equally."""
+        """Returns what each input adds to the log-odds. A term's inputs share it equally."""
         values = {name: self._features[name].read_all(columns[name])[0] for name in columns}
         parts = {name: np.zeros(column.shape) for name, column in values.items()}
         for term in self._terms:

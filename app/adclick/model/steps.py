@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Step:
-    # Its place under `sklearn`, such as "preprocessing.StandardScaler".
+    # The class's path under `sklearn`, such as "preprocessing.StandardScaler".
     kind: str
     options: dict[str, Any] = field(default_factory=dict)
     # Attributes of the fitted step. A stored pipeline must agree with these.
@@ -16,7 +16,7 @@ class Step:
     parts: list[tuple[Any, ...]] = field(default_factory=list)
 
     def differences(self, fitted: Any) -> Iterator[tuple[Any, str, Any]]:
-        """Each object within `fitted` that lacks what it should have learned: that, and what."""
+        """Yields (object, attribute, expected value) wherever `fitted` differs from `learned`."""
         for name, value in self.learned.items():
             if _plain(getattr(fitted, name, None)) != value:
                 yield fitted, name, value
@@ -27,7 +27,7 @@ class Step:
 
 
 def applying(function: str, checked: bool = False, **keywords: Any) -> Step:
-    """A step that calls a library's function, given by its dotted name."""
+    """Returns a step that calls a library's function, given by its dotted name."""
     learned = {"kw_args": keywords} if checked else {}
     return Step(
         "preprocessing.FunctionTransformer", {"func": function, "kw_args": keywords}, learned
@@ -39,7 +39,7 @@ def in_turn(*steps: Step) -> Step:
 
 
 def side_by_side(*parts: tuple[Step, list[Any]]) -> Step:
-    """Each step on its own columns."""
+    """Returns a ColumnTransformer step, which runs each part on its own columns."""
     named = [(str(n), step, columns) for n, (step, columns) in enumerate(parts)]
     return Step("compose.ColumnTransformer", parts=named)
 

@@ -1,4 +1,4 @@
-"""A number as a curve: straight between its knots, and flat beyond them."""
+"""A number as a linear spline: straight between its knots, and flat beyond them."""
 
 import math
 from bisect import bisect_right
@@ -29,7 +29,7 @@ class Curve(Term):
 
     kind: Literal["curve"] = "curve"
     knots: list[float]
-    # What the fit takes an empty cell for.
+    # The value that the fit imputes for an empty cell.
     fill: float
     heights: list[float]
     empty: float = 0
@@ -69,7 +69,7 @@ class Curve(Term):
         return np.where(np.isnan(values), self.empty, np.interp(values, self.knots, self.heights))
 
     def design(self, columns: Values) -> list[Entry]:
-        """A row is split between the knots on either side. Column 0 marks the empty cells."""
+        """Splits each row between the knots on either side. Column 0 marks the empty cells."""
         is_empty, count = np.isnan(values := columns[self.inputs[0]]), self.width
         places = np.interp(np.where(is_empty, self.fill, values), self.knots, range(count))
         left = np.minimum(places.astype(np.int8), count - 2)
@@ -77,7 +77,7 @@ class Curve(Term):
         return [(0, is_empty), *split] if is_empty.any() else split
 
     def penalty(self) -> Any:
-        """The inverse of a prior: a random walk from knot to knot, on top of a straight line."""
+        """Returns the precision of a prior: a random walk over the knots, on a straight line."""
         steps, knots = np.arange(1, self.width), np.array(self.knots)
         line = (knots[1:] - knots[0]) / np.ptp(knots)
         prior = np.minimum.outer(steps, steps) + 4 * _PIECES * np.outer(line, line)
@@ -96,7 +96,7 @@ class Curve(Term):
         return np.array([for_being_empty, *self.heights[1:]])
 
     def widened(self, rows: NewRows) -> Self:
-        """Where a piece's share of the rows lies beyond an end, a flat piece is added there."""
+        """Adds a flat piece at each end beyond which a piece's share of the new rows lies."""
         number, values = rows.features[self.inputs[0]], rows.values[self.inputs[0]]
         assert isinstance(number, Numeric)
         knots, heights, precisions = list(self.knots), list(self.heights), list(self.precisions)
@@ -112,7 +112,7 @@ class Curve(Term):
         return self.replacing(knots=knots, heights=heights, precisions=precisions)
 
     def prior(self, variances: Floats, change: float) -> Any:
-        """A move is as smooth as the curve itself, and `change` is its mean variance at a knot."""
+        """Assumes a move as smooth as the curve, with `change` as its mean variance at a knot."""
         smooth = np.linalg.inv(self.penalty())
         return np.linalg.inv(np.diag(variances) + change * smooth / smooth.diagonal().mean())
 

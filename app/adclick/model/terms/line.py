@@ -21,7 +21,7 @@ class Line(Term):
     scaler: Scaler
     center: float
     scale: float
-    # What the fit takes an empty cell for. None where there is none.
+    # The value that the fit imputes for an empty cell, or None where training saw no empty cell.
     fill: float | None
     weight: float = 0
     empty: float = 0
@@ -48,7 +48,8 @@ class Line(Term):
         values = columns[self.inputs[0]]
         added: Floats = values - self.center
         added *= self.weight
-        added[np.isnan(values)] = self.empty  # also with no `fill`: recorded rows may have gaps
+        # Recorded rows may have gaps even where there is no `fill`.
+        added[np.isnan(values)] = self.empty
         return added
 
     def design(self, columns: Values) -> list[Entry]:
@@ -57,7 +58,8 @@ class Line(Term):
             return [(0, (values - self.center) / self.scale)]
         is_empty = np.isnan(values)
         scaled = (np.where(is_empty, self.fill, values) - self.center) / self.scale
-        # Scaled too, the indicator of a single blank would be huge, and `null` would score wildly.
+        # The indicator is not scaled: for a single blank it would be huge, and `null` would score
+        # wildly.
         return [(0, scaled), (1, is_empty)]
 
     def fitted(self, coefficients: Floats) -> Self:
@@ -83,7 +85,7 @@ class Line(Term):
         return self.taking_empty_cells() if number.accepts_null else self
 
     def taking_empty_cells(self) -> Self:
-        """The same line. Where training saw no empty cell, one counts as the center."""
+        """Returns the line with a `fill`. Where training saw no empty cell, that is the center."""
         if self.fill is not None:
             return self
         return self.replacing(

@@ -1,4 +1,4 @@
-"""Two inputs that act together, with a weight for each cell of their table."""
+"""An interaction of two inputs, with a weight for each cell of their table."""
 
 import math
 from array import array
@@ -32,7 +32,7 @@ from adclick.text import exact
 Cell = tuple[int, int]
 
 _RANGES = 5
-# More than a category has levels, so that two places make one key.
+# This is more than any category has levels, so that two places make one key.
 _STRIDE = 2**21
 
 
@@ -51,7 +51,7 @@ class Side(Record):
         return cls(input=feature.name, edges=[cut for cut in cuts if cut < feature.maximum])
 
     def names(self, feature: Feature) -> list[str]:
-        """What each place says of the feature, without that of the pooled levels."""
+        """Returns a phrase for each place, such as "is empty", except that of the pooled levels."""
         if not isinstance(feature, Numeric):
             return [*(f"is {level}" for level in feature.levels), "is empty"]
         if not (edges := list(map(exact, self.edges or ()))):
@@ -85,7 +85,7 @@ class Side(Record):
         return f"CASE WHEN {row.has_number(self.input)} THEN {place} ELSE {len(edges) + 1} END"
 
     def penalty(self, places: Codes) -> Any:
-        """Up to the last of `places`. Neighbouring ranges are held together; levels have none."""
+        """Returns the penalty up to the last of `places`. It ties adjacent ranges, not levels."""
         from scipy import sparse
 
         if self.edges is None:
@@ -157,7 +157,7 @@ class Pair(Term):
         return np.array(self.weights)
 
     def widened(self, rows: NewRows) -> Self:
-        """A level that leaves the pool starts with the pool's cells."""
+        """Adds cells for the new rows. A level that leaves the pool starts with the pool's."""
         weights, precisions = self._by_cell, dict(zip(self.cells, self.precisions, strict=True))
         for side, name in enumerate(self.inputs):
             if (former := rows.former_codes.get(name)) is not None:
@@ -195,7 +195,7 @@ class Pair(Term):
         )
 
     def _find(self, columns: Values) -> tuple[Codes, Any]:
-        """Each row's place among the cells, and whether it has one."""
+        """Returns each row's index among the cells, and whether it has a cell at all."""
         first, second = self.sides
         keys = np.frombuffer(self._tables[0], np.int64)
         wanted = first.places(columns) * _STRIDE + second.places(columns)
@@ -204,7 +204,7 @@ class Pair(Term):
 
 
 def _recoded(by_cell: dict[Cell, float], side: int, former_codes: Codes) -> dict[Cell, float]:
-    """The same figures under one side's new codes, of which several may share a former one."""
+    """Returns the figures under one side's new codes, of which several may share a former one."""
     new_codes = defaultdict(list)
     for code, former in enumerate(former_codes.tolist()):
         new_codes[former].append(code)

@@ -1,4 +1,4 @@
-"""What every kind of term can do."""
+"""The base class of a model's terms, and what the kinds of term share."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from adclick.model.inputs import Feature, Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step
 
-# By input's name: its value in one row, or an array of its values in many.
+# For each input's name, its value in one row, or an array of its values in many.
 Values = Mapping[str, Any]
 # One cell in each row of a matrix: its column and its value. Either may be one for all rows.
 Entry = tuple[Any, Any]
@@ -44,7 +44,7 @@ class Average:
 
 
 class SqlRow(Protocol):
-    """A row of a table in a database. Each method gives an expression."""
+    """A row of a table in a database. Each method returns an SQL expression."""
 
     def number(self, name: str) -> str: ...
 
@@ -53,7 +53,7 @@ class SqlRow(Protocol):
     def code(self, name: str) -> Key: ...
 
     def look_up(self, table: Mapping[tuple[int, ...], float], *keys: Key) -> str:
-        """The table's value at these keys, or 0 where it has none."""
+        """Returns the table's value at these keys, or 0 where it has none."""
 
 
 class Term(Record):
@@ -65,66 +65,66 @@ class Term(Record):
     @property
     @abstractmethod
     def width(self) -> int:
-        """How many coefficients a fit finds for it."""
+        """Returns how many coefficients a fit finds for the term."""
 
     @abstractmethod
     def one(self, row: Values) -> float:
-        """What the term adds to the log-odds of a row."""
+        """Returns what the term adds to the log-odds of a row."""
 
     @abstractmethod
     def many(self, columns: Values) -> Floats: ...
 
     @abstractmethod
     def design(self, columns: Values) -> list[Entry]:
-        """Its part of a fit's matrix, which has a column for each coefficient."""
+        """Returns the term's part of the design matrix, with a column for each coefficient."""
 
     def penalty(self) -> Any:
-        """The quadratic form of the coefficients that a fit keeps small, or else its diagonal."""
+        """Returns the matrix of the quadratic penalty on the coefficients, or just its diagonal."""
         return np.ones(self.width)
 
     @abstractmethod
     def fitted(self, coefficients: Floats) -> Self:
-        """The term with these coefficients, one for each column of its design."""
+        """Returns the term with these coefficients, one for each column of its design."""
 
     @abstractmethod
     def coefficients(self) -> Floats:
-        """The coefficients that `fitted` was given."""
+        """Returns the coefficients that `fitted` was given."""
 
     @abstractmethod
     def widened(self, rows: NewRows) -> Self:
-        """A term that adds the same to every row, and has coefficients for what is new in these."""
+        """Returns a term that scores as this one does, with coefficients for what `rows` add."""
 
     def averaging(self, name: str, average: Average) -> Self:
-        """The term with that category's unseen levels set to the average of its known ones."""
+        """Returns the term with that category's unseen levels at the average of its known ones."""
         return self
 
     def prior(self, variances: Floats, change: float) -> Any:
-        """The `penalty` on coefficients that were known so well, and may since have moved.
+        """Returns an update's `penalty`: the precision of a prior around the old coefficients.
 
-        `change` is the variance of that move.
+        They were known to within `variances`, and `change` is the variance of their move since.
         """
         return 1 / (variances + change)
 
     @abstractmethod
     def exported(self) -> tuple[Step, list[float]]:
-        """The pipeline's transformer for the inputs' values, and the weights of its columns."""
+        """Returns the pipeline's transformer for the inputs' values, and its columns' weights."""
 
     @abstractmethod
     def sql(self, row: SqlRow) -> str:
-        """What `one` gives, as an expression of standard SQL."""
+        """Returns what `one` computes, as an expression of standard SQL."""
 
     def rounded(self) -> tuple[Self, float]:
-        """Without any visitor's exact value; and how much less it then adds to every row."""
+        """Returns the term with no visitor's exact value, and how much less it adds to each row."""
         return self, 0.0
 
 
 def double(value: float) -> str:
-    """The number in SQL. Without an exponent, most engines would take it for a decimal."""
+    """Returns a number as SQL. Without an exponent, most engines would take it for a decimal."""
     return text if "e" in (text := repr(float(value))) else f"{text}e0"
 
 
 def rounded_quantiles(number: Numeric, values: Floats, weights: Floats, parts: int) -> list[float]:
-    """The cuts into equal parts. Each would otherwise be a visitor's exact value."""
+    """Returns the weighted quantiles, rounded so that none is a visitor's exact value."""
     rows = np.flatnonzero(~np.isnan(values))
     if not len(rows := rows[spread_over(len(rows), 200_000)]):
         return []
