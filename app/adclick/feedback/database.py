@@ -29,7 +29,7 @@ except ImportError:  # Windows
 log = logging.getLogger("adclick")
 
 SQLITE_FILE = "feedback.sqlite"
-PATIENCE = 5.0  # seconds, for work that should take a moment
+PATIENCE = 5.0  # The seconds to wait for work that should take a moment.
 _ERASE_ATTEMPTS = 60
 
 
@@ -47,28 +47,31 @@ class Database:
     def transaction(
         self, writing: bool = False, patience: float = 0, recording: bool = False
     ) -> Iterator[Connection]:
-        """With `patience`, a server that takes more seconds than that counts as hung.
+        """Opens a transaction, after migrating the database where that is needed.
 
-        For `recording`, a database that cannot hold every text is refused, and left as it is.
+        With `patience`, a server that takes more seconds than that counts as hung. For `recording`,
+        a database that cannot hold every text is refused, and left as it is.
         """
         server = self._server if patience else None
         try:
             with server.watched(patience) if server else nullcontext():
                 if recording and self._server:
                     self._server.require_unicode()
-                # Not at the start alone: the service also starts while the database is down.
+                # Any transaction may migrate, since the service can start with the database down.
                 if not self._migrated or self._is_gone(self._opened):
                     self._migrate()
-                opened = self._opened  # another thread may move on to a new file
+                opened = self._opened  # Another thread may move on to a new file.
                 turn = _turn_at(self._lock) if writing and self.file else nullcontext()
                 with turn, self._engine.begin() as connection:
-                    if server:  # or each backend that we hung up on would stay in a lock's queue
+                    # Without a timeout, each backend that we hung up on would stay in a lock's
+                    # queue.
+                    if server:
                         connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{patience - 1}s'")
                     yield connection
             if self._is_gone(opened):
                 raise FileNotFoundError(f"{self.file} was deleted")
         except (SQLAlchemyError, OSError) as error:
-            self._migrated = False  # it may come back empty
+            self._migrated = False  # The database may come back empty.
             # The driver's later lines may quote a row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise DatabaseError(f"The feedback database cannot be used: {cause}") from None
@@ -78,7 +81,7 @@ class Database:
             connection.execute(select(predictions.c.id).limit(0))
 
     def erase_deleted(self) -> None:
-        """SQLite overwrites a deleted row in its log. Carry that to the file, and empty the log."""
+        """Erases deleted rows from SQLite's file, by a checkpoint that also empties its log."""
         if self.file is None:
             return
         for _ in range(_ERASE_ATTEMPTS):
@@ -97,7 +100,7 @@ class Database:
         self._engine.dispose()
 
     def _is_gone(self, opened: os.stat_result | None) -> bool:
-        """SQLite goes on committing to a file that has lost its name."""
+        """Tells whether the file was deleted or replaced. SQLite would go on committing to it."""
         if not (self.file and opened):
             return False
         try:
@@ -119,7 +122,7 @@ class Database:
 
     @contextmanager
     def _alone(self) -> Iterator[Connection]:
-        """A transaction for which other replicas and workers wait."""
+        """Opens a transaction for which other replicas and workers wait."""
         if self.file is None:
             with self._engine.begin() as connection:
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(b"adclick"))))
@@ -141,7 +144,7 @@ class Database:
 
 @contextmanager
 def opened(models: str, click_window: float | None) -> Iterator[tuple[Database, float]]:
-    """The database as the service has it, and the click window."""
+    """Opens the database with the service's settings, and yields it with the click window."""
     settings = Settings.from_options(models=models, click_window=click_window)
     database = Database(settings)
     if database.file and not database.file.exists():
@@ -164,16 +167,16 @@ def _sqlite(settings: Settings) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: Any) -> None:
-        connection.execute("PRAGMA synchronous = FULL")  # a commit outlasts a power cut
-        connection.execute("PRAGMA fullfsync = ON")  # on macOS too
-        connection.execute("PRAGMA secure_delete = ON")  # a pruned row is overwritten
+        connection.execute("PRAGMA synchronous = FULL")  # A commit must outlast a power cut.
+        connection.execute("PRAGMA fullfsync = ON")  # macOS needs this for the same end.
+        connection.execute("PRAGMA secure_delete = ON")  # A pruned row must be overwritten.
 
     return engine
 
 
 @contextmanager
 def _turn_at(lock: str) -> Iterator[None]:
-    """Writers queue here. SQLite and filelock would have them poll, and some would starve."""
+    """Holds the writers' lock. SQLite and filelock would poll for it, and some would starve."""
     if flock is None:
         with FileLock(lock).acquire(poll_interval=0.001):
             yield
@@ -194,7 +197,7 @@ def _create_private_folder(folder: Path) -> None:
 
 def _create_private_file(file: Path) -> None:
     if not file.exists():
-        # Other workers may still hold those of a deleted file, and would corrupt the new one.
+        # Other workers may still hold a deleted file's journals, and would corrupt the new one.
         for journal in ("-wal", "-shm"):
             Path(f"{file}{journal}").unlink(missing_ok=True)
-        file.touch(0o600)  # SQLite gives its journal files the same mode
+        file.touch(0o600)  # SQLite gives its journal files the same mode.

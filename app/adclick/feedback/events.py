@@ -24,7 +24,7 @@ class Event(NamedTuple):
 
 
 def since(database: Database, key: str, after: float) -> tuple[Sequence[Any], float, bool]:
-    """The next events, the time that they reach to, and whether there are more."""
+    """Returns the next events, the time that they reach to, and whether there are more."""
     row = predictions.c
     with database.transaction(patience=_PATIENCE) as connection:
         # All commits up to the clock's time can be seen, since each held the clock until its end.
@@ -41,7 +41,7 @@ def since(database: Database, key: str, after: float) -> tuple[Sequence[Any], fl
 
 
 def latest(database: Database, key: str, until: float, count: int) -> Sequence[Any]:
-    """The last so many impressions up to a time."""
+    """Returns the last `count` impressions up to a time, newest first."""
     shown_at = predictions.c.shown_at
     query = _impressions(key).where(shown_at <= until).order_by(shown_at.desc()).limit(count)
     with database.transaction(patience=_PATIENCE) as connection:
@@ -49,7 +49,7 @@ def latest(database: Database, key: str, until: float, count: int) -> Sequence[A
 
 
 def load_learned(database: Database, key: str) -> tuple[float, bytes] | None:
-    """A stored policy, with the time of the last feedback that it has learned from."""
+    """Returns the time of the last feedback that the stored policy learned, and that policy."""
     query = select(learned.c.until, learned.c.state).where(learned.c.contract == key)
     with database.transaction(patience=_PATIENCE) as connection:
         stored = connection.execute(query).first()

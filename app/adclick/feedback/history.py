@@ -57,7 +57,7 @@ class VisitorKind:
 
     @property
     def winner(self) -> int | None:
-        """The place of the ad whose interval lies above that of every other one shown."""
+        """Returns the index of the ad whose interval lies above every other shown ad's, if any."""
         intervals = {at: count.interval for at, count in enumerate(self.counts) if count.shown}
         if len(intervals) < 2:
             return None
@@ -68,16 +68,16 @@ class VisitorKind:
 
 @dataclass(frozen=True)
 class History:
-    """It covers the ads that were chosen most, and every list within it is in their order."""
+    """The history of the ads that were chosen most. Figures for each ad follow `ads` in order."""
 
     ads: list[dict[str, Value]] = field(default_factory=list)
     periods: list[Period] = field(default_factory=list)
-    # By the feature's column.
+    # The kinds of visitor, by the name of the feature's column.
     kinds: dict[str, list[VisitorKind]] = field(default_factory=dict)
 
 
 def read_history(database: Database, card: Definition) -> History:
-    """The last days' choices, over every version with these features."""
+    """Returns the choices of the last `DAYS` days, over every version with these features."""
     row, since = predictions.c, time.time() - DAYS * 24 * 3600
     choices = select().where(
         WAS_RANKED, row.contract == card.feedback_key, row.predicted_at >= since
@@ -85,7 +85,7 @@ def read_history(database: Database, card: Definition) -> History:
     by_ad = choices.add_columns(row.candidate).group_by(row.candidate)
     most_chosen = by_ad.order_by(func.count().desc(), row.candidate).limit(_MOST_ADS)
     with database.transaction(patience=_PATIENCE) as connection:
-        # Sorted by name, so that an ad keeps its colour from one look to the next.
+        # The ads are sorted by name, so that each keeps its colour from one look to the next.
         if not (ads := sorted(connection.scalars(most_chosen))):
             return History()
         periods = _periods(connection, choices, ads)
@@ -145,7 +145,7 @@ def _count(clicks: int, others: int) -> Count:
 
 
 def _levels(cells: list[Value]) -> tuple[list[str], list[str]]:
-    """The commonest levels, and each row's level. As in the model, case makes no difference."""
+    """Returns the commonest levels, and each row's level. As in the model, case is ignored."""
     spellings: dict[str, str] = {}
     levels = [level_of(cell) or EMPTY_LEVEL for cell in cells]
     levels = [spellings.setdefault(level.casefold(), level) for level in levels]
@@ -153,7 +153,7 @@ def _levels(cells: list[Value]) -> tuple[list[str], list[str]]:
 
 
 def _ranges(cells: list[Value]) -> tuple[list[str], list[str]]:
-    """The thirds of a number's values, and each row's third."""
+    """Returns the names of a number's terciles, and each row's tercile."""
     values = np.array(cells, float)
     if not len(present := values[~np.isnan(values)]):
         return [], [EMPTY_LEVEL] * len(cells)

@@ -32,7 +32,7 @@ class Server:
         event.listen(self.engine, "close", lambda old, _: self._connections.discard(old))
 
     def require_unicode(self) -> None:
-        """Refuse a narrow encoding, where one caller's text would fail a whole group's commit."""
+        """Refuses a narrow encoding, where one caller's text would fail a whole group's commit."""
         if self._holds_unicode:
             return
         with self.engine.connect() as connection:
@@ -49,7 +49,10 @@ class Server:
 
     @contextmanager
     def watched(self, seconds: float) -> Iterator[None]:
-        """A hung backend's kernel still answers keepalives, so no timeout of libpq ends a wait."""
+        """Hangs up on the server if the block takes longer than `seconds`.
+
+        A hung backend's kernel still answers keepalives, so no timeout of libpq ends the wait.
+        """
         done = threading.Event()
 
         def watch() -> None:
@@ -72,7 +75,7 @@ class Server:
 
 
 def _engine(address: str) -> Engine:
-    from psycopg import ProgrammingError, conninfo  # SQLite's users need not load it
+    from psycopg import ProgrammingError, conninfo  # SQLite's users need not load it.
 
     # These errors may quote the password.
     with suppress(ArgumentError, ProgrammingError, ValueError):

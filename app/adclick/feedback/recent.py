@@ -22,7 +22,7 @@ from adclick.feedback.winnings import floats, joined, read_ads, read_arms, read_
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import Trial
 
-# Beyond the click window, so that a day of rows has settled however long the window is.
+# The period lies before the click window, so a day of rows has settled however long the window is.
 PERIOD = 24 * 3600
 EVALUATION_ROWS = 100_000
 DRIFT_ROWS = 10_000
@@ -52,7 +52,7 @@ def read_recent(
     costs: Costs | None,
     click_window: float,
 ) -> Recent:
-    """`costs` are those by which the trial is judged."""
+    """Returns the version's figures on recent traffic. Any trial is judged by `costs`."""
     now, row = time.time(), predictions.c
     settled_by = now - click_window
     # An older row of this name came from a model folder that has since been replaced.
@@ -84,7 +84,7 @@ def read_recent(
 
 
 def _scores(connection: Connection, settled: Select[Any], card: Definition) -> Scores:
-    """The latest rows with feedback, each of which also counts for those like it that got none."""
+    """Returns the latest rows with feedback, each weighted by the inverse of its chance of any."""
     row = predictions.c
     rows = settled.add_columns(row.probability, row.clicked)
     rows = rows.order_by(row.predicted_at.desc()).limit(EVALUATION_ROWS)
@@ -104,7 +104,10 @@ def _scores(connection: Connection, settled: Select[Any], card: Definition) -> S
 
 
 def _click_only(connection: Connection, card: Definition, settled_by: float) -> list[ClickOnly]:
-    """Among the latest rows, also of the version before, so that a retraining does not hide it."""
+    """Looks in the latest rows for kinds of visitor whose feedback is only ever a click.
+
+    The version before counts too, so that a retraining does not hide them.
+    """
     row, rows = predictions.c, list[Any]()
     outcome = case((row.clicked, "1"), (~row.clicked, "0"), else_="-1")
     before = card.training.builds_on if isinstance(card, Card) else None
@@ -129,7 +132,7 @@ def _click_only(connection: Connection, card: Definition, settled_by: float) -> 
 
 
 def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dict[str, Drift]:
-    """The drift of the visitors alone.
+    """Returns the drift of each feature and of the probability, for the visitors alone.
 
     `/rank` favours some candidates on purpose. So its rows say nothing of the drift of a
     candidate's features, nor of the probability, which follows from them.

@@ -39,7 +39,7 @@ class _Request:
     rows: Sequence[writes.Row]
     outcomes: Sequence[writes.Outcome]
     deadline: float
-    # None where the commit failed or came too late.
+    # The result is None where the commit failed or came too late.
     answer: asyncio.Future[writes.Committed | None]
 
     def settle(self, committed: writes.Committed | None) -> None:
@@ -48,7 +48,7 @@ class _Request:
 
 
 def _size_of(requests: list[_Request]) -> int:
-    """The rows and outcomes of those whose callers still wait."""
+    """Counts the rows and outcomes of the requests whose callers still wait."""
     return sum(len(r.rows) + len(r.outcomes) for r in requests if not r.answer.done())
 
 
@@ -79,13 +79,13 @@ class Recorder:
         scored: Iterable[writes.Scored],
         threshold: float,
     ) -> Awaitable[list[str | None]]:
-        """Each prediction's id once it is committed, or else None. The wait holds only the rows."""
+        """Returns an awaitable of each id once it is committed, or None. It holds only the rows."""
         return self._ids_of(writes.new_rows(card, scored, threshold))
 
     async def record_choice(
         self, card: Definition, scored: writes.Scored, threshold: float, choice: Choice
     ) -> tuple[str | None, writes.Stored | None]:
-        """The id, or None; and what an earlier request stored under it, where that differs."""
+        """Returns the id or None, and what an earlier request stored under it, if that differs."""
         (row,) = writes.new_rows(card, [scored], threshold, choice)
         if not (committed := await self._recorded([row])):
             return None, None
@@ -94,7 +94,7 @@ class Recorder:
         return row["id"], None if stored == own else stored
 
     async def label(self, outcomes: Sequence[writes.Outcome]) -> set[str]:
-        """The ids that are known, once their outcomes are committed."""
+        """Commits the outcomes, and returns those of their ids that a prediction has."""
         if (committed := await self._commit((), outcomes, FEEDBACK_WAIT)) is None:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
         return committed.known
@@ -102,7 +102,7 @@ class Recorder:
     async def recent(
         self, card: Definition, trial: Trial | None, costs: Costs | None
     ) -> Recent | None:
-        """Fresh figures; or, where the database takes long, the last that it finished."""
+        """Returns fresh figures or, where the database takes long, the last that it finished."""
         if self._reading is None or self._reading.done():
             self._reading = asyncio.ensure_future(self._read(card, trial, costs))
         await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
@@ -110,7 +110,7 @@ class Recorder:
         return recent if recent and recent.card is card and recent.trial is trial else None
 
     async def run(self) -> None:
-        """Commit all that has gathered during the last commit, until cancelled."""
+        """Commits all that gathered during the last commit (group commit), until cancelled."""
         unreachable = False
         try:
             while True:
@@ -132,7 +132,7 @@ class Recorder:
             self.database.close()
 
     async def _gather(self) -> None:
-        """A commit costs as much as ten requests, so those that are on their way may join it."""
+        """Lets requests on their way join the commit, which costs as much as ten of them."""
         for _ in range(_GATHERING_PASSES):
             await asyncio.sleep(0)
 
@@ -167,7 +167,7 @@ class Recorder:
         return request.answer
 
     def _watch_deadlines(self) -> None:
-        """A timer for each request would take a twentieth of its time."""
+        """Gives up on late requests. A timer for each would take a twentieth of its time."""
         now, requests = time.monotonic(), self._writing + self._waiting
         for request in requests:
             if request.deadline < now + _DEADLINE_CHECK:
@@ -179,7 +179,7 @@ class Recorder:
             asyncio.get_running_loop().call_later(_DEADLINE_CHECK, self._watch_deadlines)
 
     async def _write(self, group: list[_Request]) -> str | None:
-        """Settles each request, and returns what went wrong."""
+        """Commits a group and settles each of its requests. Returns what went wrong, if anything."""
         rows = [row for request in group for row in request.rows]
         outcomes = [outcome for request in group for outcome in request.outcomes]
         size = len(rows) + len(outcomes) + len(self._unclaimed)
@@ -194,7 +194,7 @@ class Recorder:
                 problem = "The feedback database is too slow."
         except AdclickError as error:
             problem = str(error)
-        except Exception as error:  # recording must outlive any one fault
+        except Exception as error:  # Recording must outlive any one fault.
             problem = f"Recording met an unexpected {type(error).__name__}."
         self._overdue_at = math.inf
         # A commit that failed as the connection broke may have gone through. Those in the rest of
@@ -229,7 +229,7 @@ class Recorder:
 
 
 class _Thread:
-    """Unlike a pool's, it does not keep the process alive while the database hangs."""
+    """A daemon thread for jobs. A pool's would keep the process alive while the database hangs."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()

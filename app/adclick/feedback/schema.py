@@ -17,27 +17,27 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
-# A query must say it in these words, with no parameter, for its index to be used.
+# A query must use these very conditions, with no parameter, or their partial index is not used.
 WAS_A_CHOICE, WAS_RANKED = text("candidates > 1"), text("candidate IS NOT NULL")
 
 predictions = Table(
     "adclick_predictions",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("predicted_at", Double, nullable=False),  # Unix time
+    Column("predicted_at", Double, nullable=False),  # Unix time.
     Column("version", Text, nullable=False),
     Column("contract", Text, nullable=False),
-    Column("features", Text, nullable=False),  # a JSON object
+    Column("features", Text, nullable=False),  # A JSON object.
     Column("probability", Double, nullable=False),
     Column("threshold", Double, nullable=False),
-    Column("clicked", Boolean),  # null until the ad is known to have been shown
+    Column("clicked", Boolean),  # It is null until the ad is known to have been shown.
     # From /rank: the chance that this candidate had, and how many had any.
     Column("propensity", Double),
     Column("candidates", Integer),
     # From /rank too: the candidate's own features as a JSON object, and its value if it had one.
     Column("candidate", Text),
     Column("value", Double),
-    Column("batch", BigInteger),  # a random number that the rows of one batch share
+    Column("batch", BigInteger),  # The rows of one batch share this random number.
     # By the clock below: when the first feedback was committed, and when a click was.
     Column("shown_at", Double),
     Column("clicked_at", Double),
@@ -83,5 +83,5 @@ WAS_RECORDED_IN_FULL = predictions.c.propensity.is_(None) | predictions.c.candid
 
 
 def new_id(now: float) -> str:
-    """The time keeps new keys together in the index; 128 random bits make them unguessable."""
+    """Returns an id: the time, for locality in the index, and 128 random bits against guessing."""
     return (int(now * 1000).to_bytes(6) + os.urandom(16)).hex()

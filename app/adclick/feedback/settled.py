@@ -37,9 +37,10 @@ def settled_rows(
     since: float = 0,
     unlabelled: bool = False,
 ) -> Iterator[SettledRows]:
-    """Those of every version with this card's features and target, oldest first, in parts.
+    """Yields the settled rows of every version with this card's features and target.
 
-    Predictions that got no feedback are left out, unless `unlabelled` asks for them too.
+    They come in parts, oldest first. Predictions that got no feedback are left out, unless
+    `unlabelled` asks for them too.
     """
     row = predictions.c
     query = (
@@ -69,7 +70,7 @@ def settled_rows(
 def feature_columns(
     features: Sequence[FeatureSpec], stored: Sequence[str]
 ) -> dict[str, list[Value]]:
-    """Stored rows by feature. A row from before a feature was declared has an empty cell there."""
+    """Returns stored rows as columns. A feature is empty in rows from before it was declared."""
     visitors = orjson.loads(f"[{','.join(stored)}]")
     columns = {f.name: [visitor.get(f.name) for visitor in visitors] for f in features}
     for name in (feature.name for feature in features if feature.kind == "numeric"):

@@ -21,7 +21,10 @@ _MOST_ADS, _LATEST_CHOICES = 100, 1_000
 def read_earned(
     connection: Connection, card: Definition, since: float, until: float
 ) -> Earned | None:
-    """It covers every version with these features, so that a promotion does not start it anew."""
+    """Returns what the choices earned, over all versions with these features.
+
+    A promotion therefore does not start the figures anew.
+    """
     row = predictions.c
     choices = select().where(
         WAS_A_CHOICE, row.contract == card.feedback_key, row.predicted_at.between(since, until)
@@ -38,7 +41,7 @@ def read_earned(
 
 
 def read_ads(connection: Connection, card: Definition, since: float) -> list[Ad]:
-    """The candidates that were shown most since then, over every version with these features."""
+    """Returns the candidates shown most since then, over every version with these features."""
     row = predictions.c
     own = select(row.candidate).where(WAS_RANKED, row.contract == card.feedback_key)
     choices = own.where(row.predicted_at >= since)
@@ -66,7 +69,7 @@ def read_ads(connection: Connection, card: Definition, since: float) -> list[Ad]
 
 
 def read_arms(connection: Connection, trial: Trial, costs: Costs | None, until: float) -> Arms:
-    """The arms over every recorded visitor, whether they were shown an ad or not."""
+    """Compares a trial's arms over every recorded visitor, whether shown an ad or not."""
     row, versions = predictions.c, (trial.against, trial.version)
     rows = select().where(
         row.version.in_(versions), row.predicted_at.between(trial.since.timestamp(), until)
@@ -92,7 +95,7 @@ def read_arms(connection: Connection, trial: Trial, costs: Costs | None, until: 
 
 
 def joined(column: Any) -> Any:
-    """One string for a whole column: fetching row by row would take the GIL from predictions."""
+    """Joins a column into one string, as fetching row by row would take the GIL from requests."""
     return func.aggregate_strings(cast(column, Text), ",")
 
 
@@ -103,7 +106,7 @@ def floats(joined_column: str | None) -> Floats:
 def _valued(
     connection: Connection, rows: Select[Any], usual: float
 ) -> tuple[Select[Any], ColumnElement[float], bool]:
-    """The rows that count, what a click on each is worth, and whether `/rank` gave any a value."""
+    """Returns the rows that count, a click's value on each, and whether `/rank` gave any value."""
     value = predictions.c.value
     if connection.scalar(rows.add_columns(value).where(value.is_not(None)).limit(1)) is None:
         return rows, literal(usual), False

@@ -23,11 +23,11 @@ Scored = tuple[Mapping[str, Value], float, str | None]
 # A prediction's id, and whether its ad was clicked.
 Outcome = tuple[str, bool]
 
-# Few enough for one statement's parameters, and for a lock that holds up no prediction.
+# So many ids fit in one statement's parameters, and their lock holds up no prediction.
 _AT_ONCE = 2_000
 _PATIENCE_FOR_EACH_ROW = 0.001
 _NEW_COLUMNS = [column.name for column in predictions.c if column.name != "clicked_at"]
-# As text, since SQLAlchemy takes longer over a row's parameters than SQLite does to store it.
+# These are raw SQL, since SQLAlchemy takes longer to bind a row than SQLite does to store it.
 _INSERTS = {
     dialect: f"INSERT INTO {predictions.name} ({', '.join(_NEW_COLUMNS)}) "
     f"VALUES ({', '.join([mark] * len(_NEW_COLUMNS))}) ON CONFLICT DO NOTHING"
@@ -43,7 +43,7 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class Committed:
-    # The ids among the outcomes that a prediction has.
+    # The outcomes' ids that belong to a recorded prediction.
     known: set[str]
     # By the caller's own id: what is stored, perhaps from an earlier request.
     stored: dict[str, Stored]
@@ -52,7 +52,7 @@ class Committed:
 def new_rows(
     card: Definition, scored: Iterable[Scored], threshold: float, choice: Choice | None = None
 ) -> list[Row]:
-    """The rows of one request."""
+    """Returns the rows to store for one request."""
     now, contract = time.time(), card.feedback_key
     rows: list[Row] = [
         {
@@ -93,7 +93,7 @@ def new_rows(
 def commit(
     database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome], unclaimed: Sequence[str]
 ) -> Committed:
-    """Store both, and delete the `unclaimed` ids. Of two rows with one id, the first stays."""
+    """Stores rows and outcomes, and deletes the `unclaimed` ids. An id keeps its first row."""
     ids = sorted({id_ for id_, _ in outcomes if "\0" not in id_})
     clicks = {id_ for id_, clicked in outcomes if clicked}
     done, row = Committed(set(), {}), predictions.c
@@ -132,11 +132,12 @@ def prune(database: Database, before: float) -> int:
         with database.transaction(writing=True) as connection:
             deleted = connection.execute(delete(predictions).where(predictions.c.id.in_(ids)))
         total += deleted.rowcount
-        time.sleep(time.monotonic() - started)  # SQLite has one writer: give the service its turn
+        # SQLite has one writer, so the service needs a turn.
+        time.sleep(time.monotonic() - started)
 
 
 def _tick(connection: Connection) -> float:
-    """The time of this commit's feedback. It is later than any before, whatever hosts say."""
+    """Advances the clock, and returns a time later than any before, whatever the hosts say."""
     now, next_tick = time.time(), clock.c.at + 1e-6
     moved = update(clock).values(at=case((next_tick > now, next_tick), else_=now))
     return float(connection.execute(moved.returning(clock.c.at)).scalar_one())
@@ -147,7 +148,7 @@ def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
 
 
 def as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:
-    """A level is the text that was sent. Readers normalise it, which can make it far longer."""
+    """Returns a visitor as JSON. Levels stay as sent, as normalising can make them far longer."""
     values = {}
     for feature in features:
         value = visitor.get(feature.name)
