@@ -29,7 +29,7 @@ class Block:
     lines: Lines
     columns: dict[int, Cells]
     share_read: float
-    # By line: why the row's cells cannot be trusted to stand under their headers.
+    # The lines whose cells may not stand under their headers, each with the reason.
     misshapen: dict[int, str] = field(default_factory=dict)
     # The lines of the total rows.
     totals: tuple[int, ...] = ()
@@ -45,7 +45,7 @@ class Source(ABC):
     header: list[str]
     description: str
     comma_separated = False
-    # It says what a message calls a row, so that the user finds it.
+    # A function that names a row in a message, so that the user can find it.
     locate: Callable[[int], str] = "row {}".format
 
     @abstractmethod
@@ -54,16 +54,17 @@ class Source(ABC):
 
 
 def without_filler(blocks: Iterable[Block], header: Sequence[str]) -> Iterator[Block]:
-    """The same blocks, without a spreadsheet's empty rows and repeated headers."""
+    """Yields the blocks without a spreadsheet's empty rows and repeated headers."""
     # Files that were joined end to end bring their byte order marks along.
     names = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in map(str.strip, header)]
     return (_without_filler(block, names) for block in blocks)
 
 
 def _without_filler(block: Block, names: Sequence[Sequence[str]]) -> Block:
-    """Drop the rows in which each cell is empty, or each is one of its column's `names`."""
+    """Drops the rows in which each cell is empty, or each is one of its column's `names`."""
     is_empty = is_header = ~np.isin(block.lines, list(block.misshapen))
-    for place, cells in reversed(block.columns.items()):  # the first is often a long id
+    # The first column is often a long id, so the search starts at the last.
+    for place, cells in reversed(block.columns.items()):
         text = pc.utf8_trim_whitespace(cells.text)
         is_empty = is_empty & np.asarray(pc.equal(text, ""))
         is_header = is_header & np.asarray(pc.is_in(text, pa.array(names[place])))

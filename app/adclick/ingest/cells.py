@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from adclick.model.arrays import Bools, Codes, Floats
 
-# How a workbook's formula with no stored result begins.
+# The text that stands in for a workbook's formula that has no stored result.
 UNCALCULATED = "#UNCALCULATED"
 
 
@@ -25,7 +25,7 @@ class Cells:
 
     @cached_property
     def text(self) -> Any:
-        """Each cell as an Arrow string, never null."""
+        """Returns each cell as an Arrow string, never null."""
         if not isinstance(self._plain, list):
             return _arrow_text(self._plain).fill_null("")
         is_text = self._types <= {str}
@@ -35,19 +35,19 @@ class Cells:
 
     @cached_property
     def encoded(self) -> Any:
-        """The text, with each distinct value held once."""
+        """Returns the text, dictionary-encoded so that each distinct value is held once."""
         return self.text.dictionary_encode()
 
     @property
     def are_numbers(self) -> bool:
-        """Whether the column's type is numeric, so that it holds no text."""
+        """Tells whether the column's type is numeric, so that it holds no text."""
         if isinstance(self.values, list):
             return bool(self._types) and self._types <= {int, float}
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
         return any(kind(self.values.type) for kind in kinds)
 
     def numbers_and_text(self) -> tuple[Floats, Any]:
-        """The cells that are stored as numbers, and so in no style; and the other cells' text."""
+        """Returns the cells stored as numbers, which need no parsing, and the others' text."""
         values = self._plain
         if isinstance(values, list):
             with suppress(OverflowError):
@@ -57,13 +57,13 @@ class Cells:
             others = [None if _is_number(value) else value for value in values]
             return np.array(stored, dtype=float), Cells(others).text
         if pa.types.is_decimal(values.type) or values.type == pa.float32():
-            values = values.cast(pa.string())  # a direct cast makes 0.1 into 0.10000000149
+            values = values.cast(pa.string())  # A direct cast makes 0.1 into 0.10000000149.
         elif not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
             return np.full(len(values), np.nan), self.text
         return np.asarray(values.cast(pa.float64(), safe=False)), pa.repeat("", len(values))
 
     def first_without_reading(self) -> tuple[int, str] | None:
-        """The row of a cell that is no single value, and what it is."""
+        """Returns the first row whose cell is not a single value, and what it holds instead."""
         for row, value in enumerate(() if self._types <= {str, int, float} else self._plain):
             if isinstance(value, list | tuple | dict | bytes):
                 return row, "raw bytes" if isinstance(value, bytes) else "a list or a record"
@@ -90,12 +90,12 @@ class Cells:
 
     @cached_property
     def _types(self) -> set[type]:
-        """Those of a list's values. Most lists hold one, and need no look at each cell."""
+        """Returns the types in a list. Most lists hold one, and so need no look at each cell."""
         return set(map(type, self._plain)) - {NoneType} if isinstance(self._plain, list) else set()
 
     @cached_property
     def _plain(self) -> Any:
-        """An array of numbers, times or strings; any other type as a list of Python's values."""
+        """Returns an Arrow array of numbers, times or strings, or else a list of Python values."""
         values = self.values
         if isinstance(values, list):
             return values
@@ -104,20 +104,20 @@ class Cells:
         if pa.types.is_duration(values.type):
             return values.cast(pa.duration("us"), safe=False).to_pylist()
         if isinstance(values.type, pa.BaseExtensionType) or pa.types.is_interval(values.type):
-            return values.to_pylist()  # such as a UUID
+            return values.to_pylist()  # A UUID is such a type.
         if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
             return values
         try:
             return values.cast(pa.string())
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, structs and raw bytes
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists, structs and raw bytes fail.
             return values.to_pylist()
 
 
 def _arrow_text(values: Any) -> Any:
     text = values.cast(pa.string())
-    if pa.types.is_decimal(values.type):  # Arrow writes 1.000000000 and 0E-9
+    if pa.types.is_decimal(values.type):  # Arrow writes 1.000000000 and 0E-9.
         return pc.replace_substring_regex(text, r"^(0)E-\d+$|\.0+$|(\.\d*[1-9])0+$", r"\1\2")
-    if pa.types.is_floating(values.type):  # Arrow writes the id 21234567891 as 2.1234567891e+10
+    if pa.types.is_floating(values.type):  # Arrow writes the id 21234567891 as 2.1234567891e+10.
         floats = np.asarray(values)
         exact = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
         whole = (np.abs(floats, dtype=float) < exact) & (floats == np.trunc(floats))
@@ -134,7 +134,7 @@ def _is_number(value: object) -> bool:
 
 def _as_text(value: object) -> str:
     if isinstance(value, float):
-        if abs(value) >= 1e15:  # a workbook keeps 15 digits: more would pass for an exact id
+        if abs(value) >= 1e15:  # A workbook keeps 15 digits, and more would pass for an exact id.
             return np.format_float_scientific(value, trim="-")
         return str(value).removesuffix(".0")
     if isinstance(value, timedelta):

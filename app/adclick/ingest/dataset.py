@@ -12,7 +12,7 @@ from adclick.model.arrays import Bools, Codes, Floats, spread_over
 
 @dataclass(frozen=True)
 class Dataset:
-    """Each of its arrays has a value for each row. It owns their weights, and their samples."""
+    """Checked rows, their weights, and ways to sample them. Each array has a value for each row."""
 
     # A column for each input's name: floats, or a pandas category. NaN is an empty cell.
     features: pd.DataFrame
@@ -23,15 +23,15 @@ class Dataset:
     # Rows with one code are not independent: they share an id in `group_column`, or are copies.
     groups: Codes | None = None
     group_column: str | None = None
-    # Where the table counts impressions, each of its rows is here as its clicks, and next as its
-    # non-clicks. This numbers the table's row of each, and `groups` keeps the two together.
+    # A table's row that counts impressions becomes two rows here: its clicks, then its non-clicks.
+    # This holds the number of the table's row for each, and `groups` keeps the two together.
     origins: Codes | None = None
     # Each row's chance of being here, where only some visitors are: a file may have kept a share
     # of its non-clicks, and feedback covers mostly those who were likely to click.
     chances: Floats | None = None
-    # Where those chances go by the outcome alone: that of a non-click, and that of a click.
+    # The chances of a non-click and of a click, where `chances` depends on the outcome alone.
     kept: tuple[float, float] = (1, 1)
-    # Where the table was over the budget of rows: how many it has.
+    # The number of rows in the whole table, if it was over the budget and so was sampled.
     sampled_from: int | None = None
     # The log-odds that an earlier model gives each row, for a fit that builds on that model.
     offsets: Floats | None = None
@@ -43,10 +43,10 @@ class Dataset:
     # The table's header for each feature, which may be spelled otherwise than its `column`.
     columns: dict[str, str] = field(default_factory=dict)
     skipped: int = 0
-    # As the table shows them: a click, and the unit of each number that has one.
+    # The table's own word for a click, and the unit of each numeric feature that shows one.
     click_word: str | None = None
     units: dict[str, str | None] = field(default_factory=dict)
-    # How the rows were read, and what was left out. They may quote cells.
+    # Notes on how the rows were read, and on what was left out. They may quote cells.
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -62,13 +62,13 @@ class Dataset:
 
     @property
     def starts_a_row(self) -> Bools:
-        """Which of these rows are the first of their row of the table."""
+        """Tells for each row whether it is the first that comes from its row of the table."""
         if self.origins is None:
             return np.ones(len(self), bool)
         return np.asarray(~pd.Index(self.origins).duplicated())
 
     def empty_cells(self) -> dict[str, int]:
-        """How many of the table's cells are empty, for each feature that has any."""
+        """Returns how many of the table's cells are empty, for each feature that has any."""
         empty = self.features.isna()
         empty = empty[self.starts_a_row] if self.counts_impressions else empty
         return {name: int(count) for name, count in empty.sum().items() if count}
@@ -82,7 +82,7 @@ class Dataset:
         return self.features.iloc[first], clicks.astype(float), shown.astype(float)
 
     def thinned(self, most: int) -> tuple[Codes, Floats]:
-        """Draws about so many rows, and returns them with each one's chance.
+        """Draws about `most` rows, and returns their positions and their chances of being drawn.
 
         Groups stay whole. Where there are none, the rarer outcome gets the higher chance.
         """
@@ -114,7 +114,7 @@ class Dataset:
         return replace(self, features=self.features.iloc[rows], **arrays)
 
     def counting(self, clicks: Floats, impressions: Floats) -> Self:
-        """Each row as its clicks and then its non-clicks, without a side that has none."""
+        """Splits each row into a row of its clicks and one of its non-clicks, where it has any."""
         counts = np.column_stack([clicks, impressions - clicks])
         origins, sides = np.nonzero(counts)
         rows, weights = self.take(origins), counts[origins, sides]
@@ -129,14 +129,14 @@ class Dataset:
         )
 
     def having_kept(self, non_clicks: float, clicks: float) -> Self:
-        """These rows, as such shares of those that there were."""
+        """Returns these rows, marked as a sample that kept these shares of the two outcomes."""
         kept = self.kept[0] * non_clicks, self.kept[1] * clicks
         if kept == (1, 1):
             return self
         return replace(self, kept=kept, chances=np.where(self.clicked, kept[1], kept[0]))
 
     def for_all_visitors(self) -> Self:
-        """These rows, each of which also counts for the visitors like it that are not here."""
+        """Returns the rows with inverse probability weights, so they stand for all visitors."""
         if self.chances is None:
             return self
         weights, spend = self.weights / self.chances, self.spend
@@ -149,5 +149,5 @@ class Dataset:
 
 
 def single_impressions(rows: int) -> Floats:
-    """Weights of 1, which take no memory."""
+    """Returns a weight of 1 for each row, as a read-only view that takes no memory."""
     return np.broadcast_to(1.0, rows)

@@ -11,7 +11,7 @@ from adclick.ingest.blocks import Source
 from adclick.model.names import column_key
 from adclick.text import listed, quoted
 
-# How far down a header is looked for.
+# The number of rows at the top in which a header is looked for.
 TOP_ROWS = 100
 # `export` writes these after the outcome, each with a number where a feature has its name.
 EXPORTED_COLUMNS = ["predicted_at", "id", "propensity"]
@@ -29,7 +29,7 @@ class Wanted:
 
 
 def places_of(wanted: Sequence[Wanted], header: Sequence[str]) -> list[list[int]]:
-    """Where each column stands in the header, which is indexed once for all of them."""
+    """Returns the places of each wanted column in the header, which is indexed only once."""
     by_text, by_key = defaultdict(list), defaultdict(list)
     for place, cell in enumerate(header):
         by_text[cell.strip()].append(place)
@@ -50,7 +50,7 @@ class HeaderGuess:
 
 
 def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> HeaderGuess:
-    """The first row that names the most wanted columns, so that titles above it do no harm."""
+    """Returns the first row that names the most wanted columns, so titles above it do no harm."""
     guesses = []
     for row, cells in enumerate(rows):
         filled = sum(bool(cell.strip()) for cell in cells)
@@ -65,7 +65,7 @@ def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> Hea
 
 
 def exported_places(header: Sequence[str]) -> range:
-    """Where an exported file has the columns that tell of the recording, and not of the visitor."""
+    """Returns the places of the columns in which `export` describes the record, not the visitor."""
     names, count = [re.sub(r"_\d+$", "", cell.strip()) for cell in header], len(EXPORTED_COLUMNS)
     for start in range(len(names)):
         if names[start : start + count] == EXPORTED_COLUMNS:
@@ -74,7 +74,7 @@ def exported_places(header: Sequence[str]) -> range:
 
 
 def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
-    """Refuse a file that has no header row."""
+    """Refuses a file that has no header row."""
     found = [cell.strip() for cell in header if cell.strip()]
     numbers = sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in found)
     if 2 * numbers >= len(found) > 0 and not any(places_of(wanted, header)):
@@ -85,7 +85,7 @@ def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
 
 
 def header_without_copies(source: Source) -> list[str]:
-    """The header, with no name for a column that repeats an earlier one in name and in cells."""
+    """Returns the header, with no name for a column that copies an earlier one's name and cells."""
     names = [cell.strip() for cell in source.header]
     firsts = {name: place for place, name in reversed(list(enumerate(names)))}
     copies = {at: firsts[name] for at, name in enumerate(names) if name and at != firsts[name]}
@@ -96,7 +96,7 @@ def header_without_copies(source: Source) -> list[str]:
 
 
 def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str | None) -> list[int]:
-    """The place of each wanted column. One that is missing, or stands twice, is refused."""
+    """Returns the place of each wanted column, and refuses one that is missing or stands twice."""
     found = [cell.strip() for cell in header if cell.strip()]
     places = places_of(wanted, header)
     if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:

@@ -1,4 +1,4 @@
-"""How large a table may be. Each limit is far above real use."""
+"""The limits on a table's size. Each is far above real use."""
 
 from adclick.errors import DataError
 

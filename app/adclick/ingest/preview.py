@@ -31,22 +31,22 @@ class Preview:
 
     @property
     def columns(self) -> list[str]:
-        """The names by which a column can be chosen."""
+        """Returns the names by which a column can be chosen."""
         return list(dict.fromkeys(filter(None, self.header)))
 
     def find(self, column: str, name: str = "") -> str | None:
-        """The header that reading the table would take for this column or feature."""
+        """Returns the header that reading the table would take for this column or feature."""
         return next((self.header[at] for at in Wanted(column, name).places(self.header)), None)
 
     def likely_outcome(self) -> tuple[str | None, str | None]:
-        """The columns that look like the outcome, and like the impressions where that is a count.
+        """Returns the likely outcome column, and the impressions column if it counts clicks.
 
         It is a guess, for a person to confirm.
         """
         if usual := self.find(Target().column):
             return usual, None
         yes_or_no = list(filter(self._is_yes_or_no, self.columns))
-        # The shortest is the count itself: "Impr." beside "Impr. (Top) %".
+        # The shortest name is the count itself, as with "Impr." beside "Impr. (Top) %".
         clicks = min(filter(known_names.counts_clicks, self.columns), key=len, default=None)
         shown = min(filter(known_names.counts_impressions, self.columns), key=len, default=None)
         if clicks and shown and clicks not in yes_or_no:
@@ -60,7 +60,7 @@ class Preview:
 
 
 def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:
-    """The top of the table. The `wanted` columns help to find its sheet and its header."""
+    """Reads the top of the table. The `wanted` columns help to find its sheet and its header."""
     source = table.open(wanted)
     check_named(source.header, wanted)
     header = [name.strip() for name in source.header]
@@ -77,7 +77,7 @@ def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:
 
 
 def sheet_names(table: TableFile) -> list[str]:
-    """A workbook's sheets. Any other file has none, and nor has one that is damaged."""
+    """Returns the names of a workbook's sheets, and none for a damaged one or any other file."""
     file = StoredFile(table.path)
     if file.start.startswith((ZIP, XLS)):
         with suppress(CalamineError), file.seekable() as stream:

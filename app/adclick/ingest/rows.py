@@ -37,9 +37,9 @@ class FeatureColumns:
         advice: str | None = None,
         counts: Sequence[str] = (),
     ) -> None:
-        """`counts` names those of the `others` that hold whole numbers.
+        """Opens the table. `counts` names those of the `others` that hold whole numbers.
 
-        `advice` is for a missing column, where no trained model asks for it.
+        `advice` ends the error about a missing column. The default assumes a trained model.
         """
         if table.decimal not in (None, ".", ","):
             raise DataError(f'{option("decimal")} takes "." or ",".')
@@ -77,7 +77,7 @@ class FeatureColumns:
         self._columns = {f.name: self.numbers.get(f.name) or CategoryColumn(f) for f in features}
 
     def description(self) -> str:
-        """How the blocks so far were read."""
+        """Returns a phrase that tells the user how the blocks so far were read."""
         timed = [column.column for column in self.numbers.values() if column.has_durations]
         minutes = f", durations in {listed(timed)} as minutes" if timed else ""
         return f'{self.source.description}, decimal sign "{self.decimal}"{minutes}'
@@ -93,7 +93,7 @@ class FeatureColumns:
             column.add(block.columns[self.places[name]], complain)
 
     def take(self) -> dict[str, Any]:
-        """Floats or a pandas category for each feature, with NaN for no usable value."""
+        """Returns floats or a pandas category for each feature, with NaN for no usable value."""
         values = {name: column.take() for name, column in self._columns.items()}
         empty = np.full(len(next(iter(values.values()))), np.nan)
         return values | {
@@ -116,7 +116,7 @@ class FeatureColumns:
 
 
 def renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
-    """The wanted columns, under the names that the user's NAME=COLUMN pairs give them."""
+    """Returns the wanted columns, under the names that the user's NAME=COLUMN pairs give them."""
     for pair in pairs:
         name, _, column = pair.partition("=")
         place = next((n for n, one in enumerate(wanted) if one.places([name])), None)
@@ -128,7 +128,7 @@ def renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
 
 
 def check_filled(feature: FeatureSpec, values: pd.Series, complain: Complain) -> None:
-    """Complain of the empty cells in a trained model's feature, where training saw none."""
+    """Complains of the empty cells in a trained model's feature, if training saw none."""
     if isinstance(feature, Numeric | Categorical) and not feature.accepts_null:
         why = "is empty, and the model saw no empty cell there in training"
         complain(values.isna().to_numpy(), lambda row: f"{quoted(feature.column)} {why}")

@@ -22,14 +22,14 @@ from adclick.model.arrays import Bools, Codes
 from adclick.model.inputs import FeatureSpec
 from adclick.text import percent
 
-# Training takes about so many bytes for a row, and for each of its terms, and may take so many.
+# The bytes that training takes for a row, may take in all, and takes for each term of a row.
 _ROW_BYTES, _ALL_BYTES = 70, 1_450_000_000
 _LEVEL_BYTES, _LINE_BYTES, _CURVE_BYTES, _PAIR_BYTES = 19, 35, 75, 14
 _MOST_PAIRS = 10
 _FEWEST_ROWS = 100
-# The counting stops at so many values, which no outcome has.
+# Counting stops at this many distinct values, since no real outcome has so many.
 MOST_OUTCOMES = 1_000
-# A prime, and its golden section. Multiples of that spread evenly, whatever period a table has.
+# A prime and its golden section, whose multiples spread evenly whatever period a table has.
 _MODULUS, _STEP = 2**31 - 1, 1_327_217_884
 
 
@@ -46,7 +46,7 @@ class Budget:
     def of(
         cls, features: Sequence[FeatureSpec], max_rows: int | None, plain: bool, seed: int = 0
     ) -> "Budget":
-        """The user's own, or else as many rows as train within 2 GB."""
+        """Returns a budget of `max_rows`, or else of as many rows as train within 2 GB."""
         if max_rows is not None and max_rows < _FEWEST_ROWS:
             raise AdclickError(f"{option('max_rows')} takes {_FEWEST_ROWS} or more.")
         number = _LINE_BYTES if plain else _CURVE_BYTES
@@ -55,7 +55,7 @@ class Budget:
         return cls(max_rows or _ALL_BYTES // row, seed)
 
     def enforced(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """All the blocks. It gives up as soon as the table looks longer than the budget."""
+        """Yields the blocks, but raises `OverBudgetError` as soon as the table looks too long."""
         rows = 0
         for block in blocks:
             rows += len(block.lines)
@@ -65,12 +65,12 @@ class Budget:
 
 
 def is_drawn(row: Any, seed: int, share: Any) -> Any:
-    """Whether the row of that number is in a sample of that share, in NumPy and in SQL alike."""
+    """Tells whether a row's number falls in a sample of that share, in NumPy and in SQL alike."""
     return (row + seed) % _MODULUS * _STEP % _MODULUS < share * _MODULUS
 
 
 def count_outcomes(blocks: Iterable[Block], place: int | None) -> Counter[Any]:
-    """The rows for each value of the outcome's column. With no column, all count as one value."""
+    """Counts the rows for each value of the outcome. With no column, all count as one value."""
     counts: Counter[Any] = Counter()
     for block in blocks:
         values, codes = _values(block, place)
@@ -82,7 +82,7 @@ def count_outcomes(blocks: Iterable[Block], place: int | None) -> Counter[Any]:
 
 
 class Sample:
-    """Which share of each outcome is kept, given how many rows have each value."""
+    """A sample that keeps a share of each outcome, set by how many rows have each value."""
 
     def __init__(self, counts: Mapping[Any, int], place: int | None, budget: Budget) -> None:
         if len(counts) >= MOST_OUTCOMES:
@@ -94,7 +94,7 @@ class Sample:
         meanings = list(map(meaning_of, Cells(self._values).text.to_pylist()))
         self._numbers = {meaning: number for number, meaning in enumerate(dict.fromkeys(meanings))}
         self._of_values = np.array([self._numbers[meaning] for meaning in meanings], np.intp)
-        # The last is for a value that was not counted, as one that a live table has gained.
+        # The last total is for values that were not counted, such as one that a live table gains.
         self._totals = np.bincount(self._of_values, [*counts.values()], len(self._numbers) + 1)
         self._quotas, room = np.zeros_like(self._totals), budget.rows
         for done, outcome in enumerate(self._totals.argsort()):
@@ -108,12 +108,12 @@ class Sample:
 
     @property
     def shares(self) -> dict[Any, float]:
-        """For each value of which only a share is wanted."""
+        """Returns the share to keep of each of the outcome's values that is not kept whole."""
         shares = zip(self._values, self._shares[self._of_values].tolist(), strict=True)
         return {value: share for value, share in shares if share < 1}
 
     def drawn(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """The rows that an engine would have sent."""
+        """Yields the rows that fall in the sample, drawn by the same rule as in a database."""
         before = 0
         for block in blocks:
             numbers = before + 1 + np.arange(len(block.lines))
@@ -121,7 +121,7 @@ class Sample:
             yield block.where(is_drawn(numbers, self._seed, self._shares[self._outcomes(block)]))
 
     def capped(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """The drawn rows, without the few that chance has put over an outcome's quota."""
+        """Yields the drawn rows, without the few that chance has put over an outcome's quota."""
         for block in blocks:
             outcomes, keep = self._outcomes(block), np.ones(len(block.lines), bool)
             for outcome in np.flatnonzero(self._shares < 1):
@@ -134,7 +134,7 @@ class Sample:
                 yield block if keep.all() else block.where(keep)
 
     def share_kept(self, rows: Bools) -> float:
-        """The share that was kept of the rows like these, which have one outcome."""
+        """Returns the share that was kept of the outcome that all these `rows` have."""
         outcome = np.concatenate(self._outcomes_kept)[rows.argmax()]
         return 1 if self._shares[outcome] == 1 else self._kept[outcome] / self._totals[outcome]
 
@@ -145,7 +145,7 @@ class Sample:
 
 
 def _values(block: Block, place: int | None) -> tuple[list[str | None], Codes]:
-    """The distinct values of the outcome's column, and each row's place among them."""
+    """Returns the distinct values of the outcome's column, and each row's place among them."""
     if place is None:
         return [None], np.zeros(len(block.lines), np.intp)
     encoded = block.columns[place].encoded
@@ -153,7 +153,7 @@ def _values(block: Block, place: int | None) -> tuple[list[str | None], Codes]:
 
 
 def on_sample(data: Dataset, negative_sample_rate: float = 1) -> str:
-    """The note that says how a table was sampled."""
+    """Returns the note that says how a table was sampled."""
     shares = data.kept[1], data.kept[0] / negative_sample_rate
     clicks, others = ("all" if share > 1 - 1e-9 else percent(share) for share in shares)
     parts = f", with {clicks} of the clicks and {others} of the other rows"

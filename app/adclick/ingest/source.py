@@ -26,7 +26,7 @@ from adclick.ingest.formats.workbook import XLS, WorkbookFile
 from adclick.ingest.header import Wanted
 from adclick.options import TableOptions
 
-# Told the name of the step under way, and the share of it that is done, where that is known.
+# A function that is told the step under way, and the share of it that is done, if that is known.
 Progress = Callable[[str, float | None], None]
 
 
@@ -50,12 +50,12 @@ class TableFile:
         return self.path.name or self.path.resolve().name
 
     def checksum(self) -> str:
-        """A file's SHA-256, or that of the checksums of a folder's parts."""
+        """Returns a file's SHA-256, or for a folder the SHA-256 of its parts' checksums."""
         sums = "".join(map(checksum, self._files()))
         return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
 
     def open(self, wanted: Sequence[Wanted]) -> Source:
-        """The opened table. The `wanted` columns help to find its sheet, separator and header."""
+        """Opens the table. The `wanted` columns help to find its sheet, separator and header."""
         try:
             files = self._files()
             limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)

@@ -1,7 +1,7 @@
-"""Which rows of an export are totals: those that stand apart and add up other rows.
+"""The search for an export's totals: rows that stand apart and add up other rows.
 
-A look that some rows share, such as a gap or the word "All", only makes them suspects. Their counts
-decide, so the language does not matter.
+A "look" is a trait that some rows share, such as a gap (an empty cell) or the word "All". It only
+makes them suspects. Their counts decide, so the language does not matter.
 """
 
 from collections.abc import Iterator
@@ -28,11 +28,11 @@ _NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
 
 @dataclass(frozen=True)
 class CodedColumn:
-    """Each row's code for its value, which is -1 for a gap, and what kind of value it is."""
+    """A column as each row's code for its value (-1 for a gap), and the kind of that value."""
 
     codes: Codes
     is_number: Bools
-    # Not a gap, a number or a date.
+    # The rows whose value starts with a letter, and so is not a gap, a number or a date.
     is_word: Bools
     # The rows that begin as the last one does, up to a colon or bracket, as Google's totals do.
     like_last: Bools
@@ -56,7 +56,7 @@ class CodedColumn:
         return self.codes < 0
 
     def foreign_to(self, rows: Bools) -> Bools:
-        """Which rows have a word or a gap that none of the `rows` has."""
+        """Returns which rows have a word or a gap that none of the `rows` has."""
         return ~np.isin(self.codes, self.codes[rows]) & ~self.is_number
 
 
@@ -80,12 +80,12 @@ class CountedTable:
         self._counts, self._no_clicks = np.nan_to_num(counts), np.isnan(counts[:, 1])
         self._shown, self._columns = self._counts[:, 0], columns
         self._names = [c for c in columns if c.is_number.sum() < (~c.gaps).sum() / 2]
-        # For the impressions and for the clicks: whether their sum lacks a term.
+        # A bad cell leaves the sum of the impressions, or that of the clicks, short of a term.
         self._lacks_term = np.isnan(counts[unreadable]).any(axis=0)
         self._none = np.zeros(len(counts), dtype=bool)
 
     def find_totals(self, known: Bools) -> Finding:
-        """The best finding among all looks. The `known` rows are totals whatever their counts."""
+        """Returns the best finding among all looks. The `known` rows always count as totals."""
         marks = [mark for column in self._names for mark in (column.gaps, column.like_last)]
         ends = [mark for mark in marks if mark.any() and (_at_ends(mark) == mark).all()]
         largest = self._shown == self._shown[~known].max(initial=0)
@@ -112,7 +112,7 @@ class CountedTable:
         return Finding(totals, unsure)
 
     def _looks(self, outer: Bools) -> Iterator[Bools]:
-        """Sets of rows that have something in common, and so might be the totals."""
+        """Yields sets of rows that have something in common, and so might be the totals."""
         yield self._running_totals(step=1)
         yield self._running_totals(step=-1)
         for column in self._columns:
@@ -126,7 +126,7 @@ class CountedTable:
                 yield (column.codes == code) | column.gaps
 
     def _running_totals(self, step: int) -> Bools:
-        """The rows that equal the sum since the table's start or an earlier total."""
+        """Returns which rows equal the running sum since the start or since an earlier total."""
         totals, starts, shown, clicks = self._none.copy(), {(0.0, 0.0)}, 0.0, 0.0
         since_total, most = 0.0, self._shown.max()
         for row in range(len(totals))[::step]:
@@ -141,7 +141,7 @@ class CountedTable:
         return totals
 
     def _judge(self, look: Bools, outer: Bools) -> Finding:
-        """Whether the rows with one `look` add up the others, leaving the `outer` ones aside."""
+        """Judges whether the rows with a `look` add up the others, apart from the `outer` ones."""
         nothing, parts = Finding(self._none, self._none), ~(look | outer)
         apart = [c for c in self._columns if c.foreign_to(parts)[look].all()]
         if not apart or not self._shown[parts].any():
@@ -159,7 +159,7 @@ class CountedTable:
     def _weigh(
         self, look: Bools, outer: Bools, sums: Floats, has_gap: bool, closing: bool
     ) -> Finding:
-        """What it shows that the rows with the `look` match their `sums`, or miss them.
+        """Weighs the evidence that the rows with the `look` are totals, given their `sums`.
 
         Each row's `sums` are of impressions, clicks and rows. Large counts that match exactly are
         strong evidence, and so are many terms. `closing` rows look like a report's last lines.
@@ -188,7 +188,10 @@ class CountedTable:
         return Finding(self._none, _at_ends(look) & sums_all, bits * sums_all)
 
     def _sums_of_blocks(self, terms: Floats, parts: Bools, step: int) -> Floats:
-        """For each row, the nearest sum of the parts above it (or below), back to another total."""
+        """Returns for each row the sum of the parts above it, or below it if `step` is -1.
+
+        The sum runs back to whichever other total, or end, brings it nearest the row's impressions.
+        """
         running = np.cumsum(terms[::step], axis=0)
         starts = np.vstack([np.zeros(3), running[~parts[::step]]])
         wanted = running[:, 0] - self._shown[::step]
@@ -196,7 +199,7 @@ class CountedTable:
         return np.asarray(running - starts[np.searchsorted(halfway, wanted)])[::step]
 
     def _sums_by_name(self, terms: Floats, parts: Bools, look: Bools) -> Floats:
-        """For each row with the `look`, the sum of the parts that have its names, anywhere."""
+        """Returns, for each row with the `look`, the sum of all the parts that share its names."""
         sums, rows = np.zeros_like(terms), np.flatnonzero(look)
         named = np.array([~(c.foreign_to(parts) | c.gaps)[rows] for c in self._names]).T
         groupings = pd.DataFrame(named).drop_duplicates().to_numpy()
@@ -208,7 +211,7 @@ class CountedTable:
         return sums
 
     def _signs_of_wider_total(self, end: Bools, parts: Bools) -> int:
-        """In how many ways a row at the `end` stands apart, if it outweighs all the `parts`.
+        """Counts the ways in which a row at the `end` stands apart, if it outweighs the `parts`.
 
         An account's total also counts the rows that a filter hid, so it equals no sum.
         """
@@ -227,7 +230,7 @@ class CountedTable:
         return 0 if signs == 1 and self._names_one_of_many(row, parts) else signs
 
     def _names_one_of_many(self, row: np.intp, parts: Bools) -> bool:
-        """Whether the row names a thing, such as a device, that only some of the `parts` name."""
+        """Tells whether the row names a thing, such as a device, that only some `parts` name."""
         return any(
             column.is_word[row] and 0 < (column.codes[parts] == column.codes[row]).mean() < 1
             for column in self._names
@@ -235,5 +238,5 @@ class CountedTable:
 
 
 def _at_ends(rows: Bools) -> Bools:
-    """Those of the `rows` that open or close the table."""
+    """Returns those of the `rows` that form an unbroken run at the table's start or end."""
     return np.logical_and.accumulate(rows) | np.logical_and.accumulate(rows[::-1])[::-1]

@@ -62,11 +62,11 @@ class _Reading:
     spend: str | None = None
     find_spend: bool = True
     time_column: str | None = None
-    # These name the column of ids. The table may lack the likely one.
+    # Either names the column of ids. The table must have `group`, but may lack `likely_group`.
     group: str | None = None
     likely_group: str | None = None
     skip_bad_rows: bool = False
-    # It ends the message on a missing column.
+    # The advice that ends the error message about a missing column.
     advice: str | None = None
     progress: Progress = no_progress
 
@@ -190,7 +190,7 @@ class _Reading:
 
 
 def _without_totals(blocks: Iterable[Block], totals: list[int]) -> Iterator[Block]:
-    """The blocks without their total rows, whose lines are added to `totals`."""
+    """Yields the blocks without their total rows, and adds those rows' lines to `totals`."""
     for block in blocks:
         totals += block.totals
         yield block.where(~np.isin(block.lines, block.totals)) if block.totals else block
@@ -199,7 +199,7 @@ def _without_totals(blocks: Iterable[Block], totals: list[int]) -> Iterator[Bloc
 def _check_target(
     target: Target, impressions: str | None, place_of: dict[str, int], columns: FeatureColumns
 ) -> None:
-    """Refuse a target that is given a second role."""
+    """Refuses a target that is given a second role."""
     if place_of[target.column] in columns.places.values():
         raise DataError(f"{quoted(target.column)} is the outcome, so it cannot be a feature too.")
     if impressions and place_of[impressions] == place_of[target.column]:
@@ -214,7 +214,7 @@ def _check_target(
 def _check_values(
     features: Sequence[FeatureSpec], frame: pd.DataFrame, labelled: Bools, complain: Complain
 ) -> None:
-    """Complain of absurd numbers, which only a whole column shows, and of missing values."""
+    """Complains of missing values, and of absurd numbers, which only a whole column shows."""
     for feature in features:
         values = frame[feature.name].where(labelled)
         if feature.kind == "numeric":
@@ -223,7 +223,7 @@ def _check_values(
 
 
 def _skip_or_refuse(name: str, faults: Faults, bad: Bools, skip_bad_rows: bool) -> str:
-    """The note on the bad rows. They are refused, unless the user lets them be skipped."""
+    """Returns the note on the skipped bad rows, or raises an error if they may not be skipped."""
     described = faults.describe()
     if skip_bad_rows and not bad.all():
         return f"Skipped {described}"
@@ -233,7 +233,7 @@ def _skip_or_refuse(name: str, faults: Faults, bad: Bools, skip_bad_rows: bool) 
 
 
 def _usable(outcomes: Outcomes, bad: Bools, target: Target, notes: list[str]) -> Bools:
-    """Which rows have an outcome and no fault."""
+    """Returns which rows have an outcome and no fault, and raises an error if none has."""
     column = quoted(target.column)
     if blanks := int((outcomes.blank & ~bad).sum()):
         notes.append(f"Skipped {counted(blanks, 'row')} with no {column}.")

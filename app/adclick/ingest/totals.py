@@ -31,7 +31,7 @@ _LABEL = re.compile(
 
 
 def without_double_counts(source: Source, counts: Sequence[int], decimal: str) -> Source:
-    """The same table, whose blocks have their `totals` marked and a pivot's names filled down.
+    """Returns the table with each block's `totals` marked, and a pivot's names filled down.
 
     `counts` has the places of the clicks and the impressions, and is empty for other tables.
     """
@@ -46,7 +46,7 @@ class _Layout:
     is_total: Bools
     is_unsure: Bools
     unreadable_counts: Faults
-    # By place: the columns in which a name was filled down its block.
+    # A pivot's outer columns by their places, with each name filled down into the gaps below it.
     filled: dict[int, Cells]
 
     def applied_to(self, block: Block) -> Block:
@@ -95,7 +95,7 @@ class _CountedOnce(Source):
         return self._source.blocks(unique)
 
     def _first_blocks(self) -> list[Block]:
-        """The first rows, and one more if the table goes on."""
+        """Returns the blocks of the first rows, with one more row if the table goes on."""
         first, room = [], _FIRST_ROWS + 1
         for block in self._whole_blocks():
             first.append(block.where(np.arange(len(block.lines)) < room))
@@ -147,7 +147,7 @@ class _CountedOnce(Source):
 
 
 def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
-    """The places of a pivot's outer columns, where a name stands only in a block's first row."""
+    """Returns the places of a pivot's outer columns, which name only a group's first row."""
     parts = ~totals
     continues_block = parts & np.append(False, parts[:-1])
     if totals.sum() < 2:
@@ -163,7 +163,7 @@ def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -
 
 
 def _rows_that_name(column: CodedColumn) -> Lines:
-    """For each row, the last one up to it that has no gap."""
+    """Returns for each row the nearest row at or above it that has no gap."""
     return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))
 
 
@@ -172,7 +172,7 @@ def is_total_label(cell: str) -> bool:
 
 
 def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
-    """The same blocks, with the rows at either end marked that call themselves totals."""
+    """Yields the blocks, and marks the rows at either end that are labelled as totals."""
     # Two blocks are held back, for the last may be too short to tell what a usual row is.
     held: list[Block] = []
     for block in blocks:
@@ -185,7 +185,7 @@ def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _marked_at_end(blocks: Sequence[Block], step: int) -> list[Block]:
-    """The blocks with their opening totals marked, or with a `step` of -1 their closing ones."""
+    """Returns the blocks with their opening totals marked, or the closing ones if `step` is -1."""
     outermost = np.array([0 if step > 0 else len(blocks[-1].lines) - 1])
     cells = (column.take(outermost).text[0].as_py() for column in blocks[-1].columns.values())
     if not any(map(is_total_label, cells)):
@@ -202,7 +202,7 @@ def _marked_at_end(blocks: Sequence[Block], step: int) -> list[Block]:
 
 
 def _leading_totals(columns: Sequence[pa.Array]) -> int:
-    """How many rows are labelled as totals, from the first on. The columns hold text."""
+    """Returns how many rows, from the first on, are labelled as totals. The columns hold text."""
 
     def label(row: int) -> tuple[int, re.Match[str]] | None:
         words = (_LABEL.fullmatch(column[row].as_py().strip()) for column in columns)

@@ -41,7 +41,7 @@ class LevelReader:
             )
 
     def levels(self) -> pd.Categorical:
-        """Each row's level. Spellings that differ only in case become the commonest of them."""
+        """Returns each row's level. Spellings that differ only in case become the commonest one."""
         codes = np.concatenate(self._codes)
         spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         levels = [level_of(text) for text in self._codes_by_text]
@@ -59,7 +59,7 @@ class CategoryColumn:
 
     def __init__(self, feature: FeatureSpec) -> None:
         self._column, self._reader = feature.column, LevelReader(feature.column)
-        self._known_levels = getattr(feature, "levels", [])  # only a trained model has any
+        self._known_levels = getattr(feature, "levels", [])  # Only a trained model has any.
 
     def add(self, cells: Cells, complain: Complain) -> None:
         def why(row: int) -> str:
@@ -77,12 +77,12 @@ class CategoryColumn:
 
 
 def may_be_a_rounded_id(unseen: str) -> bool:
-    """Whether `_rounded_ids` could find fault with a cell that is no known level."""
+    """Tells whether `_rounded_ids` could find fault with a cell that is not a known level."""
     return "+" in unseen or (len(unseen) > 15 and unseen.rstrip().endswith("0"))
 
 
 def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
-    """Which cells are ids that a spreadsheet cut: to 1.2021E+17, or to zeros after 15 digits."""
+    """Returns which cells are ids that a spreadsheet cut to 1.2021E+17 or zeroed past 15 digits."""
     encoded = cells.encoded
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
     cut = {lv[:15].ljust(len(lv), "0") for lv in levels if len(lv) > 15 and lv.isdigit()}
@@ -94,12 +94,12 @@ def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
 
 
 def holds_emails(rows: pd.Series) -> bool:
-    """Whether most rows hold an e-mail address, given the count of rows for each level."""
+    """Tells whether most rows hold an e-mail address, given the count of rows for each level."""
     return bool(2 * sum(n for level, n in rows.items() if _EMAIL.search(level)) > rows.sum())
 
 
 def check_learnable(column: str, values: pd.Series, impressions: Floats) -> None:
-    """Refuse a column that identifies people or rows: it leaks, and teaches nothing."""
+    """Refuses a column that identifies people or rows, since it leaks and teaches nothing."""
     rows = pd.Series(impressions, values.index).groupby(values, observed=True).sum().astype(int)
     if holds_emails(rows):
         raise DataError(

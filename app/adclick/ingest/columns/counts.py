@@ -21,7 +21,7 @@ _FEW_ROWS = 0.1
 def read_counts(
     block: Block, place: int, name: str, decimal: str, faults: Faults | None = None
 ) -> Floats:
-    """A block's counts in one column, with NaN for an empty or a bad cell."""
+    """Returns a block's counts in one column, with NaN for an empty or a bad cell."""
     column = NumberColumn(name, decimal, never_negative=True)
     column.add(block.columns[place], partial(faults.add, block.lines) if faults else None)
     return column.take()
@@ -45,7 +45,7 @@ class CountColumns:
         )
 
     def read(self, lines: Lines, notes: list[str]) -> Outcomes:
-        """The outcomes of the rows on these `lines`, which are all that were added."""
+        """Returns the outcomes of all the rows that were added, which stand on these `lines`."""
         clicks, shown = np.hstack(self._blocks)
         self._blocks.clear()
         clicks_name, shown_name = map(quoted, self._names)
@@ -76,7 +76,10 @@ class CountColumns:
     def _with_room_for(
         self, clicks: Floats, shown: Floats, lines: Lines, notes: list[str]
     ) -> Floats:
-        """The impressions, raised where an ad was clicked twice, or a day after it was shown."""
+        """Returns the impressions, raised to the clicks in the few rows that have slightly more.
+
+        An ad may be clicked twice, or a day after it was shown. Any other excess is a fault.
+        """
         slightly_over = (clicks > shown) & (clicks <= 2 * shown + 3)
         shown = np.nan_to_num(shown)
         many = (clicks > shown).sum() > _FEW_ROWS * (np.fmax(clicks, shown) > 0).sum()
@@ -99,7 +102,7 @@ class CountColumns:
 
 
 def conversions_beside(target: str, header: Sequence[str]) -> list[str]:
-    """The columns that count conversions, where the target counts clicks."""
+    """Returns the columns that count conversions, if the target counts clicks."""
     if not counts_clicks(target):
         return []
     return [column for column in dict.fromkeys(header) if counts_conversions(column)]

@@ -41,12 +41,12 @@ class TimeColumn:
 
 
 def read_times(text: Any, column: str) -> tuple[Floats, str]:
-    """A number for each row that sorts as its time does, or NaN; and how dates were read."""
+    """Returns a number for each row that sorts as its time does, or NaN, and how they were read."""
     cells = pd.Series(text, dtype="str").str.strip()
     # Microsoft Advertising writes the hour after a bar.
     cells = cells.str.replace(r"\|(\d\d?)$", r" \1:00", regex=True)
     numbers = cells.str.fullmatch(r"\d+([.,]\d+)?(e\+\d\d?)?")
-    if numbers.mean() > 0.5:  # Excel's serial days, Unix times, or 20241231
+    if numbers.mean() > 0.5:  # They may be Excel's serial days, Unix times, or like 20241231.
         return cells.where(numbers).str.replace(",", ".").astype(float).to_numpy(), "as numbers"
     short = cells.str.match(_TWO_SMALL_NUMBERS)
     if not short.any():

@@ -31,16 +31,16 @@ class IdColumns:
             named = filter(known_names.is_id, header)
             self.places = [header.index(name) for name in named if header.count(name) == 1]
             self.places = sorted(set(self.places).difference(exported_places(header)))
-        self._ids = {place: bytearray() for place in self.places}  # grows in place
+        self._ids = {place: bytearray() for place in self.places}  # A bytearray grows in place.
 
     def add(self, block: Block) -> None:
         for place, ids in self._ids.items():
             ids.extend(_hashed(block.columns[place].text).data)
 
     def groups(self, keep: Bools) -> tuple[Codes | None, str | None]:
-        """A code for each row to `keep`, and the name of the column that the codes come from.
+        """Returns a group code for each row to `keep`, and the name of the column used.
 
-        Of several id columns, it is the one with the largest groups: a visitor's, not an order's.
+        Of several id columns, it takes the one with the largest groups: visitors, not orders.
         """
         found = []
         for place in self.places:
@@ -51,13 +51,13 @@ class IdColumns:
 
 
 def _hashed(text: Any) -> Hashes:
-    """Eight bytes for each id, so that millions of them are never held as text."""
+    """Hashes each id to eight bytes, so that millions of them are never held as text."""
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
     return np.asarray(pd.util.hash_array(text.to_numpy(zero_copy_only=False), categorize=False))
 
 
 def _group_codes(ids: Hashes, chosen: bool) -> Codes | None:
-    """A code for each row. None where the user has not `chosen` the column, and it is no group."""
+    """Returns each row's group code, or None if a column that was not `chosen` forms no groups."""
     enough = len(ids) / 20
     if not chosen and _repeats(ids) <= enough:
         return None
@@ -76,7 +76,7 @@ def _group_codes(ids: Hashes, chosen: bool) -> Codes | None:
 
 
 def _repeats(ids: Hashes) -> int:
-    """A quick upper bound on how many rows repeat an id, from half of each hash."""
+    """Returns a quick upper bound on how many rows repeat an id, from half of each hash."""
     ranked = ids.astype(np.uint32)
     ranked.sort()
     return int(np.count_nonzero(ranked[1:] == ranked[:-1]))

@@ -21,7 +21,7 @@ def counts_clicks(column: str) -> bool:
 
 
 def counts_conversions(column: str) -> bool:
-    """Whether it counts conversions. Their cost or value, and a ratio to them, are no counts."""
+    """Tells whether the column counts conversions, and is not their cost, value or a ratio."""
     conversions = (
         r"(?<![a-z])(conversions?|conv|purchases|orders|leads|installs|conversiones|conversões"
         r"|conversioni|conversies|compras|achats|käufe|konwersje)$"
@@ -34,7 +34,7 @@ def counts_conversions(column: str) -> bool:
 
 
 def is_spend(column: str) -> bool:
-    """Whether it is the spend, as Meta, Google, Amazon, LinkedIn, Microsoft or Yandex name that."""
+    """Tells whether the name means spend at Meta, Google, Amazon, LinkedIn, Microsoft or Yandex."""
     pattern = (
         r"(total|ad|media|amount|metrics)?(spent|spend|costs?)"
         r"|(importe|monto)gastado|costo?e?|gasto|valor(usado|gasto)|custo"
@@ -48,7 +48,7 @@ def is_spend(column: str) -> bool:
 
 
 def currency_in(column: str) -> str | None:
-    """The currency that ends a name such as "Amount spent (EUR)", if there is one."""
+    """Returns the currency that ends a name such as "Amount spent (EUR)", if there is one."""
     found = _CURRENCY_IN_NAME.search(column)
     return (found[1] or found[2].upper()) if found else None
 
@@ -58,7 +58,7 @@ def is_currency(column: str) -> bool:
 
 
 def is_result(column: str) -> bool:
-    """Whether a platform works it out after the ad was shown."""
+    """Tells whether the column holds what a platform works out only after the ad was shown."""
     pattern = (
         r"(total|approved|unique|avg|amount)?"
         r"(results?|conversions?|purchases|reach|frequency|spen[dt]|cost|ctr|cp[acm]|roas)"
@@ -71,7 +71,7 @@ def is_result(column: str) -> bool:
 
 
 def is_id(column: str) -> bool:
-    """Whether it identifies a person or a row. The id of an ad or a site is a code instead."""
+    """Tells whether the column identifies a person or a row. An ad's or a site's id is a code."""
     pattern = (
         r"(full|hashed|unique|external)?"
         r"(user|visitor|customer|client|member|person|session|order|row)?"
@@ -82,7 +82,7 @@ def is_id(column: str) -> bool:
 
 
 def is_code(column: str) -> bool:
-    """Whether its numbers are labels, and no quantities."""
+    """Tells whether the column's numbers are labels, and not quantities."""
     pattern = r"(.*_)?(id|code|zip|postcode|type|category|sku|key|no)"
     return bool(re.fullmatch(pattern, snake_case(column)))
 

@@ -23,11 +23,11 @@ from adclick.text import quoted
 
 _OTHER_SIGN = {".": ",", ",": "."}
 _EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", "?"])
-# So many cells of one style, with none of the other, spare the look at further columns.
+# After this many votes for one decimal sign, and none for the other, no more columns are read.
 _ENOUGH_VOTES = 1_000
 WOULD_BIAS = "Leaving these rows out would bias the model"
 _BOUND = re.compile(r"([<>≤≥]=?|[oO]ver|[uU]nder) ?\D{0,3}\d.*|.*\d[kK]? ?\+")
-# Why a cell is unreadable, by its look.
+# The reason that a cell is unreadable, by the pattern that it matches.
 _CAUSES = {
     re.compile(r"\d+:\d\d([.,]\d+)?"): (
         "reads two ways, as hours and minutes or as minutes and seconds; write it as h:mm:ss"
@@ -75,14 +75,14 @@ class NumberColumn:
         return "minutes" if self.has_durations else self._currency.sign or None
 
     def take(self) -> Floats:
-        """The numbers of the blocks that were added since the last call."""
+        """Returns the numbers of the blocks that were added since the last call."""
         blocks, self._blocks = self._blocks, []
         return np.concatenate(blocks)
 
     def _parse(self, text: Any) -> tuple[Floats, Bools, Bools]:
-        """The values, which cells are unreadable, and which are in another currency."""
+        """Returns the values, which cells are unreadable, and which are in another currency."""
         decimal = self._decimal
-        with suppress(pa.ArrowInvalid):  # most blocks hold plain numbers, and need no pattern
+        with suppress(pa.ArrowInvalid):  # Most blocks hold plain numbers, and need no pattern.
             if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
                 plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
                 none = np.zeros(len(text), bool)
@@ -113,7 +113,7 @@ def _pattern(decimal: str) -> str:
 
 
 def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] = ()) -> str:
-    """The decimal sign of the table, by a vote of the cells that read in one style alone.
+    """Returns the table's decimal sign, by a vote of the cells that read in only one style.
 
     The first block with such cells decides, and a cell that later contradicts it is unreadable.
     Those of the `places` that hold `counts` are whole, so 1,320 there shows a sign for thousands.
@@ -172,7 +172,7 @@ def _as_floats(text: Any, keep: Any) -> Floats:
 
 
 def _bare(text: Any) -> Any:
-    """The text without padding, currency or percent sign. 61k, true and (5) become plain."""
+    """Strips padding, currency and percent signs, and rewrites 61k, true and (5) as numbers."""
     text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
     for pattern, replacement in (
         (rf"^([-\x{{2212}}(]?) *{_CURRENCY} *| *(?:{_CURRENCY}|%)(\)?)$", r"\1\2"),
@@ -186,7 +186,7 @@ def _bare(text: Any) -> Any:
 
 
 def _with_signs(cells: Cells) -> Any:
-    """The cells that hold a dot or a comma: no other says anything of the style."""
+    """Returns the cells that hold a dot or a comma, since no other shows the decimal sign."""
     _, text = cells.numbers_and_text()
     signed = pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))
     if not signed.true_count:
@@ -202,7 +202,7 @@ def _fits(text: Any) -> dict[str, Bools]:
 
 
 def _signs_of_number_columns(block: Block) -> set[str]:
-    """The decimal signs shown by any column, used or not, that reads in one style alone."""
+    """Returns the decimal signs of all the columns, used or not, that read in only one style."""
     signs = set()
     for cells in block.columns.values():
         fitting = [sign for sign, fits in _fits(_with_signs(cells)).items() if fits.all()]
@@ -212,7 +212,7 @@ def _signs_of_number_columns(block: Block) -> set[str]:
 
 
 def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
-    """Each duration in minutes, or NaN. `5m` may be millions, unless it is `among_durations`."""
+    """Returns each duration in minutes, or NaN. `5m` may be millions, unless `among_durations`."""
     text = pc.replace_substring_regex(
         text, r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$", rf"\1h \2m \3{decimal}\4s"
     )
@@ -240,7 +240,7 @@ class _ColumnCurrency:
         self.sign: str | None = None
 
     def foreign(self, text: Any) -> Bools:
-        """Which cells show another currency."""
+        """Returns which cells show another currency."""
         found = pc.extract_regex(pc.utf8_normalize(text, "NFKC"), f"(?P<sign>{_CURRENCY})")
         signs = pc.utf8_rtrim(pc.struct_field(found, "sign"), ".")
         for spelling, symbol in _SYMBOLS.items():

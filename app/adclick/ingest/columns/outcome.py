@@ -37,13 +37,13 @@ class Outcomes:
 
 
 def choose_target(column: str, positive: str | None) -> Target:
-    """The target, which keeps its word for a click only where that is no usual word for yes."""
+    """Returns the target, which keeps the word for a click unless that is a usual word for yes."""
     key = None if positive is None else (level_of(positive) or positive).casefold()
     return Target(column=column, positive=None if _WORDS.get(key or "") else key)
 
 
 def meaning_of(cell: str | None) -> bool | str | None:
-    """The same for all spellings of one outcome, and None for a blank."""
+    """Returns a value that is the same for all spellings of one outcome, and None for a blank."""
     word = (level_of(cell) or "").casefold()
     return _WORDS.get(word, word or None)
 
@@ -61,7 +61,7 @@ class OutcomeColumn:
             [name.strip() for at, name in enumerate(header) if at != place]
         )
         self._target, self._place, self._reader = target, place, LevelReader(target.column)
-        # The lines whose outcome cell holds no outcome.
+        # The lines whose outcome cannot be trusted: misshapen rows, and uncalculated formulas.
         self._untrusted: list[int] = []
 
     def add(self, block: Block) -> None:
@@ -70,7 +70,7 @@ class OutcomeColumn:
         self._untrusted += [*block.misshapen, *block.lines[cells.uncalculated()]]
 
     def read(self, lines: Lines, notes: list[str]) -> Outcomes:
-        """The outcomes of the rows on these `lines`, which are all that were added."""
+        """Returns the outcomes of all the rows that were added, which stand on these `lines`."""
         labels, column, faults = self._reader.levels(), quoted(self._target.column), self._faults
         # A bad row's outcome may be another column's cell, or a second header. It counts only
         # where the good rows alone do not show both outcomes.
@@ -94,7 +94,7 @@ class OutcomeColumn:
 
 
 def _counts_advice(columns: list[str]) -> str:
-    # The shortest is the count itself: "Impr." beside "Impr. (Top) %".
+    # The shortest name is the count itself, as with "Impr." beside "Impr. (Top) %".
     likely = min(filter(known_names.counts_impressions, columns), key=len, default=None)
     return (
         f"If it counts clicks, name the column that counts impressions with {option('impressions')}"
@@ -103,7 +103,7 @@ def _counts_advice(columns: list[str]) -> str:
 
 
 def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
-    """The word for a click, where the column holds no other: its blanks then mean no click."""
+    """Returns the word for a click if the column holds no other. Its blanks then mean no click."""
     rows = labels.value_counts()
     if (rows > 0).sum() != 1:
         return None
@@ -116,7 +116,7 @@ def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
 def _read_labels(
     labels: pd.Categorical, target: Target, locate: Callable[[int], str], counts_advice: str
 ) -> tuple[Bools, Bools]:
-    """Which rows are clicks, and which hold a stray word in a column of yes and no."""
+    """Returns which rows are clicks, and which hold a stray word in a column of yes and no."""
     rows = labels.value_counts().sort_values(ascending=False)
     rows = rows[rows > 0]
     values: list[str] = rows.index.tolist()

@@ -10,7 +10,7 @@ _SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
 
 
 def absurd_values(values: Floats) -> Bools:
-    """Which values lie beyond a great leap in distance from the median.
+    """Returns which values lie beyond a great leap in the sorted distances from the median.
 
     An honest heavy tail thins out step by step. The heavier the tail below a leap, the greater
     the leap must be to count.
@@ -37,7 +37,7 @@ def why_absurd(column: str, values: pd.Series, row: int) -> str:
 
 
 def _plainly_fine(values: Floats) -> bool:
-    """Whether the whole range is too narrow for any leap, which spares a long column the sort."""
+    """Tells whether the range is too narrow for any leap, which spares a long column the sort."""
     sample = values[spread_over(len(values), 10_000)]
     sample = sample[~np.isnan(sample)]
     if len(sample) < 1_000:

@@ -16,7 +16,7 @@ from adclick.text import listed, quoted
 
 
 class SpendColumn:
-    """The column that the user chose, or else the one that is plainly named as the spend.
+    """Reads the spend from the column that the user chose, or else from one plainly named so.
 
     A fault in a chosen column stops the reading. A fault in one that was only found means that no
     costs are given, since the user did not ask for them.
@@ -37,7 +37,7 @@ class SpendColumn:
             reader.add(block.columns[place])
 
     def read(self, used: Lines, notes: list[str]) -> Floats | None:
-        """The amounts of all rows, of which those on the `used` lines must be sound."""
+        """Returns each row's amount, or None if all are 0 or the `used` lines cannot be trusted."""
         problem, amounts = None, np.nan_to_num(self._amounts.take())
         self.currency = self.currency or self._amounts.unit
         for reader in self._currencies.values():
@@ -58,9 +58,9 @@ class SpendColumn:
 def spend_column(
     source: Source, chosen: str | None, decimal: str | None, counts: Sequence[int], notes: list[str]
 ) -> SpendColumn | None:
-    """A reader for the table's spend, or None where it has no such column.
+    """Returns a reader for the table's spend, or None where it has no such column.
 
-    One is looked for only in a table with `counts`: elsewhere it may be what a customer spent.
+    Only a table with `counts` is searched for one: elsewhere it may be what a customer spent.
     """
     if chosen:
         places = find_columns(source.header, [Wanted(chosen)], f"Check {option('spend')}.")

@@ -52,7 +52,7 @@ class StoredFile:
 
     @contextmanager
     def seekable(self) -> Iterator[Any]:
-        """A stream to read out of order. A packed one is too slow, so it is unpacked first."""
+        """Yields a seekable stream. A packed file seeks too slowly, so it is unpacked first."""
         with self.open() as stream:
             if stream is not self._raw:
                 stream = io.BytesIO()
@@ -62,7 +62,7 @@ class StoredFile:
             yield stream
 
     def share_read(self, limit: int | None = None) -> float:
-        """How far the open file has been read. Refuses one that unpacks past the limit."""
+        """Returns the share of the open file read so far, or raises if it unpacks past `limit`."""
         share = self._raw.tell() / self._size
         # gzip and bz2 do not record a large size, so it is projected from the part read so far.
         if (unpacked := self._stream.tell()) > 2**27:
@@ -86,6 +86,6 @@ class StoredFile:
 
 
 def is_table(member: PurePath) -> bool:
-    """Whether a file in a zip or folder may be a table, unlike _SUCCESS or a README."""
+    """Tells whether a file in a zip or folder may be a table, unlike _SUCCESS or a README."""
     hidden = any(part.startswith((".", "_")) for part in member.parts)
     return not hidden and member.stem.lower() not in ("readme", "license", "licence")

@@ -27,7 +27,7 @@ _DRIVERS = {
 
 
 class DatabaseTable(Engine):
-    """It only reads, and never commits."""
+    """A database's table or query as a source. It only reads, and never commits."""
 
     def __init__(self, address: str, table: str | None, query: str | None) -> None:
         self._url = _parsed(address)
@@ -93,7 +93,7 @@ class DatabaseTable(Engine):
 
 
 def _parsed(address: str) -> sa.URL:
-    """No message quotes the address, which may hold a password."""
+    """Returns the address as a checked URL. No message quotes it, since it may hold a password."""
     try:
         url = sa.make_url(re.sub("^postgres:", "postgresql:", address))
     except (ArgumentError, ValueError):

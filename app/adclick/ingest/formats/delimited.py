@@ -63,7 +63,7 @@ class DelimitedFile(Source):
                 yield block
 
     def _split_quickly(self, chunk: str, line: int, share_read: float) -> tuple[Block, int] | None:
-        """Arrow splits the usual chunk, where each line is one whole row."""
+        """Splits a chunk with Arrow, or returns None unless each line is plainly one whole row."""
         if self._has_padded_quotes(chunk):
             return None
         names = [str(place) for place in range(len(self.header))]
@@ -91,7 +91,7 @@ class DelimitedFile(Source):
     def _split_by_row(
         self, chunk: str, line: int, share_read: float, rest: Iterator[str]
     ) -> tuple[Block, int]:
-        """The csv module splits a chunk with ragged rows, or with line breaks in its cells."""
+        """Splits a chunk with the csv module, which takes ragged rows and line breaks in cells."""
         lines, width = list(io.StringIO(chunk, newline="")), len(self.header)
         split = partial(
             csv.reader, delimiter=self._separator, skipinitialspace=self._has_padded_quotes(chunk)
@@ -115,7 +115,7 @@ class DelimitedFile(Source):
                     f"{counted(len(cells), 'cell')} where the header has {width}; a cell that "
                     f"holds a {SEPARATORS[self._separator]} needs quotes, and none may be left out"
                 )
-            if len(cells) > width:  # the surplus joins the last cell, so that no text is lost
+            if len(cells) > width:  # The surplus joins the last cell, so that no text is lost.
                 last = max([width - 1, *filled])
                 cells[width - 1 :] = [self._separator.join(cells[width - 1 : last + 1])]
             rows.append(cells)
@@ -138,7 +138,7 @@ def _count_lines(content: bytes) -> int:
 
 
 def _top_rows(top: str, separator: str) -> list[tuple[list[str], int]]:
-    """Each row with the line that it ends on."""
+    """Returns each row's cells, with the number of the line that it ends on."""
     reader = csv.reader(io.StringIO(top, newline=""), delimiter=separator, skipinitialspace=True)
     rows = []
     with suppress(csv.Error):

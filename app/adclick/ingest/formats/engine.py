@@ -1,4 +1,4 @@
-"""A table in an engine, which counts and samples its rows itself."""
+"""A table in an engine (a database or Spark), which counts and samples its rows itself."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from adclick.ingest.cells import Cells
 from adclick.ingest.sampling import Budget, Sample
 from adclick.ingest.totals import with_labelled_totals
 
-# Some rows: their numbers, and an Arrow array or a list for each of the wanted columns.
+# The numbers of some rows, and an Arrow array or a list for each of the wanted columns.
 Batch = tuple[Lines, Sequence[Any]]
 
 _FIRST_ROWS = 50_000
@@ -23,19 +23,19 @@ class Engine(Source):
 
     @abstractmethod
     def count(self, outcome: int | None) -> Mapping[Any, int]:
-        """What `count_outcomes` gives for a file."""
+        """Counts the rows for each value of the outcome, as `count_outcomes` does for a file."""
 
     @abstractmethod
     def batches(
         self, places: Sequence[int], outcome: int | None, shares: Mapping[Any, float], seed: int
     ) -> Iterator[Batch]:
-        """These shares of the rows with each value of the outcome, and all the other rows."""
+        """Yields the given share of the rows for each outcome in `shares`, and all other rows."""
 
     @abstractmethod
     def first_rows(self, count: int) -> "Engine": ...
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        """Only the first rows, which show how numbers are written. `Fetched` has the others."""
+        """Yields only the first rows, to show how numbers are written. `Fetched` reads the rest."""
         for lines, columns in self.first_rows(_FIRST_ROWS).batches(needed, None, {}, 0):
             yield Block(lines, dict(zip(needed, map(Cells, columns), strict=True)), 1)
 
@@ -63,6 +63,6 @@ class Fetched(Source):
 
 
 def _packed(column: Any) -> Any:
-    """Text with each distinct value held once."""
+    """Dictionary-encodes a text column to hold each value once, and returns any other as it is."""
     is_text = not isinstance(column, list) and pa.types.is_string(column.type)
     return column.dictionary_encode() if is_text else column

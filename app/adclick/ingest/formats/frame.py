@@ -35,7 +35,7 @@ class TableFrame:
 
 
 def column_name(label: object) -> str:
-    """A column's label as text. It may be anything, such as a number or a tuple of levels."""
+    """Returns a column's label as text. A label may be anything, such as a number or a tuple."""
     return " ".join(map(str, label)).strip() if isinstance(label, tuple) else str(label)
 
 
@@ -83,10 +83,10 @@ def _cells(column: pd.Series) -> Cells:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, str):  # it may hold half of an emoji, which Arrow refuses
+    if isinstance(value, str):  # It may hold half of an emoji, which Arrow refuses.
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, pd.Timedelta | np.timedelta64):
         return pd.Timedelta(value).to_pytimedelta()
     if isinstance(value, np.floating):
-        return float(str(value))  # a direct cast makes 0.1 into 0.10000000149
+        return float(str(value))  # A direct cast makes 0.1 into 0.10000000149.
     return value.tolist() if isinstance(value, np.ndarray) else value

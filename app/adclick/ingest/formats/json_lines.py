@@ -37,7 +37,7 @@ class JsonLinesFile(Source):
             yield Block(np.array(lines), columns, self._file.share_read())
 
     def _chunks(self) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
-        """Some rows at a time, after the numbers of their lines."""
+        """Yields the file in chunks, each as its line numbers and its parsed rows."""
         with self._file.open() as text:
             numbers, rows, length = [], [], 0
             for number, line in enumerate(lines_of(text), 1):
@@ -47,7 +47,7 @@ class JsonLinesFile(Source):
                     # A block has a cell for every key, also where its rows have few.
                     length += max(len(line), len(self.header))
                 if length > _BLOCK_LENGTH:
-                    self._file.share_read()  # It refuses a file that unpacks past the limit.
+                    self._file.share_read()  # This refuses a file that unpacks past the limit.
                     yield numbers, rows
                     numbers, rows, length = [], [], 0
             if rows:

@@ -1,4 +1,4 @@
-"""The files of a folder, read one after another as one table."""
+"""The files of a folder, such as one split by day=2026-03-01, read in turn as one table."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class PartFiles(Source):
-    """A subfolder such as day=2026-03-01 gives its files a column, as in Hive and Spark."""
+    """A folder's files as one table. As in Hive and Spark, a subfolder key=value adds a column."""
 
     def __init__(self, folder: Path, parts: Mapping[Path, Source]) -> None:
         first_file, first = next(iter(parts.items()))
@@ -35,7 +35,7 @@ class PartFiles(Source):
         self.description = f"{counted(len(parts), 'part')}, {first.description}"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        """The blocks of all parts, whose lines are counted on from one part to the next."""
+        """Yields the blocks of all parts, with line numbers that run on from part to part."""
         in_the_files, last = [place for place in needed if place < self._width] or [0], 0
         for done, (part, partition) in enumerate(self._parts):
             before = last

@@ -40,7 +40,7 @@ _SPARSE_CELLS = 5_000_000
 
 
 class WorkbookFile(Source):
-    """The named sheet, or else the one whose header has the most of the wanted columns."""
+    """A workbook's named sheet, or else the one whose header has the most wanted columns."""
 
     def __init__(self, file: StoredFile, wanted: Sequence[Wanted], sheet_name: str | None) -> None:
         sheets = _read_sheets(file, sheet_name)
@@ -100,7 +100,7 @@ class _Sheet:
 
 
 def _read_sheets(file: StoredFile, chosen: str | None) -> list[_Sheet]:
-    """The chosen sheet, or else every visible one, unless it is empty."""
+    """Reads the chosen sheet, or else every visible one, and leaves out any that is empty."""
     try:
         with file.seekable() as stream:
             archive = zipfile.ZipFile(stream) if file.start.startswith(ZIP) else None
@@ -134,7 +134,7 @@ def _sheet_names(workbook: CalamineWorkbook, chosen: str | None) -> list[str]:
 
 
 def _inspect_sheet(archive: ZipFile, name: str) -> dict[int, list[int]]:
-    """By row, the columns of formulas with no stored result. Refuses a far stray cell."""
+    """Returns the columns of formulas with no stored result, by row. Refuses a far stray cell."""
     if "xl/workbook.xml" not in archive.namelist():
         return {}
     book = archive.read("xl/workbook.xml")
@@ -156,7 +156,7 @@ def _inspect_sheet(archive: ZipFile, name: str) -> dict[int, list[int]]:
 
 
 def _refuse_stray_cell(xml: bytes, name: str) -> None:
-    """Refuse a cell far from the table: calamine takes memory for every cell up to it."""
+    """Refuses a cell far from the table, since calamine takes memory for every cell up to it."""
     most = max(_SPARSE_CELLS, len(xml))
     corner = re.search(rb'<dimension ref="\w+:([A-Z]+\d+)"', xml[:4096])
     if corner and _area([corner[1]]) > most and _area(cells := _FILLED.findall(xml)) > most:
