@@ -14,7 +14,7 @@ from adclick.text import quoted
 
 
 class TableEvaluation(Evaluation):
-    """The figures, with how the table was read."""
+    """A model's figures on a table, with notes on how the table was read."""
 
     notes: list[str] = Field(exclude=True)
     skipped: int = Field(exclude=True)
@@ -27,7 +27,7 @@ def evaluate_table(
     options: TableOptions,
     progress: Progress = no_progress,
 ) -> TableEvaluation:
-    """The model's figures on the table, which is read as its training table was."""
+    """Returns the model's figures on the table, which is read as its training table was."""
     if not impressions and (as_trained := card.training.impressions_column):
         wanted = [Wanted(f.column, f.name) for f in card.features] + [Wanted(card.target.column)]
         impressions = as_trained if Wanted(as_trained).places(table.open(wanted).header) else None

@@ -21,8 +21,8 @@ from adclick.text import unused_name
 
 
 def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> tuple[int, str]:
-    """Write the rows. Return their count, and the arguments that `train` needs for them."""
-    if path.exists():  # its rows may have been pruned from the database since
+    """Writes the rows, and returns their count and the arguments that `train` needs for them."""
+    if path.exists():  # Its rows may have been pruned from the database since.
         raise DataError(f"{path} exists already. Give another name, or remove it first.")
     written, moments = 0, set[float]()
 
@@ -70,7 +70,7 @@ def _header(card: Definition) -> list[str]:
 
 
 def _outcomes(clicked: Bools, target: Target) -> np.ndarray:
-    """The outcomes in the words of the training file, so that its --positive still holds."""
+    """Returns the outcomes in the training file's words, so that its --positive still holds."""
     if target.positive is None:
         return clicked.astype(np.int8)
     return np.where(clicked, target.positive, opposite_of(target.positive))

@@ -21,7 +21,7 @@ from adclick.model.scorer import probabilities_of
 
 
 def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:
-    """Each row's prediction. A bad row is refused, unless `details` add a column that says why."""
+    """Returns each row's prediction. A bad row is refused, or with `details` gets its reason."""
     if not details and (values := _clean_values(table, scoring.given)) is not None:
         probabilities = probabilities_of(scoring.card.parameters.log_odds(values))
         predictions = (probabilities >= scoring.threshold).astype(int)
@@ -47,9 +47,9 @@ def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.Data
 
 
 def _clean_values(table: TableFrame, features: Sequence[Feature]) -> dict[str, Any] | None:
-    """The inputs' values, where the frame holds nothing for a reader to parse or to refuse.
+    """Returns the inputs' values, or None if the reader may have anything to parse or to refuse.
 
-    Most frames are like that, and the reader's set-up would take far longer than their scoring.
+    Most frames are clean, and the reader's set-up would take far longer than their scoring.
     """
     frame = table.frame
     header = list(map(column_name, frame.columns.tolist()))

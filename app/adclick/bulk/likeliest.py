@@ -21,9 +21,9 @@ _ROUNDING_ERROR = 1e-9
 
 
 def likeliest(blocks: Iterable[Sequence[Cells]], count: int, by: int) -> Iterator[Sequence[Cells]]:
-    """One block of the `count` rows with the highest probabilities, which stand in column `by`.
+    """Yields one block of the `count` rows with the highest probabilities, read from column `by`.
 
-    It holds no more than those and one block. Ties keep their order, and unscored rows are dropped.
+    Only those and one block are held at once. Ties keep their order, and unscored rows are dropped.
     """
     kept: Sequence[Cells] = []
     for block in blocks:
@@ -36,9 +36,9 @@ def likeliest(blocks: Iterable[Sequence[Cells]], count: int, by: int) -> Iterato
 
 
 class OrderCheck:
-    """Weighs the features whose values are mostly unseen against what still tells rows apart.
+    """A check that the model can still rank rows when some features' values are mostly unseen.
 
-    Both are variances of the log-odds: what those features gave in training, and what the list's
+    It compares two variances of the log-odds: what those features gave in training, and what these
     scores have. So a column that hardly matters, or that training mostly pooled too, is no fault.
     """
 
@@ -49,7 +49,7 @@ class OrderCheck:
         self._commonest_unseen = defaultdict[str, Counter[Any]](Counter)
 
     def add(self, values: pd.DataFrame, probabilities: Floats, unseen: Mapping[str, Bools]) -> None:
-        """Take in the probabilities of a block's scored rows, and its unseen values."""
+        """Takes in the probabilities of a block's scored rows, and its unseen values."""
         chances = probabilities.clip(1e-300, 1 - 1e-15)
         log_odds = np.log(chances / (1 - chances))
         self._rows += len(log_odds)
@@ -62,7 +62,7 @@ class OrderCheck:
             self._commonest_unseen[name] += Counter(commonest.to_dict())
 
     def refuse_if_unordered(self) -> None:
-        """Raise where those features take with them over twice the variance that is left."""
+        """Raises if the variance lost with the unseen features is twice what is left, or more."""
         unknown = [f for f in self._card.by_sway() if self._unseen_rows[f.name] > self._rows / 2]
         if not unknown or self._rows == 1:
             return

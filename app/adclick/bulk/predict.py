@@ -41,7 +41,7 @@ class Tally:
     rows: int = 0
     not_scored: int = 0
     out_of_range: Counter[str] = field(default_factory=Counter)
-    # Only where the likeliest rows are asked for.
+    # This check is set only where the likeliest rows are asked for.
     order: OrderCheck | None = None
 
 
@@ -117,7 +117,7 @@ class Scoring:
 
 
 def _texts_at(by_row: dict[int, str], rows: int) -> pa.Array:
-    """A column that is empty but for these few rows."""
+    """Returns a text column that is null in all but the few rows in `by_row`."""
     places = np.full(rows, -1, np.int32)
     places[list(by_row)] = np.arange(len(by_row))
     return pa.array(by_row.values(), pa.string()).take(pa.array(places, mask=places < 0))
@@ -141,7 +141,7 @@ def predict_file(
     top: int | None = None,
     progress: Progress = no_progress,
 ) -> Tally:
-    """Write every row, or the `top` likeliest, as it came and with its prediction added."""
+    """Writes every row, or the `top` likeliest, as it came and with its prediction added."""
     columns = FeatureColumns(file, scoring.given, [])
     if output and output.exists() and output.samefile(file.path):
         raise DataError(
@@ -150,7 +150,7 @@ def predict_file(
     source, header = columns.source, columns.source.header
     places = range(len(header))
     if top is None and (output is None or output.suffix.lower() == ".xlsx"):
-        # Printed rows cannot be taken back, and a workbook is slow to write: find faults first.
+        # Faults are sought first, as printed rows cannot be taken back and workbooks write slowly.
         rows = 0
         for block in source.blocks(places):
             progress("Checking", block.share_read)
@@ -167,7 +167,7 @@ def predict_file(
             progress("Scoring", block.share_read)
             added = map(Cells, scoring.score(block, columns, tally))
             yield [*(block.columns[place] for place in places), *added]
-        if tally.order:  # none of the likeliest rows is written before the last block is in
+        if tally.order:  # None of the likeliest rows is written before the last block is in.
             tally.order.refuse_if_unordered()
 
     blocks = scored_blocks() if top is None else likeliest(scored_blocks(), top, len(header))

@@ -34,11 +34,14 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 
 
 def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int = 0o666) -> None:
-    """Write by the path's ending, whole or not at all. With no path, CSV to standard output."""
+    """Writes the table in the format of the path's ending, whole or not at all.
+
+    With no path, it writes CSV to standard output.
+    """
     if path is None:
         _write_csv(sys.stdout.buffer, header, blocks)
         return
-    refuse_url(path, "The output")  # before its ending gets the blame
+    refuse_url(path, "The output")  # This comes first, or a URL's ending would get the blame.
     write = next((w for end, w in _WRITERS.items() if path.name.lower().endswith(end)), None)
     if write is None:
         raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
@@ -59,7 +62,7 @@ def check_workbook_rows(rows: int) -> None:
 
 def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
     rest = iter(blocks)
-    first = list(islice(rest, 1))  # a fault in it leaves no lone header
+    first = list(islice(rest, 1))  # A fault in the first block then leaves no lone header.
     every_block = chain([[Cells([name]) for name in header]], first, rest)
     for lines in mapped_in_parallel(_csv_lines, every_block):
         file.write(lines)
@@ -76,7 +79,7 @@ def _csv_lines(block: Sequence[Cells]) -> bytes:
 
 
 def _csv_cells(text: Any) -> Any:
-    """The cells, in quotes where they need them, and with an apostrophe before a formula."""
+    """Returns the cells, quoted where they need it, and with an apostrophe before a formula."""
     # Arrow's own writer quotes every string or none.
     if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")).as_py():
         return text
@@ -119,7 +122,7 @@ def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
         try:
             _pack_workbook(packed, scratch, header, blocks)
         except xlsxwriter.exceptions.FileCreateError as error:
-            raise error.args[0] from None  # the OSError that it wraps
+            raise error.args[0] from None  # This is the OSError that it wraps.
     file.write(packed.getbuffer())
 
 
@@ -155,7 +158,7 @@ def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Bloc
 
 
 def _workbook_values(cells: Cells) -> list[Any]:
-    """Numbers and dates where a workbook would show them unchanged, and otherwise text."""
+    """Returns numbers and dates where a workbook would show them unchanged, and otherwise text."""
     from_workbook = isinstance(cells.values, list)
     values = cells.values if from_workbook else cells.values.to_pylist()
     kept = []
@@ -164,7 +167,7 @@ def _workbook_values(cells: Cells) -> list[Any]:
             kept.append(value)
         elif from_workbook and isinstance(value, str):
             kept.append(text)
-        else:  # a workbook keeps 15 digits
+        else:  # A workbook keeps only 15 digits.
             kept.append(float(text) if len(text) <= 15 and _PLAIN_NUMBER.fullmatch(text) else text)
     return kept
 
