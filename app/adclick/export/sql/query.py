@@ -24,7 +24,7 @@ def scoring_query(
     threshold: float,
     chosen: Categorical | None = None,
 ) -> str:
-    """The table's columns, with `probability` and `prediction`; and the best `chosen` level.
+    """Returns a SELECT of the table with `probability`, `prediction` and any best `chosen` level.
 
     `columns` has the table's column for each feature's name.
     """
@@ -52,7 +52,10 @@ def scoring_query(
 def _best_level(
     row: Row, category: Categorical, terms: Sequence[AnyTerm], writer: Writer
 ) -> tuple[str, str]:
-    """What the best level adds to the log-odds, and its name. Of equals, the first is best."""
+    """Returns SQL for what the best level adds to the log-odds, and for its name.
+
+    Of levels that tie, the first is the best.
+    """
     if len(category.levels) > _MOST_CHOICES:
         raise AdclickError(
             f"{category.name} has {len(category.levels):,} levels, and SQL chooses among at most "

@@ -21,11 +21,11 @@ class Lookup:
     def __init__(self, alias: str, keys: Sequence[str]) -> None:
         self.alias, self.keys = alias, tuple(keys)
         self._columns: list[Weights] = []
-        # The entry of a row that matches none.
+        # The entry whose weights a row gets when the join finds no match for it.
         self._otherwise: tuple[int, ...] = ()
 
     def add(self, weights: Weights) -> str:
-        """The SQL of the row's weight."""
+        """Adds a column of weights, and returns the SQL for the row's weight in it."""
         self._columns.append(weights)
         unmatched = double(weights.get(self._otherwise, 0))
         return f"COALESCE({self.alias}.w{len(self._columns)}, {unmatched})"
@@ -42,7 +42,7 @@ class Lookup:
         return [float(weights.get(entry, 0)) for weights in self._columns]
 
     def _after(self, others: int) -> list[tuple[str, str]]:
-        """The name and the SQL of each column of weights, which follow so many others."""
+        """Returns the name and the SQL of each column of weights, after `others` other columns."""
         numbers = range(1, len(self._columns) + 1)
         return [(f"w{n}", f"CAST(column{others + n} AS DOUBLE)") for n in numbers]
 
@@ -68,7 +68,7 @@ class LevelLookup(Lookup):
 
 
 class Row:
-    """It gathers the lookups that the terms ask for. Those with the same keys share a join."""
+    """A row in SQL, with the lookups that its terms ask for. Those with equal keys share a join."""
 
     def __init__(self, features: Sequence[Feature], columns: Mapping[str, str], writer: Writer):
         # A feature that was only declared adds nothing, so the table need not have it.
@@ -83,7 +83,7 @@ class Row:
                 self._codes[name], self._lookups[levels.keys] = levels.keys[0], levels
 
     def having(self, category: Categorical, code: int) -> Self:
-        """The same row, with this level in place of a cell."""
+        """Returns a copy of the row that has this level in place of the category's cell."""
         row = copy(self)
         row._codes = self._codes | {category.name: code}
         return row
@@ -95,9 +95,9 @@ class Row:
         if name not in self._features:
             return "FALSE"
         number, lowest = self.number(name), self._features[name].lowest
-        # That leaves out NaN too, which some engines hold to be equal to itself.
+        # The range leaves out NaN too, which some engines hold to be equal to itself.
         in_range = f"{number} BETWEEN {double(lowest)} AND {double(LARGEST_NUMBER)}"
-        if self._writer.dialect == "sqlite":  # It casts any text to a number.
+        if self._writer.dialect == "sqlite":  # SQLite casts any text to a number.
             return f"{in_range} AND {number} = {self._cells[name]}"
         return in_range
 
@@ -113,7 +113,7 @@ class Row:
         return self._lookups.setdefault(by_row, Lookup(f"l{len(self._lookups)}", by_row)).add(table)
 
     def checks(self) -> Iterator[str]:
-        """The conditions under which `predict` would take the row."""
+        """Yields the SQL conditions under which `predict` would score the row."""
         for name, feature in self._features.items():
             if isinstance(feature, Categorical):
                 if not feature.accepts_null:

@@ -18,7 +18,7 @@ _WHOLE = re.compile(r"-?[0-9]+")
 
 
 def spellings_of(category: Categorical, dialect: str) -> dict[str, int]:
-    """Each text that `matching_key` may give, before it is put in lower case, with its code."""
+    """Returns each text that `matching_key` may give, before lower-casing, with its code."""
     spellings = dict.fromkeys(sorted(EMPTY_WORDS), len(category.levels))
     for level, code in places_by_spelling(category.levels).items():
         if not isinstance(level, str) or "\0" in level:  # Some engines cannot hold that character.
@@ -40,7 +40,7 @@ def spellings_of(category: Categorical, dialect: str) -> dict[str, int]:
 
 
 def matching_key(category: Categorical, cell: str, writer: Writer) -> str:
-    """The SQL that spells a cell as `spellings_of` does."""
+    """Returns the SQL that spells a cell as `spellings_of` does."""
     text = f"COALESCE(CAST({cell} AS TEXT), '')"
     if any(" " in level for level in category.levels):
         for space in map(writer.text, _SPACES):

@@ -16,14 +16,15 @@ from adclick.model.terms.term import double
 from adclick.text import quoted
 
 DIALECTS = "duckdb", "postgres", "sqlite", "spark", "bigquery", "snowflake", "trino"
-# Their GREATEST and LEAST skip nulls. None of ours meets one, so each may keep its own rule.
+# In these, GREATEST and LEAST skip nulls. Ours never meet one, so each dialect keeps its own rule.
 _SKIP_NULLS = "duckdb", "postgres", "spark"
-# A control code would act on a terminal, and Spark fills in ${name} even inside quotes.
+# These are written as CHR(code): a control code would act on a terminal, and Spark fills in
+# ${name} even inside quotes.
 _BY_CODE = re.compile(r"([\x00-\x1f\x7f-\xa0]|\$(?=\{))")
 
 
 class Writer:
-    """Each method but the last returns a placeholder."""
+    """Writes one query. `text`, `column` and `rows` return placeholders, which `select` fills."""
 
     def __init__(self, dialect: str) -> None:
         if dialect not in DIALECTS:
@@ -35,17 +36,17 @@ class Writer:
         return self._hold(_constant(text))
 
     def column(self, name: str) -> str:
-        """A column of the user's table."""
+        """Returns a placeholder for a column of the user's table."""
         return self._hold(exp.column(self._name(name), "t"))
 
     def rows(self, rows: Sequence[Sequence[str | int | float]]) -> str:
-        """A table of constants, whose columns are column1, column2 and so on."""
+        """Returns a placeholder for a table of constants, with columns column1, column2, etc."""
         # SQLite has those names by itself, and takes no others.
         names = [f"column{n + 1}" for n in range(len(rows[0])) if self.dialect != "sqlite"]
         return self._hold(exp.values([tuple(map(_constant, row)) for row in rows], "v", names))
 
     def select(self, added: dict[str, str], table: str, joins: Iterable[str]) -> str:
-        """The query for all of the table's columns, and these `added` ones."""
+        """Returns the query for all of the table's columns, and these `added` ones."""
         if not re.fullmatch(r"([^.]+\.){0,2}[^.]+", table):
             raise AdclickError(f"{option('table')} takes NAME or SCHEMA.NAME, not {quoted(table)}.")
         places = zip(("this", "db", "catalog"), reversed(table.split(".")), strict=False)
