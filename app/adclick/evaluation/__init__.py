@@ -1,1 +1,1 @@
-"""How good a model is, why it predicts what it does, and whether its inputs have moved."""
+"""Measures of a model: its metrics and their intervals, what it earns, and input drift."""

@@ -1,4 +1,4 @@
-"""A trial's two arms: what each won for each visitor, and whether they differ."""
+"""The comparison of an A/B trial's two arms: what each won per visitor, and whether they differ."""
 
 import math
 from collections.abc import Mapping
@@ -15,18 +15,18 @@ from adclick.model.record import Record
 Measure = Literal["clicks", "value", "profit"]
 
 _REDRAWS = 4_000
-# Requests beyond these kinds sway the result so little that their sum is taken to be normal.
+# So many kinds of request are redrawn. The rest matter so little that their sum is taken as normal.
 _KINDS_REDRAWN = 200
 
 
 class Requests(NamedTuple):
-    """An arm's requests, with those that did alike as one entry. A batch is one request."""
+    """An arm's requests. Those with equal counts share an entry, and a batch is one request."""
 
     repeats: Floats
     visitors: Floats
     shown: Floats
     clicks: Floats
-    # What the clicks were worth together.
+    # The total value of the request's clicks.
     value: Floats
 
 
@@ -51,7 +51,7 @@ class Arms(Record):
 def compare_arms(
     requests: Mapping[str, Requests], share: float, costs: Costs | None, has_values: bool
 ) -> Arms:
-    """Compare the current version with the second, which got each request with chance `share`."""
+    """Compares the current version with the second, which got each request with chance `share`."""
     cost = costs.impression_cost if costs else 0
     won = [arm.value - cost * arm.shown for arm in requests.values()]
     old, new = map(_arm, requests, requests.values(), won)
@@ -82,10 +82,11 @@ def _arm(version: str, requests: Requests, won: Floats) -> Arm:
 
 
 def _margin(arms: list[Requests], won: list[Floats], share: float) -> float | None:
-    """Half the interval's width, or None before there is a click and two requests in each arm.
+    """Returns half the interval's width, or None before a click and two requests in each arm.
 
-    It is the wider of two. A randomisation test is right for equal arms, however few and unlike
-    the batches are. The arms' own errors are right where one arm varies more than the other.
+    It takes the wider of two margins. That of a randomisation test is right for equal arms, however
+    few and unlike the batches are. That of the arms' own standard errors is right where one arm
+    varies more than the other.
     """
     both = Requests(*map(np.concatenate, zip(*arms, strict=True)))
     if min(arm.repeats.sum() for arm in arms) < 2 or not both.repeats @ both.value:
@@ -103,17 +104,17 @@ def _margin(arms: list[Requests], won: list[Floats], share: float) -> float | No
 
 
 def _surplus(requests: Requests, won: Floats) -> Floats:
-    """What each request won beyond the average for as many visitors."""
+    """Returns what each request won beyond the average for as many visitors."""
     average = requests.repeats @ won / (requests.repeats @ requests.visitors)
     return np.asarray(won - average * requests.visitors)
 
 
 def _reached_by_chance(requests: Requests, surplus: Floats, share: float) -> float:
-    """The difference that 5% of trials exceed when these requests are dealt to the arms anew.
+    """Returns the difference that 5% of trials exceed when the requests are dealt out anew.
 
     Each difference is divided by the root of 1/m + 1/n, for arms of m and n visitors.
     """
-    generator = np.random.default_rng(0)  # so that every reader of the trial gets one interval
+    generator = np.random.default_rng(0)  # The seed gives every reader the same interval.
     repeats, visitors = requests.repeats, requests.visitors
     largest_first = np.lexsort((repeats, surplus, visitors, -np.abs(surplus)))
     large, rest = largest_first[:_KINDS_REDRAWN], largest_first[_KINDS_REDRAWN:]
@@ -127,5 +128,5 @@ def _reached_by_chance(requests: Requests, surplus: Floats, share: float) -> flo
     if not split.any():
         return 0.0
     differences = np.abs(tried_surplus[split]) * np.sqrt(1 / tried[split] + 1 / others[split])
-    # With few requests, the real split can be that very one, and rounding must not put it beyond.
+    # With few requests, the real split can be this very quantile. Rounding must not put it beyond.
     return float(np.quantile(differences, 0.95, method="higher")) * (1 + 1e-9)

@@ -1,4 +1,4 @@
-"""Kinds of visitor whose caller reports clicks, and never that an ad was only shown.
+"""A search for kinds of visitor whose caller reports clicks, but never a non-click.
 
 Their feedback then says that everybody clicks. The sign is a run of clicks, with no non-click
 between them, that is far too long for the model's probabilities, while other predictions for the
@@ -18,10 +18,10 @@ from adclick.model.names import level_of
 from adclick.model.record import Record
 from adclick.text import counted, figure, quoted
 
-# The chance that sound feedback is accused, where true rates are up to `_MISJUDGED` times the odds.
+# The chance of accusing sound feedback, if true odds are up to `_MISJUDGED` times the model's.
 _FALSE_ALARMS, _MISJUDGED = 1e-4, 4
 _SHORTEST_RUN = 5
-# A kind is one or two features' values. Two are tried among those with the fewest values.
+# A kind is a value of one feature or of two. Only the features with the fewest values are paired.
 _MOST_PAIRED, _MOST_KINDS = 6, 20
 
 
@@ -41,7 +41,7 @@ class ClickOnly(Record):
 
 @dataclass(frozen=True)
 class _Grouping:
-    """Each row's code, and what each code says of the visitor."""
+    """A division of the rows into kinds of visitor: each row's code, and each code in words."""
 
     codes: Codes
     words: Sequence[str]
@@ -49,7 +49,7 @@ class _Grouping:
 
 @dataclass(frozen=True)
 class _Runs:
-    """A kind's rows, from its first unlikely run of clicks to its last."""
+    """The rows of one kind of visitor, from its first unlikely run of clicks to its last."""
 
     surprise: float
     words: str
@@ -63,7 +63,7 @@ def find_click_only(
     clicked: Bools,
     has_feedback: Bools,
 ) -> tuple[list[ClickOnly], Bools]:
-    """Such kinds among predictions in order of time, and which rows are theirs."""
+    """Returns the click-only kinds and a mask of their rows, given predictions in time order."""
     found: list[ClickOnly] = []
     untrusted = np.zeros(len(clicked), bool)
     if has_feedback.all() or clicked.sum() < _SHORTEST_RUN:
@@ -75,7 +75,7 @@ def find_click_only(
     while len(found) < _MOST_KINDS:
         labelled, unlabelled = has_feedback & ~untrusted, ~has_feedback & ~untrusted
         runs = (_runs(g, surprises, needed, clicked, labelled, unlabelled) for g in groupings)
-        # Of two that hold the same clicks, the first is the simpler.
+        # Of two kinds that hold the same clicks, `max` takes the first, which is the simpler.
         worst = max(filter(None, runs), key=lambda one: round(one.surprise, 6), default=None)
         if worst is None:
             break
@@ -104,7 +104,7 @@ def _groupings(
 
 
 def _by_feature(feature: Feature, column: Column) -> _Grouping:
-    """A category by each level, also those that the model lacks, and a number by its tenths."""
+    """Groups the rows by a category's levels, even those the model lacks, or a number's deciles."""
     if isinstance(feature, Categorical):
         cells = [cell if isinstance(cell, str) else None for cell in column]
         levels = {cell: level_of(cell) for cell in dict.fromkeys(cells)}
@@ -133,7 +133,7 @@ def _runs(
     labelled: Bools,
     unlabelled: Bools,
 ) -> _Runs | None:
-    """Those of the grouping's most surprising kind, if it has any."""
+    """Returns the runs of the most surprising kind with enough rows that lack feedback, if any."""
     rows = np.flatnonzero(labelled)
     rows = rows[np.argsort(grouping.codes[rows], kind="stable")]
     codes, clicks = grouping.codes[rows], clicked[rows]

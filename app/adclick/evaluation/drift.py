@@ -21,7 +21,7 @@ _FALSE_ALARMS = 0.001
 
 
 def chi_square_tail(value: float, degrees: int) -> float:
-    """The chance of a larger value. This finite sum is exact, and spares the service SciPy."""
+    """Returns the chance of a larger value, by an exact sum that spares the service SciPy."""
     half = value / 2
     powers = np.arange(degrees % 2 / 2, degrees / 2)
     tail = sum(math.exp(p * math.log(half) - half - math.lgamma(p + 1)) for p in powers)
@@ -42,7 +42,7 @@ class Histogram(Record):
 
     @classmethod
     def of_numbers(cls, column: Column) -> Self:
-        present = column[~np.isnan(column)]  # a sample of a nearly empty column may hold none
+        present = column[~np.isnan(column)]  # A sample of a nearly empty column may hold none.
         shares = np.arange(1, 10) / 10
         deciles = np.quantile(present, shares, method="lower") if len(present) else np.empty(0)
         # A value that spans deciles gets a bin to itself, or a fall from it would not show.

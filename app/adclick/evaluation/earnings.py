@@ -12,7 +12,7 @@ from adclick.model.arrays import Floats
 from adclick.model.names import Value
 from adclick.model.record import Record
 
-# With fewer, a rare candidate's click or its absence would sway the estimate too far.
+# With fewer clicks, a rare candidate's click or its absence would sway the estimate too far.
 _FEWEST_EFFECTIVE_CLICKS = 20
 # Below this, an average of values could round to 0.
 _SMALLEST_VALUE = 1e-100
@@ -54,7 +54,7 @@ class Earned(Record):
 
 
 class _Winnings(NamedTuple):
-    """What an impression won on average, as chosen and at random."""
+    """What an impression won on average, both as it was chosen and under random choice."""
 
     as_chosen: float
     at_random: float
@@ -63,7 +63,7 @@ class _Winnings(NamedTuple):
 
 
 def earned(weights: Floats, values: Floats | None, others: Unclicked) -> Earned | None:
-    """The earnings, from each click's weight and value, or None while the clicks are too few."""
+    """Returns the earnings from each click's weight and value, or None with too few clicks."""
     rows = len(weights) + others.rows
     rate = len(weights) / rows
     squared_weights = weights @ weights + others.squared_weights
@@ -90,7 +90,7 @@ def earned(weights: Floats, values: Floats | None, others: Unclicked) -> Earned 
 
 
 def _winnings(weights: Floats, won: Floats, others: Unclicked) -> _Winnings:
-    """Estimate by self-normalised inverse propensities, with intervals on a logarithmic scale."""
+    """Estimates by self-normalised inverse propensity scoring, with intervals on a log scale."""
     rows, all_weights = len(weights) + others.rows, weights.sum() + others.weights
     total, weighted_total = won.sum(), weights @ won
     as_chosen, at_random = total / rows, weighted_total / all_weights
@@ -101,7 +101,7 @@ def _winnings(weights: Floats, won: Floats, others: Unclicked) -> _Winnings:
     of_chosen = chosen_errors @ chosen_errors + others.rows / rows**2
     of_random = random_errors @ random_errors + others.squared_weights / all_weights**2
     covariance = chosen_errors @ random_errors + others.weights / all_weights / rows
-    # The rare, heavy click that has not come yet leaves no trace in those sums. So add half of one.
+    # A rare, heavy click that is yet to come leaves no trace in those sums, so we add half of one.
     heaviest = max((weights * won).max() / weighted_total, others.heaviest / weights.sum())
     of_random += heaviest**2 / 2
     return _Winnings(

@@ -1,4 +1,4 @@
-"""The evaluation, computed in one place for the card, the service, the report and files."""
+"""A model's metrics, computed in one place for the card, the service, the report and files."""
 
 from typing import Literal, Self
 
@@ -89,7 +89,7 @@ class Evaluation(Record):
 
     @property
     def counts_impressions(self) -> bool:
-        """Whether a row stands for many impressions. Accuracy then tells a reader nothing."""
+        """Tells whether a row stands for many impressions, in which case accuracy says nothing."""
         return sum(count for _, count in self.confusion_matrix) > 2 * self.rows
 
     def suspecting(self, suspects: dict[str, str]) -> Self:

@@ -1,4 +1,4 @@
-"""Probabilities beside what really happened: the input of every figure and curve."""
+"""Predicted probabilities beside the real outcomes: the input of every metric and curve."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ class ConfusionMatrix(Record):
 
 @dataclass(frozen=True)
 class Ranking:
-    """For each distinct probability, highest first: the clicks and non-clicks at or above it."""
+    """The clicks and non-clicks at or above each distinct probability, the highest first."""
 
     thresholds: Floats
     clicks: Floats
@@ -30,7 +30,7 @@ class Ranking:
 
 
 class Scores:
-    """A row stands for `weights` impressions. Rows of one group are not independent."""
+    """Scored rows, each worth `weights` impressions. Rows of one group are not independent."""
 
     def __init__(
         self,
@@ -49,14 +49,14 @@ class Scores:
 
     @cached_property
     def losses(self) -> Floats:
-        """Each row's log loss."""
+        """Returns each row's log loss."""
         given_to_outcome = np.where(self.clicked, self.probabilities, 1 - self.probabilities)
         losses: Floats = -np.log(given_to_outcome.clip(np.finfo(np.float64).eps))
         return losses
 
     @cached_property
     def ranking(self) -> Ranking:
-        """Starts at a threshold that selects nobody."""
+        """Returns the counts at each threshold, starting with one that selects nobody."""
         thresholds = np.r_[np.unique(self.probabilities), np.inf]
         clicks, others = (self._reaching(thresholds, r) for r in (self.clicked, ~self.clicked))
         return Ranking(thresholds[::-1], clicks[::-1], others[::-1])
@@ -65,14 +65,14 @@ class Scores:
         return float(self.weights @ values / self.total_weight) if len(values) else None
 
     def answering(self, probabilities: float | Floats) -> "Scores":
-        """The same rows, scored by another model, or by one that always gives one answer."""
+        """Returns the same rows with another model's probabilities, or with a constant."""
         answers = np.broadcast_to(probabilities, len(self.clicked))
         return Scores(answers, self.clicked, self.weights, self.groups, self.table_rows)
 
     def at_the_true_rate(self) -> "Scores":
-        """These scores with all odds multiplied alike, so that they expect the clicks that came.
+        """Returns these scores with all odds scaled alike, to expect as many clicks as came.
 
-        What then parts two models is how they rank the rows, and not their overall rates.
+        Two models then differ in how they rank the rows, and not in their overall rates.
         """
         probabilities = self.probabilities.clip(1e-15, 1 - 1e-15)
         for _ in range(_MOST_RESCALINGS if self.clicks and self.non_clicks else 0):
@@ -92,14 +92,14 @@ class Scores:
         )
 
     def gains(self, shares: Floats) -> Floats:
-        """The share of all clicks found within each top share of the visitors."""
+        """Returns the cumulative gains: the share of all clicks in each top share of visitors."""
         ranking = self.ranking
         targeted = (ranking.clicks + ranking.non_clicks) / self.total_weight
         return np.interp(shares, targeted, ranking.clicks / self.clicks)
 
     def _reaching(self, thresholds: Floats, rows: Bools) -> Floats:
         probabilities, weights = self.probabilities[rows], self.weights[rows]
-        if np.any(weights != weights[:1]):  # else the slow argsort is needless
+        if np.any(weights != weights[:1]):  # Equal weights need no argsort, which is slow.
             weights = weights[np.argsort(probabilities)]
         from_the_top = np.r_[weights[::-1].cumsum()[::-1], 0.0]
         reached: Floats = from_the_top[np.searchsorted(np.sort(probabilities), thresholds)]
@@ -107,10 +107,10 @@ class Scores:
 
 
 def chances_of_feedback(predictions: Floats, labelled: Floats) -> Floats:
-    """The relative chances of feedback where the prediction was 0, and where it was 1.
+    """Returns the relative chances of feedback where the prediction was 0, and where it was 1.
 
-    Both arguments count rows in that order. A caller who acts on the answers shows the ad to all of
-    the second kind, and to few of the first. Where there is no sign of that, both chances are 1.
+    Both arguments count rows in that order. A caller who acts on the answers shows the ad to all
+    who are predicted 1, and to few of the others. With no sign of that, both chances are 1.
     """
     shares = labelled / np.maximum(predictions, 1)
     if shares[0] < shares[1] / 2 and predictions[0] * shares[1] >= _FEWEST_EXPECTED:

@@ -13,10 +13,10 @@ class LevelCost(Record):
     impressions: int
     outcomes: float
     spend: float
-    # Of one outcome, with its 95% interval. With no outcome, it has only a lower end.
+    # The cost of one outcome, and its 95% interval. With no outcome, only the lower end is known.
     cost: float | None
     interval: tuple[float, float | None]
-    # Set where it differs from the whole table's by more than chance gives among so many levels.
+    # This is set where the cost differs from the table's beyond chance, given so many levels.
     standing: Literal["cheap", "dear"] | None = None
 
     @property
@@ -28,11 +28,11 @@ class Spending(Record):
     column: str
     currency: str | None
     total: LevelCost
-    # By the feature's column, the clearest differences first. Levels are in order of their spend.
+    # Each feature column's levels, by falling spend. Columns with the clearest differences lead.
     by_column: dict[str, list[LevelCost]]
 
     def findings(self, outcome: str) -> list[str]:
-        """The headline, and a sentence for each of the features in which the cost differs most."""
+        """Returns the headline, and a sentence for each feature in which the cost differs most."""
         currency = f" {self.currency}" if self.currency else ""
         sentences = [
             f"One of {quoted(outcome)} cost {self.total.cost_in_words}{currency} on average, by "
@@ -57,7 +57,7 @@ class Spending(Record):
         return sentences
 
     def table(self, column: str, most: int) -> Rows:
-        """The levels with the most spend, the cheapest first."""
+        """Returns a table of the levels with the most spend, the cheapest first."""
         rows = [[column, "Impressions", "Outcomes", "Spend", "Each", "95% interval"]]
         levels = self.by_column[column]
         for one in sorted(levels[:most], key=lambda one: (one.cost is None, one.cost)):

@@ -14,8 +14,8 @@ from adclick.model.record import Record
 
 Interval = tuple[float, float]
 Z = 1.959963984540054
-# A share of the log loss. Rounding and a solver's last step move it less, yet can move every row
-# the same way, which no interval would take for chance.
+# A gain below this share of the log loss is ignored. Rounding and a solver's last step move the
+# loss less, yet can move every row the same way, which no interval would take for chance.
 _NEGLIGIBLE_GAIN = 1e-6
 
 
@@ -25,7 +25,7 @@ class Comparison(Record):
     result: Literal["better", "not_shown", "worse", "suspect"]
     gain: float | None
     interval: Interval | None
-    # By column: how it gives the outcome away. With any, the result is "suspect".
+    # How each leaking column gives the outcome away. With any, the result is "suspect".
     suspects: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
 
@@ -49,12 +49,12 @@ def mean_interval(scores: Scores, values: Floats) -> Interval | None:
 
 
 def interval_around(estimate: float, errors: Floats) -> Interval | None:
-    """From each independent unit's part in the error; by Student's t where they are few."""
+    """Returns an interval from independent units' parts in the error, by Student's t if few."""
     if (units := len(errors)) < 2:
         return None
     factor = Z
     if units < 30:
-        from scipy.special import stdtrit  # a service seldom needs it, and it takes 20 MB
+        from scipy.special import stdtrit  # It takes 20 MB, and a service seldom needs it.
 
         factor = stdtrit(units - 1, 0.975)
     margin = float(factor * np.linalg.norm(errors) * math.sqrt(units / (units - 1)))
@@ -62,14 +62,14 @@ def interval_around(estimate: float, errors: Floats) -> Interval | None:
 
 
 def share_interval(scores: Scores, hits: Bools, among: Bools | slice) -> Interval | None:
-    """Wilson's interval, for as many independent rows as would be equally sure."""
+    """Returns Wilson's interval for the share of `hits`, at the rows' effective sample size."""
     hits, weights = hits[among], scores.weights[among]
     if not len(hits):
         return None
     groups = None if scores.groups is None else scores.groups[among]
     parts = weights / weights.sum()
     share = float(weights @ hits / weights.sum())
-    rows = 1 / np.square(_by_group(parts, groups)).sum()  # Kish's formula
+    rows = 1 / np.square(_by_group(parts, groups)).sum()  # This is Kish's formula.
     if groups is not None and rows > 1.5 and 0 < share < 1:
         variance = np.square(_by_group(parts * (hits - share), groups)).sum()
         rows = share * (1 - share) / max(variance, share * (1 - share) / weights.sum())
@@ -82,7 +82,7 @@ def wilson_interval(share: float, rows: float) -> Interval:
 
 
 def wilson_ends(share: Any, rows: Any, z: float) -> tuple[Any, Any]:
-    """Of one share, or of an array of them."""
+    """Returns the unclipped ends of Wilson's interval, for one share or for an array of them."""
     pull = z**2 / rows
     center = (share + pull / 2) / (1 + pull)
     margin = (pull * share * (1 - share) + pull**2 / 4) ** 0.5 / (1 + pull)
@@ -90,7 +90,7 @@ def wilson_ends(share: Any, rows: Any, z: float) -> tuple[Any, Any]:
 
 
 def auc_interval(auc: float | None, scores: Scores) -> Interval | None:
-    """Hanley and McNeil's interval, which says nothing of a perfect ranking."""
+    """Returns Hanley and McNeil's interval, or DeLong's for groups. An AUC of 0 or 1 has none."""
     if auc is None or not 0 < auc < 1:
         return None
     if scores.groups is not None:
@@ -106,7 +106,10 @@ def auc_interval(auc: float | None, scores: Scores) -> Interval | None:
 
 
 def _auc_errors(auc: float, scores: Scores) -> Floats:
-    """DeLong's: how much of the other outcome each row is ranked rightly against."""
+    """Returns each row's part in the AUC's error, from DeLong's placement values.
+
+    A row's placement value is the share of the other outcome that it is ranked rightly against.
+    """
     ranking = scores.ranking
     place = np.searchsorted(-ranking.thresholds, -scores.probabilities)
     clicks_above, others_above = (

@@ -35,14 +35,14 @@ def tested_on(evaluation: Evaluation) -> str:
 
 
 def term_label(term: str, features: Sequence[FeatureSpec]) -> str:
-    """An effect's `term`, such as "day=weekday", under the name of its column."""
+    """Returns an effect's `term`, such as "day=weekday", in words that use its column's name."""
     name, _, level = term.partition("=")
     column = next(feature.column for feature in features if feature.name == name)
     return f"{column} is {level}" if level else column
 
 
 def verdict(evaluation: Evaluation) -> list[str]:
-    """The headline, then the few sentences that back it."""
+    """Returns the headline, then the few sentences that back it."""
     sentences = [f"{_VERDICTS[evaluation.verdict.result]}."]
     if suspects := evaluation.verdict.suspects:
         return [
