@@ -19,9 +19,9 @@ from obstore.store import ObjectStore, from_url
 from adclick.errors import ModelError
 from adclick.registry.version import CARD
 
-# A free lock is empty, as it also is in a folder that was copied from a disk.
+# A free lock is an empty object, as it also is in a folder that was copied from a disk.
 _LOCK, _FREE = ".lock", b""
-# A lease that has not been renewed for so long is that of a process that died.
+# A lease that has not been renewed for so long is taken to belong to a dead process.
 LEASE_SECONDS = 30
 _CLIENT = {"allow_http": True, "connect_timeout": "3s", "timeout": "300s"}
 _RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=5)}
@@ -30,18 +30,19 @@ _KEYS = {
     "gs": "GOOGLE_APPLICATION_CREDENTIALS",
     "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
 }
-# What the three clouds, and the client, say in each case.
+# These match what the three clouds, and the client, say for each kind of failure.
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _REFUSED = re.compile("401 Unauthorized|403 Forbidden")
 _NO_KEYS = re.compile(r"Missing \w*Key|Account must be|api/token|token request|credentials", re.I)
 
 
 class Bucket:
-    # Each look takes three requests, which the cloud charges for.
+    # Each poll takes three requests, which the cloud charges for.
     poll_seconds = 4.0
 
     def __init__(self, url: str) -> None:
-        if re.search("[@?#]", url):  # It may hold a secret, so the message does not quote it.
+        # Such a URL may hold a secret, so the message does not quote it.
+        if re.search("[@?#]", url):
             raise ModelError(f"Write {url[:2]}://BUCKET/PATH, and set {_KEYS[url[:2]]}.")
         self._url = url.rstrip("/")
         # The version of the lock's object, while this process holds the lease.
@@ -120,7 +121,7 @@ class Bucket:
             )
 
     def _swap_lock(self, held: Any, content: bytes | None = None) -> Any:
-        """The lock's new version; or None, where it was no longer as `held`."""
+        """Writes the lock if it is still as `held`, and returns its new version, or else None."""
         lost = exceptions.AlreadyExistsError, exceptions.PreconditionError
         with self._reaching(), suppress(*lost):
             content = secrets.token_hex().encode() if content is None else content
@@ -129,7 +130,7 @@ class Bucket:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Renews the lease first, so that a process that has lost it writes nothing."""
+        """Renews the lease before a write, so that a process that has lost it writes nothing."""
         if not (renewed := self._swap_lock(self._lease)):
             raise ModelError(
                 f"This change to {self._url} stalled for over {LEASE_SECONDS} s, and another "
@@ -141,7 +142,7 @@ class Bucket:
 
     @contextmanager
     def _reaching(self, name: str = "") -> Iterator[None]:
-        """Words the store's errors. The client's own may quote a signature, and run for pages."""
+        """Rewords the client's errors, which may quote a signature and run for pages."""
         try:
             yield
         except (exceptions.BaseError, FileNotFoundError) as error:
@@ -162,5 +163,5 @@ class Bucket:
 
 
 def _version_of(facts: Any) -> Any:
-    """What a conditional write names. Google goes by the version, and the others by the tag."""
+    """Returns what a conditional write must name: Google's version, or the other clouds' ETag."""
     return {key: facts[key] for key in ("e_tag", "version") if facts[key]}

@@ -56,14 +56,14 @@ class Training(Record):
     plain: bool = False
     # Whether the saved model was fitted again with the test rows, after its test.
     refitted: bool = False
-    # From `retrain`: the version that it updated; the end of the feedback that it has learned from;
-    # and when tastes changed within that feedback, if they did.
+    # `retrain` sets these: the version that it updated, the end of the feedback that it has learned
+    # from, and the time at which tastes changed within that feedback, if they did.
     builds_on: str | None = None
     learned_until: datetime | None = None
     since: datetime | None = None
     # Whether `retrain` took no more than the overall click rate from the feedback.
     rate_only: bool = False
-    # Whether that version was blank.
+    # Whether the version in `builds_on` was blank.
     from_blank: bool = False
     scaler: Scaler
     solver: Solver
@@ -72,7 +72,7 @@ class Training(Record):
 
     @property
     def is_plain(self) -> bool:
-        """Gradient descent fits plain models alone, though a card of format 1 does not say so."""
+        """Tells whether the model is plain. SGD implies that, though format 1 does not say so."""
         return self.plain or self.solver == "sgd"
 
 
@@ -93,12 +93,12 @@ class Effect(Record):
     note: str | None = None
 
     def per_step(self) -> list[float | None]:
-        """The odds ratio and its interval for a change of `step`, rather than of 1."""
+        """Returns the odds ratio and its interval for a change of `step`, rather than of 1."""
         ratios = self.odds_ratio, self.ci_low, self.ci_high
         return [odds(math.log(ratio) * self.step) if ratio else None for ratio in ratios]
 
     def as_worded(self) -> list[float | None]:
-        """The same, turned around where `sentence` is, so that the ratio is at least 1."""
+        """Returns `per_step`, inverted where `sentence` is, so that the ratio is at least 1."""
         ratio, low, high = self.per_step()
         if (self.coefficient or 0) >= 0:
             return [ratio, low, high]
@@ -129,12 +129,12 @@ class Definition(Record):
     parameters: Parameters
     threshold: float
     costs: Costs | None = None
-    # Where features were declared for an earlier version: the key of that one's feedback.
+    # The feedback key of the earlier version, where this one descends from it by `declare`.
     inherited_key: str | None = None
 
     @cached_property
     def feedback_key(self) -> str:
-        """Recorded rows carry it, and every version that has it learns from them."""
+        """Returns the key that recorded rows carry. Each version that has it learns from them."""
         return self.inherited_key or self.contract
 
     @cached_property
@@ -159,7 +159,7 @@ class Card(Definition):
     notes: list[str]
     # What each feature adds to the log-odds, averaged over the training rows.
     average_parts: dict[str, float]
-    # Its standard deviation. Neither that nor the segments are in a card of format 1.
+    # The standard deviation of each of those parts. Format 1 has neither this nor the segments.
     sway: dict[str, float] = Field(default_factory=dict)
     segments: list[Segment] = Field(default_factory=list)
     spending: Spending | None = None
@@ -169,7 +169,7 @@ class Card(Definition):
 
     @property
     def known_until(self) -> datetime:
-        """Feedback from then on is new to it. A table may have held any older row."""
+        """Returns the time from which feedback is new. A table may have held any older row."""
         return self.training.learned_until or self.created_at
 
     @property
@@ -178,7 +178,7 @@ class Card(Definition):
 
     @property
     def click_rate(self) -> float:
-        """Among all visitors, also where the rows were only some of them."""
+        """Returns the click rate among all visitors, even where the rows were only some of them."""
         if self.training.builds_on:
             return self.evaluation.baseline.click_rate
         non_clicks = self.data.non_clicks / self.training.negative_sample_rate
@@ -188,7 +188,7 @@ class Card(Definition):
         return sorted(self.features, key=lambda feature: -self.sway.get(feature.name, 0))
 
     def rounded(self) -> Self:
-        """For callers: it holds no visitor's exact value, and gives the same probabilities."""
+        """Returns a card for callers: the same probabilities, but no visitor's exact value."""
         terms, parts, intercept = [], dict(self.average_parts), self.parameters.intercept
         for term in self.parameters.terms:
             shown, shift = term.rounded()
@@ -199,7 +199,8 @@ class Card(Definition):
             "features": [feature.rounded() for feature in self.features],
             "parameters": Parameters(intercept=intercept, terms=terms),
             "average_parts": parts,
-            "segments": [],  # where all of one click or none does, it tells each one's outcome
+            # A segment in which all click, or none does, would reveal each member's outcome.
+            "segments": [],
             "spending": None,
             "histograms": {name: bins.rounded() for name, bins in self.histograms.items()},
         }
@@ -212,7 +213,7 @@ class Card(Definition):
 
 
 def contract(features: Sequence[FeatureSpec], target: Target) -> str:
-    """Equal for models that take the same requests and predict the same outcome.
+    """Returns a hash that is equal for models that take the same requests and have the same target.
 
     Recorded predictions store it, so a change here needs a migration.
     """

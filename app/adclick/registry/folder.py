@@ -1,4 +1,4 @@
-"""A model folder: numbered versions, the `current` pointer, a trial, and the way back."""
+"""A model folder: numbered versions, the `current` pointer, a trial, and a history to roll back."""
 
 import re
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
 _VERSION = re.compile(r"v[1-9][0-9]*|demo")
-# `history` has the versions that were current before, the latest last. `highest` is the highest
-# name given so far, which outlasts its version.
+# `history` lists the versions that were current before, the latest last. `highest` holds the
+# highest name given so far, so that a deleted version's name is not used again.
 _POINTER, _HISTORY, _HIGHEST, _TRIAL = "current", "history", "highest", "trial"
 
 
@@ -25,13 +25,13 @@ class Trial(Record):
 
     version: str
     share: float = Field(gt=0, lt=1)
-    # Once another version is current, the trial is over.
+    # The version that was current at the start. Once another is, the trial is over.
     against: str
     since: datetime
 
 
 def check_rivals(tried: Definition, current: Definition) -> None:
-    """Requests are checked as for the current version, whichever answers them."""
+    """Refuses a pair that cannot share a trial, whose requests are checked as for `current`."""
     if tried.version == current.version:
         raise ModelError(f"{tried.version} is the current model. A trial needs another version.")
     if tried.contract != current.contract:
@@ -48,7 +48,7 @@ class ModelFolder:
         self.locked = self.store.locked
 
     def versions(self) -> list[str]:
-        """Oldest first."""
+        """Returns the names of the versions, the oldest first."""
         return sorted(filter(_VERSION.fullmatch, self.store.folders()), key=_number)
 
     def current(self) -> str | None:
@@ -65,7 +65,7 @@ class ModelFolder:
         return trial if trial.against == self.current() else None
 
     def locate(self, version: str | None = None) -> tuple[str, object]:
-        """The name and the stamp of a version; by default, of the current one."""
+        """Returns the name and the stamp of a version, by default of the current one."""
         version = version or self.current()
         is_a_name = version and _VERSION.fullmatch(version)
         if version and is_a_name and (stamp := self.store.stamp(version)) is not None:
@@ -86,7 +86,7 @@ class ModelFolder:
         return load_version(self.store, self.locate(version)[0])
 
     def readable_card(self, version: str | None) -> Definition | None:
-        """None where the version is missing or damaged. A store that is down still raises."""
+        """Returns a version's card, or None if missing or damaged. A store that is down raises."""
         if (version := version or self.current()) and _VERSION.fullmatch(version):
             with suppress(DamagedModelError):
                 return read_card(self.store, version)
@@ -120,7 +120,7 @@ class ModelFolder:
         return trial
 
     def rollback(self) -> str:
-        """During a trial, it ends that and no more."""
+        """Makes the previous version current and returns it. During a trial, it only ends that."""
         with self.locked():
             trial = self.trial()
             self.store.delete(_TRIAL)
@@ -143,13 +143,13 @@ class ModelFolder:
         return self.versions() + [name for file in records for name in self._names_in(file)]
 
     def _reserve_names(self, version: str) -> None:
-        """Every change does this first, since a folder may come without the `highest` file."""
+        """Updates `highest`. It precedes a save or a switch, since a folder may lack the file."""
         highest = max([version, *self._used_names()], key=_number)
         if self._names_in(_HIGHEST) != [highest]:
             self.store.write(_HIGHEST, f"{highest}\n")
 
     def earlier(self) -> list[str]:
-        """The versions that `rollback` would return to, the next of them last."""
+        """Returns the versions that `rollback` would go back to, the next of them last."""
         kept, current = set(self.versions()), self.current()
         names = [name for name in self._names_in(_HISTORY) if name in kept]
         # A kill between the writes of pointer and history leaves the current version on top.

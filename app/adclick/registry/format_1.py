@@ -7,13 +7,13 @@ from adclick.model.names import EMPTY_LEVEL
 
 
 def upgraded(card: dict[str, Any]) -> dict[str, Any]:
-    """As format 2, where the weights are a list of terms."""
+    """Returns the card in format 2, where the weights are a list of terms."""
     old, terms = card["parameters"], []
     for feature in card["features"]:
         name = feature["name"]
         if name in old["numeric"]:
             fill = feature["median"] if feature["accepts_null"] else None
-            # The card lacks the scale, by which `retrain` judges a move. A range is about four.
+            # The card lacks the scale that `retrain` judges a move by. It is about range / 4.
             scale = (feature["maximum"] - feature["minimum"]) / 4 or 1
             scaling = {"scaler": card["training"]["scaler"], "scale": scale, "fill": fill}
             terms.append({"kind": "line", "inputs": [name], **scaling, **old["numeric"][name]})
@@ -30,7 +30,7 @@ def upgraded(card: dict[str, Any]) -> dict[str, Any]:
 
 
 def parameters_of(pipeline: Any) -> dict[str, Any]:
-    """Those that the card of this pipeline must hold."""
+    """Returns the parameters that the card of this pipeline must hold."""
     (_, scaler), (_, classifier) = pipeline.steps
     coefficients = iter(classifier.coef_[0])
     parts = getattr(scaler, "transformers_", [("complete", scaler, scaler.feature_names_in_)])

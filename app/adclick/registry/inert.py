@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-# By package. scikit-learn's names are given without their modules, which move between releases.
+# The names that a pipeline may hold, by package. scikit-learn's are given without their modules,
+# which move between releases.
 _OUR_NAMES = {
     "sklearn": "ColumnTransformer CyHalfBinomialLoss FunctionTransformer LogisticRegression "
     "MinMaxScaler MissingIndicator OneHotEncoder OrdinalEncoder Pipeline SGDClassifier "
@@ -46,7 +47,7 @@ class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         if name not in _OUR_NAMES.get(module.partition(".")[0], "").split():
             raise ForeignNameError(f"{module}.{name}")
-        # A class of its own each time, since a pickle can set attributes on what it is given.
+        # Each call makes a new class, since a pickle can set attributes on what it is given.
         is_array = name in ("NumpyArrayWrapper", "_reconstruct")
         return type(name, (_Array if is_array else _StandIn,), {"_file": self._file})
 
@@ -66,7 +67,7 @@ class _Array(list[Any]):
         super().__init__()
 
     def __setstate__(self, state: Any) -> None:
-        if isinstance(state, tuple):  # NumPy's own form, which holds the objects last
+        if isinstance(state, tuple):  # This is NumPy's own form, which holds the objects last.
             self.extend(state[-1])
             return
         # joblib writes the content next: objects as a pickle, and numbers as padded bytes.

@@ -1,4 +1,4 @@
-"""Where a model folder's files lie: on a disk, or in a bucket."""
+"""The storage of a model folder's files: on a disk, or in a bucket."""
 
 import os
 import re
@@ -17,22 +17,22 @@ Location = str | os.PathLike[str]
 
 
 class Store(Protocol):
-    """Files by their names, such as `current` or `v1/model.json`.
+    """A place that keeps files by their names, such as `current` or `v1/model.json`.
 
     A missing file raises FileNotFoundError.
     """
 
-    # How long a service waits between two looks.
+    # How long a service waits between two checks for a change.
     poll_seconds: float
 
     def place(self, *names: str) -> str:
-        """What the user would call the store, or a file in it."""
+        """Returns the path or URL of the store, or of a file in it, as the user would write it."""
 
     def folders(self) -> list[str]:
-        """The names of the folders that are whole."""
+        """Returns the names of the folders that are completely written."""
 
     def stamp(self, folder: str) -> object:
-        """Something that changes when the folder does; or None where it is not there."""
+        """Returns a value that changes when the folder does, or None if the folder is missing."""
 
     def read(self, name: str) -> bytes: ...
 
@@ -60,7 +60,7 @@ class Disk:
     poll_seconds = 0.25
 
     def __init__(self, path: Path) -> None:
-        # A loaded model goes on finding its files after a change of the working folder.
+        # The absolute path lets a loaded model find its files after the working folder changes.
         self._given, self._path = path, path.absolute()
 
     def place(self, *names: str) -> str:

@@ -35,7 +35,7 @@ class Version:
 
     @property
     def card(self) -> Card:
-        """The model with the record of its training, which a blank version lacks."""
+        """Returns the model with the record of its training, or raises for a blank version."""
         if isinstance(self.model, Card):
             return self.model
         raise BlankModelError(
@@ -45,7 +45,7 @@ class Version:
         )
 
     def read(self, file: str) -> bytes | None:
-        """One of its files, or None where that is missing."""
+        """Returns one of the version's files, or None where it is missing."""
         with _reading(self.model.version), suppress(FileNotFoundError):
             return self._store.read(f"{self.model.version}/{file}")
         return None
@@ -99,7 +99,7 @@ def read_card(store: Store, version: str) -> Definition:
 
 
 def load_version(store: Store, version: str) -> Version:
-    """Only where the card holds the weights of the pipeline."""
+    """Loads a version, and refuses it unless its card and its pipeline hold the same weights."""
     with _reading(version):
         stored = json.loads(store.read(f"{version}/{CARD}"))
         if not isinstance(card := _card(version, stored), Card):
@@ -115,7 +115,7 @@ def load_version(store: Store, version: str) -> Version:
     except ForeignNameError as error:
         cause = f"{PIPELINE} names {quoted(str(error))}, which is no part of a model"
         raise _damaged(version, cause) from None
-    except Exception as error:  # a pickle can go wrong in any way
+    except Exception as error:  # A pickle can go wrong in any way.
         raise _damaged(version, f"{PIPELINE} is not the pipeline of {CARD}") from error
     if not agrees:
         raise _damaged(version, f"{CARD} and {PIPELINE} hold different weights")
@@ -129,7 +129,7 @@ def _card(version: str, stored: dict[str, Any]) -> Definition:
             f"{FORMAT} that this adclick reads. Upgrade adclick, or run `adclick rollback`."
         )
     document = format_1.upgraded(stored) if stored["format"] == 1 else stored
-    # The folder's name is the version's, also where it was copied under another.
+    # A version takes its folder's name, even where it was copied under another one.
     is_blank = stored["format"] > 2 and stored.keys() <= Definition.model_fields.keys()
     return (Definition if is_blank else Card).model_validate({**document, "version": version})
 
