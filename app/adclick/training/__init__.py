@@ -1,1 +1,1 @@
-"""From a checked table to a saved version."""
+"""Training: the steps from a checked table to a saved version."""

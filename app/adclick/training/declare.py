@@ -12,12 +12,12 @@ from adclick.registry.card import FORMAT, Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import CARD, HOLDOUT, PIPELINE, REPORT, Version
 
-# Where `/rank` starts before any feedback: about 5% click. The first few reports replace it.
+# `/rank` starts from a click rate of about 5%, until the first few reports of feedback replace it.
 _FIRST_LOG_ODDS = -3
 
 
 def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
-    """A new current version: a blank one, or the current one with these features optional."""
+    """Saves and promotes a version: blank, or the current one with these features optional."""
     if not specs:
         raise AdclickError(
             f"Name at least one feature, with {option('features')} or {option('categorical')}."
@@ -42,7 +42,7 @@ def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
 
 
 def blank(specs: Sequence[FeatureSpec], version: str) -> Definition:
-    """A model that takes these features, and knows nothing of them."""
+    """Returns a model that takes these features, and knows nothing of them."""
     features = list(map(_untrained, specs))
     return Definition(
         version=version,
@@ -55,7 +55,7 @@ def blank(specs: Sequence[FeatureSpec], version: str) -> Definition:
 
 
 def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) -> Definition:
-    """The same model, which answers every earlier request as it did."""
+    """Returns the model with these features optional. It answers all old requests as before."""
     features, terms = {feature.name: feature for feature in old.features}, [*old.parameters.terms]
     for spec in specs:
         feature = features.get(spec.name) or _untrained(spec)
@@ -85,7 +85,7 @@ def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) 
 
 
 def _with_record_carried_over(card: Card, current: Version) -> tuple[Card, dict[str, bytes]]:
-    """The card and the files of a trained model. Its test still holds, since no answer changes."""
+    """Returns the new version's card and files. The old test holds, since no answer changes."""
     from adclick.export.pipeline import pipeline_file  # A blank version needs no scikit-learn.
 
     old, no_effect = current.card, dict.fromkeys((feature.name for feature in card.features), 0.0)

@@ -35,16 +35,16 @@ _SAMPLE_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Provenance:
-    """This says where a model's rows come from, and which model it follows."""
+    """The origin of a model: where its rows come from, and which model it follows."""
 
     # The name and the checksum of what the rows were read from.
     source: str
     checksum: str | None
     # The current model, where it takes the same features. It is tested beside the new one.
     rival: Card | None
-    # Where the rows are only some of the visitors: all of them, with the clicks a model expects.
+    # Where the rows are only some visitors, this gives all, with the clicks that a model expects.
     population: Callable[[Learned], Dataset] | None = None
-    # These go on the card, so they quote no cell.
+    # These notes go on the card, so they must quote no cell.
     notes: Sequence[str] = ()
     inherited_key: str | None = None
 
@@ -57,7 +57,7 @@ class Trained:
     files: dict[str, bytes]
     render: Callable[[Card], str]
     previous: Rival | None
-    # How the rows were read. They may quote cells, so the card does not keep them.
+    # Notes on how the rows were read. They may quote cells, so the card does not keep them.
     notes: list[str]
     # Why a saved version was not promoted.
     objection: str | None = None
@@ -166,7 +166,7 @@ def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource
         name=provenance.source,
         sha256=provenance.checksum,
         clicks=round(data.weights[data.clicked].sum() / data.kept[1]),
-        # They are the table's, which may itself have kept only a share.
+        # This is the table's own count, though the table may have kept only a share of non-clicks.
         non_clicks=round(
             data.weights[~data.clicked].sum() / data.kept[0] * recipe.training.negative_sample_rate
         ),

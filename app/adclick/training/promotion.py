@@ -18,7 +18,7 @@ def publish(
     version: str | None = None,
     unproven: float = 0,
 ) -> Trained:
-    """The model under its saved name, with the objection to its promotion if there is one.
+    """Saves the model, promotes it unless a rule objects, and returns it with any objection.
 
     `unproven` is the share of visitors of a kind that the feedback never covered.
     """

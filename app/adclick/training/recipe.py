@@ -1,4 +1,4 @@
-"""What model to make of some rows, whether a user's options say so or an earlier model does."""
+"""The recipe for a model, which comes from a user's options or from an earlier model."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Recipe:
     nullable: Collection[str] = ()
     target: Target = field(default_factory=Target)
     threshold: ThresholdChoice = None
-    # This has the level that a category's effects are compared with, by the category's name.
+    # For each category's name, the level that its effects are compared with.
     baselines: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Which rows train the model, and which test it."""
+"""Splits and folds: which rows train the model, and which test it."""
 
 import math
 import warnings
@@ -45,7 +45,7 @@ def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
     group_of_row, groups = _numbered(data.groups, count)
     if not 0 < math.ceil(options.test_size * groups) < groups:
         return everything
-    # train_test_split's own rows, but in the file's order, in which they are quicker to copy.
+    # These are train_test_split's rows, but in the file's order, in which they copy faster.
     splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
     train, test = _parted(group_of_row, groups, next(splitter.split(np.empty(groups)))[1])
     # A tiny table may have no row to spare.
@@ -56,13 +56,14 @@ def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
 def random_folds(
     clicked: Bools, groups: Codes | None, most: int, repeats: int, seed: int
 ) -> Iterator[tuple[Codes, Codes]]:
-    """The rows to fit on and to test on. A group stays whole, and clicks are spread evenly."""
+    """Yields the training and test rows of stratified folds, in which a group stays whole."""
     group_of_row, count = _numbered(groups, len(clicked))
     has_click, has_other = (np.bincount(group_of_row, rows) > 0 for rows in (clicked, ~clicked))
     if (splits := min(most, int(has_click.sum()), int(has_other.sum()))) < 2:
         return
     splitter = RepeatedStratifiedKFold(n_splits=splits, n_repeats=repeats, random_state=seed)
-    with warnings.catch_warnings(action="ignore"):  # that few groups are without a click
+    # scikit-learn warns where few groups are without a click.
+    with warnings.catch_warnings(action="ignore"):
         held_out = [test for _, test in splitter.split(has_click, has_click)]
     for chosen in held_out:
         train, test = _parted(group_of_row, count, chosen)
@@ -71,7 +72,7 @@ def random_folds(
 
 
 def folds_in_time(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
-    """Stretches of the later half, the latest first, each with the rows that came before it."""
+    """Yields each stretch of the later half, latest first, with all earlier rows to train on."""
     assert data.times is not None
     in_order = np.argsort(data.times, kind="stable")
     cuts = np.linspace(len(data), len(data) // 2, count + 1).astype(int).tolist()
@@ -81,7 +82,7 @@ def folds_in_time(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
 
 
 def folds_of_stretches(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
-    """Each fold has stretches from all over the period. The rows are in order of time."""
+    """Yields folds that each test stretches from all over the period, given rows in time order."""
     fold_of_row = np.arange(len(data)) * count**2 // len(data) % count
     for fold in reversed(range(count)):
         if has_both_outcomes(data.clicked[fold_of_row != fold]):
@@ -89,7 +90,7 @@ def folds_of_stretches(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes
 
 
 def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
-    """Each row's group, counted from 0, and how many there are."""
+    """Returns each row's group, numbered from 0, and the number of groups."""
     if groups is None:
         return np.arange(rows), rows
     codes, distinct = pd.factorize(groups)
@@ -99,7 +100,7 @@ def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
 def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Codes, Codes]:
     is_chosen = np.zeros(groups, dtype=bool)
     is_chosen[chosen] = True
-    # With as many groups as rows, each has its row's number.
+    # With as many groups as rows, each group has its row's number.
     held_out = is_chosen if groups == len(group_of_row) else is_chosen[group_of_row]
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 

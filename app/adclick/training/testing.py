@@ -1,4 +1,4 @@
-"""A fitted model on rows that it has not seen: its threshold, its figures and its verdict."""
+"""The test of a fitted model on unseen rows: its threshold, its metrics and its verdict."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,19 +21,19 @@ from adclick.training.threshold import Threshold, choose_threshold
 
 _SAMPLE_ROWS = 1_000_000
 _FOLDS, _REPEATS = 5, 5
-# Above this, one split is steady enough.
+# Above so many rows, one split is steady enough without cross-validation.
 MOST_ROWS = 5_000
-# Above this, five folds are steady enough without a repeat.
+# Above so many cells, five folds are steady enough without a repeat.
 _MOST_CELLS_TO_REPEAT = 1_500
 
 
 @dataclass(frozen=True)
 class Rival:
-    """The current version, on the rows that tested another."""
+    """The current version's results on the rows that tested another version."""
 
     version: str
     evaluation: Evaluation
-    # The other's gain over it.
+    # The other version's gain over this one.
     comparison: Comparison
     # The same, once each is set to the click rate of these rows: the gain in ranking alone.
     ranking: Comparison
@@ -47,7 +47,7 @@ def put_to_test(
     visitors: Dataset,
     recipe: Recipe,
 ) -> tuple[Threshold, Scores, Evaluation]:
-    """The threshold, the held-out scores and their figures, for a model of the training rows.
+    """Returns the threshold, held-out scores and evaluation of a model of the training rows.
 
     The click rate is that of the `visitors`.
     """
@@ -62,7 +62,7 @@ def put_to_test(
         holdout = out_of_fold()
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
-    if split.method != "time_split":  # shuffled folds would train on the future
+    if split.method != "time_split":  # Shuffled folds would train on the future.
         alike = partial(learn, recipe=recipe, like=model.shape)
         spread = _cross_validation(data, alike, recipe, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
@@ -75,7 +75,7 @@ def _suspects(model: Learned, data: Dataset) -> dict[str, str]:
 
 
 def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> Rival:
-    """`scores` and `theirs` are the other version's, whose baseline serves for both."""
+    """Compares `card` with the version that has `scores` and `theirs`, on that one's baseline."""
     own = scores.answering(Scorer(card.features, card.parameters).score_columns(rows.features)[0])
     figures = evaluate(own, card.threshold, theirs.method, theirs.baseline.click_rate, card.costs)
     # Each row counts once here: a few that stand for many visitors would drown the others.
@@ -85,7 +85,7 @@ def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> R
 
 
 def _out_of_fold(data: Dataset, fitter: Fitter, seed: int) -> Scores:
-    """Each row's score; or none at all, where one outcome has a single row."""
+    """Returns each row's out-of-fold score, or no scores where one outcome has a single row."""
     probabilities = np.full(len(data), np.nan)
     for rows, found in _tested(data, fitter, seed, repeats=1):
         probabilities[rows] = found
@@ -96,7 +96,7 @@ def _out_of_fold(data: Dataset, fitter: Fitter, seed: int) -> Scores:
 def _cross_validation(
     data: Dataset, fitter: Fitter, recipe: Recipe, threshold: float
 ) -> CrossValidation | None:
-    """How far the figures of a small table move from one split to the next."""
+    """Returns how far a small table's metrics vary between splits, or None for a large table."""
     if data.table_rows > MOST_ROWS:
         return None
     repeats = (

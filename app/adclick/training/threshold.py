@@ -1,4 +1,4 @@
-"""Where to cut: chosen apart from the fit, and never on the test rows."""
+"""The decision threshold, which is chosen apart from the fit and never on the test rows."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from adclick.options import TrainingOptions
 from adclick.registry.card import Card, ThresholdSource
 from adclick.text import figure, percent
 
-# It is a number, a break-even point, a rule, or None to leave it to the click rate.
+# A choice is a number, costs to break even on, the F1 rule, or None to go by the click rate.
 ThresholdChoice = float | Costs | Literal["f1"] | None
 
 RARE_CLICKS = 0.05
@@ -62,7 +62,7 @@ def threshold_choice(options: TrainingOptions) -> ThresholdChoice:
 def choose_threshold(
     choice: ThresholdChoice, click_rate: float, of_clicks: Scores, out_of_fold: Callable[[], Scores]
 ) -> Threshold:
-    """`of_clicks` scores the clicks that the model learned from."""
+    """Returns the threshold and its reason. `of_clicks` scores the clicks that were trained on."""
     if isinstance(choice, Costs):
         return Threshold(
             choice.impression_cost / choice.click_value,

@@ -35,7 +35,7 @@ def train(
     version: str | None = None,
     progress: Progress = no_progress,
 ) -> Trained:
-    """A model of the table. With no folder, it is not saved."""
+    """Trains a model on the table, and saves it where a folder is given."""
     if folder:  # A bucket that cannot be used is refused before the wait for the model.
         folder.current()
     target, threshold, notes = target_of(options), threshold_choice(options), []
@@ -87,9 +87,9 @@ def train(
 def _read(
     file: Table, options: TrainingOptions, progress: Progress
 ) -> tuple[list[FeatureSpec], Dataset, list[str]]:
-    """The features that are named, or else the default pair, or else those that adclick chooses.
+    """Returns the features, the table, and notes for the card on the columns taken and left.
 
-    With them come the table, and notes for the card on which columns were taken and left.
+    The features are those that are named, or else the default pair, or else adclick's choice.
     """
 
     def read(features: list[FeatureSpec], advice: str | None = None) -> Dataset:
@@ -108,7 +108,7 @@ def _read(
         )
 
     if named := choose_features(options.features or (), options.categorical or ()):
-        baselines_of(options, named)  # A slip in them is refused before the wait for the table.
+        baselines_of(options, named)  # This refuses a bad baseline before the slow read.
         choices = f"{option('features')}, {option('categorical')} and {option('target')}"
         return named, read(named, advice=f"Choose columns with {choices}."), []
     pair = list(DEFAULT_FEATURES)
@@ -119,7 +119,7 @@ def _read(
         try:
             return pair, read(pair, advice=advice), []
         except MissingColumnError as error:
-            # Half of the pair, and no sign that other columns are meant: that is a slip.
+            # Half of the pair, with no sign that other columns are meant, is a mistake.
             if sum(f.column in error.columns for f in pair) == 1 and options.target is None:
                 raise
     progress("Choosing columns", None)

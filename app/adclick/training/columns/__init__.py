@@ -1,1 +1,1 @@
-"""Which columns may be features, and which rows belong together."""
+"""Rules on which columns may be features, and on which rows belong together."""

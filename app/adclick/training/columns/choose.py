@@ -30,7 +30,7 @@ _KINDS = {"numeric": "numbers", "categorical": "categories"}
 
 
 def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[FeatureSpec], list[str]]:
-    """The features, and notes on what was taken and left."""
+    """Returns the features, and notes on what was taken and left, then on how to change that."""
     judged = judge_columns(table, options)
     features: list[FeatureSpec] = []
     left = defaultdict(list)
@@ -46,7 +46,8 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
             f"No column is left to learn from{reasons and ': '}{reasons}.\n"
             f"Name some with {option('features')} and {option('categorical')}."
         )
-    features.sort(key=lambda feature: feature.kind != "numeric")  # as the options would have them
+    # Numbers come first, as they do when the options name the features.
+    features.sort(key=lambda feature: feature.kind != "numeric")
     *notes, how_to_change = _notes(features, reasons)
     if options.impressions:
         notes += _on_single_rows(features, judged)
@@ -54,7 +55,7 @@ def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[Feature
 
 
 def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | str]:
-    """Each column that the options give no role: a feature, or the reason why it is none."""
+    """Judges each column that the options give no role: it is usable, or gets a reason why not."""
     target = target_of(options)
     others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
     wanted = list(map(Wanted, [target.column, *others]))
@@ -91,7 +92,7 @@ def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | 
 
 
 def feature_name(column: str, taken: Sequence[str]) -> str:
-    """What callers will call a column, where other features have `taken` these names."""
+    """Returns the name that callers will use for a column, avoiding those that are `taken`."""
     return unused_name(snake_case(column) or "feature", [*RESERVED_NAMES, *taken])
 
 
@@ -100,7 +101,7 @@ def _sample_rows(source: Source) -> int:
 
 
 def _sample(source: Source) -> list[Block]:
-    """Random rows from all over the table, since it may be sorted."""
+    """Returns random rows from all over the table, since it may be sorted."""
     wanted = _sample_rows(source)
     generator, share, sample = np.random.default_rng(0), 0.0, []
     for block in source.blocks(range(len(source.header))):
@@ -114,7 +115,7 @@ def _sample(source: Source) -> list[Block]:
 def _clicks(
     source: Source, sample: Sequence[Block], place: int, target: Target
 ) -> tuple[Floats, Bools]:
-    """The clicks of a sample of visitors, and which of its rows have an outcome."""
+    """Returns the clicks of a sample of visitors, and which of its rows have an outcome."""
     column = OutcomeColumn(target, place, source.header, Faults(source.locate))
     for block in sample:
         column.add(block)
@@ -124,7 +125,7 @@ def _clicks(
 
 
 def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
-    """The sample's counts, with 0 for a blank or a fault. Reading the table reports the faults."""
+    """Returns the sample's counts, with 0 for a blank or a fault. The full read reports faults."""
     counts = np.concatenate([read_counts(block, place, "", decimal) for block in sample])
     return np.where(np.isnan(counts), 0, counts)
 
@@ -132,7 +133,7 @@ def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
 def _judged(
     header: list[str], sample: Sequence[Block], skipped: Sequence[int], impressions: Floats | None
 ) -> dict[str, Usable | str]:
-    """Each column as its own cells show it: a feature, or the reason why it is none."""
+    """Judges each column by its own name and cells: it is usable, or gets a reason why not."""
     judged: dict[str, Usable | str] = {}
     exported, repeats_of = exported_places(header), Counter(header)
     for place, column in enumerate(header):
@@ -150,7 +151,7 @@ def _judged(
 def _sifted(
     judged: Mapping[str, Usable | str], clicks: Floats, impressions: Floats | None
 ) -> dict[str, Usable | str]:
-    """The judged columns, with a reason in place of each leak, measure and repeat."""
+    """Returns the judged columns, with a reason in place of each leak, measure and repeat."""
     usable = {column: found for column, found in judged.items() if isinstance(found, Usable)}
     leaks = find_leaks({name: found.values for name, found in usable.items()}, clicks, impressions)
     reasons, kept = {}, {}
@@ -169,7 +170,7 @@ def _sifted(
 
 
 def _on_single_rows(features: list[FeatureSpec], judged: Mapping[str, Usable | str]) -> list[str]:
-    """A note for each category with one row a level, whose test makes the model seem useless."""
+    """Returns a note for each category with one row a level, as its test makes a model look bad."""
     return [
         f"Each {quoted(feature.column)} has one row, so the test shows only how well a new one is "
         "predicted. The saved model has learned them all: to rank them, predict on this table."

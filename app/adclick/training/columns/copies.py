@@ -11,13 +11,13 @@ _NOTABLE_SHARE = 0.02
 
 
 def groups_of_copies(features: pd.DataFrame, clicked: Bools) -> Codes | None:
-    """A code for each row, shared by its copies; or None, where the table has no copies.
+    """Returns a code for each row, shared by its copies, or None where the table has no copies.
 
     Visitors who are merely alike often differ in their outcome, and are about as many when each
     column is shuffled. Copies agree, and shuffling parts them.
     """
     keys = pd.util.hash_pandas_object(features, index=False).to_numpy()
-    # A sample by key keeps all the rows that are alike.
+    # Sampling by key keeps rows that are alike together.
     sample = keys <= np.iinfo(np.uint64).max // (len(keys) // _MOST_ROWS + 1)
     _, first, codes = np.unique(keys[sample], return_index=True, return_inverse=True)
     repeats, rate = len(codes) - len(first), clicked.mean()

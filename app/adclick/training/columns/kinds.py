@@ -24,11 +24,11 @@ from adclick.model.inputs import LARGEST_NUMBER, Kind
 from adclick.model.names import column_key
 from adclick.training.columns.leaks import rises_with
 
-# From 2010 to 2040: Excel's serial days, 20241231, and Unix times.
+# The years 2010 to 2040 as Excel's serial days, as numbers like 20241231, and as Unix times.
 _DATES = (40_179, 51_136), (20100101, 20400101), (1.26e9, 2.21e9)
 # Whole numbers that are all about this long are ids of ads or campaigns.
 _LONGEST_QUANTITY = 1e10
-# Shares and amounts, also where they cannot be read as numbers, such as "< 10%".
+# This matches shares and amounts, even those that cannot be read as numbers, such as "< 10%".
 _MEASURE = r"\W{0,3}\d[\d.,\s]*(%|[.,]\d+\D{0,5})"
 _RANGE_SIGN = r" (?:-|to) |\s*[\u2013\u2014~]\s*"
 # Months, weeks and days that `read_times` cannot put in order: 2026-W07, 2026年3月, 1 mars 2026.
@@ -53,7 +53,7 @@ class Usable:
 
 
 def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> Usable | str:
-    """The column as a feature; or else what it holds, which no model can use."""
+    """Returns the column as a feature, or else a phrase for the unusable thing that it holds."""
     if any(cells.first_without_reading() for cells in blocks):
         return "lists or records"
     if (quantities := _plain_quantities(column, blocks)) is not None:
@@ -109,7 +109,7 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
 
 
 def _plain_quantities(column: str, blocks: Sequence[Cells]) -> pd.Series | None:
-    """The cells, where they are plain numbers with fractions. Such a column has no levels."""
+    """Returns the cells if they are plain numbers with fractions, which need no levels, or None."""
     if known_names.is_id(column) or known_names.is_code(column):
         return None
     try:
@@ -122,7 +122,7 @@ def _plain_quantities(column: str, blocks: Sequence[Cells]) -> pd.Series | None:
 
 
 def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
-    """The cells as numbers, with the decimal sign that reads more of them."""
+    """Returns the cells as numbers, with the decimal sign that reads more of them."""
     readings = []
     for decimal in ".,":
         reader = NumberColumn(column, decimal)
@@ -136,7 +136,7 @@ def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
 
 def _why_no_quantity(column: str, numbers: Floats) -> str | None:
     low, high = numbers.min(), numbers.max()
-    # Such dates are large and close together. With no name to go by, they must be closer still.
+    # Dates as numbers are large and close together. With no name to go by, they must be closer.
     named = known_names.is_date(column) and 25_000 < low < high < 1.5 * low
     if named or any(start < low < high < end and high < 1.05 * low for start, end in _DATES):
         return "dates"
@@ -147,7 +147,7 @@ def _why_no_quantity(column: str, numbers: Floats) -> str | None:
 
 
 def _are_codes(numbers: Floats) -> bool:
-    """Whether the numbers are codes, whose neighbouring values are not about equally common."""
+    """Tells whether the numbers are codes: very long, or far commoner than their neighbours."""
     values, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if (values % 1).any():
         return False
@@ -163,9 +163,9 @@ def _are_codes(numbers: Floats) -> bool:
 
 
 def _are_dates(texts: pd.Index) -> bool:
-    """Whether most of the texts are dates, or ranges of dates."""
+    """Tells whether most of the texts are dates, or ranges of dates."""
     ends = pd.Series(texts[:200]).str.split(_RANGE_SIGN, regex=True).explode(ignore_index=True)
-    with suppress(DataError):  # raised for dates alone, where their order is in doubt
+    with suppress(DataError):  # Only dates raise it, where their order is in doubt.
         times, how = read_times(ends, "")
         is_date = np.isfinite(times) | ends.str.fullmatch(_OTHER_DATE)
         return how != "as numbers" and bool(is_date.mean() > 0.5)
@@ -175,9 +175,10 @@ def _are_dates(texts: pd.Index) -> bool:
 def kind_of_numbers(
     column: str, numbers: pd.Series, clicks: Floats, impressions: Floats | None
 ) -> Kind | None:
-    """How a column of numbers is taken, or None where it may measure the result.
+    """Returns the kind to take a column of numbers as, or None where it may measure the result.
 
-    Beside counts of impressions most numbers do, so there one must show that it is a setting.
+    In a table that counts impressions most numbers do, so there a column must show that it is a
+    setting.
     """
     is_whole = not (numbers % 1).any()
     if impressions is None:
@@ -192,7 +193,7 @@ def kind_of_numbers(
 
 
 def _rates_jump(numbers: pd.Series, clicks: Floats) -> bool:
-    """Whether neighbouring values click as unlike as distant ones, which a quantity's do not."""
+    """Tells whether adjacent values' click rates differ like distant ones', unlike a quantity's."""
     by_value = pd.Series(clicks).groupby(numbers.to_numpy()).agg(["mean", "size"])
     common = by_value[by_value["size"] >= 10]
     if len(common) < 8 or common["size"].sum() < numbers.count() / 2:
@@ -204,14 +205,14 @@ def _rates_jump(numbers: pd.Series, clicks: Floats) -> bool:
 
 
 def _has_no_tail(numbers: pd.Series) -> bool:
-    """Whether the values spread evenly, as codes and hours do. A measure crowds or thins out."""
+    """Tells whether values spread evenly, as codes and hours do. A measure crowds or thins out."""
     rows = numbers.value_counts().sort_index()
     is_spread = rows.max() <= rows.sum() / 3 and rows.median() >= 4
     return bool(is_spread and rows.iloc[-2:].min() >= max(3, rows.median() / 6))
 
 
 def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
-    """Each column that says what a more readable one does, and that one's name."""
+    """Maps each column that repeats a more readable one to the name of that one."""
     categories = {name: c.levels for name, c in columns.items() if c.kind == "categorical"}
     codes = {name: pd.factorize(c, use_na_sentinel=False)[0] for name, c in categories.items()}
     opaque = {
@@ -221,7 +222,7 @@ def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
     }
 
     def names_it(name: str, other: str) -> bool:
-        """A few ads may share a name, while each has an id and a link of its own."""
+        """Tells whether `other` names the ids or links in `name`. A few ads may share a name."""
         ids, names = codes[name].max() + 1, codes[other].max() + 1
         is_near = 0.8 * ids <= names <= ids
         return bool(is_near and len(pd.unique(codes[name] * names + codes[other])) == ids)

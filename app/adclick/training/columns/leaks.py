@@ -1,4 +1,4 @@
-"""Columns that give the outcome away, as those do that are filled in after the click.
+"""Target leakage: columns that give the outcome away, such as those filled in after the click.
 
 Each rule looks for something that chance would not allow, however good an ad is. So a column is
 never accused merely for telling high rates from low ones.
@@ -16,7 +16,7 @@ from adclick.model.arrays import Bools, Floats, spread_over
 _MOST_ROWS = 200_000
 # Chance must have given this many exceptions to a rule, for their absence to be one in a million.
 _FEWEST_EXPECTED = 14
-# The share of those that a leak may still have, from slips in the tracking.
+# The share of those exceptions that a leak may still have, from slips in the tracking.
 _SLIPS = 0.02
 _MOST_LABELS = 10
 
@@ -24,9 +24,9 @@ _MOST_LABELS = 10
 def find_leaks(
     columns: Mapping[str, pd.Series], clicks: Floats, impressions: Floats | None
 ) -> dict[str, str]:
-    """How each column that gives the outcome away does so.
+    """Maps each column that gives the outcome away to a phrase that says how.
 
-    Without `impressions`, each row is a single one.
+    Without `impressions`, each row is a single impression.
     """
     some = spread_over(len(clicks), _MOST_ROWS)
     columns = {name: values.iloc[some] for name, values in columns.items()}
@@ -45,13 +45,13 @@ def find_leaks(
 
 
 def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
-    """Whether one cut has every click on one side and every non-click on the other."""
+    """Tells whether one cut has every click on one side and every non-click on the other."""
     clicks, others = values[clicked], values[~clicked]
     return bool(clicks.min() > others.max() or others.min() > clicks.max())
 
 
 def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> str | None:
-    """How the column gives the outcome away, by the rules that hold for any table."""
+    """Returns how the column gives the outcome away, if it does, by the rules for any table."""
     for words, among in ("filled only", values.notna()), ("zero except", _is_set(values)):
         if outcome := _sole_outcome(np.asarray(among), clicks, shown):
             return f"is {words} where there was {outcome}"
@@ -77,7 +77,7 @@ def _is_set(values: pd.Series) -> Bools:
 
 
 def _sole_outcome(among: Bools, clicks: Floats, shown: Floats) -> str | None:
-    """The outcome that all these rows have, where chance would have given many the other."""
+    """Returns the outcome that nearly all these rows have, if chance would give many the other."""
     clicked, rate = clicks > 0, clicks.sum() / shown.sum()
     # A good ad seldom goes without a click either. Its clicks past a row's first show how seldom.
     own_rate = ((clicks - clicked)[among].sum() + rate) / ((shown - clicked)[among].sum() + 1)
@@ -95,8 +95,8 @@ def _sole_outcome(among: Bools, clicks: Floats, shown: Floats) -> str | None:
 def _follows_the_counts(
     name: str, values: pd.Series, others: Mapping[str, pd.Series], clicks: Floats, shown: Floats
 ) -> str | None:
-    """How the column gives the outcome away, by the rules for rows of several impressions."""
-    if known_names.is_result(name):  # in a short export, only the name can show that
+    """Returns how the column gives the outcome away, if it does, by the rules for counts."""
+    if known_names.is_result(name):  # In a short export, only the name can show that.
         return "is worked out after the ad was shown"
     if values.nunique() > _MOST_LABELS:
         is_copy = values.dtype.kind == "f" and rises_with(values, [clicks, clicks / shown], 0.995)
@@ -113,13 +113,13 @@ def _follows_the_counts(
 
 
 def rises_with(values: pd.Series, counts: Collection[Floats], correlation: float) -> bool:
-    """Whether the numbers rank the rows much as one of the counts does."""
+    """Tells whether the values' Spearman correlation with any of the counts is over the limit."""
     ranks = pd.DataFrame(np.column_stack([values, *counts])).corr("spearman")
     return bool((ranks.iloc[0, 1:] > correlation).any())
 
 
 def _sorts_the_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
-    """Whether the rows differ by chance alone, yet by less than that within each value.
+    """Tells whether the rows differ by chance alone, yet by less than that within each value.
 
     Both are measured by Pearson's chi-squared statistic.
     """
@@ -142,7 +142,7 @@ def _sorts_the_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
 def _marks_winners(
     values: pd.Series, others: Mapping[str, pd.Series], clicks: Floats, shown: Floats
 ) -> bool:
-    """Whether the rarer of two values wins its group even where the race is close.
+    """Tells whether the rarer of two values wins its group even where the race is close.
 
     An ad that is really better either wins by far, or loses some of the close races.
     """

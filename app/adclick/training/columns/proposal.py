@@ -24,7 +24,7 @@ class Proposal:
     spend: str | None = None
 
     def keywords(self, kinds: Mapping[str, str | None]) -> dict[str, list[str]]:
-        """The keywords of `train` for a person's own choice. An unchanged one needs none."""
+        """Returns the keywords of `train` for a person's choice, or none if it is the proposal."""
         if kinds == self.kinds:
             return {}
         keywords: dict[str, list[str]] = {"features": [], "categorical": []}
@@ -38,7 +38,7 @@ class Proposal:
 
 
 def propose(table: Table, top: Preview, options: TrainingOptions) -> Proposal:
-    """What `train` does with each column, where no feature is named."""
+    """Returns what `train` would do with each column, where no feature is named."""
     pair = {top.find(one.column, one.name) or "": one.name for one in DEFAULT_FEATURES}
     names = {} if "" in pair else pair
     kinds: dict[str, Kind | None] = {}

@@ -27,13 +27,13 @@ _MOST_FEATURES = 500
 @dataclass(frozen=True)
 class _Term:
     feature: Feature
-    # None for a quantity.
+    # The level, or None for a quantity.
     level: str | None
-    # In the sample.
+    # The term's values in the sampled rows.
     values: Floats | Bools
     # What the level is compared with.
     baseline: str | None = None
-    # Why it has no estimate, where it alone is the cause. All training rows decide that.
+    # Why the term has no estimate, where it alone is the cause. All training rows decide that.
     obstacle: str | None = None
 
     @property
@@ -52,7 +52,7 @@ class _Term:
 def estimate_effects(
     features: Sequence[Feature], data: Dataset, baselines: Mapping[str, str], outcome: str
 ) -> tuple[list[Effect], list[str]]:
-    """The effects, and a note where they rest on a sample."""
+    """Returns the effects, and a note where they rest on a sample or the features are too many."""
     if len(features) > _MOST_FEATURES:
         return [], [f"Effects are not estimated for over {_MOST_FEATURES} features."]
     # Sampling by outcome moves only the intercept.
@@ -76,7 +76,7 @@ def estimate_effects(
 
 
 def _most_levels(counts: list[int]) -> int:
-    """For each category, so that all together have few enough."""
+    """Returns the cap on each category's levels that keeps their total within the limit."""
     fitting = (n for n in range(100, 1, -1) if np.minimum(counts, n).sum() <= _MOST_LEVEL_TERMS)
     return next(fitting, 1)
 
@@ -157,7 +157,7 @@ def _effect(term: _Term, found: Estimate | str, outcome: str) -> Effect:
 
 
 def _sensible_step(values: Floats | Bools) -> float:
-    """The power of ten just below the usual spread; for counts, at least 1."""
+    """Returns the standard deviation rounded down to a power of ten, at least 1 for counts."""
     step = 10.0 ** math.floor(math.log10(values.std()))
     return max(step, 1) if np.all(values % 1 == 0) else step
 

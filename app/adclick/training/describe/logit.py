@@ -26,10 +26,10 @@ class Estimate:
 
 
 def estimate(terms: Any, data: Dataset) -> list[Estimate | str]:
-    """For each column of the sparse `terms`, its estimate or the reason that it has none.
+    """Returns, for each column of the sparse `terms`, its estimate or the reason that it has none.
 
-    Rows that some terms predict perfectly drive their coefficients to infinity, and then say
-    nothing of the other terms. Leaving them out gives the limit that those others tend to.
+    Rows that some terms predict perfectly (separation) drive those coefficients to infinity, and
+    then say nothing of the other terms. Leaving them out gives the limit that the others tend to.
     """
     clicked, weights, groups = data.clicked, data.weights, data.groups
     design = sparse.hstack([np.ones((len(clicked), 1)), terms], format="csr")
@@ -67,7 +67,7 @@ def _of_a_level_with_one_outcome(design: Any, clicked: Bools) -> Bools:
 
 
 def _products(design: Any, weights: Floats) -> Floats:
-    """The weighted sum over the rows, for each two columns."""
+    """Returns the weighted Gram matrix: the sum over the rows of each two columns' product."""
     if design.nnz > math.prod(design.shape) / 10:  # The dense product is then the quicker.
         scaled = design.toarray() * np.sqrt(weights)[:, None]
         return np.asarray(scaled.T @ scaled)
@@ -75,7 +75,7 @@ def _products(design: Any, weights: Floats) -> Floats:
 
 
 def _independent(design: Any) -> tuple[list[int], list[int]]:
-    """The columns that take part in a linear dependence, and columns enough to span them all."""
+    """Returns the columns that are part of a linear dependence, and a basis among all columns."""
     products = _products(design, np.ones(design.shape[0]))
     lengths = np.sqrt(products.diagonal()).clip(1e-9)
     products /= np.outer(lengths, lengths)
@@ -89,7 +89,7 @@ def _independent(design: Any) -> tuple[list[int], list[int]]:
 
 
 def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Floats | None]:
-    """The coefficients, and their covariance where they have converged."""
+    """Returns the coefficients by Newton's method, and their covariance if they have converged."""
     signs = np.where(clicked, -1, 1)
 
     def loss(coefficients: Floats) -> float:
@@ -112,7 +112,7 @@ def _newton(design: Any, clicked: Bools, weights: Floats) -> tuple[Floats, Float
 
 
 def _small_sample_correction(data: Dataset, terms: int) -> float:
-    """That of statsmodels for clusters. Rows of counts that stand alone get none, as in its HC0."""
+    """Returns statsmodels' factor for clusters. Lone rows of counts get none, as in its HC0."""
     clusters, rows = len(np.unique(np.asarray(data.groups))), data.table_rows
     if (data.counts_impressions and clusters == rows) or clusters < 2 or rows <= terms:
         return 1
@@ -122,7 +122,7 @@ def _small_sample_correction(data: Dataset, terms: int) -> float:
 def _robust(
     covariance: Floats, design: Any, residuals: Floats, groups: Codes, correction: float
 ) -> Floats:
-    """The sandwich variances, in which a group's rows count as one."""
+    """Returns the cluster-robust (sandwich) variances, in which a group's rows count as one."""
     by_group = sparse.csr_array((residuals, (groups, np.arange(len(groups))))) @ design
     robust = correction * (covariance @ (by_group.T @ by_group).toarray() @ covariance).diagonal()
     # A level with a group or two fits them exactly, and would seem to be free of error.

@@ -22,7 +22,7 @@ _FALSE_ALARMS = 0.05
 
 
 def find_segments(model: Learned, data: Dataset) -> list[Segment]:
-    """Those above the average and then those below, each with the most striking first."""
+    """Returns the segments above the average and then those below, the most striking first."""
     features = {feature.name: feature for feature in model.features}
     weights = np.ascontiguousarray(data.for_all_visitors().weights)
     places, names = {}, {}
@@ -32,7 +32,7 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
         places[name], names[name] = side.places({name: values}), side.names(feature)
     tables = []
     for inputs in [*((name,) for name in features), *model.pairs]:
-        sizes = [len(names[name]) + 1 for name in inputs]  # the last is for the pooled levels
+        sizes = [len(names[name]) + 1 for name in inputs]  # The last place is for pooled levels.
         codes, cells = pd.factorize(np.ravel_multi_index([places[name] for name in inputs], sizes))
         table = _figures(codes, data, weights)
         table["inputs"] = [inputs] * len(table)
@@ -61,7 +61,7 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
 
 
 def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
-    """For each code. Its rows of one group are one unit, as in every other interval."""
+    """Returns each code's figures. Its rows of one group are one unit, as in every interval."""
     rows = np.bincount(codes, data.starts_a_row)
     # The test goes by the impressions in the file, which may be fewer than those they stand for.
     clicks, in_file = weights * data.clicked, data.weights
@@ -92,10 +92,10 @@ def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
 
 
 def _tails(codes: Codes, clicks: Floats, impressions: Floats) -> Floats:
-    """For each code, the chance of a rate so far to its side of the average, were all alike.
+    """Returns each code's chance of a rate so far to its side of the average, were all alike.
 
-    It is the binomial's own tail, as a mid-p-value. Where clicks are rare, a normal curve would
-    take a single click for a discovery.
+    It is the exact binomial tail, as a mid-p-value. Where clicks are rare, a normal approximation
+    would take a single click for a discovery.
     """
     shown, average = np.bincount(codes, impressions), clicks.sum() / impressions.sum()
     rate = np.bincount(codes, clicks) / shown
@@ -112,7 +112,7 @@ def _tails(codes: Codes, clicks: Floats, impressions: Floats) -> Floats:
 
 
 def _correlation(codes: Codes, clicks: Floats, impressions: Floats) -> tuple[float, int]:
-    """How alike one unit's impressions are, from 0 to 1; and the degrees of freedom of that.
+    """Returns the intraclass correlation of a unit's impressions, and its degrees of freedom.
 
     It is Williams's estimate, from all units: one segment's may be too few to show their spread.
     """
@@ -128,7 +128,7 @@ def _correlation(codes: Codes, clicks: Floats, impressions: Floats) -> tuple[flo
 
 
 def _striking(found: pd.DataFrame, average: float) -> Iterator[pd.Series]:
-    """Those that pass a test that allows for how many were looked at.
+    """Yields the segments that pass a test with Bonferroni's correction for how many were tried.
 
     They are ranked by the near end of an interval that is as strict, so that small ones count less.
     """

@@ -21,7 +21,7 @@ _ENOUGH_ROWS = 30
 
 
 def count_spending(features: Sequence[Feature], data: Dataset) -> Spending | None:
-    """None where the table has no spend. The features come with the strongest first."""
+    """Returns the costs, or None if the table has no spend. Pass the strongest features first."""
     if data.spend is None or data.spend_column is None:
         return None
     data = data.for_all_visitors()
@@ -35,7 +35,7 @@ def count_spending(features: Sequence[Feature], data: Dataset) -> Spending | Non
         by_column[feature.column] = sorted(levels, key=lambda level: -level.spend)[:_MOST_LEVELS]
 
     def misplaced(column: str) -> float:
-        """The spend that the clearly cheap levels saved and the clearly dear ones wasted."""
+        """Returns the spend that clearly cheap levels saved plus what clearly dear ones wasted."""
         clear = (level for level in by_column[column] if level.standing)
         return sum(abs(level.spend - level.outcomes * (total.cost or 0)) for level in clear)
 
@@ -48,7 +48,7 @@ def count_spending(features: Sequence[Feature], data: Dataset) -> Spending | Non
 
 
 def _costs(codes: Codes, names: list[str], data: Dataset, usual: float | None) -> list[LevelCost]:
-    """Each code's figures. Its standing is against the `usual` cost."""
+    """Returns the figures of each code, with its standing against the `usual` cost."""
     rows = pd.DataFrame(
         {"impressions": data.weights, "outcomes": data.weights * data.clicked, "spend": data.spend}
     )
@@ -59,7 +59,7 @@ def _costs(codes: Codes, names: list[str], data: Dataset, usual: float | None) -
     dispersion = _dispersion(units, levels)
 
     def interval(tail: float) -> tuple[Floats, Floats]:
-        """Garwood's for a Poisson count, of as many outcomes as would be equally sure."""
+        """Returns the costs' bounds by Garwood's Poisson interval, allowing for the dispersion."""
         count = outcomes / dispersion
         with np.errstate(divide="ignore", invalid="ignore"):
             most, fewest = gammaincinv(count + 1, 1 - tail), gammaincinv(count, tail)
@@ -88,7 +88,7 @@ def _costs(codes: Codes, names: list[str], data: Dataset, usual: float | None) -
 
 
 def _dispersion(units: pd.DataFrame, levels: pd.DataFrame) -> Floats:
-    """For each level: the variance of its outcomes for a given spend, over a Poisson count's."""
+    """Returns each level's variance of outcomes for a given spend, over a Poisson count's."""
     per_spend = (levels["outcomes"] / levels["spend"]).where(levels["spend"] > 0, 0)
     misses = units["outcomes"] - units["spend"].mul(per_spend, level=0)
     count = units.groupby(level=0).size()

@@ -20,7 +20,7 @@ _MOST_PAIRED, _MOST_SCREENED_LEVELS = 40, 300
 
 @dataclass(frozen=True)
 class Shape:
-    """Which terms a model has, and for each kind the inverse of its penalty: scikit-learn's C."""
+    """A model's choice of terms, with each kind's inverse penalty, which is scikit-learn's C."""
 
     c: float = 1
     curves: tuple[str, ...] = ()
@@ -33,25 +33,25 @@ class Shape:
 
 
 class Design:
-    """Each input's values in a dataset, from which it makes the terms of any shape."""
+    """Each input's values in a dataset, from which the terms of any shape are made."""
 
     def __init__(self, features: Sequence[Feature], data: Dataset, scaler: Scaler) -> None:
         self.data, self.scaler = data, scaler
         self.features = {feature.name: feature for feature in features}
         self.values: Values = {f.name: _values(f, data) for f in features}
-        # Each is made once, so that a term's identity names its part of a matrix.
+        # Each term is made once, so that its identity can name its part of a matrix.
         self._main_term, self._pair = cache(self._new_main_term), cache(self._new_pair)
         self.side = cache(
             lambda name: Side.of(self.features[name], self.values[name], data.weights)
         )
 
     def on(self, data: Dataset) -> "Design":
-        """The same inputs on other rows."""
+        """Returns a design of the same inputs on other rows."""
         return self if data is self.data else Design([*self.features.values()], data, self.scaler)
 
     @cached_property
     def places_to_screen(self) -> dict[str, Codes]:
-        """Each row's level or range, for the most varied inputs, among which pairs are sought."""
+        """Returns each row's level or range in the most varied inputs, where pairs are sought."""
         places = {
             name: np.minimum(self.side(name).places(self.values), _MOST_SCREENED_LEVELS)
             for name in self.features
@@ -78,7 +78,7 @@ class Design:
 
 
 def _values(feature: Feature, data: Dataset) -> Any:
-    """A category's codes take no more bytes than they need, since a long table has many."""
+    """Returns a feature's values, with codes in the smallest type, since a long table has many."""
     values = feature.read_all(data.features[feature.name])[0]
     if isinstance(feature, Numeric):
         return values

@@ -54,7 +54,7 @@ class Folds:
         self.log_odds, self.scores = cache(self._log_odds), cache(self._scores)
 
     def _scores(self, shapes: tuple[Shape, ...]) -> Scores:
-        """Of the tested rows, given a shape for each fold."""
+        """Returns the scores of the tested rows, given a shape for each fold."""
         # The matrices are made here, so that the threads share nothing that changes.
         sizes = [self._matrix(self.design.terms(shape)).columns.size for shape in shapes]
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -64,7 +64,7 @@ class Folds:
         return self._tested.scored(expit(np.concatenate(found)))
 
     def _log_odds(self, number: int, shape: Shape) -> Floats:
-        """Of every row, from a fit on the training rows of one fold."""
+        """Returns the log-odds of every row, from a fit on the training rows of one fold."""
         fold, data, terms = self.parts[number], self.design.data, self.design.terms(shape)
         matrix, keys = self._matrix(terms), [0, *map(id, terms)]
         start = [fold.latest.get(k, np.zeros(n)) for k, n in zip(keys, matrix.widths, strict=True)]

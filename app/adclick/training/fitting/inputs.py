@@ -28,7 +28,7 @@ def check_features(specs: Sequence[FeatureSpec], rows: Dataset) -> None:
 
 
 def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain: bool) -> Feature:
-    """The input with the range or the levels that it has in these rows."""
+    """Returns the input with the range or the levels that it has in these rows."""
     column, common = data.features[spec.name], {**dict(spec.spec()), "accepts_null": accepts_null}
     common["untrained"] = spec.optional and not column.notna().any()
     if spec.kind == "categorical":
@@ -37,7 +37,7 @@ def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain
     if accepts_null:
         present = ~np.isnan(values)
         values, weights = values[present], weights[present]
-    if not len(values):  # a fold of a nearly empty column
+    if not len(values):  # A fold of a nearly empty column may hold no value.
         values, weights = np.zeros(1), np.ones(1)
     some = spread_over(len(values), _MEDIAN_ROWS)
     median = _median(values[some], weights[some])
@@ -46,7 +46,7 @@ def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain
 
 
 def histograms(features: list[Feature], scorer: Scorer, visitors: Dataset) -> dict[str, Histogram]:
-    """Of a sample of the visitors, in which each row is drawn as often as its weight says."""
+    """Returns histograms of the features and the probability, on visitors sampled by weight."""
     expected = visitors.weights * min(1, _SAMPLE_ROWS / visitors.weights.sum())
     drawn = expected + np.random.default_rng(0).random(len(visitors))
     rows = visitors.features.iloc[np.repeat(np.arange(len(visitors)), drawn.astype(np.intp))]

@@ -47,12 +47,12 @@ class Learned:
         return Scorer(self.features, self.parameters)
 
 
-# Makes a model of some rows: anew, or from an earlier one.
+# A fitter makes a model of some rows, either anew or from an earlier model.
 Fitter = Callable[[Dataset], Learned]
 
 
 def learn(data: Dataset, recipe: Recipe, like: Shape | None = None) -> Learned:
-    """A model of these rows alone. With `like`, its shape is not searched for."""
+    """Fits a model to these rows alone. With `like`, it takes that shape instead of searching."""
     training = recipe.training
     features = [
         inputs.describe_feature(spec, data, spec.name in recipe.nullable, training.is_plain)
@@ -82,7 +82,7 @@ def learn(data: Dataset, recipe: Recipe, like: Shape | None = None) -> Learned:
 
 
 def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:
-    """The best fit, where the matrix's penalty is on how far each coefficient moves from `start`.
+    """Returns the best fit, where the matrix penalises each coefficient's move from `start`.
 
     `log_odds` are those that `start` gives the rows.
     """
@@ -109,7 +109,7 @@ def _curvatures(log_odds: Floats, data: Dataset) -> Floats:
 
 
 def _fitted(terms: Sequence[AnyTerm], coefficients: Floats, precisions: Floats) -> Parameters:
-    """The coefficients begin with the intercept, which has no precision."""
+    """Returns the terms with these coefficients. The first is the intercept, with no precision."""
     ends = np.cumsum([term.width for term in terms])[:-1]
     parts = zip(terms, np.split(coefficients[1:], ends), np.split(precisions, ends), strict=True)
     fitted = [
@@ -122,11 +122,11 @@ def _fitted(terms: Sequence[AnyTerm], coefficients: Floats, precisions: Floats) 
 def with_unseen_levels_averaged(
     parameters: Parameters, values: Values, data: Dataset, plain: bool
 ) -> Parameters:
-    """The model with each category's unseen levels set to the mean of its known ones.
+    """Returns the model with each category's unseen levels set to the mean of its known ones.
 
     The mean is over the rows, and is taken in every term that holds the category. Rare levels were
-    pooled, and cannot be told from unseen ones. So where the pool is large, it stays as it was
-    fitted, and is the better guide. In a plain model any pool does, as in scikit-learn.
+    pooled, and cannot be told from unseen ones. So a large pool keeps its fitted weight, which is
+    the better guide. In a plain model any pool keeps it, as in scikit-learn.
     """
     terms, rate = list(parameters.terms), np.average(data.clicked, weights=data.weights)
     smallest_pool = 0 if plain else _FEWEST_POOLED_CLICKS / min(rate, 1 - rate)

@@ -36,7 +36,7 @@ _INTERCEPT = Part(1, [(0, 1)], (np.zeros(1, np.intp), np.zeros(1, np.intp), np.z
 
 
 class Matrix:
-    """The parts, after a column for the intercept."""
+    """The design matrix and the penalty of some parts, after a column for the intercept."""
 
     def __init__(self, parts: Sequence[Part], rows: int) -> None:
         parts = [_INTERCEPT, *parts]
@@ -50,7 +50,7 @@ class Matrix:
         self._penalty = penalty.toarray() if is_small else penalty
 
     def penalty(self, cs: Sequence[float] = ()) -> Any:
-        """Each term's part is divided by its C, where those are given."""
+        """Returns the penalty matrix, with each term's part divided by its C if `cs` is given."""
         if not cs:
             return self._penalty
         scaled = self._penalty * np.repeat(1 / np.array([1, *cs]), self.widths)
@@ -58,7 +58,7 @@ class Matrix:
 
 
 def side_by_side(parts: Sequence[Part], rows: int, dense: bool = False) -> Any:
-    """The parts' columns. They are sparse unless asked otherwise, or they are all lines."""
+    """Returns the parts' columns as one matrix, which is sparse unless `dense` or all are lines."""
     starts = np.cumsum([0, *(part.width for part in parts)], dtype=np.int32)
     entries = [(starts[n], *entry) for n, part in enumerate(parts) for entry in part.entries]
     if dense or all(np.isscalar(column) for _, column, _ in entries):
@@ -67,8 +67,8 @@ def side_by_side(parts: Sequence[Part], rows: int, dense: bool = False) -> Any:
             where = slice(None) if np.isscalar(column) else np.arange(rows)
             matrix[start + column, where] += value
         return matrix.T
-    # Every row has as many cells, so they can be written in place, with no sorting.
-    columns = np.empty((rows, len(entries)), np.int32)  # SGDClassifier takes no wider ones.
+    # Every row has the same number of cells, so they can be written in place, with no sorting.
+    columns = np.empty((rows, len(entries)), np.int32)  # SGDClassifier takes no wider indices.
     values = np.empty(columns.shape)
     for first in range(0, rows, _ROWS_AT_ONCE):
         some = slice(first, first + _ROWS_AT_ONCE)

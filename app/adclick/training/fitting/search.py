@@ -19,16 +19,16 @@ from adclick.training.fitting.folds import Folds, folds_for, sample_for_search
 # A shape for each fold. They differ in their pairs alone, which each fold finds for itself.
 Shapes = tuple[Shape, ...]
 
-_STANDARD_ERRORS = 1.28  # one-sided, at 90%
-_SMALLEST_GAIN = 0.0005  # of the log loss
-# Of each outcome. With fewer, a curve or a pair that bends to one odd row can win in the folds.
+_STANDARD_ERRORS = 1.28  # This is a one-sided test at 90%.
+_SMALLEST_GAIN = 0.0005  # This is a share of the log loss.
+# With fewer of either outcome, a curve or a pair that bends to one odd row can win in the folds.
 _FEWEST_OUTCOMES = 15
 _LARGEST_C = {"c": 1, "curve_c": 10, "pair_c": 3}
 _PAIR_COUNTS = 1, 3, 10
 
 
 def best_shape(design: Design, seed: int) -> Shape:
-    """The shape that cross-validation chooses, on a sample where the rows are many."""
+    """Returns the shape that cross-validation chooses, on a sample where the rows are many."""
     sample = sample_for_search(design.data)
     shape = _search(folds_for(design.on(sample), seed))
     if shape.c < 1 and _has_levels_of_one_row(sample):
@@ -40,7 +40,7 @@ def best_shape(design: Design, seed: int) -> Shape:
 
 
 def shape_like(design: Design, shape: Shape) -> Shape:
-    """That shape for other rows. The pairs are screened anew, since luck picks among so many."""
+    """Returns the shape with its pairs screened anew on these rows, since luck picks among many."""
     if not shape.pairs:
         return shape
     every_row = np.arange(len(design.data))
@@ -100,7 +100,7 @@ def _with_pairs(folds: Folds, shapes: Shapes) -> Shapes:
 
 
 def _best_pairs(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[tuple[str, str], ...]:
-    """All pairs, ranked by how far the clicks in their cells are from what the fit expects."""
+    """Returns all pairs, ranked by how far their cells' clicks are from what the fit expects."""
     residuals = _residuals(folds, rows, log_odds)
     places = {name: cells[rows] for name, cells in folds.design.places_to_screen.items()}
     sizes = {name: cells.max() + 1 for name, cells in places.items()}
@@ -112,14 +112,14 @@ def _best_pairs(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[tuple[str,
 
 
 def _residuals(folds: Folds, rows: Codes, log_odds: Floats) -> tuple[Floats, Floats]:
-    """Each row's clicks beyond those expected, and the variance of that."""
+    """Returns each row's clicks beyond those expected, and the variance of that."""
     data, chances = folds.design.data, expit(log_odds[rows])
     weights = data.weights[rows]
     return weights * (data.clicked[rows] - chances), weights * chances * (1 - chances)
 
 
 def _surprise(cells: Codes, errors: Floats, variances: Floats) -> float:
-    """A chi-square in standard deviations above chance, in which a small cell counts for little."""
+    """Returns the cells' chi-square as a z-score, in which a small cell counts for little."""
     error, variance = np.bincount(cells, errors), np.bincount(cells, variances)
     counts_for = variance / (variance + 5)
     excess = (error**2 / (variance + 5)).sum() - counts_for.sum()
@@ -127,7 +127,7 @@ def _surprise(cells: Codes, errors: Floats, variances: Floats) -> float:
 
 
 def _tuned(folds: Folds, shapes: Shapes, field: str) -> Shapes:
-    """The shapes with one C moved by factors of 3, down or else up, while the loss falls."""
+    """Returns the shapes with one C moved by factors of 3, down or else up, while loss falls."""
     for factor in (1 / 3, 3):
         start = shapes
         while 1e-6 < (value := getattr(shapes[0], field) * factor) <= _LARGEST_C[field]:

@@ -37,12 +37,12 @@ def minimise(
     tolerance: float,
     offsets: Floats | float = 0,
 ) -> Floats:
-    """The coefficients, once a step gains less than the share `tolerance` of the loss."""
+    """Returns the coefficients, once a step gains less than the share `tolerance` of the loss."""
     coefficients, log_odds, signs = start, offsets + design @ start, np.where(clicked, -1.0, 1.0)
     find_step = _conjugate_gradient_step if sparse.issparse(penalty) else _exact_step
 
     def loss(coefficients: Floats, log_odds: Floats) -> float:
-        wrong = signs * log_odds  # np.logaddexp takes four times as long as the next line
+        wrong = signs * log_odds  # np.logaddexp takes four times as long as the next line.
         fit = weights @ (np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong))))
         return float(fit + coefficients @ (penalty @ coefficients) / 2)
 
@@ -62,11 +62,12 @@ def minimise(
 
 
 def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
-    """How much the rows say of each coefficient, given each row's curvature of the loss."""
+    """Returns how much the rows say of each coefficient, given each row's curvature of the loss."""
     if not sparse.issparse(design):
         return np.asarray(np.einsum("r,rc,rc->c", curvatures, design, design))
     diagonal = np.zeros(design.shape[1])
-    for first in range(0, len(curvatures), _SAMPLE_ROWS):  # All squares at once would be a copy.
+    # Squaring all rows at once would copy the whole matrix.
+    for first in range(0, len(curvatures), _SAMPLE_ROWS):
         rows = slice(first, first + _SAMPLE_ROWS)
         some = design[rows] if len(curvatures) > _SAMPLE_ROWS else design
         squares = sparse.csr_array((some.data**2, some.indices, some.indptr), some.shape)
@@ -114,7 +115,7 @@ def solve(
 def descend(
     design: Any, clicked: Bools, weights: Floats, seed: int
 ) -> tuple[LogisticRegression, list[float]]:
-    """The fit by stochastic gradient descent, and the loss at first, by epoch, and at the end.
+    """Fits by stochastic gradient descent, with the loss at first, by epoch, and at the end.
 
     The noise of its steps halts the descent near the minimum, and further off for a rare level.
     So `solve` goes the rest of the way.
@@ -127,7 +128,7 @@ def descend(
     def epoch(start: Any, step: float) -> SGDClassifier:
         classifier = SGDClassifier(
             loss="log_loss",
-            alpha=1 / (unit * len(labels)),  # the penalty of LogisticRegression
+            alpha=1 / (unit * len(labels)),  # This is the penalty of LogisticRegression.
             learning_rate="constant",
             eta0=step,
             max_iter=1,
@@ -149,7 +150,7 @@ def descend(
     for step in np.geomspace(1e-2, 1e-6, 9):
         while len(losses) <= _MOST_EPOCHS:
             trial = epoch(best, step)
-            # Against the gain so far: where clicks are rare, all of it is a sliver of the loss.
+            # The bar is a share of the gain so far, which with rare clicks is a sliver of the loss.
             if losses[-1] - (after := loss(trial)) <= _SMALLEST_GAIN * (losses[0] - losses[-1]):
                 break
             best = trial

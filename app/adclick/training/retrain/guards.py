@@ -32,7 +32,7 @@ def check_outcomes(clicked: Bools) -> None:
 
 
 def share_without_feedback(recorded: Recorded, current: Version) -> float:
-    """The share of the latest visitors who are of a kind that never gets feedback."""
+    """Returns the share of the latest visitors who are of a kind that never gets feedback."""
     latest = np.flatnonzero(~recorded.is_untrusted)[-_LATEST_VISITORS:]
     visitors = recorded.visitors.features.iloc[latest]
     probabilities, _ = current.scorer.score_columns(visitors)
@@ -40,10 +40,10 @@ def share_without_feedback(recorded: Recorded, current: Version) -> float:
 
 
 def _uncovered_share(traffic: pd.DataFrame, probabilities: Floats, has_feedback: Bools) -> float:
-    """The share of such visitors in the traffic, or 0 where it is slight.
+    """Returns the share of the traffic whose kind gets no feedback, or 0 where it is slight.
 
-    A small tree looks for them in half of the rows, and the other half checks what it found. Most
-    callers show the ad by the probability, so the tree may split on that too.
+    A small tree looks for such kinds in half of the rows, and the other half checks what it found.
+    Most callers show the ad by the probability, so the tree may split on that too.
     """
     seen = np.random.default_rng(0).random(len(traffic)) < 0.5
     if has_feedback.all() or has_feedback[seen].sum() < _FEWEST_EXPECTED:
@@ -63,7 +63,7 @@ def _uncovered_share(traffic: pd.DataFrame, probabilities: Floats, has_feedback:
 
 
 def _as_numbers(column: pd.Series, has_feedback: Bools, seen: Bools) -> Floats:
-    """A level becomes its share of feedback, so that one split can part any set of levels."""
+    """Encodes each level as its share of feedback, so that one split can part any set of levels."""
     if column.dtype.kind == "f":
         return np.asarray(column)
     codes, levels = pd.factorize(column, use_na_sentinel=False)

@@ -23,19 +23,19 @@ from adclick.text import counted
 from adclick.training.testing import Rival, rival_on
 
 FEWEST_TEST_ROWS = 40
-# Gives the rows since a time, with or without feedback.
+# A reader gives the rows since a time, with or without feedback.
 ReadRows = Callable[[float], Iterable[SettledRows]]
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """Predictions in order of time."""
+    """Recorded predictions in order of time, with the state of their feedback."""
 
-    # All of them. One with no feedback stands here as no click.
+    # All the predictions. One with no feedback stands here as no click.
     visitors: Dataset
     # Whether the feedback on each came, and can be trusted.
     is_labelled: Bools
-    # Whether it is from a caller that sends only clicks.
+    # Whether each is from a caller that sends only clicks.
     is_untrusted: Bools
 
     @property
@@ -44,7 +44,7 @@ class Recorded:
 
 
 def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, need: str) -> Recorded:
-    """The rows of a model's features. `need` opens the refusal of too few with feedback."""
+    """Reads recorded rows for a model. `need` opens the error where too few have feedback."""
     card, frames, facts = model.model, [], []
     levels = {f.name: LevelReader(f.column) for f in card.features if f.kind == "categorical"}
     for part in parts:
@@ -98,7 +98,10 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
 def shadow_test(
     tested: Version, current: Version, read: ReadRows
 ) -> tuple[Dataset, Evaluation, Rival | None]:
-    """On the rows that are newer than both. The rival must take the same features."""
+    """Tests a version on feedback newer than itself, beside the current one if that is a rival.
+
+    A rival must have the same contract, and the rows are then newer than both.
+    """
     card = tested.card
     other = current.model if isinstance(current.model, Card) else card
     has_rival = card.version != other.version and card.contract == other.contract

@@ -41,7 +41,7 @@ _SLIGHT_LOSS = 0.0005
 
 
 def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
-    """A saved version that builds on the current one, and replaces it where it is better."""
+    """Saves a version that builds on the current one, and promotes it where it is better."""
     if not isinstance(old := current.model, Card):
         return _first_model(folder, current, read, promote)
     known_until = old.known_until
@@ -55,7 +55,7 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
     learned_until = _end_of(table)
     since = None
     if outdated := outdated_rows(table.take(split.train), partial(update, model, recipe=recipe)):
-        # What only the older rows show, as of an ad that has paused since, is still learned.
+        # What only the older rows show, such as an ad that has since paused, is still learned.
         if has_both_outcomes((older := table.take(slice(outdated))).clicked):
             model = update(model, older, recipe)
         since = datetime.fromtimestamp(times[outdated], UTC)
@@ -80,7 +80,7 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
 
 
 def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: bool) -> Trained:
-    """A model of all the feedback, since a blank version has nothing to build on."""
+    """Trains and saves a model of all the feedback, as a blank version has nothing to build on."""
     old = blank.model
     recorded = read_recorded(blank, read(0), FEWEST_ROWS, f"the first model needs {FEWEST_ROWS}")
     check_outcomes((table := recorded.labelled).clicked)
@@ -98,7 +98,7 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
 
 
 def _end_of(table: Dataset) -> datetime:
-    """A time just after the last row. A card keeps microseconds."""
+    """Returns a time one microsecond after the last row, since a card keeps microseconds."""
     return datetime.fromtimestamp(np.asarray(table.times)[-1] + 1e-6, UTC)
 
 
@@ -108,7 +108,7 @@ def _wins_by_the_rate_alone(previous: Rival) -> bool:
 
 
 def _recipe(old: Card, table: Dataset) -> Recipe:
-    """Returns the current model's. A category keeps its baseline where the rows have that level."""
+    """Returns the current model's recipe. A baseline stays if the latest rows have that level."""
     baselines = {}
     for feature in old.features:
         used = (e.baseline for e in old.effects if e.term.startswith(f"{feature.name}="))
@@ -129,7 +129,7 @@ def _recipe(old: Card, table: Dataset) -> Recipe:
 
 
 def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
-    """Every recorded visitor. One with no feedback counts as the model's chance of a click."""
+    """Returns every recorded visitor. One with no feedback counts as its chance of a click."""
     visitors = replace(recorded.visitors, chances=None)
     expected, _ = model.scorer.score_columns(visitors.features)
     clicks = np.where(recorded.is_labelled, visitors.clicked, expected)

@@ -1,4 +1,4 @@
-"""A model moved as far as new rows show that it should.
+"""The update of a model by new rows, which moves it as far as they show that it should.
 
 It is a Bayesian update with a diagonal Laplace approximation (Chapelle and Li, "An Empirical
 Evaluation of Thompson Sampling", 2011, algorithm 3). Each coefficient starts where the model has
@@ -46,7 +46,7 @@ _CHECKED_CLICKS, _CHECKED_SHARE = 150, 0.02
 
 
 def model_of(card: Card) -> Learned:
-    """The saved model, ready to be updated."""
+    """Returns the saved model, ready to be updated."""
     # An older card has no precisions, so each coefficient gets an equal part of the table's.
     clicks, others = card.data.clicks, card.data.non_clicks
     evidence = clicks * others / (clicks + others)
@@ -59,7 +59,7 @@ def model_of(card: Card) -> Learned:
 
 
 def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
-    """The model after these rows, which are in order of time, with any curve or pair they show."""
+    """Returns the model updated by these rows, in time order, with any curve or pair they show."""
     features = [_widened(feature, data, recipe) for feature in model.features]
     design = Design(features, data, recipe.training.scaler)
     former_codes = {
@@ -91,7 +91,7 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
 
 
 def with_rate_of(model: Learned, data: Dataset) -> Learned:
-    """The model with its intercept fitted to these rows, so that it ranks just as it did."""
+    """Returns the model with only its intercept fitted to these rows, so it ranks as it did."""
     values = {f.name: f.read_all(data.features[f.name])[0] for f in model.features}
     ones, log_odds = np.ones((len(data), 1)), model.parameters.log_odds(values)
     no_penalty, no_move = np.zeros((1, 1)), np.zeros(1)
@@ -101,7 +101,7 @@ def with_rate_of(model: Learned, data: Dataset) -> Learned:
 
 
 def _widened(old: Feature, data: Dataset, recipe: Recipe) -> Feature:
-    """The input with all that it knew, and the range or the levels that these rows add."""
+    """Returns the input with all that it knew, and the range or the levels that these rows add."""
     seen = inputs.describe_feature(old, data, old.name in recipe.nullable, recipe.training.is_plain)
     if old.untrained:
         return seen
@@ -123,7 +123,7 @@ def _former_codes(old: Categorical, new: Categorical) -> Codes:
 
 
 def _shown_change(terms: list[AnyTerm], features: list[Feature], data: Dataset) -> float:
-    """The variance of the change that predicts held-out rows best; 0 unless its gain is shown."""
+    """Returns the variance of change that best predicts held-out rows, or 0 if no gain is shown."""
     sample = sample_for_search(data)
     values = {f.name: f.read_all(sample.features[f.name])[0] for f in features}
     if not (folds := list(folds_of_stretches(sample, _FOLDS))):
@@ -161,13 +161,13 @@ def _variances(term: AnyTerm) -> Floats:
 
 
 def _is_new(term: AnyTerm, terms: list[AnyTerm]) -> bool:
-    """Whether it is a curve or a pair that the model lacks. A curve goes on top of a line."""
+    """Tells whether the term is a curve or a pair that the model lacks. A curve adds to a line."""
     same = (other.kind == term.kind and set(other.inputs) == set(term.inputs) for other in terms)
     return term.kind in ("curve", "pair") and not any(same)
 
 
 def outdated_rows(rows: Dataset, fitter: Fitter) -> int:
-    """How many of the first rows are from before a change of taste. They are in order of time.
+    """Returns how many of the first rows, in order of time, are from before a change of taste.
 
     Models learn from ever longer stretches, and are checked on the rows that come next. The best
     stretch is taken only where it is shown to rank those better than all rows do.
