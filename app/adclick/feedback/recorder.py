@@ -179,7 +179,7 @@ class Recorder:
             asyncio.get_running_loop().call_later(_DEADLINE_CHECK, self._watch_deadlines)
 
     async def _write(self, group: list[_Request]) -> str | None:
-        """Commits a group and settles each of its requests. Returns what went wrong, if anything."""
+        """Commits a group, settles each of its requests, and returns any problem."""
         rows = [row for request in group for row in request.rows]
         outcomes = [outcome for request in group for outcome in request.outcomes]
         size = len(rows) + len(outcomes) + len(self._unclaimed)
