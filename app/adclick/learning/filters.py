@@ -19,20 +19,20 @@ from adclick.model.arrays import Bools, Codes, Floats
 
 # The prior deviations of a candidate's weight and of a pair's. The first trusts the saved model.
 _DEVIATIONS = (0.03, 0.02), (0.4, 0.03), (0.35, 0.2), (0.3, 0.45)
-# The clicks over which a filter forgets toward its prior.
+# The number of clicks over which a filter forgets toward its prior.
 _MEMORIES = np.inf, 3000, 700
 _FILTERS = list(product(_DEVIATIONS, _MEMORIES))
-# By kind of weight, then by filter.
+# These are indexed by kind of weight, and then by filter.
 _PRIOR_PRECISIONS = np.array([(2, 0.3, *pair) for pair, _ in _FILTERS], np.float32).T ** -2
 _FORGETTING = 1 / np.array([(np.inf, *[memory] * 3) for _, memory in _FILTERS], np.float32).T
-# The overall weight never gets surer than so many clicks make it, so it takes up day and night.
+# The overall weight is never surer than this many clicks make it, so it can follow day and night.
 # If it forgot instead, clicks that come in bursts would leave a surplus with the ads shown most.
 _MOST_EVIDENCE = np.array(
     [(2000 if memory == np.inf else 80, *[np.inf] * 3) for _, memory in _FILTERS], np.float32
 ).T
 _IS_THE_CANDIDATES = (np.arange(4) >= CANDIDATE).astype(np.float32)
 _IS_OPEN_MINDED = np.array([pair != _DEVIATIONS[0] for pair, _ in _FILTERS])
-# Trust follows the log loss over so many clicks, and falls by e for each unit more of it.
+# Trust follows the log loss over this many clicks, and falls by a factor of e for each unit of it.
 _JUDGED_CLICKS = 3000
 _LARGEST_STEP, _MOST_STEPS = 1.5, 6
 
@@ -68,9 +68,10 @@ class Filters:
         self._judge(np.zeros(len(_FILTERS)))
 
     def estimate(self, slots: Codes, is_new: Bools) -> tuple[Floats, Floats]:
-        """What the weights add to each row's log-odds, and the deviation of the candidate's part.
+        """Returns what the weights add to each row's log-odds, and a standard deviation.
 
-        Where a candidate `is_new` to the saved model, no filter that trusts that model has a say.
+        That is the deviation of the candidate's part. Where a candidate `is_new` to the saved
+        model, no filter that trusts that model has a say.
         """
         kinds = kinds_of(slots[0])
         means, variances, _ = self._read(slots, kinds)
@@ -149,7 +150,7 @@ class Filters:
         return filters
 
     def _read(self, slots: Codes, kinds: Codes) -> tuple[Any, Any, Any]:
-        """For each slot and filter: the mean, the variance, and the precision that rows added."""
+        """Returns, by slot and filter, the mean, the variance and the precision that rows added."""
         # `take` is several times as quick as indexing, and this runs for every request.
         since = (self._as_of.take(slots) - (self._clicks + 1)).astype(np.float32)
         stored = self._evidence.take(slots, axis=0)
@@ -160,7 +161,7 @@ class Filters:
     def _write(self, design: "_Design", means: Any, evidence: Any) -> None:
         weighted_means = means * (evidence + _PRIOR_PRECISIONS[design.kinds])
         self._evidence[design.slots] = np.stack([evidence, weighted_means], axis=1)
-        self._as_of[design.slots] = self._clicks + 1  # 0 marks a slot that was never used
+        self._as_of[design.slots] = self._clicks + 1  # 0 marks a slot that was never used.
 
     def _judge(self, losses: Floats) -> None:
         """Sets the trust in each filter: for candidates that the saved model knows, and for new."""
@@ -171,7 +172,7 @@ class Filters:
 
 
 class _Design:
-    """A sparse matrix of ones, with a column for each slot that the rows use.
+    """A sparse design matrix of ones, with a column for each slot that the rows use.
 
     The service does without SciPy. Each product is for all filters at once.
     """
@@ -189,7 +190,7 @@ class _Design:
         return np.add.reduceat(by_row.take(self._rows_by_column, axis=0), self._column_starts)
 
     def solve(self, curvatures: Any, gradient: Any, precisions: Any, iterations: int) -> Any:
-        """Newton's step, by conjugate gradients with the Hessian's diagonal as preconditioner."""
+        """Returns Newton's step, by conjugate gradients with a diagonal (Jacobi) preconditioner."""
         scaling = 1 / (precisions + self.transposed_times(curvatures))
         remainder = gradient.copy()
         step, direction = np.zeros_like(remainder), scaling * remainder

@@ -31,11 +31,11 @@ _REBASED_ROWS = 20_000
 class Learner:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # By version: the current one's, and during a trial the other's too.
+        # The policies by version: the current one's, and during a trial the other's too.
         self._policies: dict[str, Policy] = {}
         self._key, self._read_until = "", 0.0
         self._saved_until, self._saved_at = 0.0, time.monotonic()
-        # When it last had read all the feedback that there was; until then, its start.
+        # When the learner last caught up with all feedback, or until then when it started.
         self.updated_at = datetime.now(UTC)
         self.has_started = threading.Event()
 
@@ -44,7 +44,7 @@ class Learner:
         return next((policy.impressions for policy in self._policies.values()), 0)
 
     def policy(self, model: Definition) -> Policy | None:
-        """The model's policy, once it is ready. Another's weights could count a taste twice."""
+        """Returns the model's policy once it is ready. Another's could count a taste twice."""
         policy = self._policies.get(model.version)
         return policy if policy and policy.model.created_at == model.created_at else None
 
@@ -115,7 +115,7 @@ class Learner:
 
 
 def _as_feedback(rows: Sequence[events.Event], models: list[Definition]) -> Iterator[Feedback]:
-    """The rows with these models' features, apart by which of them were the candidate's."""
+    """Yields the rows with these models' features, grouped by which were the candidate's."""
     features = [feature for model in models for feature in model.features]
     names = {feature.name for feature in features}
     own = {text: tuple(orjson.loads(text)) for text in {row.candidate for row in rows}}

@@ -17,20 +17,20 @@ from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
 
 _STEP_ROWS = 250
-# The waits follow so many of the latest clicks.
+# Impressions' waits are drawn from the delays of this many of the latest clicks.
 _DELAYS = 200
-# An impression waits at most so many seconds for its click, and so many slots wait in all.
+# The most seconds that an impression waits for its click, and the most slots that wait in all.
 _LONGEST_WAIT, _MOST_WAITING = 600, 2_000_000
-# With so many slots since the last click, the impressions are not learned again.
+# Past this many slots since the last click, the impressions are final, and not learned again.
 _MOST_PROVISIONAL = 200_000
-# A run of clicks with no non-click is a broken caller's once it is this unlikely, as a logarithm,
-# even at four times the expected odds.
+# A run of clicks with no non-click marks a broken caller once its negative log-likelihood passes
+# this, even at four times the expected odds.
 _UNLIKELY_RUN, _MISJUDGED = 10, np.log(4)
-# Such clicks wait so many seconds for a non-click to clear them, and are then dropped.
+# Such clicks wait this many seconds for a non-click to clear them, and are then dropped.
 _SUSPECT_WAIT = 60
-# A sound caller may send its non-clicks in one list, and its clicks so many seconds later.
+# A sound caller may send its non-clicks in one list, and its clicks this many seconds later.
 _SAME_REPORT = 5
-# So many late clicks after a silence are a batch, from a caller that saves its clicks up.
+# This many late clicks after a silence are a batch, from a caller that saves its clicks up.
 _FEWEST_IN_A_BATCH = 10
 
 
@@ -40,7 +40,7 @@ class Feedback:
 
     columns: Mapping[str, Sequence[Value]]
     candidate_features: Sequence[str]
-    # When each came. It may be an impression, a click, or both at once.
+    # When each report came. It may be an impression, a click, or both at once.
     times: Floats
     shown: Bools
     clicked: Bools
@@ -49,7 +49,7 @@ class Feedback:
 
 
 class Policy:
-    """One thread teaches it, while others ask it."""
+    """A saved model with weights learned online. One thread updates it, while others read it."""
 
     def __init__(self, model: Definition) -> None:
         self.model, self.impressions = model, 0
@@ -58,7 +58,7 @@ class Policy:
         self._delays: deque[float] = deque([0], maxlen=_DELAYS)
         self._last_click = 0.0
         self._generator = np.random.default_rng(0)
-        # By their count of slots: the rows that wait, and until when.
+        # The rows that wait, and until when, keyed by their width in slots.
         self._waiting: dict[int, tuple[Examples, Floats]] = {}
         # The impressions that were learned since the last click.
         self._provisional: list[Examples] = []
@@ -68,7 +68,7 @@ class Policy:
     def estimate(
         self, visitor: Mapping[str, Value], candidates: Mapping[str, Sequence[Value]], is_new: Bools
     ) -> tuple[Floats, Floats]:
-        """What was learned of each candidate's log-odds, and the deviation of that."""
+        """Returns what the weights add to each candidate's log-odds, and its deviation."""
         features = self.model.features
         theirs = {f.name: [visitor.get(f.name)] for f in features if f.name not in candidates}
         slots = self._encoder.slots(features, theirs, candidates)
@@ -123,7 +123,7 @@ class Policy:
         return examples.take(counts)
 
     def on(self, model: Definition, recent: Sequence[Feedback]) -> "Policy":
-        """A copy that adds to another model, and answers the `recent` rows much as this does."""
+        """Returns a copy on top of another model, which scores `recent` rows much as this does."""
         policy = Policy.from_bytes(self.as_bytes())
         policy.model, policy._scorer = model, Scorer(model.features, model.parameters)
         changes: dict[bytes, float] = {}
@@ -139,7 +139,7 @@ class Policy:
         return policy
 
     def as_bytes(self) -> bytes:
-        """The provisional impressions are stored as waiting, so that their clicks find them."""
+        """Serialises the policy. Provisional impressions wait again, so their clicks find them."""
         self._filters.undo()
         while self._provisional:
             examples = self._provisional.pop()
@@ -206,7 +206,7 @@ class Policy:
         self._wait(examples, times + np.where(examples.clicked, _SUSPECT_WAIT, waits))
 
     def _is_batch(self, feedback: Feedback) -> bool:
-        """Whether many late clicks come together, after a silence longer than most of them took."""
+        """Tells whether many late clicks came at once, after a silence over their median delay."""
         if (late := feedback.clicked & ~feedback.shown).sum() < _FEWEST_IN_A_BATCH:
             return False
         silence = feedback.times[late].min() - self._last_click
@@ -232,13 +232,13 @@ class Policy:
 
 
 def _kinds(examples: Examples) -> Codes:
-    """Each row's kinds of visitor, as hashes: all visitors, each of its values, and each two."""
+    """Returns hashes of each row's kinds of visitor: all visitors, each value, and each pair."""
     slots = examples.slots[:, (kinds_of(examples.slots[:1]) <= VISITOR).any(axis=0)]
     first, second = np.triu_indices(slots.shape[1])
     return (slots[:, first] * 40_503 + slots[:, second] * 2_654_435_761) % SLOTS
 
 
 def _steps(rows: int) -> Iterator[slice]:
-    """Equal parts of so many rows, since a short last one could hold clicks alone."""
+    """Returns slices that split the rows evenly, since a short last one could hold only clicks."""
     parts = -(-rows // _STEP_ROWS)
     return (slice(part * rows // parts, (part + 1) * rows // parts) for part in range(parts))

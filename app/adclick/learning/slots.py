@@ -1,4 +1,4 @@
-"""Which learned weights a visitor and a candidate add up.
+"""Feature hashing: which learned weights add up for a visitor and a candidate.
 
 There is an overall weight, one for each of the visitor's values, one for each of the candidate's,
 and one for each pair of a visitor's value with a candidate's. A weight's slot in the table is a
@@ -29,7 +29,7 @@ _BITS = np.array([0, 16, 18, 18])
 _STARTS = np.cumsum([0, *2**_BITS])
 SLOTS = int(_STARTS[-1])
 MOST_VISITOR_FEATURES, MOST_CANDIDATE_FEATURES = 40, 8
-# A number counts by its fifth of the first so many values.
+# A number is binned by the quintiles of this many of its first values.
 _RANGES, _FIRST_VALUES = 5, 200
 
 
@@ -52,7 +52,7 @@ class Encoder:
                 self.ranged_since[name] = since
 
     def as_when_shown(self, columns: Columns, shown_at: Floats) -> Columns:
-        """The rows without the numbers that had no ranges yet when they were shown.
+        """Returns the rows without the numbers that had no ranges yet when they were shown.
 
         A late click must add to the same weights as its impression did.
         """
@@ -73,7 +73,7 @@ class Encoder:
     def slots(
         self, features: Sequence[FeatureSpec], visitors: Columns, candidates: Columns
     ) -> Codes:
-        """A row of slots for each candidate. There is a visitor for each, or one for all."""
+        """Returns a row of slots for each candidate. `visitors` has one each, or one for all."""
         theirs = self._side(features, visitors, MOST_VISITOR_FEATURES)
         own = self._side(features, candidates, MOST_CANDIDATE_FEATURES)
         shifts, starts = _layout(len(own), len(theirs))
@@ -82,7 +82,7 @@ class Encoder:
         return np.asarray((products >> shifts).view(np.intp) + starts)
 
     def _side(self, features: Sequence[FeatureSpec], columns: Columns, most: int) -> Hashes:
-        """A row of ones, which stands for no feature, and then a row of hashes for each feature."""
+        """Returns a row of ones, which stands for no feature, then one of hashes per feature."""
         rows = [self.hashes(f, columns[f.name]) for f in features if f.name in columns][:most]
         return np.array([[1] * (len(rows[0]) if rows else 1), *rows], np.uint64)
 
@@ -93,7 +93,7 @@ def kinds_of(slots: Codes) -> Codes:
 
 @cache
 def _layout(candidate_rows: int, visitor_rows: int) -> tuple[Hashes, Codes]:
-    """For each slot of a row: the shift that leaves its kind's bits, and where that kind starts."""
+    """Returns, for each slot of a row, the shift down to its kind's bits, and the kind's start."""
     has_candidate, has_visitor = np.arange(candidate_rows) > 0, np.arange(visitor_rows) > 0
     kinds = (CANDIDATE * has_candidate[:, None] + VISITOR * has_visitor).ravel()
     # The overall weight's product is 1, which any shift makes 0.
