@@ -40,15 +40,16 @@ for command in (
 def main(arguments: list[str] | None = None) -> None:
     # Small matrices gain nothing from threads, and idle ones spin on the cores of other workers.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(50_000)  # or a tenth of the start goes to collections that find nothing
+    # By default, a tenth of the start-up goes to collections that find nothing.
+    gc.set_threshold(50_000)
     try:
         with on_command_line():
             app(arguments, prog_name="adclick")
     except AdclickError as error:
         err.say(f"Error: {error}")
         sys.exit(2)
-    except OSError as error:  # a full disk, or a file that went away
+    except OSError as error:  # The disk may be full, or a file may have gone away.
         err.say(f"Error: {error}.")
         sys.exit(2)
     finally:
-        gc.freeze()  # spares the exit a walk through every library's objects
+        gc.freeze()  # This spares the exit a walk through every library's objects.

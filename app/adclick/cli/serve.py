@@ -15,7 +15,7 @@ from adclick.options import TrainingOptions, taking
 
 @dataclass(kw_only=True)
 class ServiceOptions:
-    """These are the settings that are options too. One that is None is left to `Settings`."""
+    """The settings that are options too. One that is None is left to `Settings`."""
 
     host: Annotated[
         str | None, Option(metavar="ADDRESS", help="Where to listen. [default: 127.0.0.1]")

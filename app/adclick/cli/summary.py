@@ -63,7 +63,7 @@ def rival_as_json(rival: "Rival | None", key: str) -> dict[str, Any]:
 
 
 def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) -> None:
-    """In the report's order. A wide model gets no more than fits a screen.
+    """Prints a model's summary in the report's order. A wide model's is cut to fit a screen.
 
     `command_for` gives the command that trains on another target.
     """
@@ -131,7 +131,7 @@ def print_as_json(model: "Model", models: str) -> None:
 
 
 def saved(model: "Model", models: str) -> list[str]:
-    """Where the model went, and what to run next."""
+    """Returns lines that say where the model went, and what to run next."""
     card, objection = model.card, model.objection
     store = open_store(models)
     path = store.place(card.version)

@@ -21,7 +21,7 @@ class Terminal:
     def say(self, *paragraphs: str, style: str | None = None) -> None:
         for paragraph in paragraphs:
             lines = "\n".join(map(printable, paragraph.split("\n")))
-            # Not wrapped here, so that a command or a path can be copied whole.
+            # Lines are not wrapped here, so that a command or a path can be copied whole.
             self.console.print(self._encodable(lines), style=style, soft_wrap=True)
 
     def heading(self, title: str) -> None:
@@ -50,7 +50,7 @@ def print_json(document: Any) -> None:
 
 @contextmanager
 def progress_bar(hidden: bool = False) -> Iterator[Callable[[str, float | None], None]]:
-    """Shown only on a terminal, and gone once the work is done."""
+    """Yields a function that draws a progress bar, only on a terminal and until the work ends."""
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),

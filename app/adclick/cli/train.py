@@ -1,4 +1,4 @@
-"""`adclick train`."""
+"""`adclick train` and `declare`."""
 
 import shlex
 from functools import partial
@@ -76,7 +76,7 @@ def declare(
 
 
 def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) -> str:
-    """The command that trains on the same table, with another target."""
+    """Returns the command that trains on the same table, with another target."""
     from adclick.cli.summary import command
 
     values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
