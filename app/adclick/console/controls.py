@@ -49,11 +49,11 @@ _COMMAND = re.compile(rf"`(?:adclick )?({'|'.join(_BUTTONS)})(?: [A-Z]+)?`")
 
 
 def named_in(message: str) -> list[str]:
-    """The options whose controls a message names."""
+    """Returns the options whose controls a message names."""
     return [keyword for keyword, label in LABELS.items() if f"“{label}”" in message]
 
 
 def reworded(message: str) -> str:
-    """The message, with the console's page or button in place of each command that it names."""
+    """Returns the message with the console's page or button in place of each command it names."""
     message = _COMMAND.sub(lambda command: f"“{_BUTTONS[command[1]]}”", message)
     return message.replace("pass “", "tick “").replace("Run “", "Use “").replace("run “", "use “")

@@ -1,4 +1,4 @@
-"""Who gets in: a browser that opened the printed link, and no other site through it."""
+"""Access control: a browser that opened the printed link gets in, and no other site through it."""
 
 import ipaddress
 import re
@@ -33,7 +33,7 @@ class Guard:
         self._cookie, self._session = f"adclick-{secrets.token_hex(4)}", secrets.token_urlsafe(32)
 
     def single_use_token(self) -> str:
-        """A token for starting a browser, whose command line other users of the machine can see."""
+        """Returns a token for starting a browser, whose command line other local users can see."""
         self._single_use = secrets.token_urlsafe(32)
         return self._single_use
 
@@ -46,7 +46,7 @@ class Guard:
         return response
 
     def _stop(self, request: Request) -> Response | None:
-        """The answer to a request that goes no further."""
+        """Returns a refusal, or the redirect that signs in; or None if the request may go on."""
         if not self._is_our_host(request.headers.get("host", "")):
             return render("locked.html", 403, cause="host")
         if self._is_from_another_site(request):
@@ -70,7 +70,7 @@ class Guard:
         return _same(token, self.token)
 
     def _is_our_host(self, host: str) -> bool:
-        """Another site can point its own name at this machine, but it cannot be an address."""
+        """Tells whether the host is ours. DNS rebinding needs a name, so any IP address passes."""
         name = _without_port(host)
         try:
             ipaddress.ip_address(name.strip("[]"))

@@ -30,7 +30,7 @@ _DIED = (
 
 
 class Job:
-    """It starts at once, and ends with a result for `keep`, with a `problem`, or cancelled."""
+    """A task, started at once. It ends with a result for `keep`, a `problem`, or cancelled."""
 
     def __init__(self, title: str, task: Task, scratch: Path, keep: Callable[[Any], None]) -> None:
         self.title, self.step = title, "Starting"
@@ -78,7 +78,7 @@ class Job:
 
 
 def _run(task: Task, scratch: Path, pipe: Connection) -> None:
-    """The child's whole life."""
+    """Runs the task in the child, and sends its progress and its outcome down the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl+C, the console ends its children.
     tempfile.tempdir = str(scratch)  # What a killed child leaves is deleted with its upload.
     try:

@@ -1,4 +1,4 @@
-"""The page that watches the loop: what `/rank` chose, what that won, and what has changed."""
+"""The page on the feedback loop: what `/rank` chose, what that won, and what has changed."""
 
 import json
 import shlex
@@ -59,12 +59,12 @@ def watch(folder: TheFolder, settings: TheSettings) -> Response:
 
 
 def has_database(settings: Settings) -> bool:
-    """Whether a server is named, or else the service has made its file."""
+    """Tells whether a database server is named, or else the service has made its SQLite file."""
     return bool(settings.database_url) or (settings.data_dir / SQLITE_FILE).exists()
 
 
 def _ad_name(candidate: Mapping[str, Value]) -> str:
-    """A value speaks for itself, unless it is a number or a code of a letter or two."""
+    """Names an ad by its values. A number or a very short code gets its feature's name too."""
     return ", ".join(
         value if isinstance(value, str) and len(value) > 2 else f"{name} {value}"
         for name, value in candidate.items()
@@ -72,7 +72,7 @@ def _ad_name(candidate: Mapping[str, Value]) -> str:
 
 
 def _first_call(model: Definition) -> str:
-    """A body for `/rank` that this model takes, quoted for a shell."""
+    """Returns a body for `/rank` that this model takes, quoted for a shell."""
     rows: list[dict[str, Value]] = [{}, {}]
     for feature in model.features:
         values: Sequence[Value]
@@ -103,7 +103,7 @@ def _over_time(history: History) -> list[chart.Plot]:
 def _lines(
     history: History, values: Sequence[Sequence[float | None]], title: str, caption: str
 ) -> chart.Plot:
-    """A line for each ad. `values` has a row for each period."""
+    """Draws a line for each ad. `values` has a row for each period."""
     axes = chart.new_axes()
     times = [period.middle for period in history.periods]
     hours = (times[-1] - times[0]) / 3600

@@ -65,7 +65,7 @@ def report_file(folder: TheFolder, version: str, download: bool = False) -> Resp
 
 
 def _usual(feature: Feature) -> str:
-    """What a field holds at first: the median, or the commonest level."""
+    """Returns what a field holds at first: the median, or the commonest level."""
     if feature.untrained:
         return ""
     if isinstance(feature, Numeric):

@@ -35,7 +35,7 @@ def redirect(page: str, **query: str) -> RedirectResponse:
 
 
 async def _form(request: Request) -> dict[str, str]:
-    """A form's filled fields. Pages quote each option, or a browser would alter its line breaks."""
+    """Returns a form's filled fields. Pages URL-quote options, as browsers alter line breaks."""
     fields = parse_qsl((await request.body()).decode(errors="replace"))
     return {name: unquote(value) for name, value in fields}
 

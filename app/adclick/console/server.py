@@ -31,7 +31,7 @@ def serve(
     open_browser: bool,
     announce: Callable[[str], None],
 ) -> None:
-    """Serve the pages until a signal comes, and then delete every upload."""
+    """Serves the pages until a signal comes, and then deletes every upload."""
     listener, address = settings.listen()
     guard = Guard(settings.host, allowed_hosts)
     # These signals would end the process at once, and leave the uploads behind.

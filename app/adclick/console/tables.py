@@ -40,7 +40,7 @@ async def upload(
     name: str,
     version: str = "",
 ) -> Response:
-    """The body is the file itself. The answer names the next page, or the problem."""
+    """Stores the body, which is the file itself. The answer names the next page or the problem."""
     try:
         desk.check_size(int(request.headers.get("content-length", 0)))
         work = await desk.receive(purpose, name, request.stream())
@@ -63,7 +63,7 @@ def try_generated_data(desk: TheDesk, folder: TheFolder) -> Response:
 
 @router.get("/work")
 def show_work(id: str, desk: TheDesk, folder: TheFolder) -> Response:
-    """One address for every stage, so that a reload finds the work again."""
+    """Shows the work at any stage, under one address, so that a reload finds it again."""
     work = desk.find(id)
     if work.is_running:
         return render("waiting.html", work=work)
@@ -81,7 +81,7 @@ def show_work(id: str, desk: TheDesk, folder: TheFolder) -> Response:
 
 @router.post("/work")
 def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
-    """Train or score. After a choice that bears on the columns, look at the file again instead."""
+    """Trains or scores. After a choice that bears on the columns, it previews the file again."""
     work = desk.find(id)
     if work.is_running or work.result or work.purpose == "retrain":
         return redirect("work", id=id)

@@ -26,7 +26,7 @@ ROLES = "target", "positive", "impressions", "spend", "time_column", "group"
 class Look:
     """As much as could be seen of a file, and the `problem` that hid the rest."""
 
-    # Those that were given, with adclick's own for the rest.
+    # The choices that were given, with adclick's own for the rest.
     choices: Choices = field(default_factory=dict)
     sheets: list[str] = field(default_factory=list)
     top: Preview = field(default_factory=Preview)
@@ -49,7 +49,7 @@ class Scored:
 
 
 def look_to_train(file: Path, choices: Choices, earlier: Proposal, progress: Progress) -> Look:
-    """What the person changed in an `earlier` proposal stays as they put it."""
+    """Previews a file and proposes columns, keeping the user's changes to an `earlier` proposal."""
     marked = _kinds(choices, earlier).items()
     changed = {column: kind for column, kind in marked if kind != earlier.kinds[column]}
     look, table = Look(choices), _table(file, choices)
@@ -119,7 +119,7 @@ def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Prog
 
 
 def _kinds(choices: Choices, proposal: Proposal) -> dict[str, str | None]:
-    """How the form marks each of the proposal's columns. Its fields are named by place."""
+    """Returns the kind that the form gives each proposed column. Its fields are named by index."""
     return {column: choices.get(f"kind-{at}") or None for at, column in enumerate(proposal.kinds)}
 
 

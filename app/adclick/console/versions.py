@@ -69,7 +69,7 @@ def change(
 
 
 def _standing(folder: ModelFolder) -> dict[str, Any]:
-    """Which versions serve now, and the one that a rollback leads to."""
+    """Returns the versions that serve now, and the one that a rollback leads to."""
     current, trial = folder.current(), folder.trial()
     return {
         "current": folder.readable_card(None),

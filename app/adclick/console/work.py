@@ -73,7 +73,7 @@ class Desk:
         return self._works[id]
 
     async def receive(self, purpose: Purpose, name: str, body: AsyncIterator[bytes]) -> Work:
-        """Stream an upload to disk. Nothing is left of one that fails."""
+        """Streams an upload to disk. Nothing is left of one that fails."""
         work = self.add(purpose, name)
         try:
             with work.file.open("wb") as file:
