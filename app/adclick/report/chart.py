@@ -34,7 +34,7 @@ STYLE: dict[Any, Any] = {
 }
 MOST_OF_EACH_OUTCOME = 600
 _WIDTH, _HEIGHT = 4.4, 2.7
-_DIGIT = 6.4 / 72 / _WIDTH  # as a share of the width
+_DIGIT = 6.4 / 72 / _WIDTH  # A digit's width, as a share of the chart's.
 
 # A legend: each entry's class in the style sheet, and its words.
 Keys = Sequence[tuple[str, str]]
@@ -51,7 +51,7 @@ class Points:
 
     @cached_property
     def sample(self) -> "Points":
-        """Some impressions, drawn from each outcome on its own so that rare clicks still show."""
+        """Returns a sample of impressions, stratified by outcome so that rare clicks still show."""
         generator = np.random.default_rng(0)
         kept = []
         for rows in (np.flatnonzero(~self.clicked), np.flatnonzero(self.clicked)):
@@ -126,7 +126,7 @@ def new_axes() -> Axes:
 
 
 def plot(axes: Axes, title: str, caption: str, across: str, up: str, keys: Keys = ()) -> Plot:
-    # From the labels' lengths: an automatic layout would double the time that a report takes.
+    # Margins follow the labels' lengths: an automatic layout would double a report's time.
     widest_across, widest_up = (
         _DIGIT
         * (2 + max(map(len, axis.get_major_formatter().format_ticks([*axis.get_ticklocs()]))))

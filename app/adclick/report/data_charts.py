@@ -60,7 +60,7 @@ def _balance(card: Card, keys: Keys) -> Chart:
 
 def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
     axes = new_axes()
-    # The sample's range, since the whole table's farthest value could squeeze all into one bar.
+    # The bins span the sample, since the table's farthest value could squeeze all into one bar.
     edges = np.histogram_bin_edges(table.sample.features[feature.name].dropna(), 20)
     values, shares, boxes = table.features[feature.name].to_numpy(), [], []
     for outcome, _, _ in OUTCOMES:
@@ -98,7 +98,7 @@ def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
 
 
 def _percentiles(values: Floats, weights: Floats) -> Floats:
-    """The weighted percentiles. They stand in for the rows in a box plot, which takes none."""
+    """Returns weighted percentiles, to stand in for the rows: a box plot takes no weights."""
     if not len(values):
         return values
     some, shares = spread_over(len(values), _MOST_BOX_ROWS), np.linspace(0, 1, 101)

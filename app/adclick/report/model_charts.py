@@ -37,7 +37,7 @@ class FeatureCharts:
 
     def __init__(self, card: Card, scorer: Scorer, points: Points) -> None:
         self._card, self._points, self._log_odds = card, points, scorer.log_odds(points.features)
-        # The points hold as many of each outcome. These weights undo that.
+        # The points are sampled from each outcome on its own. These weights undo that.
         rate, clicked = card.evaluation.baseline.click_rate, points.clicked
         self._weights = np.where(clicked, rate / clicked.sum(), (1 - rate) / (~clicked).sum())
         self._keys = [("line", f"Threshold {figure(card.threshold)}")]
@@ -52,7 +52,7 @@ class FeatureCharts:
         yield from filter(None, map(self._grid, pairs[:_MOST_PAIRS]))
 
     def _averages(self, varied: Mapping[str, Any]) -> Floats:
-        """For each row of `varied`: the mean probability of the points, given those values."""
+        """Returns the points' mean probability, given the values in each row of `varied`."""
         rows, count = self._points.features, len(next(iter(varied.values())))
         # Only the terms of the varied features differ from one of those rows to the next.
         terms = [t for t in self._card.parameters.terms if not varied.keys().isdisjoint(t.inputs)]
@@ -114,7 +114,7 @@ class FeatureCharts:
         )
 
     def _examples(self, side: Side, feature: Feature) -> dict[str, Any]:
-        """By their names: the commonest levels, or a usual value in each range."""
+        """Returns values to show, by label: the commonest levels, or each range's median."""
         if isinstance(feature, Categorical):
             return {level: level for level in feature.levels[:MOST_LEVELS]}
         values, names = self._points.features[feature.name].dropna(), side.names(feature)
@@ -123,7 +123,7 @@ class FeatureCharts:
 
 
 def _which_levels(feature: Feature, shown: int) -> str:
-    """A sentence to end a caption with, where its chart leaves levels out."""
+    """Returns a sentence to end a caption with, where its chart leaves levels out."""
     if isinstance(feature, Numeric) or shown == len(feature.levels):
         return ""
     count = len(feature.levels)

@@ -23,7 +23,7 @@ _NUMERAL = re.compile(r"[-+\d.,e%:]{1,20}")
 
 
 def template_environment() -> Environment:
-    """The templates, in which users' text stays text. The console builds on them too."""
+    """Returns the Jinja environment, which escapes users' text. The console builds on it too."""
     environment = Environment(
         loader=PackageLoader("adclick.report"),
         autoescape=True,

@@ -1,6 +1,6 @@
 """How well the model did on rows that it had not seen, at every threshold.
 
-The charts show that as curves. The cuts give the same to the slider and the budget as numbers.
+The charts show that as curves. `cuts` gives it as numbers, for the page's slider and budget.
 """
 
 from collections.abc import Iterator
@@ -76,7 +76,7 @@ def _against(
     across: str,
     up: str,
 ) -> Chart:
-    """A chart of the model's line, given with its style, beside a named line of reference."""
+    """Draws the model's line, given with its style, beside a named line of reference."""
     axes = new_axes()
     axes.plot(reference[0], reference[1], "--", color=GREY)
     axes.plot(*model, color=BLUE, lw=2, ms=4)
@@ -87,7 +87,7 @@ def _against(
 
 
 def _calibration(scores: Scores) -> tuple[Floats, Floats]:
-    """The predicted and the real click rate in up to ten groups of equal weight."""
+    """Returns the predicted and the real click rate in up to ten groups of equal weight."""
     count, ranking = min(10, max(2, scores.table_rows // 20)), scores.ranking
     bounds = np.arange(count - 1, 0, -1) / count * scores.total_weight
     edges = ranking.thresholds[(ranking.clicks + ranking.non_clicks).searchsorted(bounds, "right")]
@@ -101,7 +101,7 @@ def _calibration(scores: Scores) -> tuple[Floats, Floats]:
 
 
 def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> dict[str, Any]:
-    """The slider's stops, a cut for each budget, and whether the saved model was fitted anew.
+    """Returns the slider's stops, a cut for each budget, and whether the model was refitted.
 
     A threshold is always one of the saved model's, since `predict` will apply it to that model.
     """
@@ -109,7 +109,7 @@ def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> dict[str
     served = holdout
     if refitted:
         served = Scores(scorer.score_columns(train.features)[0], train.clicked, train.weights)
-    # Highest first, after one that selects nobody, and before one that no score reaches down to.
+    # The scores fall, from one that selects nobody to a last one that no score reaches down to.
     scores = np.r_[served.ranking.thresholds.clip(0, 1), -1]
     shares = (served.ranking.clicks + served.ranking.non_clicks) / served.total_weight
     places = np.unique(shares.searchsorted(_BUDGETS + 1e-9) - 1)
@@ -124,7 +124,7 @@ def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> dict[str
     held_out_counts = [np.ascontiguousarray(c) for c in (held_out.clicks, held_out.non_clicks)]
 
     def cut(threshold: float) -> dict[str, float]:
-        """The outcomes are those of the same share of the held-out rows, the likeliest first."""
+        """Returns a threshold's figures, from the same share of the likeliest held-out rows."""
         place = len(shares) - 1 - int(rising.searchsorted(threshold))
         tp, fp = (
             float(np.interp(shares[place], held_out_shares, counts)) for counts in held_out_counts
@@ -147,6 +147,6 @@ def cuts(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> dict[str
 
 
 def _roundest(score: float, next_lower: float) -> float:
-    """A threshold that takes in `score` but not the next, in four digits or as few more as do."""
+    """Returns a threshold that takes in `score` but not the next, in 4 digits if those do."""
     floors = (float(Context(n, ROUND_FLOOR).create_decimal(float(score))) for n in range(4, 17))
     return next((floor for floor in floors if floor > next_lower), float(score))

@@ -21,7 +21,7 @@ def row_summary(card: Card) -> str:
 
 
 def clicks_are_not_sales(card: Card, command: Callable[[str], str]) -> list[str]:
-    """A warning, where the table counts conversions too, and the `command` for each column."""
+    """Returns a warning, and the `command` for each column, if the table counts conversions too."""
     if not (columns := card.data.conversion_columns):
         return []
     warning = (
@@ -42,7 +42,7 @@ def segment_table(card: Card, segments: Sequence[Segment]) -> list[list[str]]:
 
 
 def clearest_effects(card: Card, most: int) -> list[Effect]:
-    """All, where they are few. Otherwise none that may be noise."""
+    """Returns all effects if they are few, or else the `most` clearest of those with p < 0.05."""
     if len(card.effects) <= most:
         return card.effects
     clear = [e for e in card.effects if e.p_value is not None and e.p_value < 0.05]
