@@ -11,7 +11,7 @@ __all__ = ["AdclickError", "Model", "declare", "load", "retrain", "train"]
 
 
 def __getattr__(name: str) -> object:
-    """The library loads pandas, which neither the service nor `adclick --help` should wait for."""
+    """Imports the library on first use, so that the service and `--help` never wait for pandas."""
     if name not in __all__:
         raise AttributeError(f"module 'adclick' has no attribute {name!r}")
     from adclick import library

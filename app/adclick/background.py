@@ -18,7 +18,7 @@ def in_background(function: Callable[..., T], *arguments: Any) -> "Future[T]":
 
 
 def one_ahead(items: Generator[T]) -> Iterator[T]:
-    """The same items. The next one is made while the caller works on this one."""
+    """Yields the items, and makes the next in a thread while the caller works on this one."""
     with closing(items), ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -27,7 +27,7 @@ def one_ahead(items: Generator[T]) -> Iterator[T]:
 
 
 def mapped_in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """As `map`, on two threads. Unlike a pool's own, it takes only a few items at a time."""
+    """Works as `map` does, on two threads. Unlike a pool's, it takes only a few items at a time."""
     with ThreadPoolExecutor(2) as pool:
         coming: deque[Future[T]] = deque()
         for item in items:

@@ -1,4 +1,4 @@
-"""What a user can mend. Messages are in the user's terms, and know neither HTTP nor terminals."""
+"""Errors that a user can mend. Their messages use the user's terms, not HTTP's or a terminal's."""
 
 import errno
 import shlex
@@ -43,12 +43,12 @@ class DatabaseError(AdclickError):
 
 
 def is_shortage(error: BaseException) -> bool:
-    """Whether the process ran out of something, which says nothing of the file that it read."""
+    """Tells whether the process ran out of descriptors or memory, which is no fault of a file."""
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def option(keyword: str) -> str:
-    """An option as its caller spells it: skip_bad_rows in Python, --skip-bad-rows in a shell.
+    """Returns an option as its caller spells it: skip_bad_rows, or --skip-bad-rows in a shell.
 
     In the console it is the label of a control.
     """
@@ -59,7 +59,7 @@ def option(keyword: str) -> str:
 
 
 def options_with(**lists: list[str]) -> str:
-    """Options that take several values, ready to paste."""
+    """Returns options that take several values, as the caller spells them, ready to paste."""
     if _controls:
         return " and ".join(dict.fromkeys(map(option, lists)))
     if _on_command_line:
@@ -70,7 +70,8 @@ def options_with(**lists: list[str]) -> str:
 
 @contextmanager
 def on_command_line() -> Iterator[None]:
-    global _on_command_line  # not a context variable, since a file is read on another thread
+    # A context variable would not do, since a file is read on another thread.
+    global _on_command_line
     _on_command_line = True
     try:
         yield
@@ -80,7 +81,7 @@ def on_command_line() -> Iterator[None]:
 
 @contextmanager
 def with_controls(labels: Mapping[str, str]) -> Iterator[None]:
-    """Within this, a message names an option by the label of its control."""
+    """Makes messages within the block name each option by the label of its control."""
     global _controls
     _controls = labels
     try:

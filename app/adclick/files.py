@@ -17,7 +17,7 @@ _URL_SCHEME = re.compile(r"[A-Za-z][\w+.:-]+:")
 
 
 def refuse_url(path: PurePath, role: str, otherwise: str = "") -> None:
-    """Raise for a URL, which would pass for a local folder with a name such as `s3:`."""
+    """Refuses a URL, which would pass for a local folder with a name such as `s3:`."""
     if path.parts and _URL_SCHEME.fullmatch(scheme := path.parts[0]):
         # The rest of a URL may hold a password.
         raise AdclickError(f"{role} is a URL ({scheme}//…). Give a local path{otherwise}.")
@@ -29,7 +29,7 @@ def checksum(path: Path) -> str:
 
 
 def sync(path: Path) -> None:
-    """Flush a file or a folder to the disk."""
+    """Flushes a file or a folder to the disk."""
     is_folder = path.is_dir()
     try:
         # Windows flushes only what is open for writing, and opens no folder.
@@ -40,17 +40,17 @@ def sync(path: Path) -> None:
         raise
     try:
         os.fsync(descriptor)
-        if sys.platform == "darwin":  # where fsync stops at the drive's cache
+        if sys.platform == "darwin":  # There, fsync stops at the drive's cache.
             import fcntl
 
-            with suppress(OSError):  # not every file system can do more
+            with suppress(OSError):  # Not every file system can do more.
                 fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 
 
 def put_in_place(draft: Path, path: Path) -> None:
-    """Flush and rename a file or folder. Windows refuses while a reader has either name open."""
+    """Flushes and renames a file or folder, retrying: Windows refuses while either name is open."""
     sync(draft)
     for tries_left in reversed(range(50)):
         try:
@@ -66,7 +66,7 @@ def put_in_place(draft: Path, path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
-    """Yield a draft that takes the place of `path` once the block has succeeded."""
+    """Yields a draft that takes the place of `path` once the block has succeeded."""
     refuse_url(path, "The output")
     draft = path.with_name(f".adclick-{secrets.token_hex(6)}.part")
     draft.touch(mode)
@@ -78,7 +78,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
 
 
 def save_as(path: Path, name: str, content: bytes) -> Path:
-    """Write a file that the user asked for, under that `name` where the path is a folder."""
+    """Writes a file that the user asked for, under `name` where the path is a folder."""
     file = path / name if path.is_dir() else path
     try:
         with replacing(file) as draft:

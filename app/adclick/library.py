@@ -50,11 +50,11 @@ class Model:
 
     card: Card
     _report: Callable[[], str]
-    # How the training table was read. They may quote its cells, so they are not saved.
+    # Notes on how the training table was read. They may quote its cells, so they are not saved.
     notes: list[str] = field(default_factory=list)
     # Why `train` saved this version without making it the current one.
     objection: str | None = None
-    # The model that was current, on this one's test rows, where it takes the same features.
+    # How the model that was current did on this one's test rows, if it takes the same features.
     previous: "Rival | None" = None
 
     def predict(
@@ -66,7 +66,7 @@ class Model:
         decimal: str | None = None,
         details: bool = False,
     ) -> pd.DataFrame:
-        """Each row's `probability` and `prediction`, under the frame's index.
+        """Returns each row's `probability` and `prediction`, under the frame's index.
 
         A row that cannot be scored raises an error. With `details` it gets no probability
         instead, and the columns `not_scored` and `out_of_range` are added.
@@ -100,7 +100,7 @@ class Model:
         choose: str | None = None,
         threshold: float | None = None,
     ) -> str:
-        """One SELECT that gives the table's columns, with `probability` and `prediction`."""
+        """Returns one SELECT of the table's columns, with `probability` and `prediction` added."""
         from adclick.export.sql.query import scoring_query
 
         card, features = self.card, self.card.features
@@ -112,7 +112,7 @@ class Model:
         return scoring_query(card, dialect, table, columns, self._cut(threshold), chosen)
 
     def save_report(self, path: FilePath) -> Path:
-        """Write the report, a page to open in a browser."""
+        """Writes the report, a page to open in a browser, and returns its path."""
         return save_as(Path(path).expanduser(), REPORT, self._report().encode())
 
     def __repr__(self) -> str:
@@ -142,7 +142,7 @@ class Model:
 
 
 def load(models: FilePath = "models", version: str | None = None) -> Model:
-    """A version from a model folder; by default, the current one."""
+    """Loads a version from a model folder; by default, the current one."""
     saved = ModelFolder(models).load(checked("version", version, str | None))
     return Model(saved.card, lambda: saved.report().decode())
 
@@ -156,7 +156,7 @@ def train(
     progress: Progress = no_progress,
     **options: Any,
 ) -> Model:
-    """Train a model on a table, and test it. With `models`, save it in that folder.
+    """Trains a model on a table, and tests it. With `models`, saves it in that folder.
 
     The keywords are the options that `adclick train --help` explains.
     """
@@ -174,7 +174,7 @@ def declare(
     features: Label | Iterable[Label] = None,
     categorical: Label | Iterable[Label] = None,
 ) -> Definition:
-    """Start with no data: save a blank version that takes these features, and make it current.
+    """Starts with no data: saves a blank version that takes these features, and makes it current.
 
     Where there is a model already, the new version is that model with these features optional.
     """
@@ -187,7 +187,7 @@ def declare(
 def retrain(
     models: FilePath = "models", *, click_window: float | None = None, no_promote: bool = False
 ) -> Model:
-    """Update the current model by recorded feedback, and promote the result if it is better."""
+    """Updates the current model by recorded feedback, and promotes the result if it is better."""
     from adclick.feedback.database import opened
     from adclick.feedback.settled import settled_rows
     from adclick.training.retrain import retrain as retraining

@@ -24,7 +24,7 @@ Impressions = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions:
-    """These settle what a file leaves in doubt."""
+    """The options that settle what a file leaves in doubt."""
 
     sheet: Annotated[
         str | None,
@@ -42,7 +42,7 @@ class FileOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(FileOptions):
-    """These say which rows to read, of a table whose outcomes are known."""
+    """The options that say which rows to read, of a table whose outcomes are known."""
 
     table: Annotated[str | None, Option(metavar="NAME", help="The database's table to read.")] = (
         None
@@ -62,7 +62,7 @@ class TableOptions(FileOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(TableOptions):
-    """These give the columns their roles, and say how the model is fitted, tested and cut."""
+    """The options that give columns their roles, and say how a model is fitted, tested and cut."""
 
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="The outcome's column. [default: Clicked]")

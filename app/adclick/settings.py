@@ -39,7 +39,7 @@ class Settings(BaseSettings):
     @field_validator("models", mode="before")
     @classmethod
     def _as_text(cls, location: object) -> object:
-        """A path would make s3:/bucket of s3://bucket."""
+        """Keeps the location as text, since a Path would turn s3://bucket into s3:/bucket."""
         return str(location) if isinstance(location, Path) else location
 
     @field_validator("data_dir")
@@ -76,11 +76,11 @@ class Settings(BaseSettings):
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             raise AdclickError(f"--host {self.host} is not an address: {error}.") from error
-        family, *_, address = min(found)  # IPv4 first
+        family, *_, address = min(found)  # IPv4 sorts first.
         return family, address
 
     def listen(self) -> tuple[socket.socket, str]:
-        """A listening socket, and the URL by which this machine reaches it."""
+        """Returns a listening socket, and the URL by which this machine reaches it."""
         family, address = self.address
         try:
             listener = socket.create_server(address, family=family, backlog=2048)
@@ -96,13 +96,13 @@ class Settings(BaseSettings):
 
     @property
     def open_to_all(self) -> bool:
-        """Whether other machines can call, with no key."""
+        """Tells whether other machines can call the service with no key."""
         _, (host, *_) = self.address
         return not self.api_key and not ipaddress.ip_address(host).is_loopback
 
     @classmethod
     def from_options(cls, **options: Any) -> Self:
-        """Options that were given win over the environment."""
+        """Returns the settings, in which options that were given win over the environment."""
         given = {name: value for name, value in options.items() if value is not None}
         try:
             return cls(**given)

@@ -7,7 +7,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\ufff
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal or break an SVG."""
+    """Escapes the characters that would steer a terminal or break an SVG."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -41,7 +41,7 @@ def figure(value: float | None, digits: int = 4) -> str:
 
 
 def exact(value: float) -> str:
-    """With all its digits, and no comma in a year."""
+    """Formats a number to 12 significant digits, with no comma in a year."""
     return f"{value + 0:,.12g}" if abs(value) >= 10_000 else f"{value + 0:.12g}"
 
 
@@ -50,5 +50,5 @@ def percent(share: float | None) -> str:
 
 
 def has_at_in_password(url: str) -> bool:
-    """The end of such a password would be read as the host, and reach a message."""
+    """Tells whether a URL's password holds an @. Its end would show in messages, as the host."""
     return bool(re.search(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@", url))
