@@ -196,3 +196,11 @@ def test_evaluate_takes_the_tables_own_names(cli, models):
     assert (
         cli.json("evaluate", saved(renamed), "--column=Salary=Pay", "--column=Clicked=Won") == usual
     )
+
+
+def test_no_part_of_the_input_is_overwritten(cli):
+    Path("parts").mkdir()
+    part = saved(pd.DataFrame([VISITOR]), "parts/0.csv")
+    before = part.read_bytes()
+    assert "overwrite the input" in cli.refusal("predict", "parts", "--output", part)
+    assert part.read_bytes() == before

@@ -143,7 +143,7 @@ def predict_file(
 ) -> Tally:
     """Writes every row, or the `top` likeliest, as it came and with its prediction added."""
     columns = FeatureColumns(file, scoring.given, [])
-    if output and output.exists() and output.samefile(file.path):
+    if output and output.exists() and any(map(output.samefile, file.files())):
         raise DataError(
             f"The output would overwrite the input. Give {option('output')} another name."
         )

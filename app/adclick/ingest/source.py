@@ -51,13 +51,13 @@ class TableFile:
 
     def checksum(self) -> str:
         """Returns a file's SHA-256, or for a folder the SHA-256 of its parts' checksums."""
-        sums = "".join(map(checksum, self._files()))
+        sums = "".join(map(checksum, self.files()))
         return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
 
     def open(self, wanted: Sequence[Wanted]) -> Source:
         """Opens the table. The `wanted` columns help to find its sheet, separator and header."""
         try:
-            files = self._files()
+            files = self.files()
             limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
             parts = {file: self._reader(StoredFile(file), wanted) for file in files}
         except OSError as error:
@@ -66,7 +66,7 @@ class TableFile:
         limits.check_columns(len(source.header))
         return source
 
-    def _files(self) -> list[Path]:
+    def files(self) -> list[Path]:
         refuse_url(self.path, "The table", ". `adclick sql` scores a table in a database")
         if not self.path.exists():
             raise DataError(f"There is no file {self.path}.")
