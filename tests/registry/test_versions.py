@@ -143,3 +143,9 @@ def test_a_full_disk_leaves_the_folder_as_it_was(cli, models, monkeypatch):
     monkeypatch.setattr("pathlib.Path.write_bytes", full)
     assert "No space left on device" in cli.refusal("train", saved(visitors()))
     assert set(models.rglob("*")) == before
+
+
+def test_a_damaged_trial_stops_a_training_before_it_saves(models, cli):
+    (models / "trial").write_text("{")
+    assert "Delete it to end the trial" in cli.refusal("train", saved(visitors()))
+    assert ModelFolder(models).versions() == ["v1", "v2", "v3"]

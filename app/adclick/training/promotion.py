@@ -26,8 +26,9 @@ def publish(
         name = version or folder.next_version()
         saved = replace(trained, card=trained.card.model_copy(update={"version": name}))
         texts = {CARD: saved.card.model_dump_json(indent=2) + "\n", REPORT: saved.report()}
+        objection = _objection(saved, folder, promote, unproven)
         folder.add(name, saved.files | {file: text.encode() for file, text in texts.items()})
-        if (objection := _objection(saved, folder, promote, unproven)) is None:
+        if objection is None:
             folder.promote(name)
     return replace(saved, objection=objection)
 

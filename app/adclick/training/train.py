@@ -36,8 +36,8 @@ def train(
     progress: Progress = no_progress,
 ) -> Trained:
     """Trains a model on the table, and saves it where a folder is given."""
-    if folder:  # A bucket that cannot be used is refused before the wait for the model.
-        folder.current()
+    if folder:  # A folder that cannot be used is refused before the wait for the model.
+        folder.trial()
     target, threshold, notes = target_of(options), threshold_choice(options), []
     features, table, on_columns = _read(file, options, progress)
     checksum = in_background(file.checksum)  # It runs while copies are sought and rows are split.
