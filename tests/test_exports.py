@@ -150,3 +150,12 @@ def test_exclude_removes_more_and_names_what_is_wrong(cli):
 def test_the_default_pair_stays_the_default():
     model = adclick.train(visitors().assign(Device=["a", "b"] * 200))
     assert [feature.name for feature in model.card.features] == ["time_on_site", "salary"]
+
+
+@pytest.mark.parametrize("options", [{"plain": True}, {"solver": "sgd"}])
+def test_shares_of_a_conversion_count_also_where_each_row_is_one_impression(options):
+    table = pd.DataFrame({"Ad": ["A", "B"] * 1000, "Conversions": [0.1, 0.3] * 1000, "Shown": 1})
+    model = adclick.train(
+        table, target="Conversions", impressions="Shown", categorical="Ad", **options
+    )
+    assert model.predict(table[:2])["probability"].tolist() == pytest.approx([0.1, 0.3], abs=0.005)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.model_selection import train_test_split
 
+import adclick
 from tests.support import COLUMNS, saved, visitors
 
 BY_REGION = "--feature=Age", "--categorical=Region"
@@ -118,3 +119,12 @@ def test_the_threshold_is_the_click_rate_where_a_half_would_reach_few(cli):
     card = cli.train(table, "--categorical=Ad")
     assert card["threshold"] == pytest.approx(train["Clicked"].mean())
     assert "0.5 would reach only 0%" in card["threshold_note"]
+
+
+def test_a_long_table_of_a_few_groups_trains():
+    """A sample of whole groups would hold none of them."""
+    table = visitors(60_000).assign(Site=np.arange(60_000) // 20_000)
+    noise = {f"n{n}": np.random.default_rng(n).random(len(table)).round(2) for n in range(48)}
+    features = [*COLUMNS, *noise]
+    model = adclick.train(table.assign(**noise), features=features, group="Site", plain=True)
+    assert model.card.effects[0].coefficient == pytest.approx(0.28, rel=0.1)

@@ -84,12 +84,14 @@ class Dataset:
     def thinned(self, most: int) -> tuple[Codes, Floats]:
         """Draws about `most` rows, and returns their positions and their chances of being drawn.
 
-        Groups stay whole. Where there are none, the rarer outcome gets the higher chance.
+        Groups stay whole, unless the sample would then lack an outcome. Where single rows are
+        drawn, the rarer outcome gets the higher chance.
         """
         generator, share = np.random.default_rng(0), min(1, most / len(self))
         if self.groups is not None:
             rows = np.flatnonzero(generator.random(self.groups.max() + 1)[self.groups] < share)
-            return rows, np.full(len(rows), share)
+            if has_both_outcomes(self.clicked[rows]):
+                return rows, np.full(len(rows), share)
         clicks = np.count_nonzero(self.clicked)
         shares = np.clip(most / 4 / np.array([clicks, len(self) - clicks]), share, 1)
         draws = generator.random(len(self), np.float32)
@@ -151,3 +153,7 @@ class Dataset:
 def single_impressions(rows: int) -> Floats:
     """Returns a weight of 1 for each row, as a read-only view that takes no memory."""
     return np.broadcast_to(1.0, rows)
+
+
+def has_both_outcomes(clicked: Bools) -> bool:
+    return bool(clicked.any() and not clicked.all())

@@ -12,7 +12,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 
 from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Method
-from adclick.ingest.dataset import Dataset
+from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.arrays import Bools, Codes
 from adclick.options import TrainingOptions
 from adclick.text import counted, quoted
@@ -117,7 +117,3 @@ def split_by_time(data: Dataset, training_rows: int) -> Split:
             "A model needs both clicks and non-clicks to learn from."
         )
     return Split(train, test, "time_split")
-
-
-def has_both_outcomes(clicked: Bools) -> bool:
-    return bool(clicked.any() and not clicked.all())

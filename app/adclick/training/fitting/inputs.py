@@ -69,7 +69,7 @@ def _common_levels(column: pd.Series, weights: Floats, capped: bool) -> list[str
 
 
 def _median(values: Floats, weights: Floats) -> float:
-    if weights.max() == 1:
+    if (weights == 1).all():
         return float(np.median(values))
     lower, upper = (
         sign * np.quantile(sign * values, 0.5, weights=weights, method="inverted_cdf")

@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 
 from adclick.errors import DataError
 from adclick.evaluation.scores import Scores
+from adclick.ingest.dataset import has_both_outcomes
 from adclick.model.arrays import Bools, Floats, spread_over
-from adclick.training.split import has_both_outcomes
 
 _MOST_STEPS = 100
 _MOST_ITERATIONS = 10_000
@@ -106,7 +106,7 @@ def solve(
             classifier.fit(design[sample], labels[sample], weights[sample])
             rarer = min(labels[sample].mean(), 1 - labels[sample].mean())
             classifier.set_params(solver="newton-cholesky", tol=2e-5 * rarer)
-        classifier.fit(design, labels, weights if weights.max() > 1 else None)
+        classifier.fit(design, labels, None if (weights == 1).all() else weights)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")
     return classifier

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 
 from adclick.errors import DataError
-from adclick.ingest.dataset import Dataset
+from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.inputs import Categorical
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.options import TrainingOptions
@@ -28,7 +28,7 @@ from adclick.training.retrain.recorded import (
     read_recorded,
 )
 from adclick.training.retrain.update import model_of, outdated_rows, update, with_rate_of
-from adclick.training.split import Split, has_both_outcomes, split_by_time
+from adclick.training.split import Split, split_by_time
 from adclick.training.testing import Rival
 from adclick.training.threshold import chosen_by_user
 

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import compare
-from adclick.ingest.dataset import Dataset
+from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.scorer import Parameters
@@ -35,7 +35,7 @@ from adclick.training.fitting.matrix import Matrix, Part
 from adclick.training.fitting.search import best_shape
 from adclick.training.fitting.solvers import minimise
 from adclick.training.recipe import Recipe
-from adclick.training.split import folds_of_stretches, has_both_outcomes
+from adclick.training.split import folds_of_stretches
 
 # The variances that are tried for the change in each coefficient.
 _CHANGES = 0.01, 0.04, 0.16, 0.64, 2.56
