@@ -23,6 +23,7 @@ else:
     _processes = multiprocessing.get_context("forkserver")
     _processes.set_forkserver_preload(["adclick.console.tasks", "adclick.training.train"])
 
+FAILED = "adclick has failed. The window in which it runs has the details."
 _DIED = (
     "The work stopped before its end, most likely because the computer ran out of memory. "
     "Try again, or use a file with fewer rows."
@@ -89,4 +90,4 @@ def _run(task: Task, scratch: Path, pipe: Connection) -> None:
         pipe.send(("problem", str(error)))
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        pipe.send(("problem", "adclick has failed. The window in which it runs has the details."))
+        pipe.send(("problem", FAILED))

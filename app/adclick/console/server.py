@@ -18,6 +18,7 @@ from starlette.exceptions import HTTPException
 from adclick.console import loop, models, tables, versions
 from adclick.console.controls import LABELS
 from adclick.console.guard import Guard
+from adclick.console.jobs import FAILED
 from adclick.console.pages import render
 from adclick.console.work import Desk
 from adclick.errors import AdclickError, with_controls
@@ -82,5 +83,5 @@ def _error_page(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException | RequestValidationError):
         status, message = getattr(error, "status_code", 400), "There is no such page."
     else:
-        status, message = 500, "adclick has failed. The window in which it runs has the details."
+        status, message = 500, FAILED
     return render("error.html", status, message=message)

@@ -27,7 +27,7 @@ class Costs(Record):
 
 
 class Profit(Record):
-    """For each 1,000 visitors."""
+    """The profit for each 1,000 visitors."""
 
     with_model: float
     showing_everyone: float
@@ -41,7 +41,7 @@ class ClassFigures(Record):
 
 
 class Baseline(Record):
-    """Always answering the training click rate; for accuracy, always the commoner outcome."""
+    """The figures of always answering the training click rate, or the commoner outcome."""
 
     click_rate: float
     accuracy: float | None

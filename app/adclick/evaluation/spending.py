@@ -5,8 +5,6 @@ from typing import Literal
 from adclick.model.record import Record
 from adclick.text import figure, quoted
 
-Rows = list[list[str]]
-
 
 class LevelCost(Record):
     level: str
@@ -56,7 +54,7 @@ class Spending(Record):
             sentences.append("No level is clearly cheaper or dearer than that.")
         return sentences
 
-    def table(self, column: str, most: int) -> Rows:
+    def table(self, column: str, most: int) -> list[list[str]]:
         """Returns a table of the levels with the most spend, the cheapest first."""
         rows = [[column, "Impressions", "Outcomes", "Spend", "Each", "95% interval"]]
         levels = self.by_column[column]

@@ -29,7 +29,8 @@ except ImportError:  # Windows
 log = logging.getLogger("adclick")
 
 SQLITE_FILE = "feedback.sqlite"
-PATIENCE = 5.0  # The seconds to wait for work that should take a moment.
+# The seconds to wait for work that should take a moment, and for a search of many rows.
+PATIENCE, LONG_PATIENCE = 5.0, 60.0
 _ERASE_ATTEMPTS = 60
 
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, delete, func, insert, select, true, union_all
 
-from adclick.feedback.database import Database
+from adclick.feedback.database import LONG_PATIENCE, Database
 from adclick.feedback.schema import clock, learned, predictions
 
 _AT_ONCE = 5_000
-_PATIENCE = 60.0
 
 
 class Event(NamedTuple):
@@ -26,7 +25,7 @@ class Event(NamedTuple):
 def since(database: Database, key: str, after: float) -> tuple[Sequence[Any], float, bool]:
     """Returns the next events, the time that they reach to, and whether there are more."""
     row = predictions.c
-    with database.transaction(patience=_PATIENCE) as connection:
+    with database.transaction(patience=LONG_PATIENCE) as connection:
         # All commits up to the clock's time can be seen, since each held the clock until its end.
         if (now := connection.scalar(select(clock.c.at)) or 0) <= after:
             return [], after, False
@@ -44,14 +43,14 @@ def latest(database: Database, key: str, until: float, count: int) -> Sequence[A
     """Returns the last `count` impressions up to a time, newest first."""
     shown_at = predictions.c.shown_at
     query = _impressions(key).where(shown_at <= until).order_by(shown_at.desc()).limit(count)
-    with database.transaction(patience=_PATIENCE) as connection:
+    with database.transaction(patience=LONG_PATIENCE) as connection:
         return connection.execute(query).all()
 
 
 def load_learned(database: Database, key: str) -> tuple[float, bytes] | None:
     """Returns the time of the last feedback that the stored policy learned, and that policy."""
     query = select(learned.c.until, learned.c.state).where(learned.c.contract == key)
-    with database.transaction(patience=_PATIENCE) as connection:
+    with database.transaction(patience=LONG_PATIENCE) as connection:
         stored = connection.execute(query).first()
     return (stored.until, stored.state) if stored else None
 
@@ -62,11 +61,11 @@ def save_learned(
     """Stores a policy, unless the stored one is as far along or was stored that recently."""
     own, now = learned.c.contract == key, time.time()
     will_do = (learned.c.until >= until) | (learned.c.saved_at > now - unless_within)
-    with database.transaction(patience=_PATIENCE) as connection:
+    with database.transaction(patience=LONG_PATIENCE) as connection:
         if connection.scalar(select(func.count()).where(own, will_do)):
             return
     values = {"contract": key, "until": until, "saved_at": now, "state": state()}
-    with database.transaction(writing=True, patience=_PATIENCE) as connection:
+    with database.transaction(writing=True, patience=LONG_PATIENCE) as connection:
         # Of two workers that save at once, one finds the other's row here and fails, harmlessly.
         connection.execute(delete(learned).where(own, learned.c.until < until))
         connection.execute(insert(learned), values)

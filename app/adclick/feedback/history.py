@@ -11,7 +11,7 @@ import orjson
 from sqlalchemy import Connection, Select, func, select
 
 from adclick.evaluation.uncertainty import Interval, wilson_interval
-from adclick.feedback.database import Database
+from adclick.feedback.database import LONG_PATIENCE, Database
 from adclick.feedback.schema import WAS_RANKED, predictions
 from adclick.feedback.settled import feature_columns
 from adclick.model.inputs import FeatureSpec, rounded
@@ -23,7 +23,6 @@ DAYS, LATEST_ROWS = 14, 50_000
 _PERIODS, _MOST_ADS, _MOST_LEVELS = 12, 6, 6
 # With fewer impressions, a click rate says too little to show.
 _FEWEST_SHOWN = 20
-_PATIENCE = 60.0
 
 
 class Count(NamedTuple):
@@ -84,7 +83,7 @@ def read_history(database: Database, card: Definition) -> History:
     )
     by_ad = choices.add_columns(row.candidate).group_by(row.candidate)
     most_chosen = by_ad.order_by(func.count().desc(), row.candidate).limit(_MOST_ADS)
-    with database.transaction(patience=_PATIENCE) as connection:
+    with database.transaction(patience=LONG_PATIENCE) as connection:
         # The ads are sorted by name, so that each keeps its colour from one look to the next.
         if not (ads := sorted(connection.scalars(most_chosen))):
             return History()

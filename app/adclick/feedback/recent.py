@@ -15,7 +15,7 @@ from adclick.evaluation.drift import Drift
 from adclick.evaluation.earnings import Ad, Earned
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores, chances_of_feedback
-from adclick.feedback.database import Database
+from adclick.feedback.database import LONG_PATIENCE, Database
 from adclick.feedback.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.feedback.settled import feature_columns
 from adclick.feedback.winnings import floats, joined, read_ads, read_arms, read_earned
@@ -27,7 +27,6 @@ PERIOD = 24 * 3600
 EVALUATION_ROWS = 100_000
 DRIFT_ROWS = 10_000
 CHECKED_ROWS = 20_000
-_PATIENCE = 60.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def read_recent(
     since = max(settled_by - PERIOD, card.created_at.timestamp())
     recent = select().where(row.version == card.version, row.predicted_at >= since)
     newest_first = recent.order_by(row.predicted_at.desc())
-    with database.transaction(patience=_PATIENCE) as connection:
+    with database.transaction(patience=LONG_PATIENCE) as connection:
         counts = connection.execute(
             recent.add_columns(
                 func.count().label("predictions"),

@@ -8,8 +8,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from adclick.ingest.columns import known_names
 from adclick.ingest.columns.outcome import choose_target
-from adclick.ingest.formats.archives import ZIP, StoredFile
-from adclick.ingest.formats.workbook import XLS
+from adclick.ingest.formats.archives import StoredFile
 from adclick.ingest.header import Wanted, check_named
 from adclick.ingest.source import TableFile
 from adclick.model.inputs import Target
@@ -46,9 +45,8 @@ class Preview:
         if usual := self.find(Target().column):
             return usual, None
         yes_or_no = list(filter(self._is_yes_or_no, self.columns))
-        # The shortest name is the count itself, as with "Impr." beside "Impr. (Top) %".
-        clicks = min(filter(known_names.counts_clicks, self.columns), key=len, default=None)
-        shown = min(filter(known_names.counts_impressions, self.columns), key=len, default=None)
+        clicks = known_names.likeliest(known_names.counts_clicks, self.columns)
+        shown = known_names.likeliest(known_names.counts_impressions, self.columns)
         if clicks and shown and clicks not in yes_or_no:
             return clicks, shown
         named = [column for column in yes_or_no if known_names.counts_clicks(column)]
@@ -79,7 +77,7 @@ def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:
 def sheet_names(table: TableFile) -> list[str]:
     """Returns the names of a workbook's sheets, and none for a damaged one or any other file."""
     file = StoredFile(table.path)
-    if file.start.startswith((ZIP, XLS)):
+    if file.is_workbook:
         with suppress(CalamineError), file.seekable() as stream:
             return CalamineWorkbook.from_filelike(stream).sheet_names
     return []

@@ -14,7 +14,7 @@ from adclick.errors import AdclickError, DataError, option
 from adclick.files import checksum, refuse_url
 from adclick.ingest import limits
 from adclick.ingest.blocks import Source
-from adclick.ingest.formats.archives import ZIP, StoredFile, is_table
+from adclick.ingest.formats.archives import StoredFile, is_table
 from adclick.ingest.formats.delimited import DelimitedFile
 from adclick.ingest.formats.engine import Engine
 from adclick.ingest.formats.frame import TableFrame
@@ -22,7 +22,7 @@ from adclick.ingest.formats.json_lines import JsonLinesFile
 from adclick.ingest.formats.parquet import ParquetFile
 from adclick.ingest.formats.parts import PartFiles
 from adclick.ingest.formats.text import TextFile
-from adclick.ingest.formats.workbook import XLS, WorkbookFile
+from adclick.ingest.formats.workbook import WorkbookFile
 from adclick.ingest.header import Wanted
 from adclick.options import TableOptions
 
@@ -81,7 +81,7 @@ class TableFile:
 
     def _reader(self, file: StoredFile, wanted: Sequence[Wanted]) -> Source:
         # The first bytes decide, for exports often have the wrong ending.
-        if file.start.startswith((ZIP, XLS)):
+        if file.is_workbook:
             return WorkbookFile(file, wanted, self.sheet)
         if self.sheet is not None:
             raise DataError(f"{option('sheet')} is for workbooks, and {file.name} is not one.")

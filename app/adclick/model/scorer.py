@@ -1,7 +1,7 @@
 """A model's probabilities from plain weights: one row, many rows, and each input's part."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class Scorer:
 
     def __init__(self, features: Sequence[Feature], parameters: Parameters) -> None:
         self._features = {feature.name: feature for feature in features}
+        self._parameters = parameters
         self._intercept, self._terms = parameters.intercept, parameters.terms
         # Methods are bound once: a lookup on a pydantic model takes as long as the call.
         self._readers = [(feature.name, feature.read) for feature in features]
@@ -78,8 +79,7 @@ class Scorer:
         return probabilities_of(log_odds), out_of_range
 
     def log_odds(self, columns: Mapping[str, Column]) -> Floats:
-        values = {name: f.read_all(columns[name])[0] for name, f in self._features.items()}
-        return np.asarray(self._intercept + sum(many(values) for _, _, many in self._addends))
+        return self._parameters.log_odds(values_of(self._features.values(), columns))
 
     def score_candidates(
         self, visitor: Mapping[str, Value], columns: Mapping[str, Column], count: int
@@ -117,7 +117,7 @@ class Scorer:
 
     def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
         """Returns the category's best-scoring level, as a code, for each row of other inputs."""
-        values = {name: self._features[name].read_all(columns[name])[0] for name in columns}
+        values = values_of((self._features[name] for name in columns), columns)
         terms = [term for term in self._terms if category.name in term.inputs]
         best: Any = 0
         highest: Any = -np.inf
@@ -132,7 +132,7 @@ class Scorer:
 
     def parts(self, columns: Mapping[str, Column]) -> dict[str, Floats]:
         """Returns what each input adds to the log-odds. A term's inputs share it equally."""
-        values = {name: self._features[name].read_all(columns[name])[0] for name in columns}
+        values = values_of((self._features[name] for name in columns), columns)
         parts = {name: np.zeros(column.shape) for name, column in values.items()}
         for term in self._terms:
             if set(term.inputs) <= parts.keys():
@@ -140,6 +140,11 @@ class Scorer:
                 for name in term.inputs:
                     parts[name] += share
         return parts
+
+
+def values_of(features: Iterable[Feature], columns: Mapping[str, Column]) -> dict[str, Any]:
+    """Returns these features' cells as the terms take them: floats, or the codes of levels."""
+    return {feature.name: feature.read_all(columns[feature.name])[0] for feature in features}
 
 
 def probabilities_of(log_odds: Floats) -> Floats:

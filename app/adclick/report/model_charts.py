@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from adclick.evaluation.wording import term_label
 from adclick.model.arrays import Floats
@@ -158,7 +157,7 @@ def _boundary(
     x, y = np.meshgrid(np.linspace(*axes.get_xlim(), 80), np.linspace(*axes.get_ylim(), 80))
     parts = scorer.parts({across.name: x, up.name: y})
     held = sum(part for other, part in card.average_parts.items() if other not in parts)
-    grid = expit(card.parameters.intercept + held + sum(parts.values()))
+    grid = probabilities_of(card.parameters.intercept + held + sum(parts.values()))
     if grid.max() >= card.threshold:
         axes.contourf(x, y, grid, [card.threshold, 1.01], colors=["#fbe8db"])
     if grid.min() < card.threshold < grid.max():

@@ -19,7 +19,7 @@ _BOUNDS = np.array([*PROBABILITIES, 1])
 
 
 class Usage(BaseModel):
-    """Since the service started, over all its workers."""
+    """The counts since the service started, over all its workers."""
 
     predictions: int = Field(description="Rows scored.")
     unrecorded: int = Field(description="Rows that were to be recorded, but got no id.")

@@ -17,8 +17,8 @@ from adclick.text import figure, percent
 # A choice is a number, costs to break even on, the F1 rule, or None to go by the click rate.
 ThresholdChoice = float | Costs | Literal["f1"] | None
 
-RARE_CLICKS = 0.05
-FEWEST_REACHED = 0.2
+_RARE_CLICKS = 0.05
+_FEWEST_REACHED = 0.2
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def choose_threshold(
         )
     if choice is not None:
         return Threshold(choice, "given", "as chosen")
-    if click_rate < RARE_CLICKS:
+    if click_rate < _RARE_CLICKS:
         return Threshold(
             click_rate,
             "click_rate",
@@ -85,7 +85,7 @@ def choose_threshold(
             "nobody",
         )
     reached = of_clicks.mean(of_clicks.probabilities >= 0.5) or 0
-    if reached < FEWEST_REACHED and click_rate < 0.5:
+    if reached < _FEWEST_REACHED and click_rate < 0.5:
         reason = f"the click rate: 0.5 would reach only {percent(reached)} of those who click"
         return Threshold(click_rate, "click_rate", reason)
     return Threshold(0.5, "default", "the default")

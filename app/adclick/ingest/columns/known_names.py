@@ -4,6 +4,7 @@ All such lists of names stand here, so a new platform or language is added in on
 """
 
 import re
+from collections.abc import Callable, Iterable
 
 from adclick.model.names import column_key, snake_case
 
@@ -18,6 +19,11 @@ def counts_impressions(column: str) -> bool:
 def counts_clicks(column: str) -> bool:
     pattern = r"clic|klic|klik|cliq|tıkla|клик|クリック|点击|點擊|클릭"  # noqa: RUF001
     return bool(re.search(pattern, column.casefold())) and not counts_conversions(column)
+
+
+def likeliest(is_named_so: Callable[[str], bool], columns: Iterable[str]) -> str | None:
+    """Returns the shortest of those names, which is the count: "Impr." beside "Impr. (Top) %"."""
+    return min(filter(is_named_so, columns), key=len, default=None)
 
 
 def counts_conversions(column: str) -> bool:

@@ -94,8 +94,7 @@ class OutcomeColumn:
 
 
 def _counts_advice(columns: list[str]) -> str:
-    # The shortest name is the count itself, as with "Impr." beside "Impr. (Top) %".
-    likely = min(filter(known_names.counts_impressions, columns), key=len, default=None)
+    likely = known_names.likeliest(known_names.counts_impressions, columns)
     return (
         f"If it counts clicks, name the column that counts impressions with {option('impressions')}"
         + (f": probably {quoted(likely)}." if likely else ".")

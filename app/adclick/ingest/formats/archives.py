@@ -15,7 +15,7 @@ from adclick.errors import DataError
 from adclick.ingest import limits
 from adclick.text import listed
 
-ZIP = b"PK\x03\x04"
+ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "META-INF/manifest.xml"}
 _DAMAGE = (OSError, EOFError, zlib.error, zipfile.BadZipFile, NotImplementedError)
 
@@ -29,6 +29,7 @@ class StoredFile:
             self._start = file.read(10)
         with self.open() as stream:
             self.start: bytes = stream.read(1024)
+        self.is_workbook = self.start.startswith((ZIP, _XLS))
 
     @contextmanager
     def open(self) -> Iterator[Any]:

@@ -31,7 +31,6 @@ from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
 from adclick.ingest.totals import with_labelled_totals
 from adclick.text import listed, quoted
 
-XLS = b"\xd0\xcf\x11\xe0"
 _BLOCK_CELLS = 200_000
 _FILLED = re.compile(rb'<c r="([A-Z]+\d+)"[^>/]*><(?:v|f|is)\b')
 # A formula whose result is an empty text has t="str".

@@ -21,7 +21,7 @@ from adclick.model.terms.term import (
 
 
 class Levels(Term):
-    """`weights` follows the input's levels, and ends with an empty cell's and any other level's."""
+    """A category's `weights`: one for each level, then an empty cell's, then any other level's."""
 
     kind: Literal["levels"] = "levels"
     # Whether empty cells were too few for a weight of their own.

@@ -37,7 +37,7 @@ _STRIDE = 2**21
 
 
 class Side(Record):
-    """A category's place is its code. A number's is its range between `edges`, or else empty."""
+    """One input of a pair. A row's place is its level's code, or its range between `edges`."""
 
     input: str
     edges: list[float] | None
@@ -97,7 +97,7 @@ class Side(Record):
 
 
 class Pair(Term):
-    """`cells` holds the places of both sides, in order. Any other cell adds nothing."""
+    """Adds a weight for each of `cells`, which hold a place on both sides. Others add nothing."""
 
     kind: Literal["pair"] = "pair"
     sides: tuple[Side, Side]

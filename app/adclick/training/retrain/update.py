@@ -18,7 +18,7 @@ from adclick.evaluation.uncertainty import compare
 from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
-from adclick.model.scorer import Parameters
+from adclick.model.scorer import Parameters, values_of
 from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import NewRows, Values
 from adclick.registry.card import Card
@@ -92,8 +92,7 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
 
 def with_rate_of(model: Learned, data: Dataset) -> Learned:
     """Returns the model with only its intercept fitted to these rows, so it ranks as it did."""
-    values = {f.name: f.read_all(data.features[f.name])[0] for f in model.features}
-    ones, log_odds = np.ones((len(data), 1)), model.parameters.log_odds(values)
+    ones, log_odds = np.ones((len(data), 1)), model.scorer.log_odds(data.features)
     no_penalty, no_move = np.zeros((1, 1)), np.zeros(1)
     (move,) = minimise(ones, no_penalty, data.clicked, data.weights, no_move, 1e-9, log_odds)
     intercept = model.parameters.intercept + move
@@ -125,7 +124,7 @@ def _former_codes(old: Categorical, new: Categorical) -> Codes:
 def _shown_change(terms: list[AnyTerm], features: list[Feature], data: Dataset) -> float:
     """Returns the variance of change that best predicts held-out rows, or 0 if no gain is shown."""
     sample = sample_for_search(data)
-    values = {f.name: f.read_all(sample.features[f.name])[0] for f in features}
+    values = values_of(features, sample.features)
     if not (folds := list(folds_of_stretches(sample, _FOLDS))):
         return 0
     unchanged = best = _held_out(Matrix(_parts(terms, values, 0), len(sample)), sample, folds)
