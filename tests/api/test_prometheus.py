@@ -1,7 +1,11 @@
 import json
 
+import numpy as np
 import pytest
+from prometheus_client import Histogram
 
+from adclick.serving.counters import Counters
+from adclick.serving.telemetry import PROBABILITIES, Telemetry
 from tests.support import VISITOR, Server, eventually, free_port, program, run
 
 
@@ -56,3 +60,16 @@ def test_a_real_prometheus_scrapes_it(models, serve, stopping, tmp_path):
         "adclick_recording_up": 1,
     }
     assert {query: value(query) for query in expected} == expected
+
+
+def test_a_batch_fills_the_buckets_as_prometheus_client_does():
+    bounds = np.array([0, *PROBABILITIES, 1])
+    near = np.r_[bounds, np.nextafter(bounds, 0), np.nextafter(bounds, 1)]
+    probabilities = np.r_[near, np.random.default_rng(0).random(500) ** 4]
+    theirs = Histogram("p", "", buckets=PROBABILITIES, registry=None)
+    for probability in probabilities:
+        theirs.observe(probability)
+    expected = [s.value for s in theirs.collect()[0].samples if s.name == "p_bucket"]
+    ours = Telemetry(Counters())
+    ours.count_rows(probabilities, {})
+    assert ours.totals().probabilities[:-1].cumsum().tolist() == expected

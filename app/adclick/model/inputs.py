@@ -104,6 +104,8 @@ class Numeric(FeatureSpec):
         return cell, not low <= cell <= high
 
     def read_all(self, column: Column) -> tuple[Floats, Bools]:
+        if isinstance(column, list):  # `asarray` would go through it twice.
+            column = np.fromiter(column, np.float64, len(column))
         values, (low, high) = np.asarray(column, dtype=np.float64), self.shown_range
         return values, (values < low) | (values > high)
 

@@ -157,7 +157,7 @@ def _boundary(
     x, y = np.meshgrid(np.linspace(*axes.get_xlim(), 80), np.linspace(*axes.get_ylim(), 80))
     parts = scorer.parts({across.name: x, up.name: y})
     held = sum(part for other, part in card.average_parts.items() if other not in parts)
-    grid = probabilities_of(card.parameters.intercept + held + sum(parts.values()))
+    grid = probabilities_of(np.asarray(card.parameters.intercept + held + sum(parts.values())))
     if grid.max() >= card.threshold:
         axes.contourf(x, y, grid, [card.threshold, 1.01], colors=["#fbe8db"])
     if grid.min() < card.threshold < grid.max():

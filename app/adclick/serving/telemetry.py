@@ -15,7 +15,9 @@ from adclick.serving.counters import Counters
 # A histogram holds a count for each bound's bucket, a count beyond the last bound, and the sum.
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
-_BOUNDS = np.array([*PROBABILITIES, 1])
+# Each bound is a whole number of these steps, so a probability's step tells its bucket.
+_STEPS = 2_000
+_BUCKET_OF_STEP = np.searchsorted(np.round(np.array(PROBABILITIES) * _STEPS), range(_STEPS + 1))
 
 
 class Usage(BaseModel):
@@ -53,13 +55,10 @@ class Telemetry:
             self._cells(("out_of_range", feature))[0] += 1
 
     def count_rows(self, probabilities: Floats, out_of_range: Mapping[str, int]) -> None:
-        # Sorting the rows takes a third of the time of searching the bounds for each.
-        ordered = probabilities.copy()
-        ordered.sort()
-        histogram, below = self._probabilities, 0
-        for place, up_to in enumerate(ordered.searchsorted(_BOUNDS, "right").tolist()):
-            histogram[place] += up_to - below
-            below = up_to
+        # A search of the bounds for each row would take longer than scoring it does.
+        buckets = _BUCKET_OF_STEP.take(np.ceil(probabilities * _STEPS).astype(np.intp))
+        histogram = np.asarray(self._probabilities)
+        histogram[:-1] += np.bincount(buckets, minlength=len(histogram) - 1)
         histogram[-1] += probabilities.sum()
         for feature, rows in out_of_range.items():
             self._cells(("out_of_range", feature))[0] += rows
