@@ -53,8 +53,8 @@ def test_an_installed_copy_works_from_another_folder(serve, tmp_path, way):
         for step in ("init", "add .", "commit -m source"):
             run(*git, *step.split())
         package = f"git+{source.as_uri()}"
-    run(sys.executable, "-m", "venv", environment)
-    run(environment / "bin/pip", "install", "--no-deps", package)
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    run(sys.executable, "-m", "pip", "--python", environment, "install", "--no-deps", package)
     shutil.rmtree(source)
     # The dependencies are borrowed, to save minutes. The image's test installs them for real.
     [packages] = environment.glob("lib/*/site-packages")
