@@ -202,3 +202,19 @@ def test_a_batch_of_clicks_finds_its_impressions_after_a(event):
     policy.learn(feedback(table[table["Clicked"]], at=30, shown=False, delay=29))
     found = chances(policy, {"device": "Mobile"}, ad=["A", "B"])
     assert found == pytest.approx([0.2, 0.03], abs=0.03)
+
+
+@pytest.mark.parametrize("absurd", [1e15, -1e43, 1e100])
+def test_one_absurd_number_spoils_no_later_choice(absurd):
+    table = crossed(3000, seed=0).assign(age=np.arange(3000) % 60.0)
+    model, other = (
+        adclick.train(
+            table, features="age", categorical=["device", "ad"], plain=True, seed=seed
+        ).card
+        for seed in (0, 1)
+    )
+    odd = table[:20].assign(age=absurd)
+    policy = taught(taught(Policy(model), odd), table, at=1.0)
+    for one in (policy, policy.on(other, [feedback(odd), feedback(table)])):
+        found = chances(one, {"device": "Mobile", "age": 30}, ad=["A", "B"])
+        assert found == pytest.approx([0.2, 0.03], abs=0.05)

@@ -35,6 +35,8 @@ _IS_OPEN_MINDED = np.array([pair != _DEVIATIONS[0] for pair, _ in _FILTERS])
 # Trust follows the log loss over this many clicks, and falls by a factor of e for each unit of it.
 _JUDGED_CLICKS = 3000
 _LARGEST_STEP, _MOST_STEPS = 1.5, 6
+# Log-odds beyond this make no difference to a probability.
+CERTAIN = 30
 
 
 @dataclass(frozen=True)
@@ -207,4 +209,4 @@ class _Design:
 
 
 def _expit(log_odds: Any) -> Any:
-    return 1 / (1 + np.exp(-log_odds.clip(-30, 30)))
+    return 1 / (1 + np.exp(-log_odds.clip(-CERTAIN, CERTAIN)))

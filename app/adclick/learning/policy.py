@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from adclick.learning.filters import Examples, Filters
+from adclick.learning.filters import CERTAIN, Examples, Filters
 from adclick.learning.slots import SLOTS, VISITOR, Encoder, kinds_of
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import Value
@@ -77,7 +77,7 @@ class Policy:
 
     def learn(self, feedback: Feedback) -> None:
         self._encoder.watch(self.model.features, feedback.columns, feedback.times.min())
-        offsets = self._scorer.log_odds(feedback.columns)
+        offsets = self._offsets(feedback)
         examples = Examples(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
         for rows in _steps(len(offsets)):
             self._note_runs(examples.take(rows), feedback.times[rows].max())
@@ -128,7 +128,7 @@ class Policy:
         policy.model, policy._scorer = model, Scorer(model.features, model.parameters)
         changes: dict[bytes, float] = {}
         for feedback in recent:
-            old, new = (one._scorer.log_odds(feedback.columns) for one in (self, policy))
+            old, new = (one._offsets(feedback) for one in (self, policy))
             policy._filters.rebase(slots := policy._slots(feedback), old, new - old)
             changes.update(zip(map(np.ndarray.tobytes, slots), new - old, strict=True))
         # A row that waits has only its slots, so it changes as a recent row with those did.
@@ -178,6 +178,10 @@ class Policy:
                 *columns, due = (arrays[f"{name}_{width}"] for name in names)
                 policy._waiting[width] = Examples(*columns), due
         return policy
+
+    def _offsets(self, feedback: Feedback) -> Floats:
+        """Returns the saved model's log-odds, bounded so that no absurd number swamps a sum."""
+        return self._scorer.log_odds(feedback.columns).clip(-CERTAIN, CERTAIN)
 
     def _slots(self, feedback: Feedback) -> Codes:
         columns = self._encoder.as_when_shown(feedback.columns, feedback.times - feedback.delays)
