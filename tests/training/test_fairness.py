@@ -128,3 +128,12 @@ def test_a_long_table_of_a_few_groups_trains():
     features = [*COLUMNS, *noise]
     model = adclick.train(table.assign(**noise), features=features, group="Site", plain=True)
     assert model.card.effects[0].coefficient == pytest.approx(0.28, rel=0.1)
+
+
+@pytest.mark.parametrize("clicks_first", [True, False])
+def test_the_order_of_rows_with_one_date_does_not_bias_a_split_by_time(clicks_first):
+    table = visitors(9000).assign(Month=["2026-01-01", "2026-02-01", "2026-03-01"] * 3000)
+    ordered = table.sort_values("Clicked", ascending=not clicks_first)
+    model = adclick.train(ordered, time_column="Month", plain=True)
+    assert model.card.evaluation.click_rate == pytest.approx(table["Clicked"].mean(), abs=0.04)
+    assert model.card.evaluation.calibration == pytest.approx(1, abs=0.05)

@@ -73,8 +73,7 @@ def random_folds(
 
 def folds_in_time(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
     """Yields each stretch of the later half, latest first, with all earlier rows to train on."""
-    assert data.times is not None
-    in_order = np.argsort(data.times, kind="stable")
+    in_order = _in_order_of_time(data)
     cuts = np.linspace(len(data), len(data) // 2, count + 1).astype(int).tolist()
     for end, start in pairwise(cuts):
         if start < end and has_both_outcomes(data.clicked[in_order[:start]]):
@@ -105,9 +104,16 @@ def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Codes, Cod
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
-def split_by_time(data: Dataset, training_rows: int) -> Split:
+def _in_order_of_time(data: Dataset) -> Codes:
+    """Returns the rows' positions. Ties are shuffled, since a file may be sorted by outcome."""
     assert data.times is not None
-    in_order = np.argsort(data.times, kind="stable")
+    table_rows = np.arange(len(data)) if data.origins is None else data.origins
+    lots = np.random.default_rng(0).random(table_rows.max() + 1)
+    return np.lexsort((lots[table_rows], data.times))
+
+
+def split_by_time(data: Dataset, training_rows: int) -> Split:
+    in_order = _in_order_of_time(data)
     if data.origins is not None:
         training_rows = int((pd.factorize(data.origins[in_order])[0] < training_rows).sum())
     train, test = np.split(in_order, [training_rows])
