@@ -205,3 +205,10 @@ def test_the_keywords_of_train_are_the_options_of_the_command(cli):
 def test_a_baseline_may_name_the_column_also_on_the_command_line(cli):
     card = cli.train(mixed(), "--categorical", "kind=Device", "--baseline", "Device=desktop")
     assert {effect["baseline"] for effect in card["effects"]} == {"desktop"}
+
+
+@pytest.mark.parametrize("label", [" Device Type ", "DEVICE TYPE", "DeviceType", "device_type"])
+def test_a_baselines_column_may_be_spelled_loosely_and_none_is_the_default(label):
+    frame = mixed().rename(columns={"Device": " Device Type "})
+    model = adclick.train(frame, baseline={label: "desktop"}, plain=None, seed=None)
+    assert "desktop" in {effect.baseline for effect in model.card.effects}

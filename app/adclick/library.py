@@ -22,6 +22,7 @@ from adclick.ingest.header import Wanted
 from adclick.ingest.rows import renamed
 from adclick.ingest.source import Progress, no_progress, table_of
 from adclick.model.inputs import choose_features
+from adclick.model.names import snake_case
 from adclick.options import TableOptions, TrainingOptions, taking
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
@@ -210,13 +211,15 @@ def checked(keyword: str, value: object, kind: Any) -> Any:
 
 def _as_options(options: type[Options], keywords: Mapping[str, Any]) -> Options:
     """Returns the keywords as the command line would give them, where every label is text."""
-    values = dict(keywords)
+    values = {name: value for name, value in keywords.items() if value is not None}
     for known in (known for known in fields(options) if known.name in values):
         value, kind = values[known.name], get_args(known.type)[0]
         if kind == str | None:
             values[known.name] = _name(value)
         elif kind == list[str] | None:
-            values[known.name] = _pairs(value) if known.name == "baseline" else _names(value)
+            if isinstance(value, Mapping) and known.name == "baseline":
+                value = [f"{snake_case(column_name(k))}={level}" for k, level in value.items()]
+            values[known.name] = _names(value)
         else:
             values[known.name] = checked(known.name, value, kind)
     return options(**values)
@@ -234,5 +237,5 @@ def _names(labels: Label | Iterable[Label]) -> list[str]:
 
 def _pairs(columns: Columns) -> list[str]:
     if isinstance(columns, Mapping):
-        return [f"{column_name(name)}={column_name(label)}" for name, label in columns.items()]
+        return [f"{name}={column_name(label)}" for name, label in columns.items()]
     return _names(columns)

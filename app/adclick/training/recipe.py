@@ -7,6 +7,7 @@ from typing import Any
 from adclick.errors import AdclickError, option
 from adclick.ingest.columns.outcome import choose_target
 from adclick.model.inputs import FeatureSpec, Target
+from adclick.model.names import snake_case
 from adclick.options import TrainingOptions
 from adclick.registry.card import Training
 from adclick.text import quoted
@@ -40,16 +41,16 @@ def target_of(options: TrainingOptions) -> Target:
 def baselines_of(options: TrainingOptions, features: Sequence[FeatureSpec]) -> dict[str, str]:
     """Reads each NAME=LEVEL, in which a category's column may stand for its name."""
     categories, baselines = [f for f in features if f.kind == "categorical"], {}
-    names = {f"{f.column}=": f.name for f in categories} | {
-        f"{f.name}=": f.name for f in categories
-    }
+    names = {snake_case(f.column): f.name for f in categories}
+    names |= {snake_case(f.name): f.name for f in categories}
     for pair in options.baseline or ():
-        if "=" not in pair:
+        given, sign, level = pair.partition("=")
+        if not sign:
             raise AdclickError(f"{option('baseline')} takes NAME=LEVEL, as in day=weekend.")
-        if (start := next(filter(pair.startswith, names), None)) is None:
+        if snake_case(given) not in names:
             raise AdclickError(
-                f"{option('baseline')} names {quoted(pair.partition('=')[0])}, which is not a "
-                f"categorical feature ({', '.join(f.name for f in categories) or 'there is none'})."
+                f"{option('baseline')} names {quoted(given)}, which is not a categorical feature "
+                f"({', '.join(f.name for f in categories) or 'there is none'})."
             )
-        baselines[names[start]] = pair.removeprefix(start)
+        baselines[names[snake_case(given)]] = level
     return baselines
