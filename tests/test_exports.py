@@ -159,3 +159,20 @@ def test_shares_of_a_conversion_count_also_where_each_row_is_one_impression(opti
         table, target="Conversions", impressions="Shown", categorical="Ad", **options
     )
     assert model.predict(table[:2])["probability"].tolist() == pytest.approx([0.1, 0.3], abs=0.005)
+
+
+def test_evaluate_does_not_take_rows_of_counts_for_single_impressions():
+    table = pd.DataFrame({"Ad": ["A", "B"] * 100, "Impressions": 500, "Sales": [0, 1, 1, 1] * 50})
+    model = adclick.train(table, target="Sales", impressions="Impressions", categorical="Ad")
+    renamed = table.rename(columns={"Impressions": "Impr."})
+    with pytest.raises(adclick.AdclickError, match=r'"Impressions".*"Impr\.".*impressions'):
+        model.evaluate(renamed)
+    assert model.evaluate(renamed, impressions="Impr.").click_rate == 150 / 100_000
+    assert "each row counts as one" in model.evaluate(table.drop(columns="Impressions")).notes[-1]
+
+
+def test_the_spend_of_skipped_rows_is_named():
+    table = pd.DataFrame({"Ad": ["A", "B"] * 50, "Impr.": [900] * 90 + [0] * 10, "Cost": 2.5})
+    table["Clicks"] = table["Impr."] // 100
+    model = adclick.train(table, target="Clicks", impressions="Impr.", categorical="Ad")
+    assert 'The costs leave out the 25 of "Cost" in skipped rows.' in model.notes

@@ -2,8 +2,11 @@
 
 from pydantic import Field
 
+from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Evaluation
-from adclick.ingest.header import Wanted
+from adclick.ingest.columns import known_names
+from adclick.ingest.header import Wanted, places_of
+from adclick.ingest.rows import renamed
 from adclick.ingest.sampling import Budget, on_sample
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
@@ -28,9 +31,7 @@ def evaluate_table(
     progress: Progress = no_progress,
 ) -> TableEvaluation:
     """Returns the model's figures on the table, which is read as its training table was."""
-    if not impressions and (as_trained := card.training.impressions_column):
-        wanted = [Wanted(f.column, f.name) for f in card.features] + [Wanted(card.target.column)]
-        impressions = as_trained if Wanted(as_trained).places(table.open(wanted).header) else None
+    impressions = impressions or _impressions_as_trained(table, card)
     rows = read_table(
         table,
         card.features,
@@ -51,4 +52,27 @@ def evaluate_table(
         notes.append(f"In the intervals, rows with one {quoted(rows.group_column)} count as one.")
     if card.data.sha256 and table.checksum() == card.data.sha256:
         notes.append(f"{card.version} was trained on this very file, so these figures flatter it.")
+    if card.training.impressions_column and not impressions:
+        column = quoted(card.training.impressions_column)
+        notes.append(f"The table has no {column}, so each row counts as one impression.")
     return TableEvaluation(**dict(evaluation), notes=notes, skipped=rows.skipped)
+
+
+def _impressions_as_trained(table: Table, card: Card) -> str | None:
+    """Returns the column that counted impressions in training, where this table has it too."""
+    if not (column := card.training.impressions_column):
+        return None
+    wanted = [Wanted(f.column, f.name) for f in card.features] + [Wanted(card.target.column)]
+    header, wanted = table.open(wanted).header, renamed(wanted, table.renamed)
+    if Wanted(column).places(header):
+        return column
+    used = {place for places in places_of(wanted, header) for place in places}
+    others = (name for place, name in enumerate(header) if place not in used)
+    # Rare outcomes are counts of 0 and 1, which would pass for single impressions.
+    if alike := known_names.likeliest(known_names.counts_impressions, others):
+        raise DataError(
+            f"{card.version} was trained on the counts in {quoted(column)}, which this table "
+            f"lacks. If {quoted(alike)} holds them, name it with {option('impressions')}. If each "
+            "row is one impression, remove or rename that column."
+        )
+    return None

@@ -27,7 +27,7 @@ from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools
 from adclick.model.inputs import FeatureSpec, Target
-from adclick.text import counted, quoted
+from adclick.text import counted, figure, quoted
 
 
 def read_table(
@@ -163,6 +163,9 @@ class _Reading:
         keep = _usable(outcomes, bad, self.target, notes)
         groups, group_column = self._ids.groups(keep)
         amounts = costs.read(lines[keep], notes) if costs else None
+        if costs and amounts is not None and (unused := amounts[~keep].sum()):
+            amount = f"{figure(unused)} of {quoted(costs.name)}"
+            notes.append(f"The costs leave out the {amount} in skipped rows.")
         header = [name.strip() for name in columns.source.header]
         rows = Dataset(
             features=frame if keep.all() else frame[keep].reset_index(drop=True),

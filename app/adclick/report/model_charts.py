@@ -38,7 +38,9 @@ class FeatureCharts:
         self._card, self._points, self._log_odds = card, points, scorer.log_odds(points.features)
         # The points are sampled from each outcome on its own. These weights undo that.
         rate, clicked = card.evaluation.baseline.click_rate, points.clicked
-        self._weights = np.where(clicked, rate / clicked.sum(), (1 - rate) / (~clicked).sum())
+        self._weights = (
+            np.where(clicked, rate, 1 - rate) / np.bincount(clicked)[clicked.astype(int)]
+        )
         self._keys = [("line", f"Threshold {figure(card.threshold)}")]
 
     def of(self, features: Sequence[Feature]) -> Iterator[Chart]:
