@@ -7,7 +7,7 @@ import weakref
 
 import httpx
 import pytest
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from pydantic import BaseModel
 
 from adclick.api.app import create_app
@@ -192,3 +192,27 @@ def test_a_request_that_waits_for_its_commit_holds_no_parsed_body(monkeypatch, p
         return [document() for document in documents]
 
     assert asyncio.run(held_while_waiting()) == [None, None]
+
+
+def test_a_dependency_may_take_a_query_parameter_and_the_docs_page_offers_it():
+    def check_token(token: str):
+        assert token == "t"
+
+    app = create_app(Settings(), dependencies=[Depends(check_token)])
+    app.get("/mine", responses={404: {"model": dict}})(lambda: {})
+    assert ask(app, "POST", "/predict?token=t", json=VISITOR).status_code == 200
+    assert ask(app, "GET", "/metrics?token=t").status_code == 200
+    assert ask(app, "POST", "/predict?token=t&threshold=0.9", json=VISITOR).status_code == 422
+    paths = app.openapi()["paths"]
+    assert {p["name"] for p in paths["/v2/models/{model}"]["get"]["parameters"]} == {
+        "model",
+        "token",
+    }
+    assert "example" not in paths["/mine"]["get"]["responses"]["404"]["content"]["application/json"]
+
+
+def test_an_app_that_was_never_started_is_not_healthy():
+    """Starlette runs no lifespan for an app that is mounted in another."""
+    outer = FastAPI()
+    outer.mount("/ads", create_app(Settings()))
+    assert "lifespan" in ask(outer, "GET", "/ads/health").json()["problems"][0]

@@ -214,3 +214,28 @@ def test_a_newcomers_slips_are_named(cli, models, service, monkeypatch):
         assert (response.status_code, words in response.text) == (422, True), response.text
     monkeypatch.setenv("ADCLICK_API_KEY", "clé")
     assert "ADCLICK_API_KEY is not valid: it must be printable ASCII" in cli.refusal("serve")
+
+
+def test_a_blank_versions_page_promises_no_answer_that_it_cannot_give(cli, serve):
+    cli("declare", "--categorical=device", "--categorical=ad")
+    server = serve()
+    schema = server.answer("/openapi.json")
+    assert "is blank" in schema["info"]["description"]
+    for path, operations in schema["paths"].items():
+        if (post := operations.get("post")) and path != "/feedback":
+            first, *_ = post["requestBody"]["content"]["application/json"]["examples"].values()
+            answer = server.post(path.format(model="adclick", version="v1"), json=first["value"])
+            assert post["responses"].keys() & {"200", "409"} == {str(answer.status_code)}
+            if answer.is_success:
+                example = post["responses"]["200"]["content"]["application/json"]["example"]
+                assert to_nine_places(answer.json()) == to_nine_places(example)
+
+
+@pytest.mark.parametrize("options", [[], ["--record"]])
+def test_each_get_has_an_example_with_the_real_keys(models, serve, options):
+    server = serve(*options)
+    for path, operations in server.answer("/openapi.json")["paths"].items():
+        if get := operations.get("get"):
+            example = get["responses"]["200"]["content"]["application/json"]["example"]
+            answer = server.answer(path.format(model="adclick", version="v1"))
+            assert answer.keys() == example.keys() if path == "/metrics" else answer == example

@@ -241,3 +241,11 @@ def test_mlservers_content_types_give_the_plain_answer(trained, mixed_service):
     numbers = (tensor("age", [61]), b""), (tensor("visits", [1]), b"")
     answer = server.post(INFER, **packed(*numbers, (device, content))).json()
     assert answer["outputs"][0]["data"] == pytest.approx(expected[:1])
+
+
+def test_one_tensor_of_rows_still_does_after_a_feature_is_declared(cli, models, serve):
+    cli("declare", "--categorical=ad", "--feature=visits")
+    server, rows = serve(), {**tensor("rows", [35, 60000, 20, 30000]), "shape": [2, 2]}
+    [probabilities, _] = server.answer(INFER, {"inputs": [rows]})["outputs"]
+    assert probabilities["data"] == pytest.approx(pipeline_probabilities(models / "v1", NUMBERS))
+    assert server.post(INFER, json={"inputs": [rows | {"shape": [4, 1]}]}).status_code == 400

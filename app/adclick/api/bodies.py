@@ -58,9 +58,9 @@ class BodyReader:
         usual = content_type == b"application/json" or (may_be_binary and content_type in _BINARY)
         if not (usual or _JSON.fullmatch(content_type)):
             raise refused(415)
-        if request.scope["query_string"]:
+        if request.scope["query_string"] and (stray := stray_parameters(request)):
             raise refusal(
-                ["query", *list(request.query_params)[:1]],
+                ["query", stray[0]],
                 "is not read from the URL: the threshold, like every field, goes in the JSON body",
             )
 
@@ -70,6 +70,12 @@ class BodyReader:
             f"The body is over the limit of {self._most_bytes:,} bytes (ADCLICK_MAX_BODY_BYTES). "
             "Send smaller batches.",
         )
+
+
+def stray_parameters(request: Request) -> list[str]:
+    """Returns the query's names, but for those that a dependency of the route may have read."""
+    is_guarded = request.scope["route"].dependencies
+    return [name for name in request.query_params if name == "threshold" or not is_guarded]
 
 
 def parsed(body: bytearray) -> Any:

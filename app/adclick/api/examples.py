@@ -4,6 +4,7 @@ from typing import Any
 
 import orjson
 
+from adclick.api.routes import inference, status
 from adclick.model.inputs import Categorical
 from adclick.registry.card import Card
 from adclick.serving.live import LiveVersion
@@ -52,11 +53,11 @@ def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
     card, scorer, visitor = version.model, version.scorer, version.schemas.example
     chance, threshold, chances, outside = 0.5, 0.5, [0.5], list[str]()
     explained = {"base_log_odds": 0.0, "contributions": dict.fromkeys(visitor, 0.0)}
-    if not settings.api_key and isinstance(card, Card):
+    if not settings.api_key:
         (chance, outside), threshold = scorer.score_row(visitor), version.threshold
         ads = example_requests(version, settings)["rank"]["Candidates"]["candidates"]
         chances = [scorer.score_row(visitor | ad)[0] for ad in ads]
-        explained = version.explained(visitor)
+        explained = version.explained(visitor) if isinstance(card, Card) else explained
     click, order = int(chance >= threshold), sorted(range(len(chances)), key=lambda n: -chances[n])
     named = {"model_version": card.version}
     counted = {**named, "out_of_range": dict.fromkeys(outside, 1)}
@@ -74,18 +75,22 @@ def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
         "infer": {"model_name": "adclick", **named, "parameters": parameters, "outputs": outputs},
         "feedback": {"stored": 1, "unknown": []},
         "health": {"status": "ok", **named},
+        "server_metadata": inference.SERVER,
+        "server_live": inference.SERVER_READY,
+        "server_ready": inference.SERVER_READY,
+        "model_ready": inference.MODEL_READY,
+        "model_metadata": inference.metadata_of(version, settings.record),
     }
     if settings.record:
         answers["predict"] |= {"show": click, "id": _ID}
         answers["predict_batch"] |= {"shows": [click], "ids": [_ID]}
         answers["rank"] |= {"id": _ID}
         outputs += [_tensor("show", "INT64", click), _tensor("id", "BYTES", _ID)]
-    if not isinstance(card, Card):  # A blank version answers no others.
-        return {name: answers[name] for name in ("rank", "feedback", "health")}
     if not settings.api_key:
         usage = {"predictions": 0, "unrecorded": 0, "requests": {}, "out_of_range": {}}
-        evaluation = card.evaluation.model_dump(mode="json")
-        answers["metrics"] = {**named, "evaluation": evaluation, "service": usage}
+        evaluation = card.evaluation.model_dump(mode="json") if isinstance(card, Card) else None
+        answers["metrics"] = {**named, "evaluation": evaluation, "service": usage, "trial": None}
+        answers["metrics"] |= dict.fromkeys(sorted(status.OF_RECORDING) if settings.record else ())
         if len(version.shown_card) < _LONGEST_CARD:
             answers["model"] = orjson.loads(version.shown_card)
     return answers

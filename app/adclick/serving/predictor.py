@@ -44,6 +44,7 @@ class Predictor:
         self.versions = LiveVersions(settings, states)
         self.telemetry = Telemetry(counters)
         self._explore = settings.explore if settings.record else 0
+        self._has_started = False
         self.recorder: Recorder | None = None
         self.learner: Learner | None = None
         if settings.record:
@@ -159,6 +160,8 @@ class Predictor:
 
     def problems(self) -> Iterator[str]:
         """Yields each problem in words that anyone may read. The log has paths and addresses."""
+        if not self._has_started:
+            yield "The app's lifespan has not run, so it follows no new model, and records nothing."
         if self.versions.problem:
             yield (
                 "The current version, or the one on trial, is damaged, missing, out of reach or "
@@ -169,7 +172,7 @@ class Predictor:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        stopped = threading.Event()
+        self._has_started, stopped = True, threading.Event()
         threading.Thread(target=self.versions.follow, args=[stopped], daemon=True).start()
         recording = asyncio.create_task(self.recorder.run()) if self.recorder else None
         if learner := self.learner:

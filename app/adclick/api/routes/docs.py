@@ -14,6 +14,7 @@ from adclick.api.errors import MESSAGES, too_many_rows, worded
 from adclick.api.examples import example_answers, example_requests
 from adclick.api.routes.inference import NAME
 from adclick.api.tensors import ENVELOPE
+from adclick.registry.card import Card
 from adclick.serving.live import LiveVersion
 from adclick.settings import Settings
 
@@ -21,6 +22,8 @@ SCRIPT = "/docs/swagger-ui-bundle.js"
 STYLE = "/docs/swagger-ui.css"
 ICON = "/docs/favicon-32x32.png"
 _REFERENCE = "#/components/schemas/{model}"
+_OUR_ERRORS = [_REFERENCE.format(model=name) for name in ("Error", "ProtocolError")]
+_NEED_TRAINING = "predict", "predict_batch", "explain", "infer"
 # A longer table of fields is folded, so that the calls stay on the first screen.
 _MOST_FIELDS_SHOWN = 6
 
@@ -78,21 +81,17 @@ def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings
             if name in shapes:
                 operation["requestBody"] = _body(document, shapes[name], requests[name])
             if path.startswith("/v2/models/{model}"):
-                values = {"model": NAME, "version": version.model.version}
-                operation["parameters"] = [
-                    {
-                        "name": key,
-                        "in": "path",
-                        "required": True,
-                        "schema": {"type": "string", "default": value},
-                    }
-                    for key, value in values.items()
-                    if f"{{{key}}}" in path
-                ]
-            for status, response in operation["responses"].items():
-                example = answers.get(name) if status == "200" else _error(path, status, settings)
-                if example and "application/json" in response.get("content", {}):
-                    response["content"]["application/json"]["example"] = example
+                operation["parameters"] = _in_path(path, version) + operation.get("parameters", [])
+            responses = operation["responses"]
+            if name in _NEED_TRAINING and not isinstance(version.model, Card):
+                del responses["200"]
+                responses["409"] = {"description": "The version that is serving is blank."}
+            for status, response in responses.items():
+                content = response.get("content", {}).get("application/json", {})
+                if status == "200" and name in answers:
+                    content["example"] = answers[name]
+                elif content.get("schema", {}).get("$ref") in _OUR_ERRORS:
+                    content |= _error(path, status, settings)
 
 
 def add_key(document: dict[str, Any], open_paths: Collection[str]) -> None:
@@ -105,6 +104,21 @@ def add_key(document: dict[str, Any], open_paths: Collection[str]) -> None:
             operation["responses"]["401"] = {"description": MESSAGES[401]}
 
 
+def _in_path(path: str, version: LiveVersion) -> list[dict[str, Any]]:
+    """Returns the protocol's path parameters, filled in with what is serving."""
+    values = {"model": NAME, "version": version.model.version}
+    return [
+        {
+            "name": key,
+            "in": "path",
+            "required": True,
+            "schema": {"type": "string", "default": value},
+        }
+        for key, value in values.items()
+        if f"{{{key}}}" in path
+    ]
+
+
 def _opening(version: LiveVersion, settings: Settings) -> str:
     fields = version.schemas.fields
     rows = [f"| `{name}`&emsp; | {kind}&emsp; | {meaning} |" for name, kind, meaning in fields]
@@ -112,6 +126,8 @@ def _opening(version: LiveVersion, settings: Settings) -> str:
     if len(rows) > _MOST_FIELDS_SHOWN:
         table = f"<details><summary>Show the {len(rows)} fields</summary>\n\n{table}\n\n</details>"
     paragraphs = [f"Serving model {version.model.version}, which takes these fields.", table]
+    if not isinstance(version.model, Card):
+        paragraphs.append("It is blank: `/rank` works, and the other predictions need `retrain`.")
     if settings.api_key:
         paragraphs.append(
             "Send the key with “Authorize”. `GET /model` then gives each field's range and levels. "
@@ -138,7 +154,7 @@ def _body(
     return {"required": True, "content": {"application/json": content}}
 
 
-def _error(path: str, status: str, settings: Settings) -> dict[str, Any] | None:
+def _error(path: str, status: str, settings: Settings) -> dict[str, Any]:
     """Returns an example of this error, where the service has a usual one."""
     fault = worded({"type": "dict_type"}, ["body"])
     if path == "/metrics":
@@ -149,4 +165,4 @@ def _error(path: str, status: str, settings: Settings) -> dict[str, Any] | None:
     if path.startswith("/v2"):
         details["404"] = f'There is no model "other". This service has {NAME}.'
     key = "error" if path.startswith("/v2") else "detail"
-    return {key: details[status]} if status in details else None
+    return {"example": {key: details[status]}} if status in details else {}

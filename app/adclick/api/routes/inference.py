@@ -1,6 +1,7 @@
 """The Open Inference Protocol over REST, as KServe, Triton and MLServer speak it."""
 
 from collections.abc import Awaitable
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from adclick.text import listed, quoted
 
 NAME = "adclick"
 INFER = f"/v2/models/{NAME}/infer"
+SERVER = {"name": NAME, "version": metadata.version(NAME), "extensions": ["binary_tensor_data"]}
+SERVER_READY, MODEL_READY = {"live": True, "ready": True}, {"name": NAME, "ready": True}
 _JSON_LENGTH = b"inference-header-content-length"
 # By output: its datatype, and its key in a batch's answer. The last two need recording.
 _OUTPUTS = {
@@ -49,41 +52,47 @@ router = APIRouter(tags=["Open Inference Protocol"])
 
 @router.get("/v2")
 @router.get("/v2/", include_in_schema=False)
-async def server_metadata(request: Request) -> Json:
+async def server_metadata() -> Json:
     """The server's name, version and extensions."""
-    return Json(
-        {"name": NAME, "version": request.app.version, "extensions": ["binary_tensor_data"]}
-    )
+    return Json(SERVER)
 
 
 @router.get("/v2/health/live", name="server_live")
 @router.get("/v2/health/ready")
 async def server_ready() -> Json:
     """200 whenever predictions are served."""
-    return Json({"live": True, "ready": True})
+    return Json(SERVER_READY)
 
 
 @router.get("/v2/models/{model}/ready", responses=_UNKNOWN)
-@router.get("/v2/models/{model}/versions/{version}/ready", responses=_UNKNOWN, name="version_ready")
+@router.get(
+    "/v2/models/{model}/versions/{version}/ready", responses=_UNKNOWN, name="version_model_ready"
+)
 async def model_ready(request: Request) -> Json:
     """200 for the model `adclick`, and for a version that is current or on trial."""
     _named_version(request, request.app.predictor.versions.current)
-    return Json({"name": NAME, "ready": True})
+    return Json(MODEL_READY)
 
 
 @router.get("/v2/models/{model}", responses=_UNKNOWN)
-@router.get("/v2/models/{model}/versions/{version}", responses=_UNKNOWN, name="version_metadata")
+@router.get(
+    "/v2/models/{model}/versions/{version}", responses=_UNKNOWN, name="version_model_metadata"
+)
 async def model_metadata(request: Request) -> Json:
     """The versions that are served, and the tensors that go in and come out."""
     current: LiveVersion = request.app.predictor.versions.current
     _named_version(request, current)
+    return Json(metadata_of(current, request.app.settings.record))
+
+
+def metadata_of(current: LiveVersion, is_recording: bool) -> dict[str, Any]:
     inputs = [(f.name, "FP64" if f.kind == "numeric" else "BYTES") for f in current.model.features]
-    outputs = [(name, _OUTPUTS[name][0]) for name in _offered(request.app.predictor)]
+    outputs = [(name, _OUTPUTS[name][0]) for name in _offered(is_recording)]
     tensors = {
         side: [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in named]
         for side, named in {"inputs": inputs, "outputs": outputs}.items()
     }
-    return Json({"name": NAME, "versions": list(_served(current)), "platform": NAME, **tensors})
+    return {"name": NAME, "versions": list(_served(current)), "platform": NAME, **tensors}
 
 
 @router.post("/v2/models/{model}/infer", include_in_schema=False)
@@ -128,7 +137,10 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     envelope = envelope_of(parsed(body[:length]))
     predictor: Predictor = app.predictor
     current, inputs = predictor.versions.current, envelope["inputs"]
-    named, outputs = _named_version(request, current), _outputs(envelope, _offered(predictor))
+    named, outputs = (
+        _named_version(request, current),
+        _outputs(envelope, _offered(app.settings.record)),
+    )
     tensors = read_tensors(inputs, memoryview(body)[length:], app.settings.max_batch_rows)
     columns = _columns(inputs, tensors, current)
     ids = () if current.request_id(columns) is None else columns.pop("request_id")
@@ -163,8 +175,8 @@ def _named_version(request: Request, current: LiveVersion) -> LiveVersion | None
     return live[name]
 
 
-def _offered(predictor: Predictor) -> list[str]:
-    return list(_OUTPUTS)[: None if predictor.recorder else 2]
+def _offered(is_recording: bool) -> list[str]:
+    return list(_OUTPUTS)[: None if is_recording else 2]
 
 
 def _outputs(envelope: Envelope, offered: list[str]) -> dict[str, bool]:
@@ -180,9 +192,9 @@ def _outputs(envelope: Envelope, offered: list[str]) -> dict[str, bool]:
 def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> dict[str, Any]:
     """Returns the cells by feature, with the checks of /predict/batch, and any `request_id`."""
     features = {feature.name: feature for feature in version.model.features}
-    if len(inputs) == 1 and inputs[0]["shape"][1:] == [len(features)] and _all_numbers(version):
-        columns = {name: tensors[0][at :: len(features)] for at, name in enumerate(features)}
-        sources = dict.fromkeys(features, inputs[0])
+    if names := _names_in_one_tensor(inputs, features):
+        columns = {name: tensors[0][at :: len(names)] for at, name in enumerate(names)}
+        sources = dict.fromkeys(names, inputs[0])
     else:
         columns, sources = {}, {}
         for tensor, cells in zip(inputs, tensors, strict=True):
@@ -212,8 +224,15 @@ def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> d
     return columns | validated(version.schemas.some_columns, lists) if lists else columns
 
 
-def _all_numbers(version: LiveVersion) -> bool:
-    return all(feature.kind == "numeric" for feature in version.model.features)
+def _names_in_one_tensor(inputs: list[Input], features: dict[str, Feature]) -> list[str]:
+    """Returns the features that a lone [N, k] tensor holds: the first k, if no other is needed."""
+    if len(inputs) != 1 or len(shape := inputs[0]["shape"]) != 2:
+        return []
+    width, in_order = shape[1], list(features.values())
+    is_one_column = width == 1 and inputs[0]["name"] in features
+    if is_one_column or width > len(features) or not all(f.optional for f in in_order[width:]):
+        return []
+    return list(features)[:width] if all(f.kind == "numeric" for f in in_order[:width]) else []
 
 
 def _check_place(tensor: Input, earlier: dict[str, Input], features: dict[str, Feature]) -> None:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from adclick.api import prometheus
 from adclick.api.answers import Health, Json, Learning, Live, Metrics, TrialFigures
+from adclick.api.bodies import stray_parameters
 from adclick.api.errors import documented, refusal, refused
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
@@ -16,7 +17,7 @@ from adclick.serving.predictor import Predictor
 
 router = APIRouter(tags=["Status"])
 
-_OF_RECORDING = {"live", "drift", "click_only", "earned", "ads", "learning"}
+OF_RECORDING = {"live", "drift", "click_only", "earned", "ads", "learning"}
 
 
 @router.get("/health", response_model=Health)
@@ -53,7 +54,7 @@ async def metrics(
     """The model's evaluation and the service's counts: JSON, or text for Prometheus."""
     predictor: Predictor = request.app.predictor
     version, recorder = predictor.versions.current, predictor.recorder
-    for name in request.query_params.keys() - {"threshold", "format"}:
+    for name in set(stray_parameters(request)) - {"threshold", "format"}:
         raise refusal(["query", name], "is not known here; threshold and format are")
     if threshold is not None and request.app.settings.open_to_all and not version.card.is_demo:
         raise refused(403)
@@ -67,7 +68,7 @@ async def metrics(
         model_version=version.model.version, evaluation=evaluation, service=totals.usage, **recorded
     )
     if (form or _accepted(request)) == "json":
-        return Json(answer.model_dump(exclude=None if recorder else _OF_RECORDING))
+        return Json(answer.model_dump(exclude=None if recorder else OF_RECORDING))
     return Response(prometheus.text(answer, totals, predictor), media_type=prometheus.CONTENT_TYPE)
 
 
