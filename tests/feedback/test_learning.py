@@ -14,8 +14,15 @@ import pandas as pd
 import pytest
 
 import adclick
+from adclick.feedback import writes
+from adclick.feedback.choice import Choice
+from adclick.feedback.database import Database
+from adclick.learning.learner import Learner
+from adclick.registry.folder import ModelFolder
+from adclick.settings import Settings
 from tests.feedback.test_choosing_ads import answers, ranking
 from tests.feedback.test_loop import RECORD, RETRAIN
+from tests.learning.test_policy import chances
 from tests.support import (
     ROOT,
     VISITOR,
@@ -214,3 +221,25 @@ def test_the_small_site_of_the_docs_learns_its_visitors_tastes(cli, serve, stopp
     assert learned(server)
     server.process.kill()
     assert "Ad A" in site.get("/").text
+
+
+def test_a_click_after_a_declare_counts_for_its_impression_from_before(cli):
+    cli(*DECLARE)
+    table, first = crossed(6000, seed=0), ModelFolder("models").load().model
+    rows = [
+        writes.new_rows(
+            first, [(row, 0.1, None)], 0.5, Choice({"ad": row["ad"]}, None, 1, 2, True)
+        )[0]
+        for row in table.to_dict("records")
+    ]
+    clicks = [(row["id"], True) for row, won in zip(rows, table["Clicked"], strict=True) if won]
+    with closing(Database(Settings())) as database:
+        learner = Learner(database)
+        writes.commit(database, rows, [], [])
+        learner.catch_up([first])
+        second = adclick.declare(features="visits", categorical=["region", "plan"])
+        learner.catch_up([second])
+        writes.commit(database, [], clicks, [])
+        learner.catch_up([second])
+    found = chances(learner.policy(second), {"device": "Mobile"}, ad=["A", "B"])
+    assert found == pytest.approx([0.2, 0.03], abs=0.04)

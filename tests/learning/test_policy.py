@@ -71,7 +71,10 @@ def test_numbers_and_a_candidates_other_features_carry_to_a_new_ad():
 def test_a_new_ad_is_tried_beside_a_model_that_has_proved_right():
     table = crossed(20_000, seed=0).assign(Clicked=lambda t: t.index % 20 == 0)
     policy = taught(Policy(adclick.train(table, plain=True).card), table)
-    found = thompson(*estimate(policy, {"device": "Mobile"}, ad=list("ABC")), None, 0.05)
+    log_odds, deviations = estimate(policy, {"device": "Mobile"}, ad=list("ABC"))
+    # The filters that trust the saved model are sure of every ad, and must have no say on this one.
+    assert deviations[2] > 0.3
+    found = thompson(log_odds, deviations, None, 0.05)
     assert found[2] > 0.5
     assert (found.sum(), found.min() > 0) == (pytest.approx(1), True)
 
@@ -218,3 +221,14 @@ def test_one_absurd_number_spoils_no_later_choice(absurd):
     for one in (policy, policy.on(other, [feedback(odd), feedback(table)])):
         found = chances(one, {"device": "Mobile", "age": 30}, ad=["A", "B"])
         assert found == pytest.approx([0.2, 0.03], abs=0.05)
+
+
+@pytest.mark.parametrize("sent", [None, "DE"])
+def test_what_was_learned_with_a_feature_outlasts_a_version_that_lacks_it(sent):
+    more = dict.fromkeys(["region", "plan", "page", "referrer"], sent)
+    table = crossed(10_000, seed=0).assign(**more)
+    table["Clicked"] = table.index % np.where(table["ad"] == "A", 2, 33) == 0
+    policy = taught(blank_policy(levels=["device", "ad", *more]), table)
+    rolled_back = policy.on(blank_policy().model, [feedback(table[:5000]), feedback(table[5000:])])
+    found = chances(rolled_back, {"device": "Mobile"}, ad=["A", "B"])
+    assert found == pytest.approx([0.5, 0.03], abs=0.03)

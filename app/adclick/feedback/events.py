@@ -17,6 +17,7 @@ class Event(NamedTuple):
 
     features: str
     candidate: str
+    version: str
     at: float
     shown_at: float
     clicked: bool
@@ -78,5 +79,6 @@ def _impressions(key: str) -> Select[*tuple[Any, ...]]:
 
 def _events(key: str, at: Any, clicked: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     row = predictions.c
-    columns = row.features, row.candidate, at.label("at"), row.shown_at, clicked.label("clicked")
-    return select(*columns).where(row.contract == key, row.candidate.is_not(None))
+    times = at.label("at"), row.shown_at
+    query = select(row.features, row.candidate, row.version, *times, clicked.label("clicked"))
+    return query.where(row.contract == key, row.candidate.is_not(None))

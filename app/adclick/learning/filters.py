@@ -120,16 +120,22 @@ class Filters:
         """Makes the provisional steps final."""
         self._journal.clear()
 
-    def rebase(self, slots: Codes, offsets: Floats, changes: Floats) -> None:
-        """Takes out of the weights what a new saved model has added to these recent rows' log-odds.
+    def log_odds(self, examples: Examples) -> Any:
+        """Returns each row's log-odds by each filter."""
+        design = _Design(examples.slots)
+        means, _, _ = self._read(design.slots, design.kinds)
+        return examples.offsets[:, None].astype(np.float32) + design.times(means)
 
-        A retrained model knows much of what the weights do, and that must not count twice.
+    def rebase(self, examples: Examples, wanted: Any) -> None:
+        """Moves the weights so that recent rows get the `wanted` log-odds under a new model.
+
+        A retrained model knows much of what the weights do, and that must not count twice. One with
+        fewer features uses fewer weights, which must then take over what the others knew.
         """
-        design = _Design(slots)
+        design, chances = _Design(examples.slots), _expit(wanted)
         means, _, evidence = self._read(design.slots, design.kinds)
-        chances = _expit(offsets[:, None].astype(np.float32) + design.times(means))
         curvatures = chances * (1 - chances)
-        gradient = -design.transposed_times(curvatures * changes[:, None].astype(np.float32))
+        gradient = design.transposed_times(curvatures * (wanted - self.log_odds(examples)))
         step = design.solve(curvatures, gradient, _PRIOR_PRECISIONS[design.kinds], iterations=20)
         self._write(design, means + step, evidence)
 

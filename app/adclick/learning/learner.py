@@ -115,15 +115,17 @@ class Learner:
 
 
 def _as_feedback(rows: Sequence[events.Event], models: list[Definition]) -> Iterator[Feedback]:
-    """Yields the rows with these models' features, grouped by which were the candidate's."""
+    """Yields the rows with these models' features, grouped by which they had, and on what side."""
     features = [feature for model in models for feature in model.features]
     names = {feature.name for feature in features}
     own = {text: tuple(orjson.loads(text)) for text in {row.candidate for row in rows}}
+    samples = {row.version: row.features for row in rows}
+    stored = {version: tuple(orjson.loads(text)) for version, text in samples.items()}
     alike = defaultdict(list)
     for row in rows:
-        alike[own[row.candidate]].append(row)
-    for candidate_features, group in alike.items():
-        visitors, _, times, shown_at, clicked = zip(*group, strict=True)
+        alike[own[row.candidate], stored[row.version]].append(row)
+    for (candidate_features, stored_features), group in alike.items():
+        visitors, _, _, times, shown_at, clicked = zip(*group, strict=True)
         delays = np.subtract(times, shown_at)
         yield Feedback(
             columns=feature_columns(features, visitors),
@@ -132,4 +134,5 @@ def _as_feedback(rows: Sequence[events.Event], models: list[Definition]) -> Iter
             shown=delays == 0,
             clicked=np.array(clicked, bool),
             delays=delays,
+            undeclared=names.difference(stored_features),
         )

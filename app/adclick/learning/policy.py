@@ -3,8 +3,8 @@
 import io
 import json
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -46,6 +46,9 @@ class Feedback:
     clicked: Bools
     # For a click: the seconds since its impression was reported.
     delays: Floats
+    # The features that were declared only after these ads were shown. A late click must add to the
+    # same weights as its impression did.
+    undeclared: Collection[str] = ()
 
 
 class Policy:
@@ -77,9 +80,8 @@ class Policy:
 
     def learn(self, feedback: Feedback) -> None:
         self._encoder.watch(self.model.features, feedback.columns, feedback.times.min())
-        offsets = self._offsets(feedback)
-        examples = Examples(self._slots(feedback), offsets, feedback.shown, feedback.clicked)
-        for rows in _steps(len(offsets)):
+        examples = self._examples(feedback)
+        for rows in _steps(len(examples.slots)):
             self._note_runs(examples.take(rows), feedback.times[rows].max())
         self.impressions += int((examples.shown & ~examples.clicked).sum())
         self._hold(examples, feedback)
@@ -127,10 +129,15 @@ class Policy:
         policy = Policy.from_bytes(self.as_bytes())
         policy.model, policy._scorer = model, Scorer(model.features, model.parameters)
         changes: dict[bytes, float] = {}
-        for feedback in recent:
-            old, new = (one._offsets(feedback) for one in (self, policy))
-            policy._filters.rebase(slots := policy._slots(feedback), old, new - old)
-            changes.update(zip(map(np.ndarray.tobytes, slots), new - old, strict=True))
+        # The weights must suit the requests to come, which have every feature of their model.
+        recent = [replace(feedback, undeclared=()) for feedback in recent]
+        before, after = (list(map(one._examples, recent)) for one in (self, policy))
+        # All are scored before any weight moves, or the second would count the change again.
+        wanted = list(map(policy._filters.log_odds, before))
+        for old, new, log_odds in zip(before, after, wanted, strict=True):
+            policy._filters.rebase(new, log_odds)
+            rows = map(np.ndarray.tobytes, old.slots)
+            changes.update(zip(rows, new.offsets - old.offsets, strict=True))
         # A row that waits has only its slots, so it changes as a recent row with those did.
         usual = float(np.mean([*changes.values()] or 0))
         for examples, _ in policy._waiting.values():
@@ -179,17 +186,15 @@ class Policy:
                 policy._waiting[width] = Examples(*columns), due
         return policy
 
-    def _offsets(self, feedback: Feedback) -> Floats:
-        """Returns the saved model's log-odds, bounded so that no absurd number swamps a sum."""
-        return self._scorer.log_odds(feedback.columns).clip(-CERTAIN, CERTAIN)
-
-    def _slots(self, feedback: Feedback) -> Codes:
+    def _examples(self, feedback: Feedback) -> Examples:
         columns = self._encoder.as_when_shown(feedback.columns, feedback.times - feedback.delays)
-        own = feedback.candidate_features
-        theirs = {name: cells for name, cells in columns.items() if name not in own}
-        return self._encoder.slots(
-            self.model.features, theirs, {name: columns[name] for name in own}
-        )
+        names = columns.keys() - feedback.undeclared
+        own = {name: columns[name] for name in feedback.candidate_features}
+        theirs = {name: columns[name] for name in names - own.keys()}
+        slots = self._encoder.slots(self.model.features, theirs, own)
+        # With this bound, no absurd number swamps the sums of the other rows.
+        offsets = self._scorer.log_odds(feedback.columns).clip(-CERTAIN, CERTAIN)
+        return Examples(slots, offsets, feedback.shown, feedback.clicked)
 
     def _hold(self, examples: Examples, feedback: Feedback) -> None:
         """Makes each impression wait as long as some recent click took.
