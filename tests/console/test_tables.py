@@ -203,3 +203,12 @@ def test_a_run_outlasts_a_reload_and_can_be_cancelled_or_killed(person, console)
     assert not console.models.exists()
     person.click("Train")
     person.sees("Model v1")
+
+
+def test_a_column_stays_left_out_after_a_question_on_the_outcome(person):
+    person.gives(saved(mixed().assign(Plan=["Plus", "Free", "Free"] * 200)))
+    kind_of(person.page, "Device").get_by_label("Leave out").check()
+    person.chooses("Outcome", "Plan")
+    person.sees("Say which means a click")
+    person.chooses("Counts as a click", "Plus")
+    assert kind_of(person.page, "Device").get_by_label("Leave out").is_checked()

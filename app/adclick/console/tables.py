@@ -134,8 +134,7 @@ def download(id: str, desk: TheDesk) -> Response:
 
 def _look(work: Work, choices: Choices, folder: ModelFolder) -> None:
     if work.purpose == "train":
-        earlier = work.look.proposal
-        work.start("Reading", partial(tasks.look_to_train, work.file, choices, earlier))
+        work.start("Reading", partial(tasks.look_to_train, work.file, choices, work.look))
     else:
         card = folder.load(work.version).card
         work.version = card.version  # A promotion meanwhile must not change the model.

@@ -32,6 +32,8 @@ class Look:
     top: Preview = field(default_factory=Preview)
     proposal: Proposal = field(default_factory=Proposal)
     problem: str | None = None
+    # The kinds that the person set, by column. They outlast a look that has no proposal.
+    changed: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ class Scored:
     top: Preview
 
 
-def look_to_train(file: Path, choices: Choices, earlier: Proposal, progress: Progress) -> Look:
-    """Previews a file and proposes columns, keeping the user's changes to an `earlier` proposal."""
-    marked = _kinds(choices, earlier).items()
-    changed = {column: kind for column, kind in marked if kind != earlier.kinds[column]}
-    look, table = Look(choices), _table(file, choices)
+def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progress) -> Look:
+    """Previews a file and proposes columns, keeping the user's changes from an `earlier` look."""
+    changed, proposed = dict(earlier.changed), earlier.proposal.kinds
+    for column, kind in _kinds(choices, earlier.proposal).items():
+        if column in changed or kind != proposed[column]:
+            changed[column] = kind
+    look, table = Look(choices, changed=changed), _table(file, choices)
     try:
         progress("Reading", None)
         look.sheets = sheet_names(table)
