@@ -201,3 +201,16 @@ def test_the_library_retrains_as_the_command_does():
     model = adclick.retrain("models", click_window=0)
     assert (model.objection, model.previous.version) == (None, "v1")
     assert adclick.load().card.version == model.card.version == "v3"
+
+
+@pytest.mark.parametrize("odd", [100, 9999, 1e100])
+def test_one_far_value_in_a_nearly_constant_number_is_skipped(odd):
+    generator = np.random.default_rng(0)
+    orders = np.where(np.arange(4400) % 100 == 0, np.arange(4400) % 3 + 1.0, 0)
+    table = pd.DataFrame({"orders": orders, "Clicked": generator.random(4400) < expit(2 * orders)})
+    adclick.train(table[:4000], features="orders", plain=True, models="models")
+    table.loc[4201] = odd, False
+    record(table[["orders"]][4000:], table["Clicked"][4000:])
+    model = adclick.retrain(click_window=0)
+    assert "Skipped 1 row with an absurd value." in model.notes
+    assert model.predict(pd.DataFrame({"orders": [2.0]}))["probability"].item() > 0.8

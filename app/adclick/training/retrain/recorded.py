@@ -15,7 +15,7 @@ from adclick.ingest.cells import Cells
 from adclick.ingest.columns.categories import LevelReader
 from adclick.ingest.columns.outliers import absurd_values
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Bools
+from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import Numeric
 from adclick.registry.card import Card
 from adclick.registry.version import Version
@@ -23,6 +23,7 @@ from adclick.text import counted
 from adclick.training.testing import Rival, rival_on
 
 FEWEST_TEST_ROWS = 40
+_FARTHEST, _FEW_ROWS = 10, 0.01
 # A reader gives the rows since a time, with or without feedback.
 ReadRows = Callable[[float], Iterable[SettledRows]]
 
@@ -61,8 +62,9 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
     frame = pd.concat(frames, ignore_index=True)
     # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
     keep = np.ones(len(frame), dtype=bool)
-    for name in frame:
-        keep &= ~absurd_values(frame[name].to_numpy())
+    for number in (feature for feature in card.features if isinstance(feature, Numeric)):
+        values = frame[number.name].to_numpy()
+        keep &= ~(absurd_values(values) | _are_far_from_training(values, number))
     for name, reader in levels.items():
         frame[name] = reader.levels()
     frame, skipped = frame.loc[keep, [feature.name for feature in card.features]], (~keep).sum()
@@ -93,6 +95,15 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
     if is_labelled.sum() < fewest and kinds:
         raise DataError("\n".join([f"Too few rows: {need} that can be trusted.", *visitors.notes]))
     return Recorded(visitors, is_labelled, untrusted)
+
+
+def _are_far_from_training(values: Floats, number: Numeric) -> Bools:
+    """Returns which values lie far beyond the trained range, unless so many do that it has moved.
+
+    The new rows alone cannot show that, where nearly all of them have one value.
+    """
+    far = np.abs(values) > _FARTHEST * max(abs(number.minimum), abs(number.maximum), 1)
+    return np.asarray(far & (not number.untrained and far.mean() <= _FEW_ROWS))
 
 
 def shadow_test(
