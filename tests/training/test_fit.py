@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+import adclick
 from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import DEFAULT_FEATURES
 from adclick.options import TrainingOptions
@@ -137,3 +138,15 @@ def test_two_rows_train_with_undefined_figures_null(cli):
     evaluation = cli.train(table)["evaluation"]
     assert (evaluation["accuracy"], evaluation["roc_auc"], evaluation["log_loss"]) == (None,) * 3
     assert "too few" in cli("train", saved(table)).out
+
+
+@pytest.mark.parametrize("scaler", ["standard", "minmax"])
+@pytest.mark.parametrize(("usual", "odd"), [(0.3, 0.1 + 0.2), (0, 1e-200), (1e100, 1e100)])
+def test_a_number_that_varies_by_rounding_alone_is_constant(cli, scaler, usual, odd):
+    table = visitors().assign(Odd=np.where(np.arange(400) % 100 == 7, odd, usual))
+    options = "--feature=Salary", "--feature=Odd", f"--scaler={scaler}"
+    card = cli.train(table, *options)
+    assert "constant" in card["effects"][1]["note"]
+    rows = pd.DataFrame({"Salary": 50_000, "Odd": [usual, usual + 0.01]})
+    first, second = adclick.load().predict(rows)["probability"]
+    assert first == pytest.approx(second)

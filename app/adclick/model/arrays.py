@@ -1,5 +1,6 @@
 """Arrays that hold a value for each row."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,3 +20,8 @@ def spread_over(rows: int, most: int) -> slice:
     The step is odd, since rows that count impressions alternate in their outcome.
     """
     return slice(None, None, max(1, -(-rows // most)) | 1)
+
+
+def are_alike(low: float, high: float) -> bool:
+    """Tells whether two numbers differ by no more than rounding, or than a float can square."""
+    return math.isclose(low, high, rel_tol=1e-12, abs_tol=1e-100)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from adclick.model.arrays import Floats, spread_over
+from adclick.model.arrays import Floats, are_alike, spread_over
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, Points, new_axes, plot
@@ -61,7 +61,10 @@ def _balance(card: Card, keys: Keys) -> Chart:
 def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
     axes = new_axes()
     # The bins span the sample, since the table's farthest value could squeeze all into one bar.
-    edges = np.histogram_bin_edges(table.sample.features[feature.name].dropna(), 20)
+    drawn = table.sample.features[feature.name].dropna()
+    low, high = (drawn.min(), drawn.max()) if len(drawn) else (0, 1)
+    margin = max(abs(low) / 100, 0.5) if are_alike(low, high) else 0
+    edges = np.linspace(low - margin, high + margin, 21)
     values, shares, boxes = table.features[feature.name].to_numpy(), [], []
     for outcome, _, _ in OUTCOMES:
         of_outcome = table.clicked == outcome

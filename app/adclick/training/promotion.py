@@ -37,7 +37,8 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
     new, current, rival = trained.card, folder.readable_card(None), trained.previous
     verdict, builds_on = new.evaluation.verdict, new.training.builds_on
     if current and verdict.suspects:
-        return f"it rests on {listed(list(verdict.suspects))}, which gives the outcome away"
+        gives = "gives" if len(verdict.suspects) == 1 else "give"
+        return f"it rests on {listed(list(verdict.suspects))}, which {gives} the outcome away"
     if trial := folder.trial():
         return f"{trial.version} is on trial, until `adclick promote` or `rollback`"
     if not promote:

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Floats, are_alike
 from adclick.model.inputs import Numeric, rounded
 from adclick.model.steps import Step, applying, in_turn, side_by_side
 from adclick.model.terms.term import Entry, NewRows, SqlRow, Term, Values, double
@@ -29,7 +29,9 @@ class Line(Term):
     @classmethod
     def of(cls, number: Numeric, values: Floats, weights: Floats, scaler: Scaler) -> Self:
         center, scale = number.minimum, number.maximum - number.minimum
-        if scaler == "standard" and scale:
+        if are_alike(number.minimum, number.maximum):
+            scale = 1
+        elif scaler == "standard":
             values = np.nan_to_num(values, nan=number.median) if number.accepts_null else values
             center = np.average(values, weights=weights)
             scale = math.sqrt(np.average(np.square(values - center), weights=weights))

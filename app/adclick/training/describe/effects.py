@@ -10,7 +10,7 @@ from scipy import sparse
 from adclick.errors import DataError, option
 from adclick.evaluation.uncertainty import Z
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.arrays import Bools, Codes, Floats, are_alike
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.names import EMPTY_LEVEL, POOLED_LEVEL, level_of
 from adclick.model.scorer import odds
@@ -85,6 +85,8 @@ def _number_terms(
     feature: Numeric, values: Floats, clicked: Bools, sample: Codes
 ) -> Iterator[_Term]:
     obstacle = None
+    if are_alike(feature.minimum, feature.maximum):
+        values = np.where(np.isnan(values), np.nan, feature.median)
     if parts_the_outcomes(values[sample], clicked[sample]) and parts_the_outcomes(values, clicked):
         obstacle = "it parts clicks from non-clicks perfectly, so its odds ratio has no limit"
     yield _Term(feature, None, np.nan_to_num(values[sample], nan=feature.median), None, obstacle)

@@ -56,7 +56,8 @@ class Design:
             name: np.minimum(self.side(name).places(self.values), _MOST_SCREENED_LEVELS)
             for name in self.features
         }
-        varied = sorted(places, key=lambda name: -np.count_nonzero(np.bincount(places[name])))
+        counts = {name: np.count_nonzero(np.bincount(places[name])) for name in places}
+        varied = [name for name in sorted(counts, key=lambda n: -counts[n]) if counts[name] > 1]
         return {name: places[name] for name in places if name in varied[:_MOST_PAIRED]}
 
     def terms(self, shape: Shape) -> list[AnyTerm]:
