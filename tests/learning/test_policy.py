@@ -232,3 +232,16 @@ def test_what_was_learned_with_a_feature_outlasts_a_version_that_lacks_it(sent):
     rolled_back = policy.on(blank_policy().model, [feedback(table[:5000]), feedback(table[5000:])])
     found = chances(rolled_back, {"device": "Mobile"}, ad=["A", "B"])
     assert found == pytest.approx([0.5, 0.03], abs=0.03)
+
+
+def test_steady_clicks_after_one_backlog_keep_the_rates_true():
+    """The clicks of five minutes come at once, as after an outage of the caller's tracking."""
+    policy, backlog = blank_policy(), crossed(6000, seed=0)
+    policy.learn(feedback(backlog.assign(Clicked=False), at=1000.0))
+    policy.learn(feedback(backlog[backlog["Clicked"]], at=1300.0, shown=False, delay=300.0))
+    for second in range(1301, 1331):
+        part = crossed(50, seed=second)
+        policy.learn(feedback(part.assign(Clicked=False), at=float(second)))
+        policy.learn(feedback(part[part["Clicked"]], at=second + 0.5, shown=False, delay=0.5))
+        found = chances(policy, {"device": "Mobile"}, ad=["A", "B"])
+        assert found == pytest.approx([0.2, 0.03], abs=0.05)

@@ -59,7 +59,8 @@ class Policy:
         self._scorer = Scorer(model.features, model.parameters)
         self._encoder, self._filters = Encoder({}, {}), Filters()
         self._delays: deque[float] = deque([0], maxlen=_DELAYS)
-        self._last_click = 0.0
+        # The times of the last click, and of the last batch, which is 0 while clicks are steady.
+        self._last_click = self._last_batch = 0.0
         self._generator = np.random.default_rng(0)
         # The rows that wait, and until when, keyed by their width in slots.
         self._waiting: dict[int, tuple[Examples, Floats]] = {}
@@ -157,6 +158,7 @@ class Policy:
             "edges": self._encoder.edges,
             "ranged_since": self._encoder.ranged_since,
             "last_click": self._last_click,
+            "last_batch": self._last_batch,
             "delays": list(self._delays),
             "widths": [width for width, (_, due) in self._waiting.items() if len(due)],
         }
@@ -177,7 +179,7 @@ class Policy:
             policy.impressions = facts["impressions"]
             policy._encoder = Encoder(facts["edges"], facts["ranged_since"])
             policy._delays = deque(facts["delays"], _DELAYS)
-            policy._last_click = facts["last_click"]
+            policy._last_click, policy._last_batch = facts["last_click"], facts["last_batch"]
             policy._filters = Filters.from_arrays(arrays)
             policy._runs[arrays["running"]] = arrays["runs"]
             for width in facts["widths"]:
@@ -201,14 +203,19 @@ class Policy:
 
         Impressions then count at the pace at which their clicks arrive, so a fresh ad is not taken
         for a poor one while its clicks are on their way. A batch of clicks ends every wait, and
-        the next impressions wait as long as its slowest click, so until the next batch.
+        the next impressions wait as long as its slowest click, so until the next batch. Where one
+        of them is clicked outside a batch, it was only a backlog, and the waits end too.
         """
         times, delays = feedback.times, feedback.delays[feedback.clicked]
-        is_batch = self._is_batch(feedback)
+        is_batch, shown_at = self._is_batch(feedback), times[feedback.clicked] - delays
+        is_steady_again = not is_batch and 0 < self._last_batch < shown_at.max(initial=0)
         self._last_click = float(times[feedback.clicked].max(initial=self._last_click))
+        if ends_waits := is_batch or is_steady_again:
+            self._last_batch = self._last_click if is_batch else 0
+            self._delays.clear()
         self._delays += (np.full(_DELAYS, delays.max()) if is_batch else delays).tolist()
         waits = self._generator.choice(self._delays, len(times)).clip(0, _LONGEST_WAIT)
-        if is_batch:
+        if ends_waits:
             waits[times <= self._last_click] = 0
             for earlier, due in self._waiting.values():
                 due[~earlier.clicked] = 0
