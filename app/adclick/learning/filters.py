@@ -89,7 +89,7 @@ class Filters:
             self._journal.append((slots, self._evidence[slots], self._as_of[slots], self._losses))
         means, variances, evidence = self._read(design.slots, design.kinds)
         shown, clicked = examples.shown[:, None], examples.clicked[:, None]
-        log_odds = examples.offsets[:, None].astype(np.float32) + design.times(means)
+        log_odds = _log_odds(examples, design, means)
         clicks = int(clicked.sum())
         losses = (shown * np.logaddexp(0, log_odds) - clicked * log_odds).sum(axis=0)
         self._judge(self._losses * np.exp(-clicks / _JUDGED_CLICKS) + losses)
@@ -124,7 +124,7 @@ class Filters:
         """Returns each row's log-odds by each filter."""
         design = _Design(examples.slots)
         means, _, _ = self._read(design.slots, design.kinds)
-        return examples.offsets[:, None].astype(np.float32) + design.times(means)
+        return _log_odds(examples, design, means)
 
     def rebase(self, examples: Examples, wanted: Any) -> None:
         """Moves the weights so that recent rows get the `wanted` log-odds under a new model.
@@ -135,7 +135,8 @@ class Filters:
         design, chances = _Design(examples.slots), _expit(wanted)
         means, _, evidence = self._read(design.slots, design.kinds)
         curvatures = chances * (1 - chances)
-        gradient = design.transposed_times(curvatures * (wanted - self.log_odds(examples)))
+        shortfall = wanted - _log_odds(examples, design, means)
+        gradient = design.transposed_times(curvatures * shortfall)
         step = design.solve(curvatures, gradient, _PRIOR_PRECISIONS[design.kinds], iterations=20)
         self._write(design, means + step, evidence)
 
@@ -212,6 +213,10 @@ class _Design:
             size, before = (scaling * remainder**2).sum(axis=0) + 1e-20, size
             direction = scaling * remainder + size / before * direction
         return step
+
+
+def _log_odds(examples: Examples, design: _Design, means: Any) -> Any:
+    return examples.offsets[:, None].astype(np.float32) + design.times(means)
 
 
 def _expit(log_odds: Any) -> Any:
