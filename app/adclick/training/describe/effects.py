@@ -57,10 +57,9 @@ def estimate_effects(
         return [], [f"Effects are not estimated for over {_MOST_FEATURES} features."]
     # Sampling by outcome moves only the intercept.
     sample, _ = data.thinned(min(_MOST_ROWS, max(5_000, _MOST_PRODUCTS // len(features) ** 2)))
-    clicked, notes = data.clicked, []
+    sampled, clicked, notes = data.take(sample), data.clicked, []
     if len(sample) < len(data):
-        rows = data.take(sample).table_rows
-        notes.append(f"Effects are estimated on a sample of {rows:,} training rows.")
+        notes.append(f"Effects are estimated on a sample of {sampled.table_rows:,} training rows.")
     most_levels = _most_levels([len(f.levels) for f in features if isinstance(f, Categorical)])
     terms: list[_Term] = []
     for feature in features:
@@ -71,7 +70,7 @@ def estimate_effects(
             terms += _level_terms(feature, most_levels, data, sample, chosen)
     if not terms:
         return [], notes
-    estimates = estimate(sparse.hstack([term.column() for term in terms]), data.take(sample))
+    estimates = estimate(sparse.hstack([term.column() for term in terms]), sampled)
     return [_effect(*pair, outcome) for pair in zip(terms, estimates, strict=True)], notes
 
 
