@@ -41,10 +41,10 @@ class Scorer:
     def __init__(self, features: Sequence[Feature], parameters: Parameters) -> None:
         self._features = {feature.name: feature for feature in features}
         self._parameters = parameters
-        self._intercept, self._terms = parameters.intercept, parameters.terms
+        self._intercept = parameters.intercept
         # Methods are bound once: a lookup on a pydantic model takes as long as the call.
         self._readers = [(feature.name, feature.read) for feature in features]
-        self._addends = [(term.inputs, term.one, term.many) for term in self._terms]
+        self._addends = [(term.inputs, term.one, term.many) for term in parameters.terms]
 
     def score_row(self, row: Mapping[str, Value]) -> tuple[float, list[str]]:
         """Returns the probability, and the features that are out of range."""
@@ -118,7 +118,7 @@ class Scorer:
     def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
         """Returns the category's best-scoring level, as a code, for each row of other inputs."""
         values = values_of((self._features[name] for name in columns), columns)
-        terms = [term for term in self._terms if category.name in term.inputs]
+        terms = [term for term in self._parameters.terms if category.name in term.inputs]
         best: Any = 0
         highest: Any = -np.inf
         for code in range(len(category.levels)):
@@ -134,7 +134,7 @@ class Scorer:
         """Returns what each input adds to the log-odds. A term's inputs share it equally."""
         values = values_of((self._features[name] for name in columns), columns)
         parts = {name: np.zeros(column.shape) for name, column in values.items()}
-        for term in self._terms:
+        for term in self._parameters.terms:
             if set(term.inputs) <= parts.keys():
                 share = term.many(values) / len(term.inputs)
                 for name in term.inputs:

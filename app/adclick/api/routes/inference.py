@@ -137,10 +137,8 @@ async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool],
     envelope = envelope_of(parsed(body[:length]))
     predictor: Predictor = app.predictor
     current, inputs = predictor.versions.current, envelope["inputs"]
-    named, outputs = (
-        _named_version(request, current),
-        _outputs(envelope, _offered(app.settings.record)),
-    )
+    named = _named_version(request, current)
+    outputs = _outputs(envelope, _offered(app.settings.record))
     tensors = read_tensors(inputs, memoryview(body)[length:], app.settings.max_batch_rows)
     columns = _columns(inputs, tensors, current)
     ids = () if current.request_id(columns) is None else columns.pop("request_id")
