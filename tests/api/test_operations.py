@@ -145,7 +145,15 @@ def test_sigterm_finishes_the_request_in_flight(models, serve, count):
     assert server.process.wait(60) == 0
 
 
-def test_closing_the_terminal_stops_every_worker(models, serve):
+@pytest.fixture
+def heeding_hangups():
+    """`nohup` makes the tests ignore SIGHUP, and a server that they start would inherit that."""
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, inherited)
+
+
+def test_closing_the_terminal_stops_every_worker(heeding_hangups, models, serve):
     server = serve("--workers=2")
     eventually(lambda: len(workers(server)) == 2)
     server.process.send_signal(signal.SIGHUP)
