@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
 from adclick.cli.main import main
@@ -25,6 +26,17 @@ for name in list(os.environ):
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def blank_charts(request, monkeypatch):
+    """Leaves a report's images empty unless the test looks at them, since drawing is slow.
+
+    The charts are still worked out, so every table that a test trains on goes through that code.
+    """
+    has_browser = "page" in request.fixturenames
+    if not has_browser and not request.node.get_closest_marker("draws_charts"):
+        monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: None)
 
 
 class Cli:

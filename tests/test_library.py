@@ -24,6 +24,7 @@ def model():
     return adclick.train(mixed(), **MIXED)
 
 
+@pytest.mark.draws_charts
 def test_the_docs_code_runs():
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
     exec(code, names := {})

@@ -9,6 +9,9 @@ from scipy.special import logit
 import adclick
 from tests.support import pipeline_probabilities
 
+# Real tables have shapes that generated ones lack, and each must be drawn without a warning.
+pytestmark = pytest.mark.draws_charts
+
 
 def options(target, numbers, categories=""):
     return [

@@ -52,6 +52,7 @@ def test_names_and_levels_stay_text(cli, page):
         assert [words for words in (tag, "$a$", "[red]", r"[b]\x1b[2J") if words not in text] == []
 
 
+@pytest.mark.draws_charts
 def test_a_long_table_gives_a_small_report_that_says_it_samples(cli):
     cli.train(visitors(300_000, intercept=-23))
     cli("report", "v1", "--output", "copy.html")

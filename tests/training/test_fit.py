@@ -104,6 +104,7 @@ def test_a_later_model_goes_on_accepting_null(cli):
     assert [f["accepts_null"] for f in cli.train(visitors())["features"]] == [False, True]
 
 
+@pytest.mark.draws_charts
 def test_pooled_levels_are_not_published(cli):
     levels = cli.train(mixed(), *MIXED_OPTIONS)["features"][2]["levels"]
     assert sorted(levels) == ["3", "desktop", "phone"]
