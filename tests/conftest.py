@@ -15,6 +15,9 @@ from adclick.cli.main import main
 from tests import support
 from tests.postgresql import PostgreSql
 
+# A test that takes one of these is slow without a mark, since each needs a large outside program.
+SLOW_FIXTURES = {"image", "page", "postgresql", "seaweed", "spark"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # No test may use the settings, or the cloud accounts, of whoever runs it.
@@ -152,6 +155,34 @@ def page():
     assert troubles == []
 
 
-def pytest_collection_modifyitems(items):
-    """While the image is built, a flush to disk can take longer than a prediction waits for it."""
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
+    parser.addoption("--all", action="store_true", help="run the slow tests too, despite --quick")
+
+
+def leaves_out_slow_tests(config):
+    """Whoever chooses tests by path, keyword or marker gets all that they chose."""
+    options = config.option
+    has_chosen = options.file_or_dir or options.keyword or options.markexpr
+    return options.quick and not options.all and not has_chosen
+
+
+# This runs first, so that `-m slow` sees the marks that it adds.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+
+    if leaves_out_slow_tests(config):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+    # While the image is built, a flush to disk can take longer than a prediction waits for it.
     items.sort(key=lambda item: item.path.parent.name != "feedback")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if leaves_out_slow_tests(config):
+        terminalreporter.write_line("The slow tests were left out. scripts/test --all runs them.")

@@ -27,7 +27,7 @@ def pgbouncer(postgresql, tmp_path):
             process.terminate()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def database(request, monkeypatch, tmp_path):
     """Points adclick at an empty database. The test gets an engine of its own for it."""
     url = f"sqlite:///{tmp_path}/adclick-data/feedback.sqlite"
