@@ -10,7 +10,7 @@ spec:
     enableServiceLinks: false
     containers:
       - name: kserve-container
-        image: adclick:0.3.0
+        image: adclick:0.4.0
         envFrom:
           - secretRef: {name: adclick}
         env:

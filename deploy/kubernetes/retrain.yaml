@@ -19,7 +19,7 @@ spec:
           securityContext: {runAsNonRoot: true}
           containers:
             - name: retrain
-              image: adclick:0.3.0
+              image: adclick:0.4.0
               args: [retrain]
               envFrom: [{secretRef: {name: adclick}}]
               resources:

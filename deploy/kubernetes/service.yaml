@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: adclick
-          image: adclick:0.3.0
+          image: adclick:0.4.0
           envFrom:
             - secretRef: {name: adclick}
           env:

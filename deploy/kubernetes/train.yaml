@@ -16,7 +16,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: train
-          image: adclick:0.3.0
+          image: adclick:0.4.0
           args: [train, $(WAREHOUSE_URL), --table, visitors]
           envFrom:
             - secretRef: {name: adclick}

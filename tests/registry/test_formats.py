@@ -15,10 +15,20 @@ import pytest
 
 from tests import support
 
+STORED = Path(__file__).with_name("stored")
 
-@pytest.fixture(params=["format-1", "format-2"])
+
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def stored(request):
-    return Path(__file__).with_name("stored") / request.param
+    return STORED / request.param
+
+
+def restore(stored):
+    """Puts a release's model folder and feedback database where adclick looks by default."""
+    shutil.copytree(stored / "models", "models")
+    Path("adclick-data").mkdir()
+    with closing(sqlite3.connect("adclick-data/feedback.sqlite")) as connection:
+        connection.executescript((stored / "feedback.sql").read_text())
 
 
 @pytest.fixture(params=["locked", "oldest", "newest"])
@@ -42,13 +52,24 @@ def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, stored, serve):
 
 
 def test_a_stored_feedback_database_opens_whole(cli, stored):
-    shutil.copytree(stored / "models", "models")
-    Path("adclick-data").mkdir()
-    with closing(sqlite3.connect("adclick-data/feedback.sqlite")) as connection:
-        connection.executescript((stored / "feedback.sql").read_text())
+    restore(stored)
     cli("export", "rows.csv", "--click-window=0")
     rows = pd.read_csv("rows.csv").sort_values("Visits")
     assert rows[["Visits", "Device", "Clicked"]].to_numpy().tolist() == [
         [1, "phone", 1],
         [2, "3", 0],
     ]
+
+
+def test_what_rank_learned_in_a_release_carries_over_although_its_rows_were_pruned(cli, serve):
+    restore(STORED / "format-3")
+    # The release's own policy gave these, and the saved model alone gives quite others.
+    expected = json.loads((STORED / "format-3/expected.json").read_text())
+    cli("prune", "--older-than=0")
+    server = serve("--record")
+    rows = expected["learned_impressions"]
+    support.eventually(lambda: server.answer("/metrics")["learning"]["rows"] == rows)
+    for ranking in expected["rankings"]:
+        probabilities = ranking.pop("probabilities")
+        answer = server.answer("/rank", ranking)
+        assert answer["probabilities"] == pytest.approx(probabilities, rel=0.05)
