@@ -1,13 +1,15 @@
-"""The clicks that /rank's policy wins in generated worlds, beside Vowpal Wabbit."""
+"""The clicks that /rank's policy wins in simulated worlds, beside Vowpal Wabbit and LinUCB."""
 
+import os
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, chdir, closing
 from functools import partial
 from http.client import HTTPConnection
+from itertools import repeat
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -23,45 +25,78 @@ from adclick.registry.card import Definition
 from adclick.serving.exploration import thompson
 from adclick.settings import Settings
 from adclick.training.declare import blank
-from benchmarks import harness
-from benchmarks.worlds import HELD_OUT, TUNED, WORLDS, Codes, Floats, Play, Round
+from benchmarks import bandits, harness
+from benchmarks.play import Codes, Floats, Play, Round
+from benchmarks.real_world import TABLES
+from benchmarks.worlds import HELD_OUT, REAL_HELD_OUT, REAL_TUNED, TUNED, WORLDS
 
-RIVALS = {"Beta-Thompson": "beta", "Wabbit": "--squarecb", "-l 0.05": "--squarecb -l 0.05"}
+# A player takes a world's name and a seed, and returns its share of the best possible clicks.
+Player = Callable[[str, int], float]
+
+GENERATED = {"Mean": TUNED, "Mean of those never tuned on": HELD_OUT}
+REAL = {"Mean of real visitors": REAL_TUNED, "Mean of real ones never tuned on": REAL_HELD_OUT}
 SERVED = "No first impressions", "An ad replaced each 5,000", "Late clicks"
 # The policy was tuned on the seeds 0 to 2.
 FIRST_SEED = 100
-_CALLERS, _SECONDS_TO_LEARN = 5, 0.3
+_CALLERS = 5
+_SECONDS_TO_LEARN = 0.3
 
 
 def run(folder: Path, rounds: int) -> None:
-    python, seeds = harness.environment_with("vowpalwabbit==9.11.9"), range(rounds)
-    players: dict[str, Callable[[str, int], float]] = {
-        who: partial(_rival, python, options) for who, options in RIVALS.items()
-    }
-    players["adclick"] = in_process
+    players = rivals(harness.environment_with("vowpalwabbit==9.11.9")) | {"adclick": in_process}
+    seeds = range(FIRST_SEED, FIRST_SEED + rounds)
+    groups = GENERATED | REAL
+    if TABLES not in os.environ:
+        print(f"{TABLES} is not set, so the worlds of real visitors are left out.")
+        groups = GENERATED
+
     print(f"{'':<36}", *(f"{who:>14}" for who in players))
+    shares: dict[str, Floats] = {}  # For each world, of shape (players, seeds).
     with ProcessPoolExecutor(2) as pool:
-        runs = {
-            name: [
-                [pool.submit(play, name, FIRST_SEED + s) for s in seeds]
-                for play in players.values()
-            ]
-            for name in WORLDS
-        }
-        for title, worlds in {"Mean": TUNED, "Mean of those never tuned on": HELD_OUT}.items():
-            shares = []
+        for title, worlds in groups.items():
             for name in worlds:
-                shares.append([np.mean([one.result() for one in ones]) for ones in runs[name]])
-                print(f"{name:<36}", *(f"{share:14.1%}" for share in shares[-1]), flush=True)
-            print(f"{title:<36}", *(f"{share:14.1%}" for share in np.mean(shares, axis=0)), "\n")
-    print("Through the service, on the first seed; then in-process, and the rivals, on that seed")
+                runs = [pool.map(player, repeat(name), seeds) for player in players.values()]
+                shares[name] = np.array([list(by_seed) for by_seed in runs])
+                _print_row(name, shares[name].mean(axis=1))
+            _print_row(title, np.mean([shares[name] for name in worlds], axis=(0, 2)))
+            print()
+
+    print("On the first seed")
+    print(f"{'':<36}", *(f"{who:>14}" for who in [*players, "As a service"]))
     with ProcessPoolExecutor(len(SERVED)) as pool:
         for name, share in zip(SERVED, pool.map(served, SERVED), strict=True):
-            others = (f"{ones[0].result():14.1%}" for ones in reversed(runs[name]))
-            print(f"{name:<36}{share:14.1%}", *others, flush=True)
+            _print_row(name, [*shares[name][:, 0], share])
 
 
-def _rival(python: str, options: str, name: str, seed: int) -> float:
+def _print_row(title: str, shares: Iterable[float]) -> None:
+    print(f"{title:<36}", *(f"{share:14.1%}" for share in shares), flush=True)
+
+
+def rivals(python: str) -> dict[str, Player]:
+    """Takes the Python that has Vowpal Wabbit."""
+    return {
+        "Random": _at_random,
+        "Beta-Thompson": _beta_thompson,
+        "LinUCB": _linucb,
+        "Wabbit": partial(_wabbit, python, "--squarecb"),
+        "-l 0.05": partial(_wabbit, python, "--squarecb -l 0.05"),
+    }
+
+
+def _at_random(name: str, seed: int) -> float:
+    return bandits.share_won(Play(WORLDS[name], seed), bandits.AtRandom())
+
+
+def _beta_thompson(name: str, seed: int) -> float:
+    return bandits.share_won(Play(WORLDS[name], seed), bandits.BetaThompson())
+
+
+def _linucb(name: str, seed: int) -> float:
+    play = Play(WORLDS[name], seed)
+    return bandits.share_won(play, bandits.LinUCB(play.audience.scales))
+
+
+def _wabbit(python: str, options: str, name: str, seed: int) -> float:
     command = [python, "-m", "benchmarks.wabbit", name, str(seed), options]
     return float(subprocess.check_output(command))
 
@@ -69,17 +104,20 @@ def _rival(python: str, options: str, name: str, seed: int) -> float:
 def in_process(name: str, seed: int) -> float:
     """The service's own policy and choice, with a second for each round."""
     play = Play(WORLDS[name], seed)
-    first, model = play.first_round(), blank(_features(play), "v1")
+    first = play.first_round()
+    model = blank(_features(play), "v1")
     if first and play.world.has_export:
-        model, first = _trained(first, play.at_random(first)), None
-    policy, scorer = Policy(model), Scorer(model.features, model.parameters)
+        model = _trained(first, play.at_random(first))
+        first = None
+    policy = Policy(model)
+    scorer = Scorer(model.features, model.parameters)
     late: dict[int, list[tuple[dict[str, Any], float]]] = defaultdict(list)
 
     def chances(during: Round, visitor: dict[str, Any]) -> Floats:
         columns = {key: [ad[key] for ad in during.candidates] for key in during.candidates[0]}
         scored = scorer.score_candidates(visitor, columns, len(during.candidates))
         learned, deviations = policy.estimate(visitor, columns, scorer.new_among(scored))
-        values = during.values if play.world.topics else None
+        values = during.values if play.world.has_values else None
         explore = Settings.model_fields["explore"].default
         return thompson(scored.log_odds + learned, deviations, values, explore)
 
@@ -108,7 +146,8 @@ def in_process(name: str, seed: int) -> float:
 
 def served(name: str) -> float:
     """`declare` and `serve --record`, with default settings."""
-    play, port = Play(WORLDS[name], FIRST_SEED), harness.free_port()
+    play = Play(WORLDS[name], FIRST_SEED)
+    port = harness.free_port()
     ids: list[str] = []
     late: dict[int, list[str]] = defaultdict(list)
     with ExitStack() as stack:
@@ -143,9 +182,11 @@ def served(name: str) -> float:
 
 
 def _features(play: Play) -> list[FeatureSpec]:
-    (row,) = Play(play.world, play.seed).round_at(0, 1).rows(np.zeros(1, np.intp))
-    levels = [name for name, value in row.items() if isinstance(value, str)]
-    return choose_features([name for name in row if name not in levels], levels)
+    # Another audience gives the sample, so that the play's own visitors stay as the rivals' are.
+    sample = play.world.audience(play.seed).round_at(0, 1)
+    numbers = list(play.audience.scales)
+    names = [*sample.visitors[0], *sample.candidates[0]]
+    return choose_features(numbers, [name for name in names if name not in numbers])
 
 
 def _trained(during: Round, chosen: Codes) -> Definition:
