@@ -27,6 +27,7 @@ def answers(server, path, bodies):
         return list(pool.map(lambda body: server.answer(path, body), bodies))
 
 
+@pytest.mark.slow
 def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve, sql):
     adclick.train(crossed(6000, seed=0), models="models")
     server = serve(*RECORD, "--explore=0.3")
@@ -69,6 +70,7 @@ def test_a_retry_gets_the_same_choice_and_is_stored_once(serve, sql):
     assert one.answer("/rank", ranking("Desktop", "Åb'; 0"))["id"] is None
 
 
+@pytest.mark.slow
 def test_show_takes_in_a_few_who_are_predicted_not_to_click(models, serve):
     server, unlikely = serve(*RECORD), {"time_on_site": 5, "salary": 9000}
     ids = [str(number) for number in range(4001)]
@@ -84,6 +86,7 @@ def test_show_takes_in_a_few_who_are_predicted_not_to_click(models, serve):
     assert steady["shows"] == steady["predictions"]
 
 
+@pytest.mark.slow
 def test_a_trial_from_start_to_end(cli, models, serve):
     server = serve(*RECORD, "--workers=2")
     assert "other features" in cli.refusal("promote", "v3", "--share=0.5")
@@ -134,6 +137,7 @@ def test_a_damaged_version_on_trial_leaves_the_current_one_serving(cli, models, 
     assert {a["model_version"] for a in answers(server, "/predict", [VISITOR] * 20)} == {"v1"}
 
 
+@pytest.mark.slow
 def test_any_version_is_tested_on_recorded_rows_beside_the_current_one(cli, models, serve):
     server, table = serve(*RECORD), visitors(500, seed=5)
     evaluate = "evaluate", "--recorded", "--click-window=0"
@@ -151,6 +155,7 @@ def test_any_version_is_tested_on_recorded_rows_beside_the_current_one(cli, mode
     assert "either a file or --recorded" in cli.refusal("evaluate")
 
 
+@pytest.mark.slow
 def test_the_arm_of_a_trial_says_nothing_of_who_is_explored(cli, models, serve):
     cli("promote", "v2", "--share=0.3")
     server, unlikely = serve(*RECORD, "--explore=0.3"), {"time_on_site": 5, "salary": 9000}

@@ -35,6 +35,7 @@ def new_id(server):
     return eventually(lambda: server.answer("/predict", VISITOR)["id"], 30)
 
 
+@pytest.mark.slow
 def test_recording_goes_on_in_a_new_file_when_sqlite_is_deleted(serve):
     replicas = serve("--record"), serve("--record")
     for delete in (FILE.unlink, lambda: shutil.rmtree(FILE.parent)):
@@ -160,6 +161,7 @@ def test_a_mistyped_url_is_refused_without_its_password(rest):
     assert refusal.value.__context__ is None
 
 
+@pytest.mark.slow
 def test_rows_that_got_no_id_do_not_stay_stored(serve, database, sql):
     server = serve("--record")
     first = new_id(server)

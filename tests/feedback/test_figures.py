@@ -66,6 +66,7 @@ def test_a_row_keeps_its_candidate_value_and_batch(serve, sql):
     assert (one.candidate, one.value) == (None, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("costs", "measure", "difference", "finding"),
     [
@@ -99,6 +100,7 @@ def test_an_arm_is_judged_for_each_visitor(
     run(program("promtool"), "check", "metrics", input=scraped)
 
 
+@pytest.mark.slow
 def test_a_batch_is_one_unit_of_a_trial(cli, models, serve, sql):
     server = serve(*RECORD)
     start_trial(cli, server)
@@ -111,6 +113,7 @@ def test_a_batch_is_one_unit_of_a_trial(cli, models, serve, sql):
     assert fresh_metrics(server)["trial"] == trial
 
 
+@pytest.mark.slow
 def test_value_counts_where_rank_is_given_values(cli, serve, sql):
     cli.train(crossed(6000, seed=0))
     cli.train(crossed(6000, seed=1), "--no-promote")
@@ -140,6 +143,7 @@ def test_value_counts_where_rank_is_given_values(cli, serve, sql):
     assert fresh_metrics(server)["earned"]["impressions"] == 1202
 
 
+@pytest.mark.slow
 def test_a_ranker_drifts_with_its_visitors_and_not_with_its_winning_ad(serve, sql):
     table = crossed(4000, seed=0)
     luck = np.random.default_rng(1).random(4000)
@@ -161,6 +165,7 @@ def test_a_ranker_drifts_with_its_visitors_and_not_with_its_winning_ad(serve, sq
     assert statuses()[:2] == ["drifted", "stable"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rows.csv", "rows.xlsx", "rows.parquet"])
 def test_an_export_has_ids_as_text_and_propensities(cli, serve, name):
     adclick.train(crossed(3000, seed=0), models="models")

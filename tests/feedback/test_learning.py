@@ -89,6 +89,7 @@ def test_two_commands_start_it_and_every_replica_learns(cli, serve, sql):
     assert again[columns].equals(shown[columns][:20])
 
 
+@pytest.mark.slow
 def test_what_was_learned_survives_a_kill_prune_promotion_and_rollback(cli, serve, database):
     cli.train(crossed(200, seed=0).assign(Clicked=lambda table: table.index % 10 == 0), "--plain")
     server = serve(*RECORD, "--explore=1")
@@ -125,6 +126,7 @@ def test_it_chooses_by_what_it_knew_while_the_database_is_down(cli, serve, postg
         postgresql.start()
 
 
+@pytest.mark.slow
 def test_learning_and_exploring_each_turn_off(cli, serve):
     cli.train(crossed(3000, seed=0))
     fixed, greedy = serve(*RECORD, "--no-learn"), serve(*RECORD, "--explore=0")
@@ -135,6 +137,7 @@ def test_learning_and_exploring_each_turn_off(cli, serve):
     assert fixed.answer("/metrics")["learning"] is None
 
 
+@pytest.mark.slow
 def test_a_feature_is_added_with_no_outage_and_all_feedback_makes_the_first_model(cli, serve):
     cli(*DECLARE)
     for command in (["report"], ["predict", saved(crossed(10, seed=0))]):
@@ -161,6 +164,7 @@ def test_a_feature_is_added_with_no_outage_and_all_feedback_makes_the_first_mode
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_declared_features_are_optional_in_a_trained_model_and_are_then_learned(cli, serve):
     first = cli.train(visitors(2000))
     assert "salary is numeric" in cli.refusal("declare", "--categorical=salary")
@@ -205,6 +209,7 @@ def test_a_released_folder_and_database_take_a_new_feature(cli, stored):
     assert "Wrote 2 settled rows" in cli("export", "rows.csv", "--click-window=0").out
 
 
+@pytest.mark.slow
 def test_the_small_site_of_the_docs_learns_its_visitors_tastes(cli, serve, stopping):
     cli(*DECLARE)
     server, port = serve("--record", "--explore=0.5"), free_port()

@@ -80,6 +80,7 @@ def test_a_shift_is_flagged_and_retraining_recovers(cli, serve, database):
     assert "Both models on the latest 500 rows" in cli(*RETRAIN).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explored", [0, 0.05])
 def test_retraining_does_not_forget_whom_it_never_saw(cli, serve, explored):
     first = crossed(3000, seed=0)
@@ -100,6 +101,7 @@ def test_retraining_does_not_forget_whom_it_never_saw(cli, serve, explored):
     assert ("It is now the current model" in printed) == bool(explored)
 
 
+@pytest.mark.slow
 def test_retraining_follows_a_change_of_taste_with_no_pruning(cli, serve):
     def swapped(count, seed):
         table = crossed(count, seed)
@@ -119,6 +121,7 @@ def test_retraining_follows_a_change_of_taste_with_no_pruning(cli, serve):
     assert any("Tastes have changed" in note for note in card["notes"])
 
 
+@pytest.mark.slow
 def test_retraining_skips_absurd_values_and_keeps_one_baseline(cli, models, serve):
     table = visitors(600, seed=1, intercept=-19)
     table.loc[7, "Salary"] = 1e12
@@ -145,6 +148,7 @@ def test_retraining_refuses_feedback_that_cannot_be_trusted(cli, models, serve):
     assert "settled, and has 0." in cli.refusal("retrain")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rows.csv", "rows.xlsx", "rows.parquet"])
 def test_an_export_trains_a_model_that_takes_the_same_calls(cli, serve, name):
     in_words = mixed().assign(Clicked=lambda table: table["Clicked"].map({1: "won", 0: "lost"}))

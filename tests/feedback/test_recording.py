@@ -77,6 +77,7 @@ def test_all_that_was_acknowledged_outlives_kill_9(serve, sql):
     assert all(stored[id_] for id_ in clicked)
 
 
+@pytest.mark.slow
 def test_replicas_start_together_and_share_their_predictions(stopping, tmp_path, database, sql):
     replicas = [stopping(support.serving(tmp_path, "--record"), wait=False) for _ in range(3)]
     first, second, _ = (replica.ready() for replica in replicas)
@@ -90,6 +91,7 @@ def test_replicas_start_together_and_share_their_predictions(stopping, tmp_path,
         )
 
 
+@pytest.mark.slow
 def test_a_slow_database_costs_ids_and_no_prediction(serve, database):
     server = serve("--record")
     with database.begin() as connection:
@@ -134,6 +136,7 @@ def test_postgresql_stops_and_starts_under_load(postgresql, serve):
     assert latecomer.answer("/feedback", {"id": early, "clicked": True})["stored"] == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_ids_and_no_prediction(serve):
     limited = [support.program("prlimit"), "--fsize=300000:unlimited", *support.ADCLICK, "serve"]
     server = serve("--record", command=limited)
@@ -157,6 +160,7 @@ def test_a_database_of_a_newer_release_is_left_alone(cli, serve, sql):
     assert "newer adclick" in cli.refusal("prune", "--older-than=0")
 
 
+@pytest.mark.slow
 def test_a_level_is_stored_no_longer_than_it_was_sent(cli, serve, sql):
     cli("promote", "v3")
     levels = ["\ufdfa" * 55, 3, 10**30]
@@ -166,6 +170,7 @@ def test_a_level_is_stored_no_longer_than_it_was_sent(cli, serve, sql):
     assert [json.loads(stored[id_])["device"] for id_ in ids] == list(map(str, levels))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["format-1", "format-2"])
 def test_rows_of_earlier_schemas_still_count(cli, serve, database, sql, release):
     stored = support.ROOT / "tests/registry/stored" / release

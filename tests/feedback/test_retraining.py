@@ -27,6 +27,7 @@ def without_repeated_folds(monkeypatch):
     monkeypatch.setattr("adclick.training.testing.MOST_ROWS", 0)
 
 
+@pytest.mark.slow
 def test_a_lower_overall_rate_is_taken_in_and_the_tastes_are_kept(cli):
     taste = tastes(seed=20)
     train_on_an_export(taste)
@@ -41,6 +42,7 @@ def test_a_lower_overall_rate_is_taken_in_and_the_tastes_are_kept(cli):
     assert cli.json("evaluate", "export.csv")["evaluation"]["rows"] == 800
 
 
+@pytest.mark.slow
 def test_a_change_of_taste_is_followed(cli):
     train_on_an_export(tastes(seed=21))
     changed = tastes(seed=22)
@@ -100,6 +102,7 @@ def test_a_better_overall_rate_does_not_promote_a_model_that_ranks_worse(cli):
     assert (of_a > of_b, (of_a + of_b) / 2) == (True, pytest.approx(0.075, abs=0.01))
 
 
+@pytest.mark.slow
 def test_the_threshold_and_the_figures_describe_all_visitors(cli, serve):
     def world(count, seed, intercept):
         generator = np.random.default_rng(seed)
@@ -137,6 +140,7 @@ def platforms(count, seed):
     return rows, generator.random(count) < np.where(rows["platform"] == "app", 0.015, 0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken", "words"),
     [
@@ -164,6 +168,7 @@ def test_nothing_is_learned_from_a_caller_that_sends_only_clicks(cli, serve, bro
     assert "adclick_click_only_kinds 1.0" in server.get("/metrics?format=prometheus").text
 
 
+@pytest.mark.slow
 def test_visitors_who_nearly_all_click_are_no_broken_caller(cli):
     adclick.train(visitors(2000), models="models")
     rows = visitors(6000, seed=1, intercept=-15).set_axis(
@@ -174,6 +179,7 @@ def test_visitors_who_nearly_all_click_are_no_broken_caller(cli):
     assert cli.json(*RETRAIN)["rows"]["skipped"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["format-1", "format-2"])
 def test_a_released_model_is_built_on(cli, stored):
     shutil.copytree(Path(__file__).parents[1] / "registry/stored" / stored / "models", "models")
@@ -193,6 +199,7 @@ def test_train_shows_the_model_that_it_replaces(cli):
     assert "v2 is better than v1" in printed
 
 
+@pytest.mark.slow
 def test_the_library_retrains_as_the_command_does():
     taste = tastes(seed=23)
     train_on_an_export(taste)

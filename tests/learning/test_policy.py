@@ -128,6 +128,7 @@ def test_a_stored_policy_goes_on_where_it_was_and_holds_no_level():
     assert (copy.impressions, list(found)) == (3000, pytest.approx(expected, abs=0.01))
 
 
+@pytest.mark.slow
 def test_the_best_of_12_000_ads_is_found_beside_24_features():
     generator, names = np.random.default_rng(0), [f"f{n}" for n in range(23)]
     table = pd.DataFrame(generator.integers(0, 5, (14_000, 23)), columns=names)
@@ -137,6 +138,7 @@ def test_the_best_of_12_000_ads_is_found_beside_24_features():
     assert chances(policy, dict.fromkeys(names, 0), ad=list(range(1000))).argmax() == 7
 
 
+@pytest.mark.slow
 def test_earned_covers_the_truth_under_the_policys_own_chances():
     rates, covered = np.array([0.3, 0.2, 0.1, 0.15]), []
     for seed in range(40):
@@ -207,6 +209,7 @@ def test_a_batch_of_clicks_finds_its_impressions_after_a(event):
     assert found == pytest.approx([0.2, 0.03], abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("absurd", [1e15, -1e43, 1e100])
 def test_one_absurd_number_spoils_no_later_choice(absurd):
     table = crossed(3000, seed=0).assign(age=np.arange(3000) % 60.0)
