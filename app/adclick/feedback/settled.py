@@ -70,10 +70,14 @@ def settled_rows(
 def feature_columns(
     features: Sequence[FeatureSpec], stored: Sequence[str]
 ) -> dict[str, list[Value]]:
-    """Returns stored rows as columns. A feature is empty in rows from before it was declared."""
+    """Returns stored rows as columns. A feature is empty in rows from before it was declared.
+
+    It is also empty where a version that was rolled back had declared it as the other kind.
+    """
     visitors = orjson.loads(f"[{','.join(stored)}]")
-    columns = {f.name: [visitor.get(f.name) for visitor in visitors] for f in features}
-    for name in (feature.name for feature in features if feature.kind == "numeric"):
-        # A version that was rolled back may have declared the same name as a category.
-        columns[name] = [None if isinstance(cell, str) else cell for cell in columns[name]]
+    columns = {}
+    for feature in features:
+        stored_as = (int, float) if feature.kind == "numeric" else str
+        cells = (visitor.get(feature.name) for visitor in visitors)
+        columns[feature.name] = [cell if isinstance(cell, stored_as) else None for cell in cells]
     return columns
