@@ -37,7 +37,7 @@ _NO_KEYS = re.compile(r"Missing \w*Key|Account must be|api/token|token request|c
 
 
 class Bucket:
-    # Each poll takes three requests, which the cloud charges for.
+    # Each poll takes four requests, which the cloud charges for.
     poll_seconds = 4.0
 
     def __init__(self, url: str) -> None:

@@ -129,12 +129,19 @@ class Definition(Record):
     parameters: Parameters
     threshold: float
     costs: Costs | None = None
-    # The feedback key of the earlier version, where this one descends from it by `declare`.
+    # The lineage of the earlier version, where this one descends from it by `declare`.
     inherited_key: str | None = None
+    # The `ModelFolder.namespace` of the folder that holds this version. No card stores it.
+    namespace: str = Field(default="", exclude=True)
 
     @cached_property
     def feedback_key(self) -> str:
         """Returns the key that recorded rows carry. Each version that has it learns from them."""
+        return self.namespace + self.lineage
+
+    @property
+    def lineage(self) -> str:
+        """Returns what the versions of one folder have in common where they share their rows."""
         return self.inherited_key or self.contract
 
     @cached_property

@@ -1,6 +1,8 @@
 """A model folder: numbered versions, the `current` pointer, a trial, and a history to roll back."""
 
+import hashlib
 import re
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -15,9 +17,14 @@ from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
 _VERSION = re.compile(r"v[1-9][0-9]*|demo")
-# `history` lists the versions that were current before, the latest last. `highest` holds the
-# highest name given so far, so that a deleted version's name is not used again.
-_POINTER, _HISTORY, _HIGHEST, _TRIAL = "current", "history", "highest", "trial"
+_POINTER = "current"
+_TRIAL = "trial"
+# This file lists the versions that were current before, the latest last.
+_HISTORY = "history"
+# This holds the highest name given so far, so that a deleted version's name is not used again.
+_HIGHEST = "highest"
+# This holds any text that no other folder has. It goes wherever the folder is copied.
+_IDENTITY = "identity"
 
 
 class Trial(Record):
@@ -54,6 +61,28 @@ class ModelFolder:
     def current(self) -> str | None:
         return next(iter(self._names_in(_POINTER)), None)
 
+    def namespace(self) -> str:
+        """Returns the prefix that keeps this folder's recorded rows apart from other folders'.
+
+        A folder from before release 0.4.0 has no identity, and its rows have no prefix.
+        """
+        content = self._read(_IDENTITY)
+        if content is None:
+            return ""
+        if not content.strip():
+            raise ModelError(
+                f"{self.store.place(_IDENTITY)} is empty. Restore it from a copy of the folder, "
+                "or write any new name in it to go on without the rows recorded so far."
+            )
+        return hashlib.sha256(content.strip()).hexdigest()[:12] + ":"
+
+    def key_prefixes(self) -> list[str]:
+        """Returns how the feedback keys of this folder's rows begin, and those of no other's."""
+        if namespace := self.namespace():
+            return [namespace]
+        cards = filter(None, map(self.readable_card, self.versions()))
+        return sorted({card.feedback_key for card in cards})
+
     def trial(self) -> Trial | None:
         if not (words := self._names_in(_TRIAL)):
             return None
@@ -69,7 +98,8 @@ class ModelFolder:
         version = version or self.current()
         is_a_name = version and _VERSION.fullmatch(version)
         if version and is_a_name and (stamp := self.store.stamp(version)) is not None:
-            return version, stamp
+            # While a folder is copied, its identity may arrive after its versions.
+            return version, (stamp, self.namespace())
         if not (versions := self.versions()):
             raise ModelError(
                 f"There is no model in {self.store.place()}. Run `adclick train FILE` to make "
@@ -83,13 +113,13 @@ class ModelFolder:
         )
 
     def load(self, version: str | None = None) -> Version:
-        return load_version(self.store, self.locate(version)[0])
+        return load_version(self.store, self.locate(version)[0], self.namespace())
 
     def readable_card(self, version: str | None) -> Definition | None:
         """Returns a version's card, or None if missing or damaged. A store that is down raises."""
         if (version := version or self.current()) and _VERSION.fullmatch(version):
             with suppress(DamagedModelError):
-                return read_card(self.store, version)
+                return read_card(self.store, version, self.namespace())
         return None
 
     def next_version(self) -> str:
@@ -97,6 +127,9 @@ class ModelFolder:
 
     def add(self, version: str, files: Mapping[str, bytes]) -> None:
         with self.locked():
+            # An older folder gets no identity, which would part it from its recorded rows.
+            if not self._used_names() and not self.namespace():
+                self.store.write(_IDENTITY, f"{uuid.uuid4()}\n")
             self._reserve_names(version)
             self.store.add_folder(version, files)
 
@@ -158,10 +191,13 @@ class ModelFolder:
         return names
 
     def _names_in(self, file: str) -> list[str]:
+        return (self._read(file) or b"").decode(errors="replace").split()
+
+    def _read(self, file: str) -> bytes | None:
         try:
-            return self.store.read(file).decode(errors="replace").split()
+            return self.store.read(file)
         except (FileNotFoundError, NotADirectoryError):
-            return []
+            return None
         except OSError as error:
             raise ModelError(f"Cannot read {self.store.place(file)}: {error.strerror}.") from error
 

@@ -93,17 +93,18 @@ def holdout_file(holdout: Scores) -> bytes:
     return file.getvalue()
 
 
-def read_card(store: Store, version: str) -> Definition:
+def read_card(store: Store, version: str, namespace: str) -> Definition:
     with _reading(version):
-        return _card(version, json.loads(store.read(f"{version}/{CARD}")))
+        return _card(version, namespace, json.loads(store.read(f"{version}/{CARD}")))
 
 
-def load_version(store: Store, version: str) -> Version:
+def load_version(store: Store, version: str, namespace: str) -> Version:
     """Loads a version, and refuses it unless its card and its pipeline hold the same weights."""
     with _reading(version):
         stored = json.loads(store.read(f"{version}/{CARD}"))
-        if not isinstance(card := _card(version, stored), Card):
-            return Version(card, store)
+        card = _card(version, namespace, stored)
+    if not isinstance(card, Card):
+        return Version(card, store)
     file = _verified(store, card, PIPELINE)
     try:
         pipeline = read_inert(file)
@@ -122,16 +123,17 @@ def load_version(store: Store, version: str) -> Version:
     return Version(card, store)
 
 
-def _card(version: str, stored: dict[str, Any]) -> Definition:
+def _card(version: str, namespace: str, stored: dict[str, Any]) -> Definition:
     if stored["format"] > FORMAT:
         raise DamagedModelError(
             f"Model {version} has format {stored['format']}, newer than the format "
             f"{FORMAT} that this adclick reads. Upgrade adclick, or run `adclick rollback`."
         )
     document = format_1.upgraded(stored) if stored["format"] == 1 else stored
-    # A version takes its folder's name, even where it was copied under another one.
     is_blank = stored["format"] > 2 and stored.keys() <= Definition.model_fields.keys()
-    return (Definition if is_blank else Card).model_validate({**document, "version": version})
+    # A version's name and namespace follow from where it lies, even where it was copied there.
+    place = {"version": version, "namespace": namespace}
+    return (Definition if is_blank else Card).model_validate(document | place)
 
 
 def _verified(store: Store, card: Card, file: str) -> io.BytesIO:

@@ -38,7 +38,7 @@ def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
                 model, files = _with_record_carried_over(model, current)
         folder.add(name, files | {CARD: model.model_dump_json(indent=2).encode() + b"\n"})
         folder.promote(name)
-    return model
+        return model.replacing(namespace=folder.namespace())
 
 
 def blank(specs: Sequence[FeatureSpec], version: str) -> Definition:
@@ -79,7 +79,7 @@ def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) 
         version=version,
         features=list(features.values()),
         parameters=Parameters(intercept=old.parameters.intercept, terms=terms),
-        inherited_key=old.feedback_key,
+        inherited_key=old.lineage,
         created_at=datetime.now(UTC),
     )
 

@@ -30,7 +30,8 @@ def publish(
         folder.add(name, saved.files | {file: text.encode() for file, text in texts.items()})
         if objection is None:
             folder.promote(name)
-    return replace(saved, objection=objection)
+        card = saved.card.replacing(namespace=folder.namespace())
+    return replace(saved, card=card, objection=objection)
 
 
 def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: float) -> str | None:
