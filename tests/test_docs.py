@@ -129,6 +129,7 @@ class Reader:
 
 
 # tests/test_library.py runs the example of docs/library.md, and tests/warehouse those of its page.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/tables.md", "docs/evaluation.md", "docs/feedback.md"]
 )

@@ -33,6 +33,7 @@ def expanded(table):
     return rows.assign(Clicks=rows.groupby(level=0).cumcount() < rows["Clicks"])
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(st.integers(0, 99), st.integers(20, 60), st.sampled_from(["standard", "minmax"]))
 def test_the_fit_equals_that_on_the_expanded_rows(seed, rows, scaler):
@@ -52,6 +53,7 @@ def test_the_fit_equals_that_on_the_expanded_rows(seed, rows, scaler):
         assert getattr(on_counts, name) == pytest.approx(getattr(on_rows, name))
 
 
+@pytest.mark.slow
 def test_a_row_is_the_unit_of_the_verdict():
     """Each row has a rate of its own, which no column explains."""
     results = []
@@ -114,6 +116,7 @@ def crm_export(rows=600):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}])
 def test_columns_are_chosen_and_the_printed_options_say_the_same(cli, style):
     train = "train", saved(crm_export(), **style), "--target=Bought", "--plain"

@@ -63,6 +63,7 @@ def mixing(table):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -172,6 +173,7 @@ CELLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["str", "category"])
 def test_a_clean_frame_scores_as_the_reader_would_have_it(trained, kind):
     model = adclick.load(trained, "v3")

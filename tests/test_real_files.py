@@ -10,7 +10,7 @@ import adclick
 from tests.support import pipeline_probabilities
 
 # Real tables have shapes that generated ones lack, and each must be drawn without a warning.
-pytestmark = pytest.mark.draws_charts
+pytestmark = [pytest.mark.draws_charts, pytest.mark.slow]
 
 
 def options(target, numbers, categories=""):

@@ -107,6 +107,7 @@ def test_with_a_key_the_open_schema_shows_nothing_of_the_training_data(
     assert "probability" in server.answer("/predict", body["examples"]["A visitor"]["value"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "options"), [("v1", []), ("v3", ["--record"])])
 def test_the_service_keeps_to_its_schema(cli, models, serve, version, options):
     cli("promote", version)
@@ -157,6 +158,7 @@ def to_nine_places(document):
     return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["v1", "v3"])
 def test_with_a_key_no_placeholder_is_recorded_as_a_visitor(cli, models, serve, version):
     cli("promote", version)
@@ -231,6 +233,7 @@ def test_a_blank_versions_page_promises_no_answer_that_it_cannot_give(cli, serve
                 assert to_nine_places(answer.json()) == to_nine_places(example)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--record"]])
 def test_each_get_has_an_example_with_the_real_keys(models, serve, options):
     server = serve(*options)

@@ -38,6 +38,7 @@ def narrow_connection(server):
     return connection
 
 
+@pytest.mark.slow
 def test_a_short_pipeline_is_answered_and_a_deep_one_is_closed(measured):
     server, growth = measured
     with server.raw_connection() as connection, connection.makefile("rb") as stream:
@@ -77,6 +78,7 @@ def test_many_unfinished_heads_share_one_limit(measured):
         assert growth() < 100
 
 
+@pytest.mark.slow
 def test_a_flood_of_unknown_keys_builds_no_flood_of_faults(measured):
     server, growth = measured
     crowd = dict.fromkeys((f"{n:x}" for n in range(400_000)), 0)
@@ -121,6 +123,7 @@ def test_a_level_is_measured_as_it_would_be_stored(mixed_service):
         assert mixed_service.post("/predict", content=body, headers=JSON).status_code == status
 
 
+@pytest.mark.slow
 def test_callers_that_take_no_large_answer_hold_little_and_are_dropped(models, serve):
     server = serve(request_timeout=1)
     before, files = peak_megabytes(server), Path(f"/proc/{server.process.pid}/fd")
@@ -134,6 +137,7 @@ def test_callers_that_take_no_large_answer_hold_little_and_are_dropped(models, s
     assert peak_megabytes(server) - before < 30
 
 
+@pytest.mark.slow
 def test_a_body_in_tiny_chunks_takes_no_more_than_its_bytes(measured):
     server, growth = measured
     head = b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -145,6 +149,7 @@ def test_a_body_in_tiny_chunks_takes_no_more_than_its_bytes(measured):
         assert growth() < 30
 
 
+@pytest.mark.slow
 def test_a_last_answer_is_sent_whole_or_dropped_in_time(models, serve):
     server = serve(request_timeout=2)
     files = Path(f"/proc/{server.process.pid}/fd")
@@ -160,6 +165,7 @@ def test_a_last_answer_is_sent_whole_or_dropped_in_time(models, serve):
         eventually(lambda: len(list(files.iterdir())) <= at_rest, seconds=10)
 
 
+@pytest.mark.slow
 def test_an_idle_connection_keeps_nothing_of_its_last_request(measured):
     server, growth = measured
     with ExitStack() as stack:
@@ -170,6 +176,7 @@ def test_an_idle_connection_keeps_nothing_of_its_last_request(measured):
         assert growth() < 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "count", "most"), [([], 500, 60), (["--record"], 60, 250)])
 def test_small_requests_for_large_answers_are_not_all_held_at_once(
     models, serve, options, count, most

@@ -28,6 +28,7 @@ def refusal(stopping, tmp_path, *options, **settings):
     return server.log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -71,6 +72,7 @@ def test_the_key_guards_all_but_health_and_the_docs(models, serve):
     assert [secret for secret in ("sesam", "76543210") if secret in server.log()] == []
 
 
+@pytest.mark.slow
 def test_promotions_under_load_fail_no_request_and_mix_no_versions(cli, models, serve):
     server, done, seen = serve("--workers=2"), threading.Event(), {}
 
@@ -112,6 +114,7 @@ def test_the_schema_follows_and_a_bad_version_leaves_the_old_one_serving(cli, mo
     eventually(lambda: server.answer("/health") == {"status": "ok", "model_version": "v1"})
 
 
+@pytest.mark.slow
 def test_every_worker_counts_and_a_dead_one_is_replaced(models, serve, tmp_path, monkeypatch):
     (tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
@@ -131,6 +134,7 @@ def test_every_worker_counts_and_a_dead_one_is_replaced(models, serve, tmp_path,
         assert "adclick_predictions_total 1000.0" in server.get("/metrics?format=prometheus").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2])
 def test_sigterm_finishes_the_request_in_flight(models, serve, count):
     server = serve("--workers", count)
@@ -173,6 +177,7 @@ def test_running_out_of_file_descriptors_is_no_damage(cli, models, serve):
     assert "damaged" not in server.log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hard", "raised_to"), [(5000, 4096), (1000, 1000)])
 def test_a_low_limit_on_open_files_is_raised_or_reported(models, serve, hard, raised_to):
     limit = support.program("prlimit"), f"--nofile=200:{hard}"
@@ -181,6 +186,7 @@ def test_a_low_limit_on_open_files_is_raised_or_reported(models, serve, hard, ra
     assert ("The limit on open files is 1000" in server.log()) == (hard == 1000)
 
 
+@pytest.mark.slow
 def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):
     server = serve(request_timeout=0.5)
     with server.raw_connection() as idle:
@@ -197,6 +203,7 @@ def test_a_stalled_client_is_dropped_and_an_idle_one_is_kept(models, serve):
     assert [line["level"] for line in server.lines()] == ["info", "info"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--record"]])
 def test_serving_loads_no_library_that_only_training_needs(models, serve, options):
     server = serve(*options)

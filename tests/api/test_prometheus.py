@@ -24,6 +24,7 @@ def test_the_accept_header_chooses_the_form(service, accept, answered):
     assert response.headers["content-type"].startswith(answered)
 
 
+@pytest.mark.slow
 def test_a_real_prometheus_scrapes_it(models, serve, stopping, tmp_path):
     server, port = serve("--record", "--click-window=0"), free_port()
     batch = server.answer("/predict/batch", {"instances": [VISITOR] * 120})

@@ -143,6 +143,7 @@ def test_text_shaped_like_a_workbooks_own_xml_stays_text(cli):
     assert openpyxl.load_workbook("scored.xlsx").active["A2"].value == note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 400])  # full while the workbook is packed, or before
 def test_a_full_disk_under_a_workbook_gets_one_line_and_leaves_nothing(rows, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()

@@ -65,6 +65,7 @@ def test_a_saved_report_cannot_act_with_the_cookie(with_models, person):
     assert with_models.get("/report.html?version=../models/v1").status_code == 400
 
 
+@pytest.mark.slow
 def test_uploads_are_limited_private_and_gone_when_it_stops(launch, stopping, tmp_path):
     console = stopping(launch(tmp_path, "--no-browser", "--max-upload=1"))
     for content in (bytes(1_000_001), iter([bytes(600_000)] * 2)):  # with a length, and without

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
+import pytest
 
 from tests.support import eventually, free_port
 
@@ -114,6 +115,7 @@ def test_the_loop_from_a_blank_version_to_a_trial(console, person, cli, serve):
     person.sees("with v2 as the current version", "Stable")
 
 
+@pytest.mark.slow
 def test_the_pages_work_while_the_database_is_down(models, launch, stopping, tmp_path):
     url = f"postgresql://user:sesame@127.0.0.1:{free_port()}/ads"
     console = stopping(launch(tmp_path, "--no-browser", ADCLICK_DATABASE_URL=url))

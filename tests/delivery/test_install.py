@@ -12,6 +12,7 @@ import pytest
 from tests.support import ADCLICK, ROOT, VISITOR, Server, free_port, program, run, saved, visitors
 
 
+@pytest.mark.slow
 def test_the_demo_prints_a_curl_line_that_works(serve, tmp_path):
     server = serve("--record", command=[*ADCLICK, "demo"])
     [line] = re.findall(r"^curl .*", server.log(), re.MULTILINE)
@@ -28,6 +29,7 @@ def test_the_demo_prints_a_curl_line_that_works(serve, tmp_path):
     assert [path.suffix for path in tmp_path.iterdir()] == [".log"]
 
 
+@pytest.mark.slow
 def test_the_start_script_trains_and_serves(stopping, tmp_path):
     port = free_port()
     command = [ROOT / "scripts/start", saved(visitors()).name, "--models", "elsewhere"]
@@ -39,6 +41,7 @@ def test_the_start_script_trains_and_serves(stopping, tmp_path):
     assert json.loads(trained)["version"] == "v2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_installed_copy_works_from_another_folder(serve, tmp_path, way):
     source, environment = tmp_path / "source", tmp_path / "environment"

@@ -58,6 +58,7 @@ def test_the_environment_holds_the_bounds(python):
         assert Version(found).release[: len(bounds[name])] == bounds[name], name
 
 
+@pytest.mark.slow
 def test_each_kind_of_model_trains_and_scores_each_kind_of_file(python):
     table, features = support.shaped(), " ".join(MIXED_OPTIONS)
     saved(table)
@@ -83,6 +84,7 @@ def test_each_kind_of_model_trains_and_scores_each_kind_of_file(python):
         assert found["probability"][:50].tolist() == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("database")
 def test_the_service_records_and_retrain_learns_from_it(python, serve, models):
     server = serve("--record", "--click-window=0", command=[python, "-m", "adclick", "serve"])

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from adclick import files
 from tests.support import run, saved, visitors
 
@@ -50,6 +52,7 @@ def on_windows(*commands):
     return [sys.executable, "-c", AS_ON_WINDOWS, json.dumps(commands)]
 
 
+@pytest.mark.slow
 def test_the_commands_that_save_work_on_windows(models):
     saved(visitors())
     outputs = ["scored.csv", "scored.xlsx", "scored.parquet"]

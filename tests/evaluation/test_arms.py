@@ -30,6 +30,7 @@ def trial(generator, single_visitors, sizes, share, rate=0.03, gain=1.0):
     return compare_arms(arms, share, None, False).interval
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("single_visitors", "batches", "share"),
     [(0, 12, 0.5), (0, 40, 0.1), (20_000, 0, 0.1), (5_000, 6, 0.5), (5_000, 10, 0.1)],

@@ -56,6 +56,7 @@ def simulated(generator, rates, rows, values=None):
     return earned(weights.repeat(clicks.ravel()), won, others), lift
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread_of_values", [0, 1])
 @pytest.mark.parametrize(
     ("ads", "usual", "rows"),

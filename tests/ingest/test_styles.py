@@ -73,6 +73,7 @@ def styled(draw):
     return one_of(bytes, gzip.compress)(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk_length", [delimited.CHUNK_LENGTH, 90])
 def test_any_style_of_text(tmp_path, monkeypatch, chunk_length):
     monkeypatch.setattr(delimited, "CHUNK_LENGTH", chunk_length)

@@ -39,6 +39,7 @@ def adclick(request):
     return [os.environ.get(name) or support.unavailable(name), "-m", "adclick"]
 
 
+@pytest.mark.slow
 def test_a_stored_model_serves_and_a_new_one_joins_it(adclick, stored, serve):
     shutil.copytree(stored / "models", "models")
     # These came from the pipeline's own predict_proba.

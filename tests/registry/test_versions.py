@@ -115,6 +115,7 @@ def test_a_version_is_a_name_and_never_a_path(cli, models):
     assert "no version" in cli.refusal("promote", "../models/v2")
 
 
+@pytest.mark.slow
 def test_trainings_at_once_get_separate_versions(cli):
     command = [*ADCLICK, "train", saved(visitors()), "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
@@ -122,6 +123,7 @@ def test_trainings_at_once_get_separate_versions(cli):
     assert current(cli) == "v2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [1, 7, 9, 10, 12, 15, 16])
 def test_a_killed_training_leaves_the_folder_usable(cli, models, step):
     command = [sys.executable, "-c", KILLED_AT_STEP, str(step), "train", saved(visitors())]

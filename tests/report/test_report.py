@@ -52,6 +52,7 @@ def test_names_and_levels_stay_text(cli, page):
         assert [words for words in (tag, "$a$", "[red]", r"[b]\x1b[2J") if words not in text] == []
 
 
+@pytest.mark.slow
 @pytest.mark.draws_charts
 def test_a_long_table_gives_a_small_report_that_says_it_samples(cli):
     cli.train(visitors(300_000, intercept=-23))
@@ -172,6 +173,7 @@ def test_report_names_its_version_and_a_newer_one(cli, models):
     assert "v3 is newer" in printed.err
 
 
+@pytest.mark.slow
 def test_the_summary_of_a_wide_model_fits_a_screen(cli, real):
     lines = cli("train", real / "avazu.csv", "--target=click").out.splitlines()
     assert sum(len(line) // 120 + 1 for line in lines) <= 45
