@@ -98,7 +98,7 @@ class Reader:
 
     def _type(self, words):
         match words:
-            case [] | ["scripts/test"] | [".", ".venv/bin/activate"]:
+            case [] | ["scripts/test"] | ["scripts/test", "--all"] | [".", ".venv/bin/activate"]:
                 pass
             case ["scripts/start"]:
                 # The script sets up and runs the demo. tests/delivery runs the script itself.
