@@ -142,8 +142,8 @@ def test_retraining_refuses_feedback_that_cannot_be_trusted(cli, models, serve):
         show_ads(server, table)
         assert words in cli.refusal(*RETRAIN)
         cli("prune", "--older-than=0")
-    show_ads(server, visitors(300))
-    show_ads(server, visitors(100).assign(Clicked=0))
+    show_ads(server, visitors(150))
+    show_ads(server, visitors(250).assign(Clicked=0))
     assert "Clicks have stopped arriving" in cli.refusal(*RETRAIN)
     assert "settled, and has 0." in cli.refusal("retrain")
 

@@ -11,6 +11,7 @@ from scipy.special import expit
 import adclick
 from adclick.feedback import writes
 from adclick.feedback.database import Database
+from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
 
 REGIONS, ADS = [f"r{n}" for n in range(8)], [f"ad{n}" for n in range(10)]
@@ -41,12 +42,12 @@ def share_of_the_best(log_odds, version=None):
     return truth[range(8), chances(version).argmax(axis=1)].sum() / truth.max(axis=1).sum()
 
 
-def record(visitors, clicked, has_feedback=True):
-    """Stores the current model's prediction for each row, and then the outcomes."""
-    model = adclick.load("models")
-    probabilities = model.predict(visitors)["probability"].tolist()
+def record(visitors, clicked, has_feedback=True, version=None):
+    """Stores a version's prediction for each row, and then the outcomes."""
+    version = ModelFolder("models").load(version)
+    probabilities = version.scorer.score_columns(visitors)[0].tolist()
     scored = [(v, p, None) for v, p in zip(visitors.to_dict("records"), probabilities, strict=True)]
-    rows = writes.new_rows(model.card, scored, model.card.threshold)
+    rows = writes.new_rows(version.model, scored, version.model.threshold)
     for number, row in enumerate(rows):
         row["predicted_at"] += number * 1e-6
     sent = np.broadcast_to(has_feedback, len(rows))

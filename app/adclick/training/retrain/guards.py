@@ -7,28 +7,22 @@ from sklearn.tree import DecisionTreeRegressor
 from adclick.errors import DataError
 from adclick.model.arrays import Bools, Floats
 from adclick.registry.version import Version
-from adclick.text import percent
 from adclick.training.retrain.recorded import Recorded
 
-_LATEST_VISITORS, _REAL_SHARE = 50_000, 0.05
-_FEWEST_EXPECTED, _ENOUGH_FEEDBACK = 14, 15
+_LATEST_VISITORS = 50_000
+_REAL_SHARE = 0.05
+_FEWEST_EXPECTED = 14
+_ENOUGH_FEEDBACK = 15
 
 
 def check_outcomes(clicked: Bools) -> None:
-    """Refuses feedback, in order of time, that lacks an outcome or whose clicks have stopped."""
+    """Refuses feedback that lacks either outcome."""
     if clicked.all():
         raise DataError(
             'The feedback holds only clicks. Send "clicked": false whenever an ad is shown.'
         )
     if not clicked.any():
         raise DataError('The feedback holds no click. Check that "clicked": true is being sent.')
-    silent = int(np.argmax(clicked[::-1]))
-    earlier_rate = clicked.sum() / (len(clicked) - silent)
-    if (1 - earlier_rate) ** silent < 1e-6:
-        raise DataError(
-            f"Clicks have stopped arriving: the latest {silent:,} impressions have none, where "
-            f"{percent(earlier_rate)} had one before. Check the click tracking, then retrain."
-        )
 
 
 def share_without_feedback(recorded: Recorded, current: Version) -> float:

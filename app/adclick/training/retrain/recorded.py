@@ -1,7 +1,8 @@
 """Recorded predictions as a dataset, and two versions side by side on it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -15,15 +16,17 @@ from adclick.ingest.cells import Cells
 from adclick.ingest.columns.categories import LevelReader
 from adclick.ingest.columns.outliers import absurd_values
 from adclick.ingest.dataset import Dataset
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import Numeric
-from adclick.registry.card import Card
+from adclick.registry.card import Card, Definition
 from adclick.registry.version import Version
 from adclick.text import counted
+from adclick.training.retrain.outages import find_outages
 from adclick.training.testing import Rival, rival_on
 
 FEWEST_TEST_ROWS = 40
-_FARTHEST, _FEW_ROWS = 10, 0.01
+_FARTHEST = 10
+_FEW_ROWS = 0.01
 # A reader gives the rows since a time, with or without feedback.
 ReadRows = Callable[[float], Iterable[SettledRows]]
 
@@ -36,7 +39,7 @@ class Recorded:
     visitors: Dataset
     # Whether the feedback on each came, and can be trusted.
     is_labelled: Bools
-    # Whether each is from a caller that sends only clicks.
+    # Whether each is from a caller that sends only clicks, or from a time when clicks were lost.
     is_untrusted: Bools
 
     @property
@@ -44,17 +47,77 @@ class Recorded:
         return self.visitors.take(self.is_labelled)
 
 
+@dataclass(frozen=True)
+class _Log:
+    """Recorded predictions as they were read, in order of time, less those with an absurd value."""
+
+    features: pd.DataFrame
+    clicked: Bools
+    has_feedback: Bools
+    # The 0 or 1 that was answered.
+    predictions: Codes
+    times: Floats
+    absurd_rows: int
+
+
 def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, need: str) -> Recorded:
     """Reads recorded rows for a model. `need` opens the error where too few have feedback."""
-    card, frames, facts = model.model, [], []
+    card = model.model
+    log = _read_log(card, parts, fewest, need)
+    notes = []
+    if log.absurd_rows:
+        notes.append(f"Skipped {counted(log.absurd_rows, 'row')} with an absurd value.")
+
+    probabilities, _ = model.scorer.score_columns(log.features)
+    if not isinstance(card, Card):  # A blank version expects nothing, so the feedback stands in.
+        probabilities[:] = min(log.clicked.sum() / log.has_feedback.sum(), 0.2)
+    kinds, is_untrusted = find_click_only(
+        card.features, log.features, probabilities, log.clicked, log.has_feedback
+    )
+    notes += [kind.message for kind in kinds]
+
+    shown = np.flatnonzero(log.has_feedback & ~is_untrusted)
+    knows_the_rate = isinstance(card, Card) and bool(card.training.builds_on)
+    outages = find_outages(log.clicked[shown], probabilities[shown], knows_the_rate)
+    for outage in outages:
+        rows = shown[outage.start : outage.end]
+        is_untrusted[rows[0] : rows[-1] + 1] = True
+        notes.append(_on_outage(log, rows, is_over=outage.end < len(shown)))
+
+    is_labelled = log.has_feedback & ~is_untrusted
+    if is_labelled.sum() < fewest and is_untrusted.any():
+        raise DataError("\n".join([f"Too few rows: {need} that can be trusted.", *notes]))
+    chances = chances_of_feedback(
+        np.bincount(log.predictions, ~is_untrusted, 2).astype(float),
+        np.bincount(log.predictions, is_labelled, 2).astype(float),
+    )
+    visitors = Dataset(
+        features=log.features,
+        clicked=log.clicked,
+        weights=np.ones(len(log.clicked)),
+        times=log.times,
+        chances=chances[log.predictions],
+        skipped=log.absurd_rows + int((is_untrusted & log.has_feedback).sum()),
+        click_word=card.target.written_as,
+        units={f.name: f.unit for f in card.features if isinstance(f, Numeric)},
+        notes=notes,
+    )
+    return Recorded(visitors, is_labelled, is_untrusted)
+
+
+def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need: str) -> _Log:
     levels = {f.name: LevelReader(f.column) for f in card.features if f.kind == "categorical"}
+    frames = []
+    outcomes = []
     for part in parts:
         numbers = {name: cells for name, cells in part.columns.items() if name not in levels}
         frames.append(pd.DataFrame(numbers, index=range(len(part.clicked)), dtype=float))
         for name, reader in levels.items():
             reader.add(Cells(part.columns[name]))
-        facts.append((part.clicked, part.has_feedback, part.predictions, part.times))
-    if (count := sum(has_feedback.sum() for _, has_feedback, *_ in facts)) < fewest:
+        # Only the arrays are kept, since the lists would take many times their memory.
+        outcomes.append(replace(part, columns={}, ids=[], propensities=[]))
+    count = sum(part.has_feedback.sum() for part in outcomes)
+    if count < fewest:
         raise DataError(
             f"Too few rows: {need} that are settled, and has {count}. A row settles once it has "
             f"feedback and {option('click_window')} has passed since its prediction."
@@ -67,34 +130,25 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
         keep &= ~(absurd_values(values) | _are_far_from_training(values, number))
     for name, reader in levels.items():
         frame[name] = reader.levels()
-    frame, skipped = frame.loc[keep, [feature.name for feature in card.features]], (~keep).sum()
-    clicked, has_feedback, selected, times = (
-        np.concatenate(column)[keep] for column in zip(*facts, strict=True)
+    return _Log(
+        features=frame.loc[keep, [feature.name for feature in card.features]],
+        clicked=np.concatenate([part.clicked for part in outcomes])[keep],
+        has_feedback=np.concatenate([part.has_feedback for part in outcomes])[keep],
+        predictions=np.concatenate([part.predictions for part in outcomes])[keep],
+        times=np.concatenate([part.times for part in outcomes])[keep],
+        absurd_rows=int((~keep).sum()),
     )
 
-    probabilities, _ = model.scorer.score_columns(frame)
-    if not isinstance(card, Card):  # A blank version expects nothing, so the feedback stands in.
-        probabilities[:] = min(clicked.sum() / has_feedback.sum(), 0.2)
-    kinds, untrusted = find_click_only(card.features, frame, probabilities, clicked, has_feedback)
-    is_labelled = has_feedback & ~untrusted
-    by_prediction = (
-        np.bincount(selected, rows, 2).astype(float) for rows in (~untrusted, is_labelled)
+
+def _on_outage(log: _Log, rows: Codes, is_over: bool) -> str:
+    start = datetime.fromtimestamp(log.times[rows[0]], UTC)
+    end = datetime.fromtimestamp(log.times[rows[-1]], UTC)
+    note = (
+        f"Left out {counted(len(rows), 'impression')} from {start:%Y-%m-%d %H:%M} to "
+        f"{end:%Y-%m-%d %H:%M} UTC, whose clicks were lost: they have "
+        f"{counted(int(log.clicked[rows].sum()), 'click')}, under a tenth of the usual."
     )
-    notes = [f"Skipped {counted(skipped, 'row')} with an absurd value."] if skipped else []
-    visitors = Dataset(
-        features=frame,
-        clicked=clicked,
-        weights=np.ones(len(frame)),
-        times=times,
-        chances=chances_of_feedback(*by_prediction)[selected],
-        skipped=int(skipped + (untrusted & has_feedback).sum()),
-        click_word=card.target.written_as,
-        units={f.name: f.unit for f in card.features if isinstance(f, Numeric)},
-        notes=notes + [kind.message for kind in kinds],
-    )
-    if is_labelled.sum() < fewest and kinds:
-        raise DataError("\n".join([f"Too few rows: {need} that can be trusted.", *visitors.notes]))
-    return Recorded(visitors, is_labelled, untrusted)
+    return note if is_over else f"{note} Clicks have stopped arriving: check the click tracking."
 
 
 def _are_far_from_training(values: Floats, number: Numeric) -> Bools:
