@@ -221,3 +221,42 @@ def test_one_far_value_in_a_nearly_constant_number_is_skipped(odd):
     model = adclick.retrain(click_window=0)
     assert "Skipped 1 row with an absurd value." in model.notes
     assert model.predict(pd.DataFrame({"orders": [2.0]}))["probability"].item() > 0.8
+
+
+def noise(count, seed, rate=0.1):
+    generator = np.random.default_rng(seed)
+    rows = pd.DataFrame(
+        {"ad": generator.choice([*"ABCDEF"], count), "age": generator.uniform(18, 80, count)}
+    )
+    return rows, generator.random(count) < rate
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.3])
+def test_a_first_model_answers_the_click_rate_until_something_predicts_clicks(cli, rate):
+    cli("declare", "--categorical=ad", "--feature=age")
+    rows, clicked = noise(1500, seed=0, rate=rate)
+    record(rows, clicked)
+    printed = " ".join(cli(*RETRAIN).out.split())
+    assert "Nothing is shown to predict clicks" in printed
+    assert "It is now the current model" in printed
+    answers = adclick.load().predict(rows)
+    assert answers["probability"].to_numpy() == pytest.approx(clicked.mean(), rel=1e-4)
+    assert answers["prediction"].all()
+
+    rows, _ = noise(6000, seed=1)
+    record(rows, np.random.default_rng(2).random(6000) < rate * np.where(rows.ad == "A", 3, 0.6))
+    card = cli.json(*RETRAIN)
+    assert card["promoted"]
+    found = adclick.load().predict(rows)["probability"]
+    assert found[rows.ad == "A"].mean() > 2.5 * found[rows.ad != "A"].mean()
+
+
+def test_a_first_model_keeps_what_only_the_early_choices_show(cli):
+    """Once /rank has found the better ad, the latest rows hold no other."""
+    cli("declare", "--categorical=ad")
+    generator = np.random.default_rng(0)
+    ad = np.r_[generator.choice(["A", "B"], 300), ["A"] * 4000]
+    record(pd.DataFrame({"ad": ad}), generator.random(4300) < np.where(ad == "A", 0.25, 0.02))
+    assert cli.json(*RETRAIN)["promoted"]
+    of_a, of_b = adclick.load().predict(pd.DataFrame({"ad": ["A", "B"]}))["probability"]
+    assert of_a > 3 * of_b

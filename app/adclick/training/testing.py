@@ -51,7 +51,8 @@ def put_to_test(
 
     The click rate is that of the `visitors`.
     """
-    out_of_fold = cache(lambda: _out_of_fold(data.take(split.train), fitter, recipe.training.seed))
+    seed = recipe.training.seed
+    out_of_fold = cache(lambda: out_of_fold_scores(data.take(split.train), fitter, seed))
     click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
     clickers = visitors.take(visitors.clicked).every_nth(_SAMPLE_ROWS)
     of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
@@ -84,7 +85,7 @@ def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> R
     return Rival(card.version, figures, compare(new, old), ranking)
 
 
-def _out_of_fold(data: Dataset, fitter: Fitter, seed: int) -> Scores:
+def out_of_fold_scores(data: Dataset, fitter: Fitter, seed: int) -> Scores:
     """Returns each row's out-of-fold score, or no scores where one outcome has a single row."""
     probabilities = np.full(len(data), np.nan)
     for rows, found in _tested(data, fitter, seed, repeats=1):

@@ -15,6 +15,11 @@ from adclick.training.split import Split
 
 
 def on_shape(model: Learned, training: Training) -> str:
+    if training.rate_only and training.from_blank:
+        return (
+            "Nothing is shown to predict clicks yet, so the model answers the click rate for every "
+            "visitor. Retrain when there is more feedback."
+        )
     if training.rate_only:
         return (
             f"The model is {training.builds_on} at the feedback's overall click rate. One that "

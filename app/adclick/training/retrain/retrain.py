@@ -9,14 +9,18 @@ import numpy as np
 from scipy.special import logit
 
 from adclick.errors import DataError
+from adclick.evaluation.uncertainty import compare
 from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.inputs import Categorical
+from adclick.model.scorer import Parameters
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.options import TrainingOptions
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
 from adclick.training.fit import Provenance, Trained, fit_model
+from adclick.training.fitting.design import Shape
+from adclick.training.fitting.folds import sample_for_search
 from adclick.training.fitting.learn import Fitter, Learned, learn
 from adclick.training.promotion import publish
 from adclick.training.recipe import Recipe, training_of
@@ -29,7 +33,7 @@ from adclick.training.retrain.recorded import (
 )
 from adclick.training.retrain.update import model_of, outdated_rows, update, with_rate_of
 from adclick.training.split import Split, split_by_time
-from adclick.training.testing import Rival
+from adclick.training.testing import Rival, out_of_fold_scores
 from adclick.training.threshold import chosen_by_user
 
 FEWEST_ROWS = 200
@@ -38,6 +42,9 @@ _SOURCE = "recorded feedback"
 _TEST_CLICKS = 300
 # A ranking that is worse by less than this share of the log loss is the same ranking.
 _SLIGHT_LOSS = 0.0005
+# The threshold is often the click rate too. Rounding must not put every answer just below it.
+_ABOVE_ROUNDING = 1e-9
+_BEFORE_ANY_ROW = datetime.fromtimestamp(0, UTC)
 
 
 def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
@@ -83,18 +90,55 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
     """Trains and saves a model of all the feedback, as a blank version has nothing to build on."""
     old = blank.model
     recorded = read_recorded(blank, read(0), FEWEST_ROWS, f"the first model needs {FEWEST_ROWS}")
-    check_outcomes((table := recorded.labelled).clicked)
-    lineage = {"builds_on": old.version, "from_blank": True, "learned_until": _end_of(table)}
-    training = training_of(TrainingOptions(), refitted=True, **lineage)
-    recipe = Recipe(
-        [feature.spec() for feature in old.features], training, old.nullable, old.target
-    )
+    table = recorded.labelled
+    check_outcomes(table.clicked)
     # With offsets, the search takes its folds from the whole period, where each ad has its turn.
-    overall = np.full(len(table), logit(table.clicked.mean()))
-    fitter, population = partial(learn, recipe=recipe), partial(_all_visitors, recorded)
+    table = replace(table, offsets=np.full(len(table), logit(table.clicked.mean())))
+    split = _split(table)
+    training = training_of(
+        TrainingOptions(),
+        refitted=True,
+        builds_on=old.version,
+        from_blank=True,
+        learned_until=_end_of(table),
+    )
+    specs = [feature.spec() for feature in old.features]
+    recipe = Recipe(specs, training, old.nullable, old.target)
+    population = partial(_all_visitors, recorded)
     provenance = Provenance(_SOURCE, None, None, population, (), old.inherited_key)
-    trained = fit_model(replace(table, offsets=overall), _split(table), recipe, fitter, provenance)
+
+    fitter = partial(learn, recipe=recipe)
+    trained: Trained = fit_model(table, split, recipe, fitter, provenance)
+    passed_the_test = trained.card.evaluation.verdict.result in ("better", "suspect")
+    if not passed_the_test and not _predicts_clicks(fitter, table):
+        # The rows stay new, so that a later retraining can learn more from them than the rate.
+        training = training.replacing(rate_only=True, learned_until=_BEFORE_ANY_ROW)
+        constant = _click_rate_model(table, recipe)
+        recipe = replace(recipe, training=training)
+        trained = fit_model(table, split, recipe, lambda _: constant, provenance)
     return publish(trained, folder, promote)
+
+
+def _predicts_clicks(fitter: Fitter, table: Dataset) -> bool:
+    """Tells whether the fitter's models beat the click rate in cross-validation.
+
+    The latest rows alone may not show that: once `/rank` has found the best ads, it shows no other.
+    """
+    sample = sample_for_search(table)
+    scores = out_of_fold_scores(sample, fitter, TrainingOptions.seed)
+    click_rate = scores.answering(scores.mean(scores.clicked) or 0)
+    return compare(scores, click_rate).result == "better"
+
+
+def _click_rate_model(table: Dataset, recipe: Recipe) -> Learned:
+    """Returns a model that knows the rows' levels and ranges, and answers their click rate."""
+    model = learn(table, recipe, like=Shape())
+    terms = [
+        term.fitted(np.zeros(term.width)).replacing(precisions=[0] * term.width)
+        for term in model.parameters.terms
+    ]
+    intercept = logit(table.clicked.mean()) + _ABOVE_ROUNDING
+    return Learned(model.features, Parameters(intercept=intercept, terms=terms))
 
 
 def _end_of(table: Dataset) -> datetime:
