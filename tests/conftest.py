@@ -16,6 +16,7 @@ from tests import support
 from tests.postgresql import PostgreSql
 
 # A test that takes one of these is slow without a mark, since each needs a large outside program.
+# A case that asks for one through `getfixturevalue` cannot be seen here, so it needs the mark.
 SLOW_FIXTURES = {"image", "page", "postgresql", "seaweed", "spark"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

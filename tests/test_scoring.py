@@ -25,9 +25,11 @@ ROW = st.fixed_dictionaries(
     ("table", "options"),
     [
         (mixed(), MIXED_OPTIONS),
-        (shaped(), MIXED_OPTIONS),
-        (mixed(), [*MIXED_OPTIONS, "--scaler=minmax", "--solver=sgd"]),
-        (mixed(), ["--feature=Visits"]),
+        pytest.param(shaped(), MIXED_OPTIONS, marks=pytest.mark.slow),
+        pytest.param(
+            mixed(), [*MIXED_OPTIONS, "--scaler=minmax", "--solver=sgd"], marks=pytest.mark.slow
+        ),
+        pytest.param(mixed(), ["--feature=Visits"], marks=pytest.mark.slow),
     ],
 )
 def test_the_scorer_gives_the_pipelines_probabilities(cli, tmp_path, table, options):

@@ -38,6 +38,7 @@ def packed(*tensors):
     return {"content": body, "headers": {"Inference-Header-Content-Length": str(len(header))}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "columns", "options"), [("v1", NUMBERS, []), ("v3", MIXED, ["--record"])]
 )

@@ -72,6 +72,7 @@ def test_a_leak_is_left_out_or_else_suspect(table, option):
     assert (verdict.result, list(verdict.suspects)) == ("suspect", ["Extra"])
 
 
+@pytest.mark.slow
 def test_a_winner_is_known_among_tests_of_unlike_rates(generator):
     assert "Extra" not in taken(contests(generator.uniform(0.01, 0.1, 100).repeat(4)))
 

@@ -27,6 +27,7 @@ def test_effects_are_statsmodels_in_the_users_units(cli):
         )
 
 
+@pytest.mark.slow
 def test_a_very_wide_table_gets_a_note_in_place_of_effects(cli):
     numbers = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 501))).add_prefix("x")
     table = numbers.assign(Clicked=np.arange(60) % 2, day=range(60))

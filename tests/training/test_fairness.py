@@ -69,6 +69,7 @@ def test_no_fold_is_tested_on_rows_that_it_learned_from(cli):
     assert max(evaluation["roc_auc"], evaluation["cross_validation"]["roc_auc"]["mean"]) < 0.65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "leak", "words"),
     [
@@ -121,6 +122,7 @@ def test_the_threshold_is_the_click_rate_where_a_half_would_reach_few(cli):
     assert "0.5 would reach only 0%" in card["threshold_note"]
 
 
+@pytest.mark.slow
 def test_a_long_table_of_a_few_groups_trains():
     """A sample of whole groups would hold none of them."""
     table = visitors(60_000).assign(Site=np.arange(60_000) // 20_000)

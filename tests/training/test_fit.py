@@ -47,6 +47,7 @@ def test_the_model_is_plain_scikit_learns(cli, test_size, seed):
     assert card == {**json.loads(Path("models/v1/model.json").read_text()), "promoted": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [300_000, 1_000_000])
 def test_rare_clicks_are_calibrated(count):
     table = visitors(count, intercept=-28.5)
@@ -141,6 +142,7 @@ def test_two_rows_train_with_undefined_figures_null(cli):
     assert "too few" in cli("train", saved(table)).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scaler", ["standard", "minmax"])
 @pytest.mark.parametrize(("usual", "odd"), [(0.3, 0.1 + 0.2), (0, 1e-200), (1e100, 1e100)])
 def test_a_number_that_varies_by_rounding_alone_is_constant(cli, scaler, usual, odd):

@@ -33,6 +33,7 @@ def segments(seed, rows, levels, rate, shown=None, spread=0, lift=1):
     return find_segments(model, data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "world",
     [

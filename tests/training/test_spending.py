@@ -66,6 +66,7 @@ def test_the_service_does_not_show_the_spend(cli, serve):
     assert serve().answer("/model")["spending"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "scatter"), [(6, 0.01), (30, 0.5), (300, 1)])
 def test_intervals_cover_the_true_cost_and_noise_is_seldom_called_cheap(rows, scatter):
     age = Categorical(name="Age", column="Age", accepts_null=False, levels=["young", "old"])

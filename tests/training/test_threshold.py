@@ -41,6 +41,7 @@ def test_f1_is_tuned_on_the_training_rows_alone(cli):
     assert cli.train(table, "--threshold=f1")["threshold"] == threshold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", [["--threshold=0.01"], COSTS])
 def test_a_chosen_threshold_carries_over_to_the_same_features(cli, choice):
     cli.train(visitors(), *choice)

@@ -40,6 +40,7 @@ def without_repeated_folds(monkeypatch):
     monkeypatch.setattr("adclick.training.testing.MOST_ROWS", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_an_unseen_level_is_the_mean_of_the_known_ones_by_their_impressions(seed):
     table, plain = totals(seed), seed == 0

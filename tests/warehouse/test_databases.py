@@ -16,7 +16,7 @@ from tests.warehouse.test_sampling import assert_true_for, rare_clicks
 SAME = "features", "parameters", "threshold", "evaluation", "rows", "effects", "segments", "notes"
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgresql"])
+@pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgresql", marks=pytest.mark.slow)])
 def loaded(request):
     """Takes a table, and gives the URL of a database that has it as `visitors`."""
 
@@ -48,6 +48,7 @@ def test_a_table_gives_the_model_of_its_file(cli, loaded):
     assert cli.json("evaluate", url, "--table=visitors") == cli.json("evaluate", saved(table))
 
 
+@pytest.mark.slow
 def test_a_query_may_total_a_log_and_hold_colons_percents_and_a_comment(cli, loaded):
     table = mixed(3000).dropna().set_axis(["age", "visits", "device", "clicked"], axis=1)
     query = """SELECT device, visits, SUM(clicked) AS clicks, COUNT(*) AS shown FROM visitors
@@ -58,6 +59,7 @@ def test_a_query_may_total_a_log_and_hold_colons_percents_and_a_comment(cli, loa
     assert model_of(card) == model_of(cli.train(totals.reset_index(), "--models=other", *options))
 
 
+@pytest.mark.slow
 def test_totals_in_a_loaded_export_are_left_out(cli, loaded):
     export = pd.read_csv(ROOT / "examples/export.csv")
     total = export[["Clicks", "Impressions"]].sum().to_frame().T
@@ -66,6 +68,7 @@ def test_totals_in_a_loaded_export_are_left_out(cli, loaded):
     assert cli.json("train", url, *options)["data"]["clicks"] == export["Clicks"].sum()
 
 
+@pytest.mark.slow
 def test_the_engine_draws_the_sample_that_a_file_gives(cli, loaded):
     table, options = rare_clicks(30_000), ["--max-rows=3000", "--plain", "--seed=4"]
     card = cli.json("train", loaded(table), "--table=visitors", *options)
@@ -73,6 +76,7 @@ def test_the_engine_draws_the_sample_that_a_file_gives(cli, loaded):
     assert model_of(card) == model_of(cli.train(table, "--models=other", *options))
 
 
+@pytest.mark.slow
 def test_an_engine_samples_rows_of_counts_and_blank_outcomes_as_a_file_does(cli, loaded):
     table = rare_clicks(6000).assign(shown=3, tick=lambda t: t["Clicked"].map({1: "x", 0: None}))
     url = loaded(table)

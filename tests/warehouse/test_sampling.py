@@ -47,6 +47,7 @@ def test_the_rarer_outcome_is_kept_and_the_figures_stay_true(table, most, words)
     assert_true_for(model, table, most)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("yes", "no", "options"),
     [

@@ -29,7 +29,14 @@ LEVELS = [
 CODES = [3, 14, 700, 12_000_000]
 
 
-@pytest.fixture(params=["duckdb", "sqlite", "postgres", "spark"])
+@pytest.fixture(
+    params=[
+        "duckdb",
+        "sqlite",
+        pytest.param("postgres", marks=pytest.mark.slow),
+        pytest.param("spark", marks=pytest.mark.slow),
+    ]
+)
 def engine(request):
     """Gives a model's scores of a table with the column n, in that column's order."""
     run = getattr(engines, f"on_{request.param}")
