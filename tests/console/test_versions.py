@@ -106,7 +106,7 @@ def test_the_loop_from_a_blank_version_to_a_trial(console, person, cli, serve):
     eventually(lambda: service.answer("/metrics").get("trial"))
     play(service, 200, generator)
     person.open("Watch")
-    person.sees("The trial of v2", "for each 100 visitors")
+    person.sees("The trial of v2", "for each 100 visitors", "v2's saved model")
     person.click("Promote v2")
     person.click("Promote v2")
     eventually(lambda: not service.answer("/metrics").get("trial"))

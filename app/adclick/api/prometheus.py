@@ -16,6 +16,7 @@ from prometheus_client.utils import floatToGoString
 
 from adclick.api.answers import Metrics, TrialFigures
 from adclick.evaluation.drift import Status
+from adclick.evaluation.duel import Duel, Result
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.uncertainty import Interval
 from adclick.model.arrays import Floats
@@ -119,6 +120,15 @@ def _earnings(metrics: Metrics) -> Iterator[Metric]:
         yield _estimate(
             "trial_difference", "In what is won for each visitor.", trial.difference, trial.interval
         )
+        if trial.models:
+            yield from _saved_models(trial.models)
+
+
+def _saved_models(duel: Duel) -> Iterator[Metric]:
+    results = {(result,): duel.result == result for result in get_args(Result)}
+    yield _gauge("trial_model_result", "1 for the verdict on the tried model.", results, "result")
+    gain = duel.log_loss
+    yield _estimate("trial_model_gain", "In log loss, on the same rows.", gain.gain, gain.interval)
 
 
 def _learning(metrics: Metrics) -> Iterator[Metric]:

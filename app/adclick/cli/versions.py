@@ -127,9 +127,10 @@ def _trial_arms(
     from adclick.feedback.winnings import read_arms
 
     try:
-        costs = folder.load(trial.version).model.costs or folder.load(trial.against).model.costs
+        current = folder.load(trial.against).model
+        tried = folder.load(trial.version).model
         with opened(models, click_window) as (database, window), database.transaction() as reading:
-            return read_arms(reading, trial, costs, time.time() - window)
+            return read_arms(reading, trial, current, tried, time.time() - window)
     except AdclickError as error:
         err.say(f"The trial has no figures. {error}")
         return None

@@ -37,9 +37,9 @@ def watch(folder: TheFolder, settings: TheSettings) -> Response:
     trial, recent, history, problem = folder.trial(), None, History(), None
     try:
         if model and has_database(settings):  # A look must not create the database.
-            costs = (trial and folder.load(trial.version).model.costs) or model.costs
+            tried = folder.load(trial.version).model if trial else None
             with closing(Database(settings)) as database:
-                recent = read_recent(database, model, trial, costs, settings.click_window)
+                recent = read_recent(database, model, trial, tried, settings.click_window)
                 history = read_history(database, model)
     except AdclickError as error:
         problem = str(error)

@@ -7,16 +7,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from adclick.evaluation.duel import Duel
 from adclick.evaluation.metrics import Costs
-from adclick.evaluation.uncertainty import Interval, Z
+from adclick.evaluation.uncertainty import Interval, anytime_margin
 from adclick.model.arrays import Floats
 from adclick.model.record import Record
 
 Measure = Literal["clicks", "value", "profit"]
-
-_REDRAWS = 4_000
-# So many kinds of request are redrawn. The rest matter so little that their sum is taken as normal.
-_KINDS_REDRAWN = 200
 
 
 class Requests(NamedTuple):
@@ -45,20 +42,20 @@ class Arms(Record):
     arms: tuple[Arm, Arm] = Field(description="The current version, then the one on trial.")
     measure: Measure = Field(description="Profit where costs are known, or value where given.")
     difference: float | None = Field(description="The second won_per_visitor less the first.")
-    interval: Interval | None = Field(description="Of the difference, at 95%.")
+    interval: Interval | None = Field(description="Of the difference, at 95% over all looks.")
+    models: Duel | None = Field(None, description="The two saved models on the same rows.")
 
 
-def compare_arms(
-    requests: Mapping[str, Requests], share: float, costs: Costs | None, has_values: bool
-) -> Arms:
-    """Compares the current version with the second, which got each request with chance `share`."""
+def compare_arms(requests: Mapping[str, Requests], costs: Costs | None, has_values: bool) -> Arms:
+    """Compares the current version with the second."""
     cost = costs.impression_cost if costs else 0
     won = [arm.value - cost * arm.shown for arm in requests.values()]
     old, new = map(_arm, requests, requests.values(), won)
     difference = interval = None
     if old.won_per_visitor is not None and new.won_per_visitor is not None:
         difference = new.won_per_visitor - old.won_per_visitor
-        if margin := _margin(list(requests.values()), won, share):
+        margin = _margin(list(requests.values()), won)
+        if margin:
             interval = difference - margin, difference + margin
     measure: Measure = "profit" if costs else "value" if has_values else "clicks"
     return Arms(arms=(old, new), measure=measure, difference=difference, interval=interval)
@@ -81,52 +78,35 @@ def _arm(version: str, requests: Requests, won: Floats) -> Arm:
     )
 
 
-def _margin(arms: list[Requests], won: list[Floats], share: float) -> float | None:
+def _margin(arms: list[Requests], won: list[Floats]) -> float | None:
     """Returns half the interval's width, or None before a click and two requests in each arm.
 
-    It takes the wider of two margins. That of a randomisation test is right for equal arms, however
-    few and unlike the batches are. That of the arms' own standard errors is right where one arm
-    varies more than the other.
+    It takes the larger of two cluster-robust variances. The pooled one is right for equal arms,
+    however few requests one has had. The arms' own is right where one varies more than the other.
     """
     both = Requests(*map(np.concatenate, zip(*arms, strict=True)))
     if min(arm.repeats.sum() for arm in arms) < 2 or not both.repeats @ both.value:
         return None
+    squares = _surplus(both, np.concatenate(won)) ** 2
+    if not squares.any():
+        return None
+    pooled_per_visitor = float(both.repeats @ squares / (both.repeats @ both.visitors))
     usual_click = float(both.repeats @ both.value / (both.repeats @ both.clicks))
-    variance = scale = 0.0
+    pooled_variance = own_variance = 0.0
     for arm, arm_won in zip(arms, won, strict=True):
         visitors = float(arm.repeats @ arm.visitors)
+        pooled_variance += pooled_per_visitor / visitors
         # One more click is added, since an arm that has had none would otherwise look certain.
-        squares = float(arm.repeats @ _surplus(arm, arm_won) ** 2) + usual_click**2
-        variance += squares / visitors**2
-        scale += 1 / visitors
-    by_chance = _reached_by_chance(both, _surplus(both, np.concatenate(won)), share)
-    return max(by_chance * math.sqrt(scale), Z * math.sqrt(variance))
+        own_squares = float(arm.repeats @ _surplus(arm, arm_won) ** 2) + usual_click**2
+        own_variance += own_squares / visitors**2
+    # Kish's formula counts the requests that the variance comes from: about the clicks of single
+    # visitors, or else the largest batches.
+    parts = squares / squares.max()
+    events = (both.repeats @ parts) ** 2 / (both.repeats @ parts**2)
+    return anytime_margin(math.sqrt(max(pooled_variance, own_variance)), float(events))
 
 
 def _surplus(requests: Requests, won: Floats) -> Floats:
     """Returns what each request won beyond the average for as many visitors."""
     average = requests.repeats @ won / (requests.repeats @ requests.visitors)
     return np.asarray(won - average * requests.visitors)
-
-
-def _reached_by_chance(requests: Requests, surplus: Floats, share: float) -> float:
-    """Returns the difference that 5% of trials exceed when the requests are dealt out anew.
-
-    Each difference is divided by the root of 1/m + 1/n, for arms of m and n visitors.
-    """
-    generator = np.random.default_rng(0)  # The seed gives every reader the same interval.
-    repeats, visitors = requests.repeats, requests.visitors
-    largest_first = np.lexsort((repeats, surplus, visitors, -np.abs(surplus)))
-    large, rest = largest_first[:_KINDS_REDRAWN], largest_first[_KINDS_REDRAWN:]
-    dealt = generator.binomial(repeats[large].astype(int), share, (_REDRAWS, len(large)))
-    rest_deviation = math.sqrt(share * (1 - share) * (repeats[rest] @ surplus[rest] ** 2))
-    of_rest = generator.normal(share * (repeats[rest] @ surplus[rest]), rest_deviation, _REDRAWS)
-    tried_surplus = dealt @ surplus[large] + of_rest
-    tried = dealt @ visitors[large] + share * (repeats[rest] @ visitors[rest])
-    others = repeats @ visitors - tried
-    split = (tried > 0) & (others > 0)
-    if not split.any():
-        return 0.0
-    differences = np.abs(tried_surplus[split]) * np.sqrt(1 / tried[split] + 1 / others[split])
-    # With few requests, the real split can be this very quantile. Rounding must not put it beyond.
-    return float(np.quantile(differences, 0.95, method="higher")) * (1 + 1e-9)

@@ -54,6 +54,11 @@ class Scores:
         losses: Floats = -np.log(given_to_outcome.clip(np.finfo(np.float64).eps))
         return losses
 
+    @property
+    def log_odds(self) -> Floats:
+        probabilities = self.probabilities.clip(1e-15, 1 - 1e-15)
+        return np.asarray(np.log(probabilities / (1 - probabilities)))
+
     @cached_property
     def ranking(self) -> Ranking:
         """Returns the counts at each threshold, starting with one that selects nobody."""

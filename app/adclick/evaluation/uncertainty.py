@@ -16,7 +16,10 @@ Interval = tuple[float, float]
 Z = 1.959963984540054
 # A gain below this share of the log loss is ignored. Rounding and a solver's last step move the
 # loss less, yet can move every row the same way, which no interval would take for chance.
-_NEGLIGIBLE_GAIN = 1e-6
+NEGLIGIBLE_GAIN = 1e-6
+_FALSE_ALARMS = 0.05
+# A confidence sequence is at its narrowest, in standard errors, at eight times so many events.
+_MIXTURE_EVENTS = 25
 
 
 class Comparison(Record):
@@ -34,7 +37,7 @@ def compare(model: Scores, rival: Scores) -> Comparison:
     # Rows of one class only would favour whichever model leans that way.
     interval = mean_interval(model, gains) if model.clicks and model.non_clicks else None
     low, high = interval or (0, 0)
-    negligible = _NEGLIGIBLE_GAIN * (rival.mean(rival.losses) or 0)
+    negligible = NEGLIGIBLE_GAIN * (rival.mean(rival.losses) or 0)
     result: Literal["better", "not_shown", "worse"] = (
         "better" if low > negligible else "worse" if high < -negligible else "not_shown"
     )
@@ -59,6 +62,18 @@ def interval_around(estimate: float, errors: Floats) -> Interval | None:
         factor = stdtrit(units - 1, 0.975)
     margin = float(factor * np.linalg.norm(errors) * math.sqrt(units / (units - 1)))
     return estimate - margin, estimate + margin
+
+
+def anytime_margin(standard_error: float, events: float) -> float:
+    """Returns half the width of a 95% confidence sequence, which holds at all looks together.
+
+    This is Robbins' normal mixture (1970), with an estimated variance. With r = events / 25, the
+    margin is sqrt((1 + 1/r) log((1 + r) / 0.05²)) standard errors: 4.8 at 10 events, 3.0 at 200 and
+    3.8 at 100,000, where a single look would take 1.96. `events` counts what the variance comes
+    from, such as clicks.
+    """
+    ratio = events / _MIXTURE_EVENTS
+    return standard_error * math.sqrt((1 + 1 / ratio) * math.log((1 + ratio) / _FALSE_ALARMS**2))
 
 
 def share_interval(scores: Scores, hits: Bools, among: Bools | slice) -> Interval | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from adclick.evaluation.arms import Arms
+from adclick.evaluation.duel import Duel
 from adclick.evaluation.metrics import Evaluation
 from adclick.model.inputs import FeatureSpec
 from adclick.text import counted, figure, listed, percent, quoted
@@ -143,6 +144,37 @@ def comparison_table(by_version: dict[str, Evaluation]) -> Rows:
 
 
 def trial_findings(arms: Arms) -> list[str]:
+    """Returns what a trial shows. A saved model that is worse comes first."""
+    of_arms = _arm_findings(arms)
+    if arms.models is None:
+        return of_arms
+    current, tried = (arm.version for arm in arms.arms)
+    of_models = _model_finding(arms.models, tried, current)
+    return [of_models, *of_arms] if arms.models.result == "worse" else [*of_arms, of_models]
+
+
+def _model_finding(duel: Duel, tried: str, current: str) -> str:
+    claim = {
+        "better": "predicts clicks better than",
+        "not_shown": "is not shown to differ from",
+        "worse": "predicts clicks worse than",
+    }[duel.result]
+    gain = duel.log_loss
+    condition = ""
+    if gain.result != duel.result:
+        gain = duel.ranking
+        condition = ", with both set to their click rate"
+    interval = " to ".join(figure(end, 2) for end in gain.interval)
+    finding = (
+        f"{tried}'s saved model {claim} {current}'s. On the same {counted(duel.rows, 'impression')}"
+        f"{condition}, its gain in log loss is {figure(gain.gain, 2)} (95%: {interval})."
+    )
+    if duel.result == "worse":
+        finding += " /rank can learn its way around that, but /predict and scored files cannot."
+    return finding
+
+
+def _arm_findings(arms: Arms) -> list[str]:
     if arms.difference is None or not arms.interval:
         return ["There are too few requests or clicks yet to compare them."]
     low, high = arms.interval

@@ -13,7 +13,6 @@ from adclick.evaluation.arms import Arms
 from adclick.evaluation.click_only import ClickOnly, find_click_only
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.earnings import Ad, Earned
-from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.feedback.database import LONG_PATIENCE, Database
 from adclick.feedback.schema import WAS_RECORDED_IN_FULL, predictions
@@ -48,10 +47,10 @@ def read_recent(
     database: Database,
     card: Definition,
     trial: Trial | None,
-    costs: Costs | None,
+    tried: Definition | None,
     click_window: float,
 ) -> Recent:
-    """Returns the version's figures on recent traffic. Any trial is judged by `costs`."""
+    """Returns the version's figures on recent traffic. `tried` is the version on any trial."""
     now, row = time.time(), predictions.c
     settled_by = now - click_window
     # An older row of this name came from a model folder that has since been replaced.
@@ -78,7 +77,7 @@ def read_recent(
             earned=read_earned(connection, card, settled_by - PERIOD, settled_by),
             ads=read_ads(connection, card, settled_by - PERIOD),
             trial=trial,
-            arms=read_arms(connection, trial, costs, settled_by) if trial else None,
+            arms=read_arms(connection, trial, card, tried, settled_by) if trial and tried else None,
         )
 
 

@@ -13,7 +13,6 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from adclick.errors import AdclickError, DatabaseError
-from adclick.evaluation.metrics import Costs
 from adclick.feedback import writes
 from adclick.feedback.choice import Choice
 from adclick.feedback.database import Database
@@ -100,11 +99,11 @@ class Recorder:
         return committed.known
 
     async def recent(
-        self, card: Definition, trial: Trial | None, costs: Costs | None
+        self, card: Definition, trial: Trial | None, tried: Definition | None
     ) -> Recent | None:
         """Returns fresh figures or, where the database takes long, the last that it finished."""
         if self._reading is None or self._reading.done():
-            self._reading = asyncio.ensure_future(self._read(card, trial, costs))
+            self._reading = asyncio.ensure_future(self._read(card, trial, tried))
         await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
         recent = self._recent
         return recent if recent and recent.card is card and recent.trial is trial else None
@@ -210,9 +209,9 @@ class Recorder:
             request.settle(committed)
         return problem
 
-    async def _read(self, card: Definition, trial: Trial | None, costs: Costs | None) -> None:
+    async def _read(self, card: Definition, trial: Trial | None, tried: Definition | None) -> None:
         try:
-            read = partial(read_recent, self.database, card, trial, costs, self._click_window)
+            read = partial(read_recent, self.database, card, trial, tried, self._click_window)
             self._recent = await self._reader.run(read)
         except AdclickError:
             self._recent = None

@@ -4,18 +4,37 @@ from typing import Any
 
 import numpy as np
 import orjson
-from sqlalchemy import ColumnElement, Connection, Select, Text, cast, func, literal, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Text,
+    case,
+    cast,
+    func,
+    literal,
+    or_,
+    select,
+    union_all,
+)
 
 from adclick.evaluation.arms import Arms, Requests, compare_arms
+from adclick.evaluation.duel import Duel, compare_models
 from adclick.evaluation.earnings import Ad, Earned, Unclicked, earned
-from adclick.evaluation.metrics import Costs
+from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import wilson_interval
 from adclick.feedback.schema import WAS_A_CHOICE, WAS_RANKED, WAS_RECORDED_IN_FULL, predictions
+from adclick.feedback.settled import feature_columns
 from adclick.model.arrays import Floats
+from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
 from adclick.registry.folder import Trial
 
-_MOST_ADS, _LATEST_CHOICES = 100, 1_000
+_MOST_ADS = 100
+_LATEST_CHOICES = 1_000
+# The models meet on a trial's first rows. The latest would be a new sample at each look, and with
+# it a new chance of a false alarm.
+DUEL_ROWS = 50_000
 
 
 def read_earned(
@@ -68,30 +87,66 @@ def read_ads(connection: Connection, card: Definition, since: float) -> list[Ad]
     ]
 
 
-def read_arms(connection: Connection, trial: Trial, costs: Costs | None, until: float) -> Arms:
-    """Compares a trial's arms over every recorded visitor, whether shown an ad or not."""
-    row, versions = predictions.c, (trial.against, trial.version)
-    rows = select().where(
-        row.version.in_(versions), row.predicted_at.between(trial.since.timestamp(), until)
-    )
-    rows, value, has_values = _valued(connection, rows, costs.click_value if costs else 1.0)
-    requests = rows.add_columns(
+def read_arms(
+    connection: Connection, trial: Trial, current: Definition, tried: Definition, until: float
+) -> Arms:
+    """Compares a trial's arms over every recorded visitor, and its models on the same rows."""
+    row = predictions.c
+    # Another model folder may share the database, and have versions of the same names.
+    in_arm = {
+        model.version: (row.version == model.version) & (row.contract == model.feedback_key)
+        for model in (current, tried)
+    }
+    period = select().where(row.predicted_at.between(trial.since.timestamp(), until))
+    costs = tried.costs or current.costs
+    usual_value = costs.click_value if costs else 1.0
+    rows, value, has_values = _valued(connection, period.where(or_(*in_arm.values())), usual_value)
+    requests = {
+        version: _requests(connection, rows.where(is_own), value)
+        for version, is_own in in_arm.items()
+    }
+    duel = _duel(connection, [period.where(is_own) for is_own in in_arm.values()], current, tried)
+    return compare_arms(requests, costs, has_values).replacing(models=duel)
+
+
+def _requests(connection: Connection, arm: Select[Any], value: ColumnElement[float]) -> Requests:
+    row = predictions.c
+    requests = arm.add_columns(
         func.count().label("visitors"),
         func.count(row.clicked).label("shown"),
         func.count().filter(row.clicked).label("clicks"),
         func.coalesce(func.sum(value).filter(row.clicked), 0.0).label("value"),
     )
     # A batch's rows share their time too, which is all that marks a batch before schema 0003.
-    requests = requests.group_by(row.predicted_at, row.batch)
-    arms = {}
-    for version in versions:
-        outcome = requests.where(row.version == version).subquery().c
-        alike = connection.execute(
-            select(func.count(), *outcome).group_by(*outcome).order_by(*outcome)
-        )
-        table = np.array(list(map(tuple, alike)), dtype=float).reshape(-1, len(Requests._fields))
-        arms[version] = Requests(*table.T)
-    return compare_arms(arms, trial.share, costs, has_values)
+    outcome = requests.group_by(row.predicted_at, row.batch).subquery().c
+    alike = connection.execute(select(func.count(), *outcome).group_by(*outcome).order_by(*outcome))
+    table = np.array(list(map(tuple, alike)), dtype=float).reshape(-1, len(Requests._fields))
+    return Requests(*table.T)
+
+
+def _duel(
+    connection: Connection, arms: list[Select[Any]], current: Definition, tried: Definition
+) -> Duel | None:
+    """Scores both saved models on the first impressions of the two arms."""
+    row = predictions.c
+    columns = row.predicted_at, row.id, row.features, row.clicked
+    shown = (arm.where(row.clicked.is_not(None)).add_columns(*columns) for arm in arms)
+    # Each arm is cut short by itself, since an index has its rows in order of time.
+    firsts = (arm.order_by(row.predicted_at, row.id).limit(DUEL_ROWS).subquery() for arm in shown)
+    both = union_all(*map(select, firsts)).subquery().c
+    first = select(*both).order_by(both.predicted_at, both.id).limit(DUEL_ROWS).subquery().c
+    query = select(joined(first.features), joined(case((first.clicked, 1), else_=0)))
+    stored, outcomes = connection.execute(query).one()
+    if not stored:
+        return None
+    visitors = feature_columns(current.features, [stored])
+    clicked = floats(outcomes) > 0
+
+    def scores(model: Definition) -> Scores:
+        probabilities, _ = Scorer(model.features, model.parameters).score_columns(visitors)
+        return Scores(probabilities, clicked)
+
+    return compare_models(scores(tried), scores(current))
 
 
 def joined(column: Any) -> Any:

@@ -93,9 +93,11 @@ def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation | Non
 async def _recorded(
     predictor: Predictor, version: LiveVersion, threshold: float | None
 ) -> dict[str, Any]:
-    card, recorder = version.model, predictor.recorder
-    costs = (version.tried.model.costs or card.costs) if version.tried else None
-    if not (recorder and (recent := await recorder.recent(card, version.trial, costs))):
+    card = version.model
+    tried = version.tried.model if version.tried else None
+    recorder = predictor.recorder
+    recent = await recorder.recent(card, version.trial, tried) if recorder else None
+    if not recent:
         return {}
     evaluation = None
     if len(recent.settled.clicked) and isinstance(card, Card):
