@@ -13,7 +13,6 @@ from sqlalchemy import (
     cast,
     func,
     literal,
-    or_,
     select,
     union_all,
 )
@@ -48,7 +47,8 @@ def read_earned(
     choices = select().where(
         WAS_A_CHOICE, row.contract == card.feedback_key, row.predicted_at.between(since, until)
     )
-    choices, value, has_values = _valued(connection, choices, 1.0)
+    has_values = _has_values(connection, choices)
+    choices, value = _valued(choices, 1.0, has_values)
     weight = 1.0 / (row.propensity * row.candidates)
     sums = func.count(), func.sum(weight), func.sum(weight * weight), func.max(weight)
     others = Unclicked(*connection.execute(choices.where(~row.clicked).add_columns(*sums)).one())
@@ -92,20 +92,22 @@ def read_arms(
 ) -> Arms:
     """Compares a trial's arms over every recorded visitor, and its models on the same rows."""
     row = predictions.c
+    period = select().where(row.predicted_at.between(trial.since.timestamp(), until))
     # Another model folder may share the database, and have versions of the same names.
-    in_arm = {
-        model.version: (row.version == model.version) & (row.contract == model.feedback_key)
+    arms = {
+        model.version: period.where(
+            row.version == model.version, row.contract == model.feedback_key
+        )
         for model in (current, tried)
     }
-    period = select().where(row.predicted_at.between(trial.since.timestamp(), until))
     costs = tried.costs or current.costs
+    has_values = any(_has_values(connection, arm) for arm in arms.values())
     usual_value = costs.click_value if costs else 1.0
-    rows, value, has_values = _valued(connection, period.where(or_(*in_arm.values())), usual_value)
     requests = {
-        version: _requests(connection, rows.where(is_own), value)
-        for version, is_own in in_arm.items()
+        version: _requests(connection, *_valued(arm, usual_value, has_values))
+        for version, arm in arms.items()
     }
-    duel = _duel(connection, [period.where(is_own) for is_own in in_arm.values()], current, tried)
+    duel = _duel(connection, list(arms.values()), current, tried)
     return compare_arms(requests, costs, has_values).replacing(models=duel)
 
 
@@ -158,11 +160,16 @@ def floats(joined_column: str | None) -> Floats:
     return np.fromstring(joined_column or "", sep=",")
 
 
-def _valued(
-    connection: Connection, rows: Select[Any], usual: float
-) -> tuple[Select[Any], ColumnElement[float], bool]:
-    """Returns the rows that count, a click's value on each, and whether `/rank` gave any value."""
+def _has_values(connection: Connection, rows: Select[Any]) -> bool:
+    """Tells whether `/rank` was given a value for any of these rows."""
     value = predictions.c.value
-    if connection.scalar(rows.add_columns(value).where(value.is_not(None)).limit(1)) is None:
-        return rows, literal(usual), False
-    return rows.where(WAS_RECORDED_IN_FULL), func.coalesce(value, usual), True
+    return connection.scalar(rows.add_columns(value).where(value.is_not(None)).limit(1)) is not None
+
+
+def _valued(
+    rows: Select[Any], usual: float, has_values: bool
+) -> tuple[Select[Any], ColumnElement[float]]:
+    """Returns the rows that count, and a click's value on each."""
+    if not has_values:
+        return rows, literal(usual)
+    return rows.where(WAS_RECORDED_IN_FULL), func.coalesce(predictions.c.value, usual)
