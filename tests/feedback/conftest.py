@@ -1,10 +1,13 @@
 import getpass
 import os
 import subprocess
+from contextlib import ExitStack, closing
 
 import pytest
 from sqlalchemy import create_engine, make_url, text
 
+from adclick.feedback.database import Database
+from adclick.settings import Settings
 from tests import support
 
 
@@ -47,3 +50,15 @@ def sql(database):
             return result.all() if result.returns_rows else None
 
     return execute
+
+
+@pytest.fixture
+def replica(database):
+    """Opens that database as one more process of adclick would."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(Database(Settings())))
+
+
+@pytest.fixture
+def store(replica):
+    return replica()

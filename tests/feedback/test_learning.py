@@ -239,7 +239,7 @@ def test_a_click_after_a_declare_counts_for_its_impression_from_before(cli):
     ]
     clicks = [(row["id"], True) for row, won in zip(rows, table["Clicked"], strict=True) if won]
     with closing(Database(Settings())) as database:
-        learner = Learner(database)
+        learner = Learner(database, click_window=3600)
         writes.commit(database, rows, [], [])
         learner.catch_up([first])
         second = adclick.declare(features="visits", categorical=["region", "plan"])

@@ -1,6 +1,5 @@
 """The metrics in Prometheus's text format."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, get_args
@@ -45,7 +44,7 @@ def text(metrics: Metrics, totals: Totals, predictor: Predictor) -> bytes:
     families = [*_traffic(totals), *_model(metrics, bool(predictor.versions.problem))]
     if predictor.recorder:
         families += _recording(metrics, predictor.recorder.healthy)
-    families += [*_earnings(metrics), *_learning(metrics)]
+    families += [*_earnings(metrics), *_learning(predictor), *_ads(metrics)]
     return generate_latest(SimpleNamespace(collect=lambda: families))
 
 
@@ -131,11 +130,15 @@ def _saved_models(duel: Duel) -> Iterator[Metric]:
     yield _estimate("trial_model_gain", "In log loss, on the same rows.", gain.gain, gain.interval)
 
 
-def _learning(metrics: Metrics) -> Iterator[Metric]:
-    if learning := metrics.learning:
-        age = time.time() - learning.updated_at.timestamp()
-        yield _gauge("learning_rows", "Impressions that /rank has taken in.", {(): learning.rows})
-        yield _gauge("learning_age_seconds", "Since it last had read all feedback.", {(): age})
+def _learning(predictor: Predictor) -> Iterator[Metric]:
+    if learner := predictor.learner:
+        rows = {(): learner.impressions}
+        age = {(): learner.seconds_behind}
+        yield _gauge("learning_rows", "Impressions that /rank has taken in.", rows)
+        yield _gauge("learning_age_seconds", "Since it last had read all feedback.", age)
+
+
+def _ads(metrics: Metrics) -> Iterator[Metric]:
     # Of two ads whose labels are cut to the same text, the one that was shown more stays.
     ads = {
         (shortened(" / ".join(map(str, ad.candidate.values()))),): ad

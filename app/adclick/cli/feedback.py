@@ -1,7 +1,6 @@
 """`adclick retrain`, `export` and `prune`: the commands that read recorded feedback."""
 
 import math
-import time
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -87,21 +86,48 @@ def export(
 def prune(
     older_than: Annotated[float, Option(metavar="DAYS", help="Delete rows older than this.")],
     models: shared.Models = shared.DEFAULT_MODELS,
+    click_window: shared.ClickWindow = None,
+    all_models: Annotated[
+        bool,
+        Option(
+            "--all-models",
+            help="Also delete the rows of models that this folder lacks, learned or not.",
+        ),
+    ] = False,
 ) -> None:
     """Delete old recorded predictions, with their feedback."""
-    from adclick.feedback import writes
+    from adclick.feedback import pruning
     from adclick.feedback.database import opened
-    from adclick.learning.learner import Learner
+    from adclick.learning.learner import Learner, stored_until
     from adclick.registry.folder import ModelFolder
 
     if not 0 <= older_than < math.inf:
         raise AdclickError("--older-than takes a number of days, 0 or more.")
     folder = ModelFolder(models)
-    with opened(models, None) as (database, _):
-        # What `/rank` learns from these rows must outlast them.
-        if card := folder.readable_card(None):
-            learner = Learner(database)
-            learner.catch_up([card])
-            learner.save()
-        deleted = writes.prune(database, time.time() - older_than * 24 * 3600)
+    with opened(models, click_window) as (database, window):
+        before = database.now() - older_than * 24 * 3600
+        own_prefixes = tuple(folder.key_prefixes())
+        # Of the versions that share a key, the current one counts, or else the newest.
+        cards = filter(None, map(folder.readable_card, [*folder.versions(), None]))
+        card_by_key = {card.feedback_key: card for card in cards}
+        old_rows = pruning.count_by_key(database, before)
+        deleted = 0
+        for key in old_rows:
+            if key in card_by_key:
+                # What `/rank` learns from these rows must outlast them.
+                learner = Learner(database, window)
+                learner.catch_up([card_by_key[key]])
+                learner.save()
+            if all_models and key not in card_by_key:
+                deleted += pruning.prune(database, key, before, learned_until=None)
+            elif key.startswith(own_prefixes):
+                deleted += pruning.prune(database, key, before, stored_until(database, key))
+        database.erase_deleted()
+        left = pruning.count_by_key(database, before) if deleted < sum(old_rows.values()) else {}
     out.say(f"Deleted {counted(deleted, 'row')}.")
+    of_other_models = sum(count for key, count in left.items() if key not in card_by_key)
+    if of_other_models:
+        err.say(
+            f"Kept {counted(of_other_models, 'old row')} of models that this folder lacks. Prune "
+            "those with their own --models or, if the models are gone, with --all-models."
+        )

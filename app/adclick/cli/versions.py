@@ -1,7 +1,6 @@
 """`adclick versions`, `promote`, `rollback` and `report`."""
 
 import tempfile
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -130,7 +129,7 @@ def _trial_arms(
         current = folder.load(trial.against).model
         tried = folder.load(trial.version).model
         with opened(models, click_window) as (database, window), database.transaction() as reading:
-            return read_arms(reading, trial, current, tried, time.time() - window)
+            return read_arms(reading, trial, current, tried, database.now() - window)
     except AdclickError as error:
         err.say(f"The trial has no figures. {error}")
         return None

@@ -11,14 +11,17 @@ from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from adclick.errors import AdclickError, DatabaseError
-from adclick.feedback.postgresql import Server
-from adclick.feedback.schema import predictions
+from adclick.feedback.clocks import FeedbackClock, database_time
+from adclick.feedback.postgresql import Server, limit_locks
+from adclick.feedback.schema import VERSION_TABLE, predictions
 from adclick.settings import Settings
 
 try:
@@ -41,6 +44,7 @@ class Database:
         self._lock = str((settings.data_dir / SQLITE_FILE).with_suffix(".lock"))
         self._server = Server(url.get_secret_value()) if url else None
         self._engine = self._server.engine if self._server else _sqlite(settings)
+        self.clock = FeedbackClock()
         self._migrated = False
         self._opened: os.stat_result | None = None
 
@@ -64,10 +68,8 @@ class Database:
                 opened = self._opened  # Another thread may move on to a new file.
                 turn = _turn_at(self._lock) if writing and self.file else nullcontext()
                 with turn, self._engine.begin() as connection:
-                    # Without a timeout, each backend that we hung up on would stay in a lock's
-                    # queue.
-                    if server:
-                        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{patience - 1}s'")
+                    if self._server:
+                        limit_locks(connection, patience, writing)
                     yield connection
             if self._is_gone(opened):
                 raise FileNotFoundError(f"{self.file} was deleted")
@@ -80,6 +82,11 @@ class Database:
     def check(self) -> None:
         with self.transaction(patience=PATIENCE, recording=True) as connection:
             connection.execute(select(predictions.c.id).limit(0))
+
+    def now(self) -> float:
+        """Returns the database's time, with which any `predicted_at` is to be compared."""
+        with self.transaction(patience=PATIENCE) as connection:
+            return database_time(connection)
 
     def erase_deleted(self) -> None:
         """Erases deleted rows from SQLite's file, by a checkpoint that also empties its log."""
@@ -110,22 +117,32 @@ class Database:
             return True
 
     def _migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "adclick.feedback:migrations")
+        newest = ScriptDirectory.from_config(config).get_current_head()
         with self._alone() as connection:
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "adclick.feedback:migrations")
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise AdclickError(
-                    "A newer adclick has written the feedback database. Upgrade this one."
-                ) from error
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            if context.get_current_revision() != newest:
+                self._upgrade(config, connection)
         self._migrated = True
+
+    def _upgrade(self, config: Config, connection: Connection) -> None:
+        config.attributes["connection"] = connection
+        try:
+            # An index over a year of rows takes longer than any caller's patience.
+            with self._server.sparing(connection) if self._server else nullcontext():
+                command.upgrade(config, "head")
+        except CommandError as error:
+            raise AdclickError(
+                "A newer adclick has written the feedback database. Upgrade this one."
+            ) from error
 
     @contextmanager
     def _alone(self) -> Iterator[Connection]:
         """Opens a transaction for which other replicas and workers wait."""
         if self.file is None:
             with self._engine.begin() as connection:
+                limit_locks(connection, PATIENCE, writing=True)
                 connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(b"adclick"))))
                 yield connection
             return

@@ -1,13 +1,20 @@
-"""Feedback on `/rank`'s choices in the order of its commits, and what was learned from it."""
+"""Feedback on `/rank`'s choices, in the order of its commits."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, delete, func, insert, select, true, union_all
+from sqlalchemy import ColumnElement, Connection, Select, func, select, true, union_all
 
 from adclick.feedback.database import LONG_PATIENCE, Database
-from adclick.feedback.schema import clock, learned, predictions
+from adclick.feedback.schema import (
+    WAS_RANKED_AND_CLICKED_LATE,
+    WAS_RANKED_AND_SHOWN,
+    predictions,
+    pruned,
+)
+
+Query = Select[*tuple[Any, ...]]
 
 _AT_ONCE = 5_000
 
@@ -23,21 +30,36 @@ class Event(NamedTuple):
     clicked: bool
 
 
-def since(database: Database, key: str, after: float) -> tuple[Sequence[Any], float, bool]:
-    """Returns the next events, the time that they reach to, and whether there are more."""
-    row = predictions.c
+@dataclass(frozen=True)
+class Page:
+    """All of a key's events in a stretch of time. Its times are those of the feedback clock."""
+
+    events: Sequence[Event]
+    # The next page begins after this time.
+    until: float
+    # The present time, also where no feedback came. Where `has_more`, it is only `until`, since
+    # a reader must not take the clicks that it has yet to read for absent.
+    now: float
+    has_more: bool
+    # Whether `prune` may have deleted events of this stretch. The stored policy has those.
+    has_gaps: bool
+
+
+def since(database: Database, key: str, after: float) -> Page:
+    """Returns the next events after a time."""
     with database.transaction(patience=LONG_PATIENCE) as connection:
-        # All commits up to the clock's time can be seen, since each held the clock until its end.
-        if (now := connection.scalar(select(clock.c.at)) or 0) <= after:
-            return [], after, False
-        impressions = select(row.shown_at).where(row.shown_at > after).order_by(row.shown_at)
-        until = min(connection.scalar(impressions.offset(_AT_ONCE).limit(1)) or now, now)
-        late_clicks = _events(key, row.clicked_at, true()).where(row.clicked_at > row.shown_at)
-        both = union_all(
-            _impressions(key).where(row.shown_at > after, row.shown_at <= until),
-            late_clicks.where(row.clicked_at > after, row.clicked_at <= until),
-        )
-        return connection.execute(both.order_by("at")).all(), until, until < now
+        clock = database.clock.read(connection)
+        if clock.last_tick <= after:
+            return Page([], after, clock.now, has_more=False, has_gaps=False)
+        kinds = [_impressions(key), _late_clicks(key)]
+        until = min(_end_of_page(connection, kind, after, clock.last_tick) for kind in kinds)
+        both = union_all(*(_between(kind, after, until) for kind in kinds))
+        events: Sequence[Any] = connection.execute(both.order_by("at")).all()
+        # This is read after the events, since `prune` writes it before it deletes any.
+        pruned_until = connection.scalar(select(pruned.c.until).where(pruned.c.contract == key))
+    has_more = until < clock.last_tick
+    now = until if has_more else clock.now
+    return Page(events, until, now, has_more, has_gaps=after < (pruned_until or 0))
 
 
 def latest(database: Database, key: str, until: float, count: int) -> Sequence[Any]:
@@ -48,37 +70,29 @@ def latest(database: Database, key: str, until: float, count: int) -> Sequence[A
         return connection.execute(query).all()
 
 
-def load_learned(database: Database, key: str) -> tuple[float, bytes] | None:
-    """Returns the time of the last feedback that the stored policy learned, and that policy."""
-    query = select(learned.c.until, learned.c.state).where(learned.c.contract == key)
-    with database.transaction(patience=LONG_PATIENCE) as connection:
-        stored = connection.execute(query).first()
-    return (stored.until, stored.state) if stored else None
+def _end_of_page(connection: Connection, events: Query, after: float, last_tick: float) -> float:
+    at = events.selected_columns.at
+    times = _between(events, after, last_tick).with_only_columns(at).order_by(at)
+    return connection.scalar(times.offset(_AT_ONCE).limit(1)) or last_tick
 
 
-def save_learned(
-    database: Database, key: str, until: float, state: Callable[[], bytes], unless_within: float
-) -> None:
-    """Stores a policy, unless the stored one is as far along or was stored that recently."""
-    own, now = learned.c.contract == key, time.time()
-    will_do = (learned.c.until >= until) | (learned.c.saved_at > now - unless_within)
-    with database.transaction(patience=LONG_PATIENCE) as connection:
-        if connection.scalar(select(func.count()).where(own, will_do)):
-            return
-    values = {"contract": key, "until": until, "saved_at": now, "state": state()}
-    with database.transaction(writing=True, patience=LONG_PATIENCE) as connection:
-        # Of two workers that save at once, one finds the other's row here and fails, harmlessly.
-        connection.execute(delete(learned).where(own, learned.c.until < until))
-        connection.execute(insert(learned), values)
+def _between(events: Query, after: float, until: float) -> Query:
+    at = events.selected_columns.at
+    return events.where(at > after, at <= until)
 
 
-def _impressions(key: str) -> Select[*tuple[Any, ...]]:
+def _impressions(key: str) -> Query:
     row = predictions.c
-    return _events(key, row.shown_at, func.coalesce(row.clicked_at, 0) == row.shown_at)
+    came_with_click = func.coalesce(row.clicked_at, 0) == row.shown_at
+    return _events(key, row.shown_at, came_with_click).where(WAS_RANKED_AND_SHOWN)
 
 
-def _events(key: str, at: Any, clicked: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+def _late_clicks(key: str) -> Query:
+    return _events(key, predictions.c.clicked_at, true()).where(WAS_RANKED_AND_CLICKED_LATE)
+
+
+def _events(key: str, at: ColumnElement[float], clicked: ColumnElement[bool]) -> Query:
     row = predictions.c
     times = at.label("at"), row.shown_at
     query = select(row.features, row.candidate, row.version, *times, clicked.label("clicked"))
-    return query.where(row.contract == key, row.candidate.is_not(None))
+    return query.where(row.contract == key)

@@ -1,6 +1,5 @@
 """The choices of `/rank` in detail: how each ad did over time, and for each kind of visitor."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -77,7 +76,8 @@ class History:
 
 def read_history(database: Database, card: Definition) -> History:
     """Returns the choices of the last `DAYS` days, over every version with these features."""
-    row, since = predictions.c, time.time() - DAYS * 24 * 3600
+    row = predictions.c
+    since = database.now() - DAYS * 24 * 3600
     choices = select().where(
         WAS_RANKED, row.contract == card.feedback_key, row.predicted_at >= since
     )

@@ -1,4 +1,4 @@
-"""Connecting to PostgreSQL, and hanging up on a server that has stopped answering."""
+"""Connecting to PostgreSQL, and the limits that keep a hung server or replica from the rest."""
 
 import re
 import socket
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Engine, create_engine, event, make_url
+from sqlalchemy import Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from adclick.errors import AdclickError
@@ -19,6 +19,15 @@ _TIMEOUTS = {
     "tcp_user_timeout": "10000",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
+}
+# With these, the server ends the transaction of a replica that is lost, and so frees its locks. The
+# first covers the time between statements. The others cover a statement or an answer that is only
+# half sent. Each is set for one transaction, which is all that PgBouncer can keep.
+_LIMITS_FOR_A_WRITER = {
+    "idle_in_transaction_session_timeout": "3s",
+    "tcp_user_timeout": "3s",
+    "tcp_keepalives_idle": "1s",
+    "tcp_keepalives_interval": "1s",
 }
 _SEVERAL_HOSTS = re.compile(r"(?:(?<=://)|(?<=@))[^/?@]*,[^/?@]*(?=[/?][^@]*$|$)")
 
@@ -65,6 +74,16 @@ class Server:
         finally:
             done.set()
 
+    @contextmanager
+    def sparing(self, connection: Connection) -> Iterator[None]:
+        """Lets this connection's work in the block take as long as it needs."""
+        spared = connection.connection.dbapi_connection
+        self._connections.discard(spared)
+        try:
+            yield
+        finally:
+            self._connections.add(spared)
+
     def _hang_up(self) -> None:
         for connection in self._connections.copy():
             with (
@@ -72,6 +91,17 @@ class Server:
                 socket.socket(fileno=socket.dup(connection.fileno())) as line,
             ):
                 line.shutdown(socket.SHUT_RDWR)
+
+
+def limit_locks(connection: Connection, patience: float, writing: bool) -> None:
+    """Bounds how long this transaction waits for locks, and how long it holds them if we vanish."""
+    limits = dict(_LIMITS_FOR_A_WRITER) if writing else {}
+    if patience:
+        # Without this, each backend that we hung up on would stay in a lock's queue.
+        limits["lock_timeout"] = f"{patience - 1}s"
+    if limits:
+        statements = (f"SET LOCAL {name} = '{value}'" for name, value in limits.items())
+        connection.exec_driver_sql("; ".join(statements))
 
 
 def _engine(address: str) -> Engine:
@@ -94,6 +124,8 @@ def _engine(address: str) -> Engine:
                     # Otherwise psycopg gives the text of a SQL_ASCII database as bytes.
                     "client_encoding": "utf8",
                 },
+                # A commit that waited for the clock must then see the commit before it.
+                isolation_level="READ COMMITTED",
                 hide_parameters=True,
                 pool_pre_ping=True,
             )

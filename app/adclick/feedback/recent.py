@@ -1,6 +1,5 @@
 """How the current version does on recent traffic, and how far that has moved from training."""
 
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -51,7 +50,8 @@ def read_recent(
     click_window: float,
 ) -> Recent:
     """Returns the version's figures on recent traffic. `tried` is the version on any trial."""
-    now, row = time.time(), predictions.c
+    row = predictions.c
+    now = database.now()
     settled_by = now - click_window
     # An older row of this name came from a model folder that has since been replaced.
     since = max(settled_by - PERIOD, card.created_at.timestamp())

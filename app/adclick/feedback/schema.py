@@ -16,15 +16,20 @@ from sqlalchemy import (
     text,
 )
 
+VERSION_TABLE = "adclick_schema_version"
+
 metadata = MetaData()
 # A query must use these very conditions, with no parameter, or their partial index is not used.
-WAS_A_CHOICE, WAS_RANKED = text("candidates > 1"), text("candidate IS NOT NULL")
+WAS_A_CHOICE = text("candidates > 1")
+WAS_RANKED = text("candidate IS NOT NULL")
+WAS_RANKED_AND_SHOWN = text("candidate IS NOT NULL AND shown_at IS NOT NULL")
+WAS_RANKED_AND_CLICKED_LATE = text("candidate IS NOT NULL AND clicked_at > shown_at")
 
 predictions = Table(
     "adclick_predictions",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("predicted_at", Double, nullable=False),  # Unix time.
+    Column("predicted_at", Double, nullable=False),  # By the database's time.
     Column("version", Text, nullable=False),
     Column("contract", Text, nullable=False),
     Column("features", Text, nullable=False),  # A JSON object.
@@ -41,10 +46,18 @@ predictions = Table(
     # By the clock below: when the first feedback was committed, and when a click was.
     Column("shown_at", Double),
     Column("clicked_at", Double),
-    *(
-        Index(f"adclick_{name}", name, sqlite_where=is_set, postgresql_where=is_set)
-        for name in ("shown_at", "clicked_at")
-        for is_set in [text(f"{name} IS NOT NULL")]
+    # The learners follow these two.
+    Index(
+        "adclick_impressions",
+        *("contract", "shown_at"),
+        sqlite_where=WAS_RANKED_AND_SHOWN,
+        postgresql_where=WAS_RANKED_AND_SHOWN,
+    ),
+    Index(
+        "adclick_late_clicks",
+        *("contract", "clicked_at"),
+        sqlite_where=WAS_RANKED_AND_CLICKED_LATE,
+        postgresql_where=WAS_RANKED_AND_CLICKED_LATE,
     ),
     # Most live figures read these indexes alone.
     Index("adclick_live", "version", "predicted_at", "clicked", "probability"),
@@ -68,6 +81,8 @@ clock = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("at", Double, nullable=False),
+    # The seconds by which it runs ahead of the database's time.
+    Column("lead", Double, nullable=False, server_default="0"),
 )
 # What `/rank` has learned from the feedback up to a time of that clock.
 learned = Table(
@@ -77,6 +92,13 @@ learned = Table(
     Column("until", Double, nullable=False),
     Column("saved_at", Double, nullable=False),
     Column("state", LargeBinary, nullable=False),
+)
+# `prune` may have deleted a key's feedback up to this time of that clock.
+pruned = Table(
+    "adclick_pruned",
+    metadata,
+    Column("contract", Text, primary_key=True),
+    Column("until", Double, nullable=False),
 )
 # Before schema 0003, a row from /rank kept neither its value nor which features were the visitor's.
 WAS_RECORDED_IN_FULL = predictions.c.propensity.is_(None) | predictions.c.candidate.is_not(None)

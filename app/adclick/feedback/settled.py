@@ -1,6 +1,5 @@
 """Recorded rows whose outcome is final, since their click window has passed."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -47,7 +46,7 @@ def settled_rows(
         select(row.features, row.clicked, row.probability >= row.threshold)
         .add_columns(row.predicted_at, row.id, row.propensity)
         .where(row.contract == card.feedback_key)
-        .where(row.predicted_at.between(since, time.time() - click_window))
+        .where(row.predicted_at.between(since, database.now() - click_window))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
     )

@@ -1,4 +1,4 @@
-"""Every change to the recorded rows: adding them, labelling them and deleting them."""
+"""Adding rows, and labelling them with their feedback."""
 
 import secrets
 import time
@@ -8,11 +8,12 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, case, delete, select, update
+from sqlalchemy import Connection, delete, select, update
 
 from adclick.feedback.choice import Choice
+from adclick.feedback.clocks import database_time
 from adclick.feedback.database import PATIENCE, Database
-from adclick.feedback.schema import clock, new_id, predictions
+from adclick.feedback.schema import new_id, predictions
 from adclick.model.inputs import Feature
 from adclick.model.names import Value
 from adclick.registry.card import Definition
@@ -28,11 +29,15 @@ _AT_ONCE = 2_000
 _PATIENCE_FOR_EACH_ROW = 0.001
 _NEW_COLUMNS = [column.name for column in predictions.c if column.name != "clicked_at"]
 # These are raw SQL, since SQLAlchemy takes longer to bind a row than SQLite does to store it.
-_INSERTS = {
-    dialect: f"INSERT INTO {predictions.name} ({', '.join(_NEW_COLUMNS)}) "
-    f"VALUES ({', '.join([mark] * len(_NEW_COLUMNS))}) ON CONFLICT DO NOTHING"
-    for dialect, mark in {"sqlite": "?", "postgresql": "%s"}.items()
-}
+_NAMES = ", ".join(_NEW_COLUMNS)
+_INSERT_ROW = (
+    f"INSERT INTO {predictions.name} ({_NAMES}) "
+    f"VALUES ({', '.join('?' * len(_NEW_COLUMNS))}) ON CONFLICT DO NOTHING"
+)
+_INSERT_JSON = (
+    f"INSERT INTO {predictions.name} ({_NAMES}) SELECT {_NAMES} "
+    f"FROM json_populate_recordset(NULL::{predictions.name}, %s) ON CONFLICT DO NOTHING"
+)
 
 
 class Stored(NamedTuple):
@@ -52,8 +57,9 @@ class Committed:
 def new_rows(
     card: Definition, scored: Iterable[Scored], threshold: float, choice: Choice | None = None
 ) -> list[Row]:
-    """Returns the rows to store for one request."""
-    now, contract = time.time(), card.feedback_key
+    """Returns the rows to store for one request. `commit` converts their time to the database's."""
+    now = time.time()
+    contract = card.feedback_key
     rows: list[Row] = [
         {
             "id": request_id or new_id(now),
@@ -96,19 +102,18 @@ def commit(
     """Stores rows and outcomes, and deletes the `unclaimed` ids. An id keeps its first row."""
     ids = sorted({id_ for id_, _ in outcomes if "\0" not in id_})
     clicks = {id_ for id_, clicked in outcomes if clicked}
-    done, row = Committed(set(), {}), predictions.c
+    done = Committed(set(), {})
+    row = predictions.c
     patience = PATIENCE + (len(rows) + len(ids) + len(unclaimed)) * _PATIENCE_FOR_EACH_ROW
     with database.transaction(writing=True, patience=patience, recording=True) as connection:
         shown = [new for new in rows if new["clicked"] is not None]
-        now = _tick(connection) if ids or shown else 0
+        now = database.clock.tick(connection) if ids or shown else 0
         for new in shown:
             new["shown_at"] = now
         for part in _parts(unclaimed):
             connection.execute(delete(predictions).where(row.id.in_(part)))
         if rows:
-            # Replicas that take ids in one order cannot deadlock.
-            values = sorted(map(itemgetter(*_NEW_COLUMNS), rows), key=itemgetter(0))
-            connection.exec_driver_sql(_INSERTS[connection.dialect.name], values)
+            _insert(connection, rows)
         for part in _parts([new["id"] for new in rows if new["is_callers"]]):
             query = select(row.id, row.features, row.candidate, row.propensity)
             for id_, *stored in connection.execute(query.where(row.id.in_(part))):
@@ -118,29 +123,19 @@ def commit(
     return done
 
 
-def prune(database: Database, before: float) -> int:
-    old = select(predictions.c.id).where(predictions.c.predicted_at < before).limit(_AT_ONCE)
-    total = 0
-    while True:
-        # The search may cross the whole table, so it holds no writer's lock.
-        with database.transaction() as connection:
-            ids = connection.scalars(old).all()
-        if not ids:
-            database.erase_deleted()
-            return total
-        started = time.monotonic()
-        with database.transaction(writing=True) as connection:
-            deleted = connection.execute(delete(predictions).where(predictions.c.id.in_(ids)))
-        total += deleted.rowcount
-        # SQLite has one writer, so the service needs a turn.
-        time.sleep(time.monotonic() - started)
-
-
-def _tick(connection: Connection) -> float:
-    """Advances the clock, and returns a time later than any before, whatever the hosts say."""
-    now, next_tick = time.time(), clock.c.at + 1e-6
-    moved = update(clock).values(at=case((next_tick > now, next_tick), else_=now))
-    return float(connection.execute(moved.returning(clock.c.at)).scalar_one())
+def _insert(connection: Connection, rows: Sequence[Row]) -> None:
+    # Each request keeps a time of its own, however far this host's clock is from the database's.
+    correction = database_time(connection) - time.time()
+    timed = [row | {"predicted_at": row["predicted_at"] + correction} for row in rows]
+    # Replicas that take ids in one order cannot deadlock.
+    timed.sort(key=itemgetter("id"))
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(_INSERT_ROW, list(map(itemgetter(*_NEW_COLUMNS), timed)))
+    else:
+        # Many statements would go in a pipeline, and PostgreSQL has no timeout for a replica that
+        # is lost in the middle of one.
+        as_text = orjson.dumps(timed, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        connection.exec_driver_sql(_INSERT_JSON, (as_text,))
 
 
 def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -11,12 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 
-from adclick.errors import AdclickError
-from adclick.feedback import events
+from adclick.errors import AdclickError, DatabaseError
+from adclick.feedback import events, policies
 from adclick.feedback.database import Database
 from adclick.feedback.settled import feature_columns
 from adclick.learning.policy import Feedback, Policy
@@ -24,20 +25,43 @@ from adclick.registry.card import Definition
 
 log = logging.getLogger("adclick")
 
-_POLL_SECONDS, _SAVE_SECONDS = 0.25, 60
+_POLL_SECONDS = 0.25
+_SECONDS_AFTER_A_FAULT = 2
+_SAVE_SECONDS = 60
+_STALLED_SECONDS = 15
 _REBASED_ROWS = 20_000
 
 
+class _Checkpoint(NamedTuple):
+    policy: Policy
+    until: float
+
+
 class Learner:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, click_window: float) -> None:
         self._database = database
+        self._click_window = click_window
         # The policies by version: the current one's, and during a trial the other's too.
         self._policies: dict[str, Policy] = {}
-        self._key, self._read_until = "", 0.0
-        self._saved_until, self._saved_at = 0.0, time.monotonic()
+        self._key = ""
+        # The policies have taken in all feedback up to this time of the feedback clock.
+        self._read_until = 0.0
+        self._has_unsaved_feedback = False
+        self._next_save = time.monotonic() + _SAVE_SECONDS
         # When the learner last caught up with all feedback, or until then when it started.
         self.updated_at = datetime.now(UTC)
+        self._caught_up = time.monotonic()
+        # What ended the last poll, unless that was the database's trouble.
+        self._fault: str | None = None
         self.has_started = threading.Event()
+
+    @property
+    def seconds_behind(self) -> float:
+        return time.monotonic() - self._caught_up
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._fault is not None or self.seconds_behind > _STALLED_SECONDS
 
     @property
     def impressions(self) -> int:
@@ -50,56 +74,85 @@ class Learner:
 
     def follow(self, serving: Callable[[], list[Definition]], stopped: threading.Event) -> None:
         """Learns until it is stopped. While the database is down, the policies stay as they are."""
-        complaint = None
         while True:
-            try:
-                if not self._key:  # A database that cannot be recorded to must not be migrated.
-                    self._database.check()
-                self.catch_up(serving(), stopped.is_set)
-                if time.monotonic() > self._saved_at + _SAVE_SECONDS:
-                    self.save(unless_within=_SAVE_SECONDS)
-            except AdclickError:  # The recorder reports the database's trouble.
-                pass
-            except Exception as error:  # The choices must outlive any one fault.
-                if complaint != (complaint := type(error).__name__):
-                    log.error("Learning met an unexpected %s.", complaint)
+            fault = self._poll(serving(), stopped)
+            if fault and fault != self._fault:
+                log.error("%s", fault)
+            self._fault = fault
             self.has_started.set()
-            if stopped.wait(_POLL_SECONDS):
+            if stopped.wait(_SECONDS_AFTER_A_FAULT if fault else _POLL_SECONDS):
                 return
 
     def catch_up(self, models: Sequence[Definition], stop: Callable[[], bool] = bool) -> None:
         """Learns from all new feedback, for the current model and then any on trial."""
         if models[0].feedback_key != self._key:
-            self._start(models[0])
-        self._serve(models)
-        has_more = True
-        while has_more and not stop():
-            rows, until, has_more = events.since(self._database, self._key, self._read_until)
-            self._read_until = until  # Rows that cannot be learned from must not come again.
-            for policy in self._policies.values():
-                for feedback in _as_feedback(rows, [policy.model]):
-                    policy.learn(feedback)
-        for policy in self._policies.values():
-            policy.release(max(time.time(), self._read_until))
-        self.updated_at = datetime.now(UTC)
-
-    def save(self, unless_within: float = 0) -> None:
-        """Stores the current policy, unless any worker has done so within that many seconds."""
-        self._saved_at = time.monotonic()
-        policy = next(iter(self._policies.values()))
-        if self._read_until > self._saved_until and policy.impressions:
-            until = self._read_until
-            events.save_learned(self._database, self._key, until, policy.as_bytes, unless_within)
-            self._saved_until = until
-
-    def _start(self, model: Definition) -> None:
-        if self._policies:
             with suppress(AdclickError):
                 self.save()
-        until, state = events.load_learned(self._database, model.feedback_key) or (0, None)
-        policy = Policy.from_bytes(state) if state else Policy(model)
-        self._key, self._policies = "", {policy.model.version: policy}
-        self._key, self._read_until, self._saved_until = model.feedback_key, until, until
+            self._load(models[0])
+        self._serve(models)
+        while not stop():
+            page = events.since(self._database, self._key, self._read_until)
+            if page.has_gaps and stored_until(self._database, self._key) > self._read_until:
+                self._load(models[0])
+                self._serve(models)
+                continue
+            self._learn(page)
+            if not page.has_more:
+                self.updated_at = datetime.now(UTC)
+                self._caught_up = time.monotonic()
+            if time.monotonic() >= self._next_save:
+                self.save(unless_within=_SAVE_SECONDS)
+            if not page.has_more:
+                return
+
+    def save(self, unless_within: float = 0) -> None:
+        """Stores the current policy, unless the stored one is as far along or is that recent."""
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+        if not self._has_unsaved_feedback:
+            return
+        age = policies.seconds_since_save(self._database, self._key)
+        # A save that lies in the future was timed by a clock that was wrong.
+        if age is not None and 0 <= age < unless_within:
+            return
+        # Reading it shows whether it is damaged, or of a newer format that must stay.
+        replaced = stored_until(self._database, self._key)
+        if replaced >= self._read_until:
+            return
+        state = next(iter(self._policies.values())).as_bytes()
+        policy = policies.StoredPolicy(self._read_until, state)
+        if policies.save(self._database, self._key, policy, replacing=replaced):
+            self._has_unsaved_feedback = False
+
+    def _poll(self, models: Sequence[Definition], stopped: threading.Event) -> str | None:
+        """Catches up, and returns any fault."""
+        try:
+            if not self._key:  # A database that cannot be recorded to must not be migrated.
+                self._database.check()
+            self.catch_up(models, stopped.is_set)
+        except DatabaseError:  # The recorder reports the database's trouble.
+            pass
+        except AdclickError as error:
+            return str(error)
+        except Exception as error:  # The choices must outlive any one fault.
+            return f"Learning met an unexpected {type(error).__name__}."
+        return None
+
+    def _learn(self, page: events.Page) -> None:
+        self._read_until = page.until  # Rows that cannot be learned from must not come again.
+        self._has_unsaved_feedback |= bool(page.events)
+        for policy in self._policies.values():
+            for feedback in _as_feedback(page.events, [policy.model]):
+                policy.learn(feedback)
+            policy.release(page.now)
+
+    def _load(self, model: Definition) -> None:
+        """Goes on from the stored policy of this model's key, or else from the first feedback."""
+        start = _read_checkpoint(self._database, model.feedback_key)
+        start = start or _Checkpoint(Policy(model), until=0.0)
+        self._policies = {start.policy.model.version: start.policy}
+        self._key = model.feedback_key
+        self._read_until = start.until
+        self._has_unsaved_feedback = False
 
     def _serve(self, models: Sequence[Definition]) -> None:
         """Gives each model a policy that has learned all that the current one has."""
@@ -112,6 +165,30 @@ class Learner:
                 policy = current.on(model, list(_as_feedback(rows, [current.model, model])))
             policies[model.version] = policy
         self._policies = policies
+
+
+def stored_until(database: Database, key: str) -> float:
+    """Returns the time up to which a stored, readable policy has learned a key's feedback, or 0."""
+    checkpoint = _read_checkpoint(database, key)
+    return checkpoint.until if checkpoint else 0.0
+
+
+def _read_checkpoint(database: Database, key: str) -> _Checkpoint | None:
+    """Returns the stored policy, if any. A damaged one is deleted, and a newer format raises."""
+    stored = policies.load(database, key)
+    if stored is None:
+        return None
+    try:
+        return _Checkpoint(Policy.from_bytes(stored.state), stored.until)
+    except (AdclickError, MemoryError):
+        raise
+    except Exception:
+        policies.discard(database, key, stored.until)
+        log.warning(
+            "The stored weights of /rank were damaged, so it learns again from the recorded rows. "
+            "What only pruned rows taught is lost, unless a running worker still has it."
+        )
+        return None
 
 
 def _as_feedback(rows: Sequence[events.Event], models: list[Definition]) -> Iterator[Feedback]:

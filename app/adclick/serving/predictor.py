@@ -53,7 +53,8 @@ class Predictor:
             from adclick.learning import learner
 
             self.recorder = recorder.Recorder(settings)
-            self.learner = learner.Learner(self.recorder.database) if settings.learn else None
+            if settings.learn:
+                self.learner = learner.Learner(self.recorder.database, settings.click_window)
 
     def predict(self, current: LiveVersion, visitor: Body) -> Awaitable[Answer]:
         version = current.arm(current.request_id(visitor)) if current.trial else current
@@ -169,6 +170,11 @@ class Predictor:
             )
         if self.recorder and not self.recorder.healthy:
             yield "The feedback database is down, full or slow, so predictions get no id."
+        if self.learner and self.learner.is_stalled:
+            yield (
+                "Learning has stalled or is far behind, so /rank chooses without the latest "
+                "feedback. The log has the cause, unless this worker is only catching up."
+            )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
