@@ -37,7 +37,8 @@ def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve,
         (a["chosen"], a["propensity"]) for a in found
     ).items():
         assert count / 1500 == pytest.approx(propensity, abs=0.03), chosen
-    stored = {row.id: row for row in sql("SELECT * FROM adclick_predictions")}
+    # A caller's own id follows the folder's prefix.
+    stored = {row.id.split(":")[-1]: row for row in sql("SELECT * FROM adclick_predictions")}
     for answer in found:
         row = stored[answer["id"]]
         assert json.loads(row.features) == {"device": "Mobile", "ad": "AB"[answer["chosen"]]}

@@ -55,7 +55,8 @@ def test_a_row_keeps_its_candidate_value_and_batch(serve, sql):
     rank(server, ["Mobile"], "valued", values=[0.1, 7])
     rank(server, ["Mobile"], "plain")
     batches = [server.answer("/predict/batch", rows)["ids"] for _ in range(2)]
-    stored = {row.id: row for row in sql("SELECT * FROM adclick_predictions")}
+    # A caller's own id follows the folder's prefix.
+    stored = {row.id.split(":")[-1]: row for row in sql("SELECT * FROM adclick_predictions")}
     ranked = stored["valued0"], stored["plain0"]
     assert [(json.loads(row.candidate), row.value, row.batch) for row in ranked] == [
         ({"ad": "B"}, 7, None),

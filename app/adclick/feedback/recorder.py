@@ -17,6 +17,7 @@ from adclick.feedback import writes
 from adclick.feedback.choice import Choice
 from adclick.feedback.database import Database
 from adclick.feedback.recent import Recent, read_recent
+from adclick.feedback.schema import stored_id
 from adclick.registry.card import Definition
 from adclick.registry.folder import Trial
 from adclick.settings import Settings
@@ -49,6 +50,10 @@ class _Request:
 def _size_of(requests: list[_Request]) -> int:
     """Counts the rows and outcomes of the requests whose callers still wait."""
     return sum(len(r.rows) + len(r.outcomes) for r in requests if not r.answer.done())
+
+
+def _answered_id(row: writes.Row) -> str:
+    return str(row["request_id"] or row["id"])
 
 
 class Recorder:
@@ -90,13 +95,15 @@ class Recorder:
             return None, None
         own = writes.Stored(row["features"], row["candidate"], row["propensity"])
         stored = committed.stored.get(row["id"], own)
-        return row["id"], None if stored == own else stored
+        return _answered_id(row), None if stored == own else stored
 
-    async def label(self, outcomes: Sequence[writes.Outcome]) -> set[str]:
+    async def label(self, namespace: str, outcomes: Sequence[writes.Outcome]) -> set[str]:
         """Commits the outcomes, and returns those of their ids that a prediction has."""
-        if (committed := await self._commit((), outcomes, FEEDBACK_WAIT)) is None:
+        stored = [(stored_id(namespace, id_), clicked) for id_, clicked in outcomes]
+        committed = await self._commit((), stored, FEEDBACK_WAIT)
+        if committed is None:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
-        return committed.known
+        return {id_ for id_, _ in outcomes if stored_id(namespace, id_) in committed.known}
 
     async def recent(
         self, card: Definition, trial: Trial | None, tried: Definition | None
@@ -141,7 +148,7 @@ class Recorder:
         # An id that stands for another visitor already must not get this one's feedback.
         earlier = (committed.stored.get(row["id"]) for row in rows)
         return [
-            None if stored and stored.features != row["features"] else row["id"]
+            None if stored and stored.features != row["features"] else _answered_id(row)
             for row, stored in zip(rows, earlier, strict=True)
         ]
 
@@ -201,7 +208,7 @@ class Recorder:
         if len(self._unclaimed) < _MOST_ROWS_IN_DOUBT:
             lost = (request for request in group if committed is None or request.answer.done())
             # A caller's own id stays: it may have been acknowledged in a retry.
-            rows = [row for request in lost for row in request.rows if not row["is_callers"]]
+            rows = [row for request in lost for row in request.rows if not row["request_id"]]
             self._unclaimed += [row["id"] for row in rows]
         if self._unclaimed and committed is not None:
             self._arrived.set()

@@ -1,6 +1,7 @@
 """The tables, as the latest migration leaves them, and the ids of predictions."""
 
 import os
+import re
 
 from sqlalchemy import (
     BigInteger,
@@ -104,6 +105,14 @@ pruned = Table(
 WAS_RECORDED_IN_FULL = predictions.c.propensity.is_(None) | predictions.c.candidate.is_not(None)
 
 
+_NEW_ID = re.compile("[0-9a-f]{44}")
+
+
 def new_id(now: float) -> str:
     """Returns an id: the time, for locality in the index, and 128 random bits against guessing."""
     return (int(now * 1000).to_bytes(6) + os.urandom(16)).hex()
+
+
+def stored_id(namespace: str, id_: str) -> str:
+    """Returns an id as the table holds it. Two model folders' callers may choose the same one."""
+    return id_ if _NEW_ID.fullmatch(id_) else namespace + id_

@@ -61,7 +61,7 @@ def settled_rows(
                 has_feedback=np.not_equal(outcomes, np.array(None)),
                 predictions=np.array(selected, np.intp),
                 times=np.array(times),
-                ids=list(ids),
+                ids=[id_.removeprefix(card.namespace) for id_ in ids],
                 propensities=list(propensities),
             )
 

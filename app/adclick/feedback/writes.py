@@ -13,7 +13,7 @@ from sqlalchemy import Connection, delete, select, update
 from adclick.feedback.choice import Choice
 from adclick.feedback.clocks import database_time
 from adclick.feedback.database import PATIENCE, Database
-from adclick.feedback.schema import new_id, predictions
+from adclick.feedback.schema import new_id, predictions, stored_id
 from adclick.model.inputs import Feature
 from adclick.model.names import Value
 from adclick.registry.card import Definition
@@ -62,8 +62,8 @@ def new_rows(
     contract = card.feedback_key
     rows: list[Row] = [
         {
-            "id": request_id or new_id(now),
-            "is_callers": request_id is not None,
+            "id": stored_id(card.namespace, request_id) if request_id else new_id(now),
+            "request_id": request_id,
             "predicted_at": now,
             "version": card.version,
             "contract": contract,
@@ -114,7 +114,7 @@ def commit(
             connection.execute(delete(predictions).where(row.id.in_(part)))
         if rows:
             _insert(connection, rows)
-        for part in _parts([new["id"] for new in rows if new["is_callers"]]):
+        for part in _parts([new["id"] for new in rows if new["request_id"]]):
             query = select(row.id, row.features, row.candidate, row.propensity)
             for id_, *stored in connection.execute(query.where(row.id.in_(part))):
                 done.stored[id_] = Stored(*stored)

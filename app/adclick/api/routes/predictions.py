@@ -55,9 +55,9 @@ async def feedback(request: Request) -> Json:
     predictor: Predictor = request.app.predictor
     if not predictor.recorder:
         raise refused(409)
-    schemas = predictor.versions.current.schemas
-    outcomes, many = _outcomes(schemas, await request.app.bodies.read(request))
-    known = await predictor.recorder.label(outcomes)
+    current = predictor.versions.current
+    outcomes, many = _outcomes(current.schemas, await request.app.bodies.read(request))
+    known = await predictor.recorder.label(current.model.namespace, outcomes)
     unknown = [id_ for id_, _ in outcomes if id_ not in known]
     if unknown and not many:
         raise refused(404)
