@@ -55,7 +55,9 @@ def read_recent(
     settled_by = now - click_window
     # An older row of this name came from a model folder that has since been replaced.
     since = max(settled_by - PERIOD, card.created_at.timestamp())
-    recent = select().where(row.version == card.version, row.predicted_at >= since)
+    recent = select().where(
+        row.contract == card.feedback_key, row.version == card.version, row.predicted_at >= since
+    )
     newest_first = recent.order_by(row.predicted_at.desc())
     with database.transaction(patience=LONG_PATIENCE) as connection:
         counts = connection.execute(
@@ -72,7 +74,7 @@ def read_recent(
             until=datetime.fromtimestamp(now, UTC),
             counts=counts._asdict(),
             settled=_scores(connection, recent.where(row.predicted_at <= settled_by), card),
-            drift=_drift(connection, newest_first.where(row.contract == card.feedback_key), card),
+            drift=_drift(connection, newest_first, card),
             click_only=_click_only(connection, card, settled_by),
             earned=read_earned(connection, card, settled_by - PERIOD, settled_by),
             ads=read_ads(connection, card, settled_by - PERIOD),
