@@ -61,7 +61,7 @@ predictions = Table(
         postgresql_where=WAS_RANKED_AND_CLICKED_LATE,
     ),
     # Most live figures read these indexes alone.
-    Index("adclick_live", "version", "predicted_at", "clicked", "probability"),
+    Index("adclick_live", "contract", "version", "predicted_at", "clicked", "probability"),
     Index(
         "adclick_ranked",
         *("contract", "predicted_at", "clicked", "propensity", "candidates"),
