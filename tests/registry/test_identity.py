@@ -58,6 +58,13 @@ def test_a_service_reloads_where_the_identity_arrives_last_or_changes(models):
     assert key_of(models) != key
 
 
+def test_an_identity_that_is_put_in_an_empty_folder_stays():
+    first = adclick.declare("first", categorical="ad")
+    Path("second").mkdir()
+    shutil.copy("first/identity", "second")
+    assert adclick.declare("second", categorical="ad").feedback_key == first.feedback_key
+
+
 def test_an_empty_identity_is_refused_since_rows_would_go_astray(models):
     (models / "identity").write_text("")
     with pytest.raises(ModelError, match="identity is empty"):

@@ -155,6 +155,14 @@ def test_replicas_follow_a_promotion_and_outlast_the_store(
     all_say('"v1"')
 
 
+def test_a_folder_that_is_copied_to_a_bucket_keeps_its_own_key(seaweed, bucket):
+    on_disk = adclick.declare("shop", categorical="ad")
+    upload(seaweed, bucket, Path("shop"))
+    other = adclick.declare(f"{bucket}-blog", categorical="ad")
+    assert ModelFolder(bucket).load().model.feedback_key == on_disk.feedback_key
+    assert other.feedback_key != on_disk.feedback_key
+
+
 def test_the_loop_retrains_into_a_bucket(cli, bucket, serve):
     cli("declare", "--feature=n")
     server = serve("--record")
