@@ -14,6 +14,7 @@ from benchmarks import (
     soak,
     training,
     warehouse,
+    year,
 )
 
 UNDER_LOAD = {"serving": serving, "soak": soak, "recorded": recorded, "learning": learning}
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "loop": loop,
     "warehouse": warehouse,
     "library": library,
+    "year": year,
 }
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)
@@ -36,12 +38,15 @@ parser.add_argument(
 )
 parser.add_argument("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
 parser.add_argument("--brief", action="store_true", help="shorter loads, for serving and soak")
+parser.add_argument("--rows", type=int, help=f"the larger size, for year (default: {year.ROWS:,})")
 arguments = parser.parse_args()
 if arguments.name in UNDER_LOAD and not (shutil.which("wrk") and len(os.sched_getaffinity(0)) > 1):
     parser.error("this benchmark needs two cores, and wrk (Debian: apt install wrk)")
 if arguments.brief and arguments.name not in ("serving", "soak"):
     parser.error("only serving and soak can be brief")
-brief = {"brief": True} if arguments.brief else {}
+if arguments.rows and (arguments.name != "year" or arguments.rows <= year.ROWS_OF_THE_DAY):
+    parser.error(f"only year takes --rows, and over {year.ROWS_OF_THE_DAY:,}")
+options = {name: vars(arguments)[name] for name in ("brief", "rows") if vars(arguments)[name]}
 with tempfile.TemporaryDirectory(prefix="adclick-benchmark-") as folder:
     os.chdir(folder)
-    BENCHMARKS[arguments.name].run(Path(folder), arguments.rounds, **brief)
+    BENCHMARKS[arguments.name].run(Path(folder), arguments.rounds, **options)

@@ -45,14 +45,17 @@ def _warn_lagging_workers(connection: Connection, key: str, until: float) -> Non
 
 
 def _delete(database: Database, condition: ColumnElement[bool]) -> int:
-    search = select(predictions.c.id).where(condition).limit(_AT_ONCE)
+    search = select(predictions.c.id).where(condition).order_by(predictions.c.id).limit(_AT_ONCE)
+    last_id = ""
     total = 0
     while True:
-        # The search may cross the whole table, so it holds no writer's lock.
+        # The search may cross the whole table, so it holds no writer's lock. It goes on where it
+        # stopped, so that it passes each row that stays only once.
         with database.transaction() as connection:
-            ids = connection.scalars(search).all()
+            ids = connection.scalars(search.where(predictions.c.id > last_id)).all()
         if not ids:
             return total
+        last_id = ids[-1]
         started = time.monotonic()
         # The condition is checked again, since a click may have come after the search. IS TRUE
         # keeps SQLite from taking any index for it in place of the ids'.
