@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import event
 
+from adclick.feedback import pruning
 from adclick.feedback.recent import read_recent
 from benchmarks import year
 from tests.feedback.ranked import CLICK_WINDOW, caught_up, click, declared, show
@@ -18,7 +19,7 @@ def selects_of(store, work):
     found = []
 
     def note(connection, cursor, statement, parameters, *_):
-        if "FROM adclick_predictions" in statement:
+        if statement.startswith("SELECT") and "FROM adclick_predictions" in statement:
             found.append((statement, parameters))
 
     event.listen(store._engine, "before_cursor_execute", note)
@@ -46,17 +47,16 @@ def rows_that_postgresql_reads(connection, statement, parameters):
     return rows_of(connection.exec_driver_sql(explain, parameters).scalar()[0]["Plan"])
 
 
+def costs_of(database, selects):
+    """The work of each statement, by the database's own count."""
+    count = steps_of_sqlite if database.name == "sqlite" else rows_that_postgresql_reads
+    with database.connect() as connection:
+        return [count(connection, *select) for select in selects]
+
+
 @pytest.fixture
 def cost(store, database):
-    """The work of the dearest statement, by the database's own count."""
-    count = steps_of_sqlite if database.name == "sqlite" else rows_that_postgresql_reads
-
-    def of(work):
-        selects = selects_of(store, work)
-        with database.connect() as connection:
-            return max(count(connection, *select) for select in selects)
-
-    return of
+    return lambda work: max(costs_of(database, selects_of(store, work)))
 
 
 def test_no_statement_reads_the_old_rows(store, cost):
@@ -72,6 +72,18 @@ def test_no_statement_reads_the_old_rows(store, cost):
     }
     # A statement that passed over the old rows would take at least one step for each.
     assert max(costs.values()) < OLD_ROWS / 4, costs
+
+
+def test_prune_reads_the_rows_that_stay_once_and_not_for_each_part(store, database, monkeypatch):
+    monkeypatch.setattr(pruning, "_AT_ONCE", 10)
+    model = declared()
+    year.fill(store, model, older_rows=50, rows_of_the_day=0)
+    year.generate(store, model, OLD_ROWS, since=time.time() - 600, until=time.time())
+    before = time.time() - year.DAY
+    selects = selects_of(store, lambda: pruning.prune(store, model.feedback_key, before, before))
+    costs = sorted(costs_of(database, selects))
+    assert len(costs) > 5
+    assert costs[-2] < OLD_ROWS / 4
 
 
 def test_a_first_start_reads_no_rows_of_another_folder(store, cost):

@@ -18,14 +18,16 @@ def prune(database: Database, key: str, before: float, learned_until: float | No
     the key's stored policy has come. With None, that is not asked.
     """
     row = predictions.c
-    is_old = (row.contract == key) & (row.predicted_at <= before)
-    if learned_until is None:
-        return _delete(database, is_old)
-    last_feedback_at = func.coalesce(row.clicked_at, row.shown_at, 0.0)
-    is_safe = or_(row.candidate.is_(None), last_feedback_at <= learned_until)
-    with database.transaction(writing=True) as connection:
-        _warn_lagging_workers(connection, key, learned_until)
-    return _delete(database, is_old & is_safe)
+    is_due = (row.contract == key) & (row.predicted_at <= before)
+    with database.transaction() as connection:
+        versions = connection.scalars(select(row.version).where(is_due).distinct()).all()
+    if learned_until is not None:
+        last_feedback_at = func.coalesce(row.clicked_at, row.shown_at, 0.0)
+        is_due &= or_(row.candidate.is_(None), last_feedback_at <= learned_until)
+        with database.transaction(writing=True) as connection:
+            _warn_lagging_workers(connection, key, learned_until)
+    # An index has each version's rows in order of time, so no search passes the newer ones.
+    return sum(_delete(database, is_due & (row.version == version)) for version in versions)
 
 
 def count_by_key(database: Database, before: float) -> dict[str, int]:
@@ -45,17 +47,13 @@ def _warn_lagging_workers(connection: Connection, key: str, until: float) -> Non
 
 
 def _delete(database: Database, condition: ColumnElement[bool]) -> int:
-    search = select(predictions.c.id).where(condition).order_by(predictions.c.id).limit(_AT_ONCE)
-    last_id = ""
+    oldest_first = select(predictions.c.id).where(condition).order_by(predictions.c.predicted_at)
     total = 0
     while True:
-        # The search may cross the whole table, so it holds no writer's lock. It goes on where it
-        # stopped, so that it passes each row that stays only once.
         with database.transaction() as connection:
-            ids = connection.scalars(search.where(predictions.c.id > last_id)).all()
+            ids = connection.scalars(oldest_first.limit(_AT_ONCE)).all()
         if not ids:
             return total
-        last_id = ids[-1]
         started = time.monotonic()
         # The condition is checked again, since a click may have come after the search. IS TRUE
         # keeps SQLite from taking any index for it in place of the ids'.
