@@ -18,11 +18,13 @@ import numpy as np
 import pandas as pd
 
 import adclick
-from adclick.learning.policy import Feedback, Policy
+from adclick.learning.encoder import Feedback
+from adclick.learning.estimates import Request
+from adclick.learning.policy import Knowledge, Policy
 from adclick.model.inputs import FeatureSpec, choose_features
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
-from adclick.serving.exploration import thompson
+from adclick.serving.exploration import optimistic_chances
 from adclick.settings import Settings
 from adclick.training.declare import blank
 from benchmarks import bandits, harness
@@ -109,17 +111,20 @@ def in_process(name: str, seed: int) -> float:
     if first and play.world.has_export:
         model = _trained(first, play.at_random(first))
         first = None
-    policy = Policy(model)
+    policy = Policy(Knowledge.none(model), Settings.model_fields["click_window"].default)
+    policy.serve([model])
     scorer = Scorer(model.features, model.parameters)
     late: dict[int, list[tuple[dict[str, Any], float]]] = defaultdict(list)
 
     def chances(during: Round, visitor: dict[str, Any]) -> Floats:
         columns = {key: [ad[key] for ad in during.candidates] for key in during.candidates[0]}
         scored = scorer.score_candidates(visitor, columns, len(during.candidates))
-        learned, deviations = policy.estimate(visitor, columns, scorer.new_among(scored))
+        estimator = policy.estimator(model)
+        assert estimator
+        request = Request(visitor, columns, scored.log_odds, scorer.new_among(scored))
         values = during.values if play.world.has_values else None
         explore = Settings.model_fields["explore"].default
-        return thompson(scored.log_odds + learned, deviations, values, explore)
+        return optimistic_chances(estimator.estimate(request), values, explore)
 
     def report(during: Round, chosen: Codes, _: object = None) -> None:
         rows, clicked = during.rows(chosen), during.clicked(chosen)
@@ -133,11 +138,12 @@ def in_process(name: str, seed: int) -> float:
                 columns={key: [row[key] for row in rows] for key in rows[0]},
                 candidate_features=list(during.candidates[0]),
                 times=np.full(len(rows), float(during.number)),
-                shown=delays == 0,
+                shown_at=during.number - delays,
                 clicked=np.append(clicked & (during.delays == 0), np.ones(len(clicks), bool)),
-                delays=delays,
             )
         )
+        policy.settle(during.number)
+        policy.publish(during.number)
 
     if first:
         report(first, play.at_random(first))

@@ -19,7 +19,8 @@ from adclick.feedback.database import Database
 from adclick.feedback.recent import read_recent
 from adclick.feedback.schema import clock
 from adclick.learning.learner import Learner
-from adclick.learning.policy import Policy
+from adclick.learning.policy import Knowledge
+from adclick.learning.stored import as_bytes
 from adclick.registry.card import Definition
 from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
@@ -76,7 +77,7 @@ def fill(database: Database, model: Definition, older_rows: int, rows_of_the_day
     now = database.now()
     generate(database, model, older_rows, since=now - 365 * DAY, until=now - 2 * DAY)
     # To learn the older rows would take long, and would leave a policy of the same size.
-    start = policies.StoredPolicy(now - 1.5 * DAY, Policy(model).as_bytes())
+    start = policies.StoredPolicy(now - 1.5 * DAY, as_bytes(Knowledge.none(model)))
     policies.save(database, model.feedback_key, start, replacing=0)
     generate(database, model, rows_of_the_day, since=now - DAY, until=now - 60)
     with database.transaction(writing=True) as connection:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from adclick.evaluation.earnings import Unclicked, earned
-from adclick.serving.exploration import epsilon_greedy, thompson
+from adclick.learning.estimates import Belief, Estimates
+from adclick.serving.exploration import epsilon_greedy, optimistic_chances
 
 
 @pytest.fixture(autouse=True)
@@ -17,8 +18,12 @@ def seeded_draws():
     random.seed(0)
 
 
+def by_bounds(log_odds, deviations, values, explore):
+    return optimistic_chances(Estimates(Belief(log_odds, deviations), None), values, explore)
+
+
 def chances(probabilities, deviations=0.1, explore=0.05, values=None):
-    return thompson(logit(probabilities), np.asarray(deviations), values, explore)
+    return by_bounds(logit(probabilities), np.asarray(deviations), values, explore)
 
 
 @given(
@@ -26,8 +31,8 @@ def chances(probabilities, deviations=0.1, explore=0.05, values=None):
     st.floats(1e-6, 1),
 )
 def test_every_candidate_has_a_chance(candidates, explore):
-    by_thompson = thompson(*map(np.array, zip(*candidates, strict=True)), explore)
-    for found in (by_thompson, epsilon_greedy(0, len(candidates), explore)):
+    optimistic = by_bounds(*map(np.array, zip(*candidates, strict=True)), explore)
+    for found in (optimistic, epsilon_greedy(0, len(candidates), explore)):
         assert found.min() > 0
         assert found.sum() == pytest.approx(1)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
@@ -33,10 +32,9 @@ def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve,
     server = serve(*RECORD, "--explore=0.3")
     assert server.answer("/metrics")["earned"] is None
     found = answers(server, "/rank", [ranking("Mobile", f"r{n}") for n in range(1500)])
-    for (chosen, propensity), count in Counter(
-        (a["chosen"], a["propensity"]) for a in found
-    ).items():
-        assert count / 1500 == pytest.approx(propensity, abs=0.03), chosen
+    chances_of_a = [a["propensity"] if a["chosen"] == 0 else 1 - a["propensity"] for a in found]
+    share_of_a = np.mean([answer["chosen"] == 0 for answer in found])
+    assert share_of_a == pytest.approx(np.mean(chances_of_a), abs=0.03)
     # A caller's own id follows the folder's prefix.
     stored = {row.id.split(":")[-1]: row for row in sql("SELECT * FROM adclick_predictions")}
     for answer in found:

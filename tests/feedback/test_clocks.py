@@ -56,9 +56,11 @@ def test_a_reader_whose_clock_is_ahead_takes_no_fresh_row_for_old(cli, store):
 def test_the_policy_is_told_the_databases_time_also_when_no_feedback_came(store, monkeypatch):
     model = declared()
     show(store, model, 10)
-    learner = caught_up(store, model)
     told = []
-    monkeypatch.setattr(Policy, "release", lambda policy, now: told.append(now))
+    monkeypatch.setattr(Policy, "settle", lambda policy, now: told.append(now))
+    monkeypatch.setattr("adclick.learning.learner._REFRESH_SECONDS", 0)
+    learner = caught_up(store, model)
+    told.clear()
     with clock_off_by(HOUR):
         learner.catch_up([model])
         time.sleep(0.05)

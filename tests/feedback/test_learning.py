@@ -22,7 +22,7 @@ from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
 from tests.feedback.test_choosing_ads import answers, ranking
 from tests.feedback.test_loop import RECORD, RETRAIN
-from tests.learning.test_policy import chances
+from tests.learning.support import chances
 from tests.support import (
     ROOT,
     VISITOR,
@@ -246,5 +246,5 @@ def test_a_click_after_a_declare_counts_for_its_impression_from_before(cli):
         learner.catch_up([second])
         writes.commit(database, [], clicks, [])
         learner.catch_up([second])
-    found = chances(learner.policy(second), {"device": "Mobile"}, ad=["A", "B"])
+    found = chances(learner.estimator(second), second, {"device": "Mobile"}, ad=["A", "B"])
     assert found == pytest.approx([0.2, 0.03], abs=0.04)

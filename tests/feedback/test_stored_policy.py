@@ -1,18 +1,20 @@
 """What `/rank` has learned outlasts `prune`, a long catch-up and damage to its stored copy."""
 
 import asyncio
+import io
 import shutil
 import subprocess
 from unittest.mock import Mock
 
 import httpx
+import numpy as np
 import pytest
 
 from adclick.api.app import create_app
 from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback import events, policies, pruning
 from adclick.learning.learner import Learner
-from adclick.learning.policy import Policy
+from adclick.learning.stored import from_bytes
 from adclick.settings import Settings
 from tests.feedback.ranked import CLICK_WINDOW, caught_up, click, declared, show
 from tests.support import ADCLICK, eventually, visitors
@@ -29,17 +31,11 @@ def damage(store, model, change):
 
 
 @pytest.fixture
-def newer_format(monkeypatch):
+def newer_format():
     """The state of a policy that this release refuses as too new."""
-    from_bytes = Policy.from_bytes
-
-    def refusing(state):
-        if state == b"newer":
-            raise AdclickError("A newer adclick stored these weights.")
-        return from_bytes(state)
-
-    monkeypatch.setattr(Policy, "from_bytes", refusing)
-    return b"newer"
+    file = io.BytesIO()
+    np.savez(file, facts=np.frombuffer(b'{"format": 1000}', np.uint8))
+    return file.getvalue()
 
 
 def test_prune_stores_what_every_key_of_the_folder_has_learned(cli, store, sql):
@@ -119,7 +115,7 @@ def test_a_long_catch_up_is_stored_on_its_way(store, sql, monkeypatch):
     for _ in range(5):
         show(store, model, 20)
     Learner(store, CLICK_WINDOW).catch_up([model], stop=lambda: bool(sql(STORED)))
-    assert Policy.from_bytes(bytes(sql(STORED)[0].state)).impressions == 20
+    assert from_bytes(bytes(sql(STORED)[0].state), 0).impressions == 20
     assert caught_up(store, model).impressions == 100
 
 

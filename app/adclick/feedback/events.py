@@ -62,14 +62,6 @@ def since(database: Database, key: str, after: float) -> Page:
     return Page(events, until, now, has_more, has_gaps=after < (pruned_until or 0))
 
 
-def latest(database: Database, key: str, until: float, count: int) -> Sequence[Any]:
-    """Returns the last `count` impressions up to a time, newest first."""
-    shown_at = predictions.c.shown_at
-    query = _impressions(key).where(shown_at <= until).order_by(shown_at.desc()).limit(count)
-    with database.transaction(patience=LONG_PATIENCE) as connection:
-        return connection.execute(query).all()
-
-
 def _end_of_page(connection: Connection, events: Query, after: float, last_tick: float) -> float:
     at = events.selected_columns.at
     times = _between(events, after, last_tick).with_only_columns(at).order_by(at)

@@ -1,223 +1,323 @@
-"""The learned weights: a bank of Bayesian logistic regressions that differ in their assumptions.
+"""The learned weights: Bayesian logistic regressions that differ in their assumptions.
 
-Each filter holds a Gaussian for every weight, which Newton's method moves after each few
-hundred impressions (a diagonal Laplace update; Chapelle and Li, 2011). The filters differ in how
-much they expect ads and tastes to differ, and in how fast they forget. Each is trusted by how well
-it foretold the latest clicks, as in dynamic model averaging (Raftery et al., 2010). So nothing has
-to be tuned to a site.
+Each filter holds a Gaussian for every weight, which Newton's method moves after each few hundred
+impressions (a diagonal Laplace update; Chapelle and Li, 2011). The filters differ in how much they
+expect ads and tastes to differ, and in how fast they forget. Each is trusted by how well it
+foretold the latest clicks, as in dynamic model averaging (Raftery et al., 2010). So nothing has to
+be tuned to a site.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from adclick.learning.slots import CANDIDATE, SLOTS, kinds_of
-from adclick.model.arrays import Bools, Codes, Floats
+from adclick.learning.design import Design
+from adclick.learning.encoding import (
+    CANDIDATE,
+    GROUPS,
+    GROUPS_OF_A_KIND,
+    PAIR,
+    SLOTS,
+    VISITOR,
+    Crossed,
+    Singles,
+)
+from adclick.model.arrays import Codes, Floats
 
-# The prior deviations of a candidate's weight and of a pair's. The first trusts the saved model.
-_DEVIATIONS = (0.03, 0.02), (0.4, 0.03), (0.35, 0.2), (0.3, 0.45)
-# The number of clicks over which a filter forgets toward its prior.
-_MEMORIES = np.inf, 3000, 700
-_FILTERS = list(product(_DEVIATIONS, _MEMORIES))
-# These are indexed by kind of weight, and then by filter.
-_PRIOR_PRECISIONS = np.array([(2, 0.3, *pair) for pair, _ in _FILTERS], np.float32).T ** -2
-_FORGETTING = 1 / np.array([(np.inf, *[memory] * 3) for _, memory in _FILTERS], np.float32).T
-# The overall weight is never surer than this many clicks make it, so it can follow day and night.
-# If it forgot instead, clicks that come in bursts would leave a surplus with the ads shown most.
-_MOST_EVIDENCE = np.array(
-    [(2000 if memory == np.inf else 80, *[np.inf] * 3) for _, memory in _FILTERS], np.float32
-).T
-_IS_THE_CANDIDATES = (np.arange(4) >= CANDIDATE).astype(np.float32)
-_IS_OPEN_MINDED = np.array([pair != _DEVIATIONS[0] for pair, _ in _FILTERS])
+
+class Assumptions(NamedTuple):
+    # The prior standard deviations of a candidate's weight, and of a pair's.
+    candidate: float
+    pair: float
+    # Whether each group's deviation is only a first guess, which the data then corrects.
+    adapts: bool
+    # The number of clicks over which the filter forgets toward its prior.
+    memory: float
+
+    @property
+    def is_open_minded(self) -> bool:
+        """Tells whether the filter expects the saved model to have missed much."""
+        return self.candidate > 0.1
+
+
+_FILTERS = [
+    assumptions
+    for memory in (np.inf, 3000, 700)
+    for assumptions in (
+        Assumptions(candidate=0.03, pair=0.02, adapts=False, memory=memory),
+        Assumptions(candidate=0.4, pair=0.03, adapts=False, memory=memory),
+        Assumptions(candidate=0.35, pair=0.2, adapts=False, memory=memory),
+        Assumptions(candidate=0.3, pair=0.45, adapts=False, memory=memory),
+        Assumptions(candidate=0.35, pair=0.2, adapts=True, memory=memory),
+    )
+]
+_OVERALL_DEVIATION = 2.0
+_VISITOR_DEVIATION = 0.3
+# A group's first guess counts as much as this many well-known weights.
+_GUESSED_WEIGHTS = 1
+# A few lucky clicks could otherwise widen a prior, and that their weights, without end.
+_WIDEST_DEVIATION = 0.7
+_CLICKS_BETWEEN_ADAPTATIONS = 20
 # Trust follows the log loss over this many clicks, and falls by a factor of e for each unit of it.
-_JUDGED_CLICKS = 3000
-_LARGEST_STEP, _MOST_STEPS = 1.5, 6
+JUDGED_CLICKS = 3000
+# No row's log-odds move further in one of Newton's steps.
+_LARGEST_STEP = 1.5
+_MOST_STEPS = 6
 # Log-odds beyond this make no difference to a probability.
 CERTAIN = 30
 
+_IS_OPEN_MINDED = np.array([one.is_open_minded for one in _FILTERS])
+_ADAPTING = np.flatnonzero([one.adapts for one in _FILTERS])
+_KIND_OF_GROUP = np.arange(GROUPS) // GROUPS_OF_A_KIND
+
+
+def _by_group(by_filter_and_kind: list[list[float]]) -> Singles:
+    """Returns a table with the shape (groups, filters)."""
+    return np.array(by_filter_and_kind, np.float32).T[_KIND_OF_GROUP]
+
+
+_PRIOR_DEVIATIONS = _by_group(
+    [[_OVERALL_DEVIATION, _VISITOR_DEVIATION, one.candidate, one.pair] for one in _FILTERS]
+)
+_FORGETTING = _by_group([[0, *[1 / one.memory] * 3] for one in _FILTERS])
+# The overall weight is never surer than this many clicks make it, so it can follow day and night.
+# If it forgot instead, clicks that come in bursts would leave a surplus with the ads shown most.
+_MOST_EVIDENCE = _by_group(
+    [[2000 if one.memory == np.inf else 80, *[np.inf] * 3] for one in _FILTERS]
+)
+
+# What is known of one slot's weight. Evidence and pull fade alike, so a slot is brought up to date
+# only when it is read.
+_WEIGHT = np.dtype(
+    [
+        ("slot", np.int32),
+        ("group", np.int32),
+        # The number of clicks that had been learned when it was last written.
+        ("as_of", np.float64),
+        # By filter: the precision that rows have added to the prior's.
+        ("evidence", np.float32, len(_FILTERS)),
+        # By filter: the mean, times the whole precision.
+        ("pull", np.float32, len(_FILTERS)),
+    ]
+)
+
+
+class Outcomes(NamedTuple):
+    """What some rows teach. Each array has an entry for each row."""
+
+    # The log-odds to which the weights add.
+    offsets: Floats
+    impressions: Floats
+    clicks: Floats
+    stragglers: Floats
+
+    def log_loss(self, log_odds: Any) -> Any:
+        """Returns the sum over the rows of impressions * log(1 + odds) - clicks * log(odds)."""
+        return self.impressions @ np.logaddexp(0, log_odds) - self.clicks @ log_odds
+
+
+class Posterior(NamedTuple):
+    """Each array has the shape (slots, filters)."""
+
+    means: Singles
+    precisions: Singles
+    evidence: Singles
+
 
 @dataclass(frozen=True)
-class Examples:
-    """Rows to learn from. An impression and its late click are two rows."""
+class Blend:
+    """The filters' weights, mixed by trust once, so that a request need only look them up."""
 
-    slots: Codes
-    # The saved model's log-odds, to which the learned weights add.
-    offsets: Floats
-    shown: Bools
-    clicked: Bools
+    places: NDArray[np.int32]
+    means: Singles
+    # A weight that all candidates share has 0 here, since its error changes no choice.
+    variances: Singles
 
-    def take(self, rows: Any) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    def add_up(self, crossed: Crossed) -> tuple[Singles, Singles]:
+        """Returns what the weights add to each row's log-odds, and the variance of that."""
+        places = np.maximum(self.places.take(crossed.slots), crossed.groups)
+        means = np.vecdot(self.means.take(places), crossed.values)
+        variances = np.vecdot(self.variances.take(places), crossed.values**2)
+        return means, variances
 
 
 class Filters:
     def __init__(self) -> None:
-        # For each slot and filter: the precision that rows have added, and the mean times the whole
-        # precision. Both fade alike, so a slot is brought up to date only when it is read. The
-        # pages of slots that are never used take no memory.
-        self._evidence = np.zeros((SLOTS, 2, len(_FILTERS)), np.float32)
-        self._as_of = np.zeros(SLOTS)
-        self._clicks = 0
-        # What each provisional step overwrote: its slots, their values, and the losses.
-        self._journal: list[tuple[Codes, Any, Floats, Floats]] = []
-        self._judge(np.zeros(len(_FILTERS)))
+        # The weights lie in the order of their first use. The first ones stay blank, and each
+        # stands for all unused slots of one group. Pages that are never used take no memory.
+        self._weights = np.zeros(GROUPS + SLOTS, _WEIGHT)
+        self._weights["group"][:GROUPS] = np.arange(GROUPS)
+        self._used = GROUPS
+        # By slot: its place among the weights, or 0 while it has none.
+        self._places = np.zeros(SLOTS, np.int32)
+        self._prior_precisions = _PRIOR_DEVIATIONS**-2
+        self._losses = np.zeros(len(_FILTERS))
+        self.clicks = 0.0
 
-    def estimate(self, slots: Codes, is_new: Bools) -> tuple[Floats, Floats]:
-        """Returns what the weights add to each row's log-odds, and a standard deviation.
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._weights = np.zeros(GROUPS + SLOTS, _WEIGHT)
+        twin._weights[: self._used] = self._weights[: self._used]
+        twin._places = self._places.copy()
+        twin._prior_precisions = self._prior_precisions.copy()
+        return twin
 
-        That is the deviation of the candidate's part. Where a candidate `is_new` to the saved
-        model, no filter that trusts that model has a say.
-        """
-        kinds = kinds_of(slots[0])
-        means, variances, _ = self._read(slots, kinds)
-        trust = self._trust.take(is_new.view(np.int8), axis=0)
-        variance = np.vecdot(_IS_THE_CANDIDATES[kinds] @ variances, trust)
-        return np.vecdot(means.sum(axis=1), trust), np.sqrt(variance)
+    def blend(self, open_minded: bool) -> Blend:
+        """Returns the mixture of all filters, or of the open-minded ones alone."""
+        weights = self._weights[: self._used]
+        posterior = self._posterior(weights)
+        trust = self._trust(open_minded)
+        is_candidates = _KIND_OF_GROUP[weights["group"]] >= CANDIDATE
+        variances = (1 / posterior.precisions) @ trust
+        return Blend(self._places.copy(), posterior.means @ trust, variances * is_candidates)
 
-    def learn(self, examples: Examples, provisionally: bool) -> None:
-        """Moves the weights. Provisional examples hold no click, and `undo` can take them back."""
-        design = _Design(examples.slots)
-        if provisionally:
-            slots = design.slots
-            self._journal.append((slots, self._evidence[slots], self._as_of[slots], self._losses))
-        means, variances, evidence = self._read(design.slots, design.kinds)
-        shown, clicked = examples.shown[:, None], examples.clicked[:, None]
-        log_odds = _log_odds(examples, design, means)
-        clicks = int(clicked.sum())
-        losses = (shown * np.logaddexp(0, log_odds) - clicked * log_odds).sum(axis=0)
-        self._judge(self._losses * np.exp(-clicks / _JUDGED_CLICKS) + losses)
+    def add_up(self, design: Design) -> Singles:
+        """Returns what the blend of all filters adds to each row's log-odds."""
+        posterior = self._posterior(self._weights[self._places[design.slots]])
+        added: Singles = design.times(posterior.means) @ self._trust(open_minded=False)
+        return added
 
-        moves = np.zeros_like(means)
-        # Late clicks bring no curvature, so without enough impressions one bounded step must do.
-        for _ in range(_MOST_STEPS if shown.sum() >= clicks else 1):
-            chances = _expit(log_odds)
-            gradient = design.transposed_times(clicked - shown * chances) - moves / variances
-            step = design.solve(shown * chances * (1 - chances), gradient, 1 / variances, 5)
-            moved = design.times(step)
-            # Far from the truth, as on the first day, a whole step would overshoot.
-            share = _LARGEST_STEP / (sizes := np.abs(moved).max(axis=0)).clip(_LARGEST_STEP)
-            moves, log_odds = moves + share * step, log_odds + share * moved
-            if sizes.max() < _LARGEST_STEP / 2:
-                break
-        chances = _expit(log_odds)
-        evidence += design.transposed_times(shown * chances * (1 - chances))
-        self._write(design, means + moves, evidence.clip(max=_MOST_EVIDENCE[design.kinds]))
-        self._clicks += clicks
+    def learn(self, design: Design, outcomes: Outcomes) -> Singles:
+        """Moves the weights. Returns the log-odds that the blend gave these rows beforehand."""
+        places = self._places_for(design.slots)
+        weights = self._weights[places]
+        weights["group"] = design.groups
+        before = self._posterior(weights)
+        log_odds = outcomes.offsets[:, None].astype(np.float32) + design.times(before.means)
+        foretold: Singles = log_odds @ self._trust(open_minded=False)
 
-    def undo(self) -> None:
-        while self._journal:
-            slots, self._evidence[slots], self._as_of[slots], losses = self._journal.pop()
-            self._judge(losses)
+        clicks = float(outcomes.clicks.sum())
+        self._losses = self._losses * np.exp(-clicks / JUDGED_CLICKS) + outcomes.log_loss(log_odds)
+        moves, curvatures = _newton(design, outcomes, log_odds, before.precisions)
+        evidence = before.evidence + design.diagonal(curvatures)
+        self._write(places, design.groups, before.means + moves, evidence)
 
-    def keep(self) -> None:
-        """Makes the provisional steps final."""
-        self._journal.clear()
-
-    def log_odds(self, examples: Examples) -> Any:
-        """Returns each row's log-odds by each filter."""
-        design = _Design(examples.slots)
-        means, _, _ = self._read(design.slots, design.kinds)
-        return _log_odds(examples, design, means)
-
-    def rebase(self, examples: Examples, wanted: Any) -> None:
-        """Moves the weights so that recent rows get the `wanted` log-odds under a new model.
-
-        A retrained model knows much of what the weights do, and that must not count twice. One with
-        fewer features uses fewer weights, which must then take over what the others knew.
-        """
-        design, chances = _Design(examples.slots), _expit(wanted)
-        means, _, evidence = self._read(design.slots, design.kinds)
-        curvatures = chances * (1 - chances)
-        shortfall = wanted - _log_odds(examples, design, means)
-        gradient = design.transposed_times(curvatures * shortfall)
-        step = design.solve(curvatures, gradient, _PRIOR_PRECISIONS[design.kinds], iterations=20)
-        self._write(design, means + step, evidence)
+        period = self.clicks // _CLICKS_BETWEEN_ADAPTATIONS
+        self.clicks += clicks
+        if self.clicks // _CLICKS_BETWEEN_ADAPTATIONS > period:
+            self._adapt_priors()
+        return foretold
 
     def as_arrays(self) -> dict[str, Any]:
-        used = np.flatnonzero(self._as_of)
         return {
-            "used": used,
-            "evidence": self._evidence[used],
-            "as_of": self._as_of[used],
-            "clicks": self._clicks,
+            "weights": self._weights[GROUPS : self._used],
+            "prior_precisions": self._prior_precisions[:, _ADAPTING],
             "losses": self._losses,
+            "clicks": self.clicks,
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Any) -> Self:
-        filters, used = cls(), arrays["used"]
-        filters._evidence[used], filters._as_of[used] = arrays["evidence"], arrays["as_of"]
-        filters._clicks = int(arrays["clicks"])
-        filters._judge(arrays["losses"])
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        filters = cls()
+        weights = arrays["weights"]
+        filters._weights[filters._places_for(weights["slot"])] = weights
+        filters._prior_precisions[:, _ADAPTING] = arrays["prior_precisions"]
+        filters._losses[:] = arrays["losses"]
+        filters.clicks = float(arrays["clicks"])
         return filters
 
-    def _read(self, slots: Codes, kinds: Codes) -> tuple[Any, Any, Any]:
-        """Returns, by slot and filter, the mean, the variance and the precision that rows added."""
-        # `take` is several times as quick as indexing, and this runs for every request.
-        since = (self._as_of.take(slots) - (self._clicks + 1)).astype(np.float32)
-        stored = self._evidence.take(slots, axis=0)
-        stored *= np.exp(since[..., None] * _FORGETTING.take(kinds, axis=0))[..., None, :]
-        variances = 1 / (stored[..., 0, :] + _PRIOR_PRECISIONS.take(kinds, axis=0))
-        return stored[..., 1, :] * variances, variances, stored[..., 0, :]
+    @classmethod
+    def knowing(
+        cls, slots: Codes, groups: Codes, means: Floats, evidence: Floats, clicks: float
+    ) -> Self:
+        """Returns filters that all agree on these slots' weights."""
+        filters = cls()
+        filters.clicks = clicks
+        filters._write(filters._places_for(slots), groups, means[:, None], evidence[:, None])
+        return filters
 
-    def _write(self, design: "_Design", means: Any, evidence: Any) -> None:
-        weighted_means = means * (evidence + _PRIOR_PRECISIONS[design.kinds])
-        self._evidence[design.slots] = np.stack([evidence, weighted_means], axis=1)
-        self._as_of[design.slots] = self._clicks + 1  # 0 marks a slot that was never used.
+    def _trust(self, open_minded: bool) -> Singles:
+        """Returns each filter's share in the blend, which is in proportion to exp(-loss)."""
+        losses = np.where(_IS_OPEN_MINDED, self._losses, np.inf) if open_minded else self._losses
+        trust = np.exp(losses.min() - losses)
+        return np.asarray(trust / trust.sum(), np.float32)
 
-    def _judge(self, losses: Floats) -> None:
-        """Sets the trust in each filter: for candidates that the saved model knows, and for new."""
-        self._losses = losses
-        eligible = np.array([losses, np.where(_IS_OPEN_MINDED, losses, np.inf)])
-        trust = np.exp(eligible.min(axis=1, keepdims=True) - eligible)
-        self._trust = (trust / trust.sum(axis=1, keepdims=True)).astype(np.float32)
+    def _places_for(self, slots: Codes) -> NDArray[np.int32]:
+        """Returns the places of these distinct slots, and gives one to each that has none."""
+        new = slots[self._places[slots] == 0]
+        places = self._used + np.arange(len(new))
+        self._places[new] = places
+        self._weights["slot"][places] = new
+        self._used += len(new)
+        return self._places[slots]
+
+    def _posterior(self, weights: NDArray[np.void]) -> Posterior:
+        """Returns the weights as of now: what rows taught has faded by exp(-clicks / memory)."""
+        groups = weights["group"]
+        clicks_since = (self.clicks - weights["as_of"]).astype(np.float32)
+        remaining = np.exp(-clicks_since[:, None] * _FORGETTING.take(groups, axis=0))
+        evidence = weights["evidence"] * remaining
+        precisions = evidence + self._prior_precisions.take(groups, axis=0)
+        return Posterior(weights["pull"] * remaining / precisions, precisions, evidence)
+
+    def _write(self, places: NDArray[np.int32], groups: Codes, means: Any, evidence: Any) -> None:
+        evidence = np.minimum(evidence, _MOST_EVIDENCE[groups])
+        self._weights["group"][places] = groups
+        self._weights["as_of"][places] = self.clicks
+        self._weights["evidence"][places] = evidence
+        self._weights["pull"][places] = means * (evidence + self._prior_precisions[groups])
+
+    def _adapt_priors(self) -> None:
+        """Learns how much each group's weights differ, so that a useless feature adds no noise.
+
+        This is automatic relevance determination, by MacKay's (1992) update. With n guessed
+        weights, and sums over the group's weights,
+
+            variance = (n * first guess + sum of mean²) / (n + sum of evidence / precision)
+        """
+        weights = self._weights[GROUPS : self._used]
+        groups = weights["group"]
+        posterior = self._posterior(weights)
+        # The candidates' own prior stays wide, or a new ad would not be tried among alike ones.
+        adapts = np.isin(_KIND_OF_GROUP, [VISITOR, PAIR])
+        for column in _ADAPTING:
+            squares = posterior.means[:, column] ** 2
+            known_shares = posterior.evidence[:, column] / posterior.precisions[:, column]
+            guess = _PRIOR_DEVIATIONS[:, column] ** 2
+            spread = _GUESSED_WEIGHTS * guess + np.bincount(groups, squares, GROUPS)
+            count = _GUESSED_WEIGHTS + np.bincount(groups, known_shares, GROUPS)
+            precisions = np.maximum(count / spread, _WIDEST_DEVIATION**-2)
+            self._prior_precisions[adapts, column] = precisions[adapts]
 
 
-class _Design:
-    """A sparse design matrix of ones, with a column for each slot that the rows use.
+def _newton(
+    design: Design, outcomes: Outcomes, log_odds: Singles, precisions: Singles
+) -> tuple[Singles, Singles]:
+    """Returns how far each weight moves to its likeliest value, and each row's curvature there.
 
-    The service does without SciPy. Each product is for all filters at once.
+    The moves m minimise: log loss + precisions * m² / 2 + stragglers * (X m)² / 2.
+
+    The last term is for clicks whose impressions have been learned already, so that nothing else
+    would hold them back. With it, one more click after n raises the odds by about 1 / n.
     """
+    impressions = outcomes.impressions[:, None].astype(np.float32)
+    clicks = outcomes.clicks[:, None].astype(np.float32)
+    stragglers = outcomes.stragglers[:, None].astype(np.float32)
+    moves = np.zeros_like(precisions)
+    row_moves = np.zeros_like(log_odds)
 
-    def __init__(self, slots: Codes) -> None:
-        self.slots, columns, counts = np.unique(slots, return_inverse=True, return_counts=True)
-        self.kinds, self._columns = kinds_of(self.slots), columns.reshape(slots.shape).T.copy()
-        self._rows_by_column = columns.ravel().argsort(kind="stable") // slots.shape[1]
-        self._column_starts = counts.cumsum() - counts
+    def curvatures(chances: Singles) -> Any:
+        return impressions * chances * (1 - chances) + stragglers
 
-    def times(self, by_column: Any) -> Any:
-        return by_column.take(self._columns, axis=0).sum(axis=0)
-
-    def transposed_times(self, by_row: Any) -> Any:
-        return np.add.reduceat(by_row.take(self._rows_by_column, axis=0), self._column_starts)
-
-    def solve(self, curvatures: Any, gradient: Any, precisions: Any, iterations: int) -> Any:
-        """Returns Newton's step, by conjugate gradients with a diagonal (Jacobi) preconditioner."""
-        scaling = 1 / (precisions + self.transposed_times(curvatures))
-        remainder = gradient.copy()
-        step, direction = np.zeros_like(remainder), scaling * remainder
-        size = (remainder * direction).sum(axis=0) + 1e-20
-        for _ in range(iterations):
-            image = self.transposed_times(curvatures * self.times(direction))
-            image += precisions * direction
-            length = size / ((direction * image).sum(axis=0) + 1e-20)
-            step += length * direction
-            remainder -= length * image
-            size, before = (scaling * remainder**2).sum(axis=0) + 1e-20, size
-            direction = scaling * remainder + size / before * direction
-        return step
+    for _ in range(_MOST_STEPS):
+        chances = _expit(log_odds + row_moves)
+        surprises = clicks - impressions * chances - stragglers * row_moves
+        gradient = design.transposed_times(surprises) - precisions * moves
+        step = design.solve(curvatures(chances), precisions, gradient)
+        row_step = design.times(step)
+        # Far from the truth, as on the first day, a whole step would overshoot.
+        sizes = np.abs(row_step).max(axis=0)
+        share = _LARGEST_STEP / sizes.clip(_LARGEST_STEP)
+        moves += share * step
+        row_moves += share * row_step
+        if sizes.max() < _LARGEST_STEP / 2:
+            break
+    return moves, curvatures(_expit(log_odds + row_moves))
 
 
-def _log_odds(examples: Examples, design: _Design, means: Any) -> Any:
-    return examples.offsets[:, None].astype(np.float32) + design.times(means)
-
-
-def _expit(log_odds: Any) -> Any:
+def _expit(log_odds: Singles) -> Any:
     return 1 / (1 + np.exp(-log_odds.clip(-CERTAIN, CERTAIN)))

@@ -19,8 +19,10 @@ import orjson
 from adclick.errors import AdclickError, DatabaseError
 from adclick.feedback import events, policies
 from adclick.feedback.database import Database
-from adclick.feedback.settled import feature_columns
-from adclick.learning.policy import Feedback, Policy
+from adclick.learning import stored
+from adclick.learning.encoder import Feedback
+from adclick.learning.estimates import Estimator
+from adclick.learning.policy import Knowledge, Policy
 from adclick.registry.card import Definition
 
 log = logging.getLogger("adclick")
@@ -29,11 +31,14 @@ _POLL_SECONDS = 0.25
 _SECONDS_AFTER_A_FAULT = 2
 _SAVE_SECONDS = 60
 _STALLED_SECONDS = 15
-_REBASED_ROWS = 20_000
+# During a long catch-up, and while no feedback comes, requests get new weights this often.
+_REFRESH_SECONDS = 10
+# After it has made new weights, the learner rests this many times as long as that took.
+_REST = 4
 
 
 class _Checkpoint(NamedTuple):
-    policy: Policy
+    knowledge: Knowledge
     until: float
 
 
@@ -41,13 +46,15 @@ class Learner:
     def __init__(self, database: Database, click_window: float) -> None:
         self._database = database
         self._click_window = click_window
-        # The policies by version: the current one's, and during a trial the other's too.
-        self._policies: dict[str, Policy] = {}
+        self._policy: Policy | None = None
         self._key = ""
-        # The policies have taken in all feedback up to this time of the feedback clock.
+        # The policy has taken in all feedback up to this time of the feedback clock.
         self._read_until = 0.0
         self._has_unsaved_feedback = False
         self._next_save = time.monotonic() + _SAVE_SECONDS
+        self._has_unpublished_feedback = False
+        self._next_refresh = 0.0
+        self._pause = _POLL_SECONDS
         # When the learner last caught up with all feedback, or until then when it started.
         self.updated_at = datetime.now(UTC)
         self._caught_up = time.monotonic()
@@ -65,38 +72,39 @@ class Learner:
 
     @property
     def impressions(self) -> int:
-        return next((policy.impressions for policy in self._policies.values()), 0)
+        return self._policy.impressions if self._policy else 0
 
-    def policy(self, model: Definition) -> Policy | None:
-        """Returns the model's policy once it is ready. Another's could count a taste twice."""
-        policy = self._policies.get(model.version)
-        return policy if policy and policy.model.created_at == model.created_at else None
+    def estimator(self, model: Definition) -> Estimator | None:
+        """Returns the learned weights for a model, or None while it must choose alone."""
+        if self._policy and model.feedback_key == self._key:
+            return self._policy.estimator(model)
+        return None
 
     def follow(self, serving: Callable[[], list[Definition]], stopped: threading.Event) -> None:
-        """Learns until it is stopped. While the database is down, the policies stay as they are."""
+        """Learns until it is stopped. While the database is down, the policy stays as it is."""
         while True:
             fault = self._poll(serving(), stopped)
             if fault and fault != self._fault:
                 log.error("%s", fault)
             self._fault = fault
             self.has_started.set()
-            if stopped.wait(_SECONDS_AFTER_A_FAULT if fault else _POLL_SECONDS):
+            if stopped.wait(_SECONDS_AFTER_A_FAULT if fault else self._pause):
                 return
 
     def catch_up(self, models: Sequence[Definition], stop: Callable[[], bool] = bool) -> None:
         """Learns from all new feedback, for the current model and then any on trial."""
-        if models[0].feedback_key != self._key:
+        policy = self._policy
+        if policy is None or models[0].feedback_key != self._key:
             with suppress(AdclickError):
                 self.save()
-            self._load(models[0])
-        self._serve(models)
+            policy = self._load(models)
+        policy.serve(models)
         while not stop():
             page = events.since(self._database, self._key, self._read_until)
             if page.has_gaps and stored_until(self._database, self._key) > self._read_until:
-                self._load(models[0])
-                self._serve(models)
+                policy = self._load(models)
                 continue
-            self._learn(page)
+            self._learn(policy, page)
             if not page.has_more:
                 self.updated_at = datetime.now(UTC)
                 self._caught_up = time.monotonic()
@@ -108,7 +116,7 @@ class Learner:
     def save(self, unless_within: float = 0) -> None:
         """Stores the current policy, unless the stored one is as far along or is that recent."""
         self._next_save = time.monotonic() + _SAVE_SECONDS
-        if not self._has_unsaved_feedback:
+        if not (self._policy and self._has_unsaved_feedback):
             return
         age = policies.seconds_since_save(self._database, self._key)
         # A save that lies in the future was timed by a clock that was wrong.
@@ -118,7 +126,7 @@ class Learner:
         replaced = stored_until(self._database, self._key)
         if replaced >= self._read_until:
             return
-        state = next(iter(self._policies.values())).as_bytes()
+        state = stored.as_bytes(self._policy.knowledge)
         policy = policies.StoredPolicy(self._read_until, state)
         if policies.save(self._database, self._key, policy, replacing=replaced):
             self._has_unsaved_feedback = False
@@ -137,34 +145,41 @@ class Learner:
             return f"Learning met an unexpected {type(error).__name__}."
         return None
 
-    def _learn(self, page: events.Page) -> None:
+    def _learn(self, policy: Policy, page: events.Page) -> None:
         self._read_until = page.until  # Rows that cannot be learned from must not come again.
         self._has_unsaved_feedback |= bool(page.events)
-        for policy in self._policies.values():
-            for feedback in _as_feedback(page.events, [policy.model]):
-                policy.learn(feedback)
-            policy.release(page.now)
+        self._has_unpublished_feedback |= bool(page.events)
+        for feedback in _as_feedback(page.events):
+            policy.learn(feedback)
 
-    def _load(self, model: Definition) -> None:
-        """Goes on from the stored policy of this model's key, or else from the first feedback."""
-        start = _read_checkpoint(self._database, model.feedback_key)
-        start = start or _Checkpoint(Policy(model), until=0.0)
-        self._policies = {start.policy.model.version: start.policy}
-        self._key = model.feedback_key
+        is_due = time.monotonic() >= self._next_refresh
+        if page.events or is_due:
+            policy.settle(page.now)
+        self._pause = _POLL_SECONDS
+        if is_due or (self._has_unpublished_feedback and not page.has_more):
+            self._publish(policy, page.now)
+
+    def _publish(self, policy: Policy, now: float) -> None:
+        started = time.thread_time()
+        policy.publish(now)
+        self._pause = max(_POLL_SECONDS, _REST * (time.thread_time() - started))
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
+        self._has_unpublished_feedback = False
+
+    def _load(self, models: Sequence[Definition]) -> Policy:
+        """Goes on from the stored policy of the models' key, or else from the first feedback."""
+        key = models[0].feedback_key
+        start = _read_checkpoint(self._database, key)
+        start = start or _Checkpoint(Knowledge.none(models[0]), until=0.0)
+        policy = Policy(start.knowledge, self._click_window)
+        policy.serve(models)
+        # A request must not find the new policy under the old key.
+        self._key = key if key == self._key else ""
+        self._policy = policy
+        self._key = key
         self._read_until = start.until
         self._has_unsaved_feedback = False
-
-    def _serve(self, models: Sequence[Definition]) -> None:
-        """Gives each model a policy that has learned all that the current one has."""
-        policies, current = {}, next(iter(self._policies.values()))
-        for model in models:
-            policy = self._policies.get(model.version)
-            # A folder that was replaced may hold another model under the same name.
-            if policy is None or policy.model.created_at != model.created_at:
-                rows = events.latest(self._database, self._key, self._read_until, _REBASED_ROWS)
-                policy = current.on(model, list(_as_feedback(rows, [current.model, model])))
-            policies[model.version] = policy
-        self._policies = policies
+        return policy
 
 
 def stored_until(database: Database, key: str) -> float:
@@ -175,15 +190,15 @@ def stored_until(database: Database, key: str) -> float:
 
 def _read_checkpoint(database: Database, key: str) -> _Checkpoint | None:
     """Returns the stored policy, if any. A damaged one is deleted, and a newer format raises."""
-    stored = policies.load(database, key)
-    if stored is None:
+    row = policies.load(database, key)
+    if row is None:
         return None
     try:
-        return _Checkpoint(Policy.from_bytes(stored.state), stored.until)
+        return _Checkpoint(stored.from_bytes(row.state, row.until), row.until)
     except (AdclickError, MemoryError):
         raise
     except Exception:
-        policies.discard(database, key, stored.until)
+        policies.discard(database, key, row.until)
         log.warning(
             "The stored weights of /rank were damaged, so it learns again from the recorded rows. "
             "What only pruned rows taught is lost, unless a running worker still has it."
@@ -191,25 +206,20 @@ def _read_checkpoint(database: Database, key: str) -> _Checkpoint | None:
         return None
 
 
-def _as_feedback(rows: Sequence[events.Event], models: list[Definition]) -> Iterator[Feedback]:
-    """Yields the rows with these models' features, grouped by which they had, and on what side."""
-    features = [feature for model in models for feature in model.features]
-    names = {feature.name for feature in features}
-    own = {text: tuple(orjson.loads(text)) for text in {row.candidate for row in rows}}
-    samples = {row.version: row.features for row in rows}
-    stored = {version: tuple(orjson.loads(text)) for version, text in samples.items()}
-    alike = defaultdict(list)
-    for row in rows:
-        alike[own[row.candidate], stored[row.version]].append(row)
-    for (candidate_features, stored_features), group in alike.items():
-        visitors, _, _, times, shown_at, clicked = zip(*group, strict=True)
-        delays = np.subtract(times, shown_at)
+def _as_feedback(reports: Sequence[events.Event]) -> Iterator[Feedback]:
+    """Yields the reports in groups, whose candidates had the same features."""
+    candidates = {report.candidate for report in reports}
+    names_by_candidate = {text: frozenset(orjson.loads(text)) for text in candidates}
+    groups = defaultdict(list)
+    for report in reports:
+        groups[names_by_candidate[report.candidate]].append(report)
+    for candidate_features, group in groups.items():
+        rows = [orjson.loads(report.features) for report in group]
+        names = set().union(*rows)
         yield Feedback(
-            columns=feature_columns(features, visitors),
-            candidate_features=[name for name in candidate_features if name in names],
-            times=np.array(times),
-            shown=delays == 0,
-            clicked=np.array(clicked, bool),
-            delays=delays,
-            undeclared=names.difference(stored_features),
+            columns={name: [row.get(name) for row in rows] for name in names},
+            candidate_features=candidate_features,
+            times=np.array([report.at for report in group]),
+            shown_at=np.array([report.shown_at for report in group]),
+            clicked=np.array([report.clicked for report in group], bool),
         )

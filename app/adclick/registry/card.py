@@ -24,6 +24,8 @@ from adclick.model.terms.line import Scaler
 
 FORMAT = 3
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
+# `/rank` starts from a click rate of about 5%, until the first few reports of feedback replace it.
+BLANK_LOG_ODDS = -3.0
 
 ThresholdSource = Literal["default", "click_rate", "given", "cost", "f1"]
 

@@ -6,13 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from adclick.learning.estimates import Estimates
 from adclick.model.arrays import Floats
 from adclick.model.scorer import probabilities_of
 
 # The mean and the spread of a candidate's draws, in standard deviations of its estimate.
 # Plain Thompson sampling has 0 and 1, and loses more clicks to its low draws.
-_OPTIMISM, _SCATTER = 1.0, 0.3
+_OPTIMISM = 1.0
+_SCATTER = 0.3
 _DRAWS = 64
+# These draws ignore the saved model, so that an ad which it wrongly writes off is still tried.
+_FREE_DRAWS = 6
 # Each request takes a slice of these draws, since looking them up is quicker than making them.
 _NOISE = np.random.default_rng(0).normal(_OPTIMISM, _SCATTER, 2**17)
 
@@ -25,18 +29,24 @@ def draw(request_id: str | None, purpose: Literal[b"show", b"trial"]) -> float:
     return int.from_bytes(digest) / 2**48
 
 
-def thompson(log_odds: Floats, deviations: Floats, values: Floats | None, explore: float) -> Floats:
-    """Returns each candidate's chance to be shown, by optimistic Thompson sampling.
+def optimistic_chances(estimates: Estimates, values: Floats | None, explore: float) -> Floats:
+    """Returns each candidate's chance to be shown, by a randomised upper confidence bound.
 
-    The method is that of May et al. (2012). A chance is the share of the sampled log-odds in which
-    the candidate is worth most. The choice is then made by these chances, so they are exact
-    propensities. A small uniform part keeps each candidate in view.
+    The method is RandUCB (Vaswani et al., 2020), with a draw of its own for each candidate:
+
+        bound = log-odds + z * deviation,  where z is normal with mean 1 and deviation 0.3
+
+    A chance is the share of the draws in which the candidate is worth most. The choice is then made
+    by these chances, so they are exact propensities. A small even part keeps each one in view.
     """
-    count = len(log_odds)
+    best, free = estimates
+    count = len(best.log_odds)
     start = random.randrange(len(_NOISE) - _DRAWS * count)
-    worth = log_odds + deviations * _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
-    if values is not None:
-        worth = values * probabilities_of(worth)
+    noise = _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
+    bounds = best.log_odds + best.deviations * noise
+    if free:
+        bounds[:_FREE_DRAWS] = free.log_odds + free.deviations * noise[:_FREE_DRAWS]
+    worth = bounds if values is None else values * probabilities_of(bounds)
     wins = np.bincount(worth.argmax(axis=1), minlength=count)
     even = explore * (0.2 + 0.8 * explore)
     return wins * ((1 - even) / _DRAWS) + even / count

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adclick.feedback.choice import Choice
+from adclick.learning.estimates import Request
 from adclick.model.arrays import Column
 from adclick.model.names import Value
 from adclick.model.scorer import probabilities_of
 from adclick.serving.counters import Counters
-from adclick.serving.exploration import choose, draw, epsilon_greedy, thompson
+from adclick.serving.exploration import choose, draw, epsilon_greedy, optimistic_chances
 from adclick.serving.live import FolderState, LiveVersion, LiveVersions
 from adclick.serving.telemetry import Telemetry
 from adclick.settings import Settings
@@ -103,28 +104,25 @@ class Predictor:
         self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
     ) -> Awaitable[Answer]:
         """Ranks the candidates and chooses one to show. `columns` holds them by feature."""
-        visitor, count, request_id = (
-            body["visitor"],
-            len(body["candidates"]),
-            body.get("request_id"),
-        )
-        version = current.arm(request_id)
-        policy = self.learner.policy(version.model) if self.learner else None
+        visitor = body["visitor"]
+        count = len(body["candidates"])
+        request_id = body.get("request_id")
         values = np.array(body["values"]) if "values" in body else None
+        version = current.arm(request_id)
         scored = version.scorer.score_candidates(visitor, columns, count)
         log_odds = scored.log_odds
-        if policy:
-            learned, deviations = policy.estimate(
-                visitor, columns, version.scorer.new_among(scored)
-            )
-            log_odds = log_odds + learned
+        estimator = self.learner.estimator(version.model) if self.learner else None
+        if estimator:
+            is_new = version.scorer.new_among(scored)
+            estimates = estimator.estimate(Request(visitor, columns, log_odds, is_new))
+            log_odds = estimates.best.log_odds
         probabilities = probabilities_of(log_odds)
         worth = probabilities if values is None else probabilities * values
         order = (-worth).argsort(kind="stable")
         chosen, propensity = order.item(0), 1.0
         if self._explore:
-            if policy:
-                chances = thompson(log_odds, deviations, values, self._explore)
+            if estimator:
+                chances = optimistic_chances(estimates, values, self._explore)
             else:
                 chances = epsilon_greedy(chosen, count, self._explore)
             chosen = choose(chances, request_id)

@@ -8,12 +8,9 @@ from adclick.errors import AdclickError, ModelError, option
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric, Target
 from adclick.model.scorer import Parameters
 from adclick.model.terms import AnyTerm, Levels, Line
-from adclick.registry.card import FORMAT, Card, Definition
+from adclick.registry.card import BLANK_LOG_ODDS, FORMAT, Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import CARD, HOLDOUT, PIPELINE, REPORT, Version
-
-# `/rank` starts from a click rate of about 5%, until the first few reports of feedback replace it.
-_FIRST_LOG_ODDS = -3
 
 
 def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
@@ -49,7 +46,7 @@ def blank(specs: Sequence[FeatureSpec], version: str) -> Definition:
         created_at=datetime.now(UTC),
         features=features,
         target=Target(),
-        parameters=Parameters(intercept=_FIRST_LOG_ODDS, terms=list(map(_no_effect, features))),
+        parameters=Parameters(intercept=BLANK_LOG_ODDS, terms=list(map(_no_effect, features))),
         threshold=0.5,
     )
 

@@ -1,0 +1,196 @@
+"""Feature hashing: which learned weights add up for a visitor and a candidate.
+
+There is an overall weight, one for each of the visitor's values, one for each of the candidate's,
+and one for each pair of a visitor's value with a candidate's. A weight's slot in the table is a
+hash of its values (Weinberger et al., "Feature Hashing for Large Scale Multitask Learning", 2009).
+So the table has one size whatever callers send, and it holds none of their levels.
+"""
+
+import hashlib
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adclick.model.arrays import Codes
+from adclick.model.inputs import Kind, rounded
+from adclick.model.names import Value, level_of
+
+Hashes = NDArray[np.uint64]
+Singles = NDArray[np.float32]
+
+# The kinds of weight. The kind of a pair is the sum of the other two.
+OVERALL, VISITOR, CANDIDATE, PAIR = range(4)
+# Each kind has a part of the table, whose size is 2 to the power of its bits.
+_BITS = np.array([0, 16, 18, 18])
+_STARTS = np.cumsum([0, *2**_BITS])
+SLOTS = int(_STARTS[-1])
+# The weights of one input, or of one pair of inputs, are a group. A group shares a prior.
+GROUPS_OF_A_KIND = 512
+GROUPS = 4 * GROUPS_OF_A_KIND
+
+MOST_VISITOR_FEATURES = 40
+MOST_CANDIDATE_FEATURES = 8
+# A number's ranges are set by this many of its first values.
+FIRST_VALUES = 200
+_RANGES = 5
+# The outer quintiles of a normal distribution lie this many standard deviations apart.
+_DEVIATIONS_BETWEEN_QUINTILES = 1.68
+# A standardised number is cut off here, so that no absurd one can swing a slope.
+_FARTHEST = 2.5
+
+
+class Feature(NamedTuple):
+    name: str
+    kind: Kind
+
+
+class Input(NamedTuple):
+    """One way in which a feature counts. A category has a level, and a number a range and slope."""
+
+    name: str
+    form: Literal["level", "range", "slope"]
+    is_candidates: bool
+
+    @property
+    def feature(self) -> Feature:
+        return Feature(self.name, "categorical" if self.form == "level" else "numeric")
+
+
+class Cells(NamedTuple):
+    """An input in some rows: the hash that picks each row's weight, and what multiplies that."""
+
+    hashes: list[int]
+    values: list[float]
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The quintiles of a number. They are set once, and then stay."""
+
+    edges: list[float]
+    # Ads that were shown before this time were learned without the number.
+    since: float
+
+    @classmethod
+    def of(cls, numbers: Sequence[float], since: float) -> Self:
+        cuts = np.quantile(numbers, np.arange(1, _RANGES) / _RANGES)
+        # They are rounded, since they outlast `prune` and a cut may be one visitor's value.
+        edges = {rounded(cut, span=np.ptp(cuts)) for cut in cuts}
+        return cls(sorted(edges), since)
+
+    def standardised(self, number: float) -> float:
+        """Returns (number - center) / deviation, where the outer quintiles give both."""
+        low = self.edges[0]
+        high = self.edges[-1]
+        if low == high:
+            return 0.0
+        deviation = (high - low) / _DEVIATIONS_BETWEEN_QUINTILES
+        distance = (number - (low + high) / 2) / deviation
+        return round(max(-_FARTHEST, min(distance, _FARTHEST)), 1)
+
+
+def inputs_of(features: Sequence[Feature], candidate_names: Collection[str]) -> list[Input]:
+    """Returns the inputs of the features that are learned from, the visitor's first."""
+    of_visitor = [feature for feature in features if feature.name not in candidate_names]
+    of_candidate = [feature for feature in features if feature.name in candidate_names]
+    inputs = []
+    for name, kind in of_visitor[:MOST_VISITOR_FEATURES] + of_candidate[:MOST_CANDIDATE_FEATURES]:
+        is_candidates = name in candidate_names
+        if kind == "categorical":
+            inputs.append(Input(name, "level", is_candidates))
+        else:
+            inputs.append(Input(name, "range", is_candidates))
+            inputs.append(Input(name, "slope", is_candidates))
+    return inputs
+
+
+def encoded(input_: Input, column: Sequence[Value], ranges: Ranges | None) -> Cells:
+    """Returns an input's cells. A number that has no ranges yet counts as empty."""
+    name = input_.name
+    rows = len(column)
+    if input_.form == "level":
+        return Cells([_hash(name, cell) for cell in column], [1.0] * rows)
+    if input_.form == "range":
+        places = [
+            bisect_left(ranges.edges, cell) if ranges and isinstance(cell, int | float) else None
+            for cell in column
+        ]
+        return Cells([_hash(name, place) for place in places], [1.0] * rows)
+    values = [
+        ranges.standardised(cell) if ranges and isinstance(cell, int | float) else 0.0
+        for cell in column
+    ]
+    return Cells([_hash(name, "slope")] * rows, values)
+
+
+class Side(NamedTuple):
+    """The inputs of visitors, or of candidates. Both arrays have the shape (rows, 1 + inputs).
+
+    The first column is all ones. It stands for no feature, so its pairs are the other side's own
+    weights.
+    """
+
+    hashes: Hashes
+    values: Singles
+
+    @classmethod
+    def of(cls, rows: int, inputs: Iterable[Cells]) -> Self:
+        ones = Cells([1] * rows, [1.0] * rows)
+        hashes, values = zip(ones, *inputs, strict=True)
+        return cls(np.array(hashes, np.uint64).T, np.array(values, np.float32).T)
+
+
+class Crossed(NamedTuple):
+    """The weights that add up in each row. A row has one for each pair of its sides' columns."""
+
+    slots: Codes  # (rows, weights)
+    values: Singles  # (rows, weights)
+    groups: Codes  # (weights,)
+
+
+class Layout:
+    """Where the weights of some inputs lie in the table."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.visitor_inputs = [input_ for input_ in inputs if not input_.is_candidates]
+        self.candidate_inputs = [input_ for input_ in inputs if input_.is_candidates]
+
+        visitor_kinds = [OVERALL] + [VISITOR] * len(self.visitor_inputs)
+        candidate_kinds = [OVERALL] + [CANDIDATE] * len(self.candidate_inputs)
+        kinds = np.add.outer(candidate_kinds, visitor_kinds).ravel()
+        # The overall weight's hash is 1, which any shift makes 0.
+        self._shifts = (64 - _BITS.clip(1)[kinds]).astype(np.uint64)
+        self._starts = _STARTS[kinds]
+
+        names = np.multiply.outer(_names(self.candidate_inputs), _names(self.visitor_inputs))
+        within_kind = (names.ravel() >> np.uint64(32)).astype(np.intp) % GROUPS_OF_A_KIND
+        self._groups = kinds * GROUPS_OF_A_KIND + within_kind
+
+    def crossed(self, visitors: Side, candidates: Side) -> Crossed:
+        """Returns a row for each candidate. `visitors` has a row for each, or one for all."""
+        shape = (len(candidates.hashes), len(self._starts))
+        # The product of two odd hashes is a hash of both, and its highest bits are the best.
+        hashes = candidates.hashes[:, :, None] * visitors.hashes[:, None, :]
+        slots = (hashes.reshape(shape) >> self._shifts).view(np.intp) + self._starts
+        values = candidates.values[:, :, None] * visitors.values[:, None, :]
+        return Crossed(slots, values.reshape(shape), self._groups)
+
+
+def kinds_of_slots(slots: Codes) -> Codes:
+    return _STARTS.searchsorted(slots, "right") - 1
+
+
+def _names(inputs: Sequence[Input]) -> Hashes:
+    return np.array([1, *(_hash(input_.name, input_.form) for input_ in inputs)], np.uint64)
+
+
+@lru_cache(20_000)
+def _hash(name: str, cell: Value) -> int:
+    """Returns an odd number of 64 bits. Stored weights are found by it, so it must not change."""
+    key = f"{name}={(level_of(cell) or '').casefold()}".encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) | 1
