@@ -11,6 +11,17 @@ from adclick.model.arrays import Bools, Codes, Floats, spread_over
 
 
 @dataclass(frozen=True)
+class Context:
+    """What an export says of its rows besides their features, counts and spend."""
+
+    # A row for each of the table's usable rows, which `Dataset.origins` numbers. A dated table has
+    # `first_day`, `last_day` and `ran_until` in Unix time. Meta's "Results" add `result_kind`.
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # Where the target counts clicks: the columns of conversions that could be trained on.
+    conversion_columns: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Checked rows, their weights, and ways to sample them. Each array has a value for each row."""
 
@@ -39,6 +50,7 @@ class Dataset:
     spend: Floats | None = None
     spend_column: str | None = None
     currency: str | None = None
+    context: Context = field(default_factory=Context)
     header: list[str] = field(default_factory=list)
     # The table's header for each feature, which may be spelled otherwise than its `column`.
     columns: dict[str, str] = field(default_factory=dict)
@@ -66,6 +78,12 @@ class Dataset:
         if self.origins is None:
             return np.ones(len(self), bool)
         return np.asarray(~pd.Index(self.origins).duplicated())
+
+    def from_context(self, column: str) -> pd.Series | None:
+        """Returns each row's value in a column of the context, if the table has that."""
+        if self.origins is None or column not in self.context.rows:
+            return None
+        return self.context.rows[column].iloc[self.origins].reset_index(drop=True)
 
     def empty_cells(self) -> dict[str, int]:
         """Returns how many of the table's cells are empty, for each feature that has any."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Complain, Faults, Lines, Why
+from adclick.ingest.columns.context import ContextColumns
 from adclick.ingest.columns.counts import CountColumns
 from adclick.ingest.columns.dates import TimeColumn
 from adclick.ingest.columns.ids import IdColumns
@@ -89,6 +90,9 @@ class _Reading:
         )
         self._time = TimeColumn(time, place_of[time]) if time else None
         self._ids = IdColumns(source.header, self.group or self.likely_group)
+        self._context = None
+        if counts:
+            self._context = ContextColumns(source, place_of[outcome], place_of[counts[1]], decimal)
         self._costs = None
         if self.spend or self.find_spend:
             self._costs = spend_column(
@@ -102,6 +106,8 @@ class _Reading:
         self.progress("Checking", None)
         outcomes = self._outcome.read(lines, self._notes)
         rows, keep = self._usable_rows(lines, outcomes)
+        if self._context:
+            rows = replace(rows, context=self._context.read(lines, keep))
         if outcomes.counts:
             clicks, shown = outcomes.counts
             rows = rows.counting(clicks[keep], shown[keep])
@@ -115,6 +121,7 @@ class _Reading:
         columns, source, sample = self._columns, self._columns.source, None
         places = [*columns.places.values(), *columns.other_places, *self._ids.places]
         places += self._costs.places if self._costs else []
+        places += self._context.places if self._context else []
         # A row of counts holds both outcomes, so all such rows are sampled alike.
         by = None if self.impressions else self._outcome_place
         if isinstance(source, Engine):
@@ -137,7 +144,7 @@ class _Reading:
         for block in self._shown(blocks, "Reading"):
             lines.append(block.lines)
             self._columns.add(block, partial(self._faults.add, block.lines))
-            for reader in (self._outcome, self._ids, self._costs, self._time):
+            for reader in (self._outcome, self._ids, self._costs, self._time, self._context):
                 if reader:
                     reader.add(block)
         if not any(map(len, lines)):

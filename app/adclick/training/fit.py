@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 
 from adclick.background import in_background
 from adclick.export.pipeline import pipeline_file
-from adclick.ingest.columns.counts import conversions_beside
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts
@@ -160,7 +159,6 @@ def fit_model(
 
 
 def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource:
-    header = data.header if recipe.training.impressions_column else []
     usual = {feature.name: feature.column for feature in recipe.features}
     return DataSource(
         name=provenance.source,
@@ -172,5 +170,5 @@ def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource
         ),
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
-        conversion_columns=conversions_beside(recipe.target.column, header),
+        conversion_columns=data.context.conversion_columns,
     )

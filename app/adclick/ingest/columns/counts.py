@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from adclick.ingest.blocks import Block, Faults, Lines
-from adclick.ingest.columns.known_names import counts_clicks, counts_conversions
+from adclick.ingest.columns.known_names import counts_conversions
 from adclick.ingest.columns.numbers import NumberColumn
 from adclick.ingest.columns.outcome import Outcomes
 from adclick.model.arrays import Floats
@@ -99,10 +99,3 @@ class CountColumns:
             ),
         )
         return shown
-
-
-def conversions_beside(target: str, header: Sequence[str]) -> list[str]:
-    """Returns the columns that count conversions, if the target counts clicks."""
-    if not counts_clicks(target):
-        return []
-    return [column for column in dict.fromkeys(header) if counts_conversions(column)]

@@ -33,9 +33,12 @@ def counts_conversions(column: str) -> bool:
         r"|conversioni|conversies|compras|achats|käufe|konwersje)$"
         r"|^(конверсии|покупки|コンバージョン数?|購入|转化次数|전환수)$"
     )
-    no_count = r"(?<![a-z])(cost|costs|coste|costo|custo|coût|kosten|value|per|por|par|pro)_"
+    no_count = (
+        r"(?<![a-z])(costs?|coste|costo|custo|coût|kosten|koszt|value|valore?|valeur|wert|revenue"
+        r"|roas|rate|tasa|taxa|tasso|taux|percent(age)?|share|per|por|par|pro|to)_"
+    )
     name = snake_case(column)
-    is_ratio = "/" in column
+    is_ratio = "/" in column or "%" in column
     return bool(re.search(conversions, name) and not re.search(no_count, name) and not is_ratio)
 
 
@@ -74,6 +77,81 @@ def is_result(column: str) -> bool:
         r"|(is)?winner|firstplace|significance"
     )
     return bool(re.fullmatch(pattern, column_key(column.partition("(")[0])))
+
+
+def counts_results(column: str) -> bool:
+    """Tells whether this is Meta's "Results", in which each ad set counts its own goal."""
+    pattern = (
+        r"results?|resultados|résultats|ergebnisse|risultati|resultaten|wyniki|sonuçlar|hasil"
+        r"|kếtquả|результаты?|結果|成[效果]|결과"
+    )
+    return _is_named(pattern, column)
+
+
+def is_result_kind(column: str) -> bool:
+    pattern = (
+        r"result(type|indicator)|(tipo|indicador|indicatore?|indicateur|type)d[ei]r[eié]sulta\w+"
+        r"|ergebnis(typ|art|indikator)|resultaat(type|indicator)|(typ|wskaźnik)wynik\w+"
+        r"|sonuç(türü|göstergesi)|(jenis|indikator)hasil|(loại|chỉbáo)kếtquả"
+        r"|(тип|индикатор)результат\w+|結果(の?タイプ|インジケーター)|成[效果](类型|類型|指标|指標)"
+        r"|결과(유형|표시도구)"
+    )
+    return _is_named(pattern, column)
+
+
+def is_campaign(column: str) -> bool:
+    pattern = r".*(campaign|campaña|campanha|campagn[ae]|kampagnen?|кампании)(name|naam|id)?"
+    return _is_named(pattern + r"|キャンペーン名|广告系列名称", column)
+
+
+def is_ad_set(column: str) -> bool:
+    pattern = (
+        r"adset(name|id)?|nom\w+(conjuntodean[uú]ncios|ensembledepublicités|gruppodiinserzioni)"
+        r"|namederanzeigengruppe|anzeigengruppenname|названиегруппыобъявлений|広告セット名|广告组名称"
+    )
+    return _is_named(pattern, column)
+
+
+def is_ad(column: str) -> bool:
+    pattern = (
+        r"ad(name|id)?|nom\w+(an[uú]ncio|publicité|inserzione)|nameder(werbe)?anzeige|anzeigenname"
+        r"|названиеобъявления|広告の?名前?|广告名称"
+    )
+    return _is_named(pattern, column)
+
+
+def is_day(column: str) -> bool:
+    """Tells whether the column dates the row itself, unlike "Date created"."""
+    pattern = (
+        r"(segments|report)?(day|date)|d[ií]a|fecha|data|jour|tag|datum|giorno|dag|dzień|день|дата"
+        r"|日付?|日期|날짜|일"
+    )
+    return _is_named(pattern, column)
+
+
+def is_period_start(column: str) -> bool:
+    pattern = (
+        r"reportingstarts?|datestart|week|month|semana|mes|mês|semaine|mois|woche|monat"
+        r"|in[ií]ciod(elinforme|osrelatórios)|débutdesrapports|berichts(start|beginn)"
+        r"|iniziodeireport|датаначалаотчетности|レポート開始日|报告开始日期"
+    )
+    return _is_named(pattern, column)
+
+
+def is_period_end(column: str) -> bool:
+    pattern = (
+        r"reportingends?|datestop|findelinforme|(término|encerramento)dosrelatórios|findesrapports"
+        r"|berichtsende|finedeireport|датаокончанияотчетности|レポート終了日|报告结束日期"
+    )
+    return _is_named(pattern, column)
+
+
+def is_scheduled_end(column: str) -> bool:
+    return _is_named(r"ends|(campaign)?enddate|finalización|término|fin|ende", column)
+
+
+def _is_named(pattern: str, column: str) -> bool:
+    return bool(re.fullmatch(pattern, column_key(column)))
 
 
 def is_id(column: str) -> bool:
