@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from adclick.bulk.writers import as_type, common_type
 from adclick.errors import DataError
 from adclick.ingest.cells import Cells
 from adclick.model.arrays import Bools, Floats
@@ -27,12 +29,21 @@ def likeliest(blocks: Iterable[Sequence[Cells]], count: int, by: int) -> Iterato
     """
     kept: Sequence[Cells] = []
     for block in blocks:
-        kept = list(map(Cells.followed_by, kept, block)) if kept else block
+        kept = list(map(_joined, kept, block)) if kept else block
         probabilities = np.asarray(kept[by].values, float)
         order = np.argsort(-probabilities, kind="stable")[:count]
         kept = [cells.take(order[~np.isnan(probabilities[order])]) for cells in kept]
     if kept:
         yield kept
+
+
+def _joined(first: Cells, second: Cells) -> Cells:
+    """Returns one column of both. Whole numbers stay numbers when fractions follow them."""
+    parts = [first.values, second.values]
+    if any(isinstance(part, list) for part in parts) or parts[0].type == parts[1].type:
+        return first.followed_by(second)
+    wanted = common_type(lambda: parts)
+    return Cells(pa.concat_arrays([as_type(part, wanted) for part in parts]))
 
 
 class OrderCheck:

@@ -4,10 +4,12 @@ import gzip
 import io
 import math
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, time
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, groupby, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
@@ -100,19 +102,68 @@ def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
     for name in header:
         names.append(unused_name(name, names))
 
-    def tables() -> Iterator[Any]:
-        for block in blocks:
-            # A workbook's column may mix types, which Parquet's may not.
-            yield pa.table(
-                [c.text if isinstance(c.values, list) else c.values for c in block], names
-            )
+    # A workbook's column may mix types, which Parquet's may not.
+    tables = (
+        pa.table([c.text if isinstance(c.values, list) else c.values for c in block], names)
+        for block in blocks
+    )
+    # A folder's parts may differ in their types, and a file's are fixed with its first row. So each
+    # run of one schema is written apart, and the runs are then joined.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        runs: list[Path] = []
+        for schema, run in groupby(tables, key=lambda table: table.schema):
+            runs.append(Path(scratch, f"{len(runs)}.parquet"))
+            _write_tables(runs[-1], schema, run)
+        if len(runs) == 1:
+            with runs[0].open("rb") as whole:
+                shutil.copyfileobj(whole, file)
+        else:
+            schema = pa.schema({name: common_type(partial(_stored, runs, name)) for name in names})
+            _write_tables(file, schema, _converted(runs, schema))
 
-    rest = tables()
-    first = next(rest, pa.table([pa.array([], pa.string())] * len(names), names))
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in rest:
-            writer.write_table(table)
+
+def common_type(parts: Callable[[], Iterable[Any]]) -> Any:
+    """Returns an Arrow type that holds all of a column's parts unchanged, or else the string type.
+
+    `parts` gives the arrays anew at each call, since they may not fit in memory together.
+    """
+    schemas = {pa.schema({"column": part.type}) for part in parts()}
+    if not schemas:
+        return pa.string()
+    try:
+        widest = pa.unify_schemas(list(schemas), promote_options="permissive").types[0]
+        for part in parts():
+            part.cast(widest)  # This raises where a float would round a long id.
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        return pa.string()
+    return widest
+
+
+def as_type(values: Any, wanted: Any) -> Any:
+    needs_text = wanted == pa.string() and values.type != wanted
+    return Cells(values).text if needs_text else values.cast(wanted)
+
+
+def _write_tables(file: BinaryIO | Path, schema: Any, tables: Iterable[Any]) -> None:
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for table in tables:
+            writer.write(table)
+
+
+def _batches(runs: Sequence[Path], names: list[str]) -> Iterator[Any]:
+    for run in runs:
+        with pyarrow.parquet.ParquetFile(run) as stored:
+            yield from stored.iter_batches(columns=names)
+
+
+def _stored(runs: Sequence[Path], name: str) -> Iterator[Any]:
+    return (batch.column(name) for batch in _batches(runs, [name]))
+
+
+def _converted(runs: Sequence[Path], schema: Any) -> Iterator[Any]:
+    for batch in _batches(runs, schema.names):
+        columns = [as_type(batch.column(field.name), field.type) for field in schema]
+        yield pa.table(columns, schema=schema)
 
 
 def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
