@@ -28,7 +28,7 @@ ROWS = visitors(40).to_csv(index=False, header=False)
         (HEADER + ROWS + "3000000,50000,1\n", ["line 42", "decimal point lost"]),
         (HEADER + ROWS * 30 + "3000000,50000,1\n", ["line 1202", "decimal point lost"]),
         (HEADER + ROWS + '30,"50000,1\n' + ROWS, ["Line 42 opens a quote"]),
-        (HEADER + ROWS + "30,50000,7\n", ["one yes-or-no outcome", "line 42"]),
+        (HEADER + ROWS + "30,50000,7\n", ["yes-or-no outcome", "line 42"]),
         (HEADER + "1,2,bought\n3,4,left\n", ["--positive"]),
         ("," * 6000 + "\n", ["over the limit of 5,000"]),
         ("x" * (limits.LINE_LENGTH + 1), ["A line is over the limit"]),

@@ -80,3 +80,12 @@ def test_an_id_too_long_for_a_float_is_no_level():
     pd.DataFrame(COLUMNS | {"Kind": [120210000000000013.0, 1, 2, 1]}).to_parquet("table.parquet")
     with pytest.raises(DataError, match="rounded"):
         read(Path("table.parquet"))
+
+
+def test_a_lone_2_is_a_bad_row_and_many_are_counts():
+    columns = {"Value": range(400), "Kind": "a"}
+    with pytest.raises(DataError, match=r'(?s)line 2: "2" in "Clicked".*skip.bad.rows'):
+        read(**columns, Clicked=[2, 0] + [1, 0] * 199)
+    assert read(skip=True, **columns, Clicked=[2, 0] + [1, 0] * 199).clicked.sum() == 199
+    with pytest.raises(DataError, match="If it counts clicks"):
+        read(skip=True, **columns, Clicked=[2] * 5 + [1] * 45 + [0] * 350)

@@ -1,7 +1,7 @@
 """The outcome column, read as click or no click."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,10 @@ _WORDS = {
     **dict.fromkeys(["0", "false", "f", "no", "n", "fail"], False),
 }
 _TICKS = ("x", "✓", "✔")
+_NUMBER = re.compile(r"[-+\d.,]+")
+# Stray numbers may be this share of the rarer outcome, or a single one beside so many of that.
+_STRAY_NUMBERS = 0.02
+_FEWEST_BESIDE_A_NUMBER = 10
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,8 @@ class OutcomeColumn:
 
     def __init__(self, target: Target, place: int, header: Sequence[str], faults: Faults) -> None:
         self._faults = faults
-        self._advice = _counts_advice(
-            [name.strip() for at, name in enumerate(header) if at != place]
-        )
+        others = [name.strip() for at, name in enumerate(header) if at != place]
+        self._likely_impressions = known_names.likeliest(known_names.counts_impressions, others)
         self._target, self._place, self._reader = target, place, LevelReader(target.column)
         # The lines whose outcome cannot be trusted: misshapen rows, and uncalculated formulas.
         self._untrusted: list[int] = []
@@ -84,17 +87,22 @@ class OutcomeColumn:
                 f"{column} holds only {quoted(tick)}: read {counted(blanks, 'blank')} as no click."
             )
             return Outcomes(clicked=labelled, labelled=labelled | ~bad, blank=~labelled & bad)
+        advice = _counts_advice(self._likely_impressions)
         clicked, strays = _read_labels(
-            labels, self._target, lambda row: faults.locate(lines[row]), self._advice
+            labels, self._target, lambda row: faults.locate(lines[row]), advice
         )
         click_word = labels[clicked.argmax()] if clicked.any() else None
-        fault = f"in {column} is not a yes-or-no outcome"
-        faults.add(lines, strays, lambda row: f"{quoted(labels[row])} {fault}")
+
+        def why(row: int) -> str:
+            fault = f"{quoted(labels[row])} in {column} is not a yes-or-no outcome"
+            may_count = self._likely_impressions and labels[row].isdigit()
+            return f"{fault}. {advice}" if may_count else fault
+
+        faults.add(lines, strays, why)
         return Outcomes(clicked, labelled, ~labelled, click_word=click_word)
 
 
-def _counts_advice(columns: list[str]) -> str:
-    likely = known_names.likeliest(known_names.counts_impressions, columns)
+def _counts_advice(likely: str | None) -> str:
     return (
         f"If it counts clicks, name the column that counts impressions with {option('impressions')}"
         + (f": probably {quoted(likely)}." if likely else ".")
@@ -112,6 +120,20 @@ def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
     return word if is_tick else None
 
 
+def _are_slips(rows: pd.Series, meanings: Mapping[str, bool | None]) -> bool:
+    """Tells whether the values that mean neither yes nor no are few enough to be bad rows."""
+    yes = rows[[value for value in meanings if meanings[value] is True]].sum()
+    no = rows[[value for value in meanings if meanings[value] is False]].sum()
+    strays = [value for value in meanings if meanings[value] is None]
+    rarer = min(yes, no)
+    if not rarer or rows[strays].sum() > max(2, rows.sum() / 20):
+        return False
+    # A 2 or a 3 may count clicks. It is a slip only where skipping it hardly moves the click rate.
+    numbers = rows[list(filter(_NUMBER.fullmatch, strays))].sum()
+    is_lone = numbers == 1 and rarer >= _FEWEST_BESIDE_A_NUMBER
+    return bool(is_lone or numbers <= _STRAY_NUMBERS * rarer)
+
+
 def _read_labels(
     labels: pd.Categorical, target: Target, locate: Callable[[int], str], counts_advice: str
 ) -> tuple[Bools, Bools]:
@@ -122,13 +144,7 @@ def _read_labels(
     meanings = {value: _WORDS.get(value.casefold()) for value in values}
     strays = [value for value in values if meanings[value] is None]
     standard = target.positive is None or target.positive in _WORDS
-    # A stray 2 or 3 is a count of clicks: skipping such rows would bias the model.
-    typos = (
-        {True, False} <= set(meanings.values())
-        and rows[strays].sum() <= max(2, len(labels) / 20)
-        and not any(re.fullmatch(r"[-+\d.,]+", value) for value in strays)
-    )
-    if not values or (standard and (typos or not strays)):
+    if not values or (standard and (not strays or _are_slips(rows, meanings))):
         clicks = [value for value in values if meanings[value] is (target.positive is None)]
         return labels.isin(clicks), labels.isin(strays)
 
