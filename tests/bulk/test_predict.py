@@ -103,7 +103,7 @@ def test_a_row_that_cannot_be_scored_stays_with_its_reason(cli):
 
 
 def test_each_row_names_its_features_that_are_out_of_range(cli):
-    table = pd.DataFrame({"time_on_site": ["soon", 35, 900, 900], "salary": [1, 5e4, 5e4, 9e9]})
+    table = pd.DataFrame({"time_on_site": ["soon", 35, 900, 900], "salary": [1, 5e4, 5e4, 9e5]})
     rows = printed_rows(cli, saved(table))
     assert list(rows[0])[-2:] == ["not_scored", "out_of_range"]
     assert [row["out_of_range"] for row in rows] == ["", "", "time_on_site", "time_on_site salary"]

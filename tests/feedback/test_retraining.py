@@ -260,3 +260,12 @@ def test_a_first_model_keeps_what_only_the_early_choices_show(cli):
     assert cli.json(*RETRAIN)["promoted"]
     of_a, of_b = adclick.load().predict(pd.DataFrame({"ad": ["A", "B"]}))["probability"]
     assert of_a > 3 * of_b
+
+
+def test_recorded_codes_for_unknown_are_learned_as_empty_cells():
+    table = mixed(1400)[["Age", "Clicked"]].fillna(-999).rename(columns={"Age": "age"})
+    adclick.train(table[:1000], features="age", plain=True, models="models")
+    record(table[["age"]][1000:], table["Clicked"][1000:] == 1)
+    card = adclick.retrain(click_window=0).card
+    age = card.features[0]
+    assert (card.rows.skipped, age.minimum, age.unknown_codes) == (0, 18, [-999])

@@ -74,3 +74,11 @@ def test_what_rank_learned_in_a_release_carries_over_although_its_rows_were_prun
         probabilities = ranking.pop("probabilities")
         answer = server.answer("/rank", ranking)
         assert answer["probabilities"] == pytest.approx(probabilities, rel=0.05)
+
+
+def test_a_stored_model_keeps_its_codes_for_unknown(cli):
+    shutil.copytree(STORED / "format-4/models", "models")
+    expected = json.loads((STORED / "format-4/expected.json").read_text())
+    cli("predict", support.saved(pd.DataFrame(expected["instances"])), "--output=scored.csv")
+    scored = pd.read_csv("scored.csv")
+    assert scored["probability"].tolist() == pytest.approx(expected["probabilities"], abs=1e-9)

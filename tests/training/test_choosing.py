@@ -56,7 +56,7 @@ def test_a_hill_becomes_a_curve_that_is_flat_beyond_the_range():
     model, ages = adclick.train(table, features="Age"), np.array([25, 35, 45, 55, 65])
     assert 'a curve for "Age"' in model.card.notes[0]
     assert chances(model, Age=ages) == pytest.approx(truth(ages), abs=0.04)
-    assert len(set(chances(model, Age=[age.max(), 80, 1e6]))) == 1
+    assert len(set(chances(model, Age=[age.max(), 80, 1000]))) == 1
     assert all(float(f"{knot:.3g}") == knot for knot in model.card.parameters.terms[0].knots)
     assert kinds(adclick.train(table, features="Age", plain=True)) == ["line"]
     assert kinds(adclick.train(table[:2000], features="Age", solver="sgd")) == ["line"]

@@ -16,7 +16,7 @@ from adclick.ingest.header import Wanted, places_of
 from adclick.ingest.rows import FeatureColumns
 from adclick.ingest.totals import is_total_label
 from adclick.model.arrays import Codes, Floats
-from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature, Numeric
+from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.scorer import probabilities_of
 
 
@@ -73,8 +73,9 @@ def _clean_values(table: TableFrame, features: Sequence[Feature]) -> dict[str, A
 def _numbers(feature: Numeric, column: Any) -> Floats | None:
     if column.dtype.name not in ("float64", "int64"):
         return None
-    numbers = np.asarray(column, float)
-    is_fine = (numbers >= feature.lowest) & (numbers <= LARGEST_NUMBER)
+    numbers = feature.without_codes(np.asarray(column, float))
+    lowest = max(feature.lowest, feature.plausible.low)
+    is_fine = (numbers >= lowest) & (numbers <= feature.plausible.high)
     if is_fine.all() or (feature.accepts_null and np.isnan(numbers[~is_fine]).all()):
         return numbers
     return None

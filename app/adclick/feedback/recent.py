@@ -150,8 +150,13 @@ def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dic
     features, candidates, probabilities = connection.execute(query).one()
     chosen = orjson.loads(f"[{candidates or ''}]")
     drift = {}
-    for name, column in feature_columns(card.features, [features or ""]).items():
-        of_visitors = [cell for cell, ad in zip(column, chosen, strict=True) if name not in ad]
+    columns = feature_columns(card.features, [features or ""])
+    for feature in card.features:
+        name = feature.name
+        cells = zip(columns[name], chosen, strict=True)
+        of_visitors: Any = [cell for cell, ad in cells if name not in ad]
+        if feature.kind == "numeric":
+            of_visitors = feature.without_codes(np.asarray(of_visitors, float))
         if name in card.histograms:  # A declared feature has no reference until it is trained on.
             drift[name] = card.histograms[name].drift(of_visitors)
     return drift | {"probability": card.histograms["probability"].drift(floats(probabilities))}

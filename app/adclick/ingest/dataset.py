@@ -8,6 +8,7 @@ import pandas as pd
 
 from adclick.evaluation.scores import Scores
 from adclick.model.arrays import Bools, Codes, Floats, spread_over
+from adclick.model.inputs import Bounds
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Dataset:
     # The table's own word for a click, and the unit of each numeric feature that shows one.
     click_word: str | None = None
     units: dict[str, str | None] = field(default_factory=dict)
+    # By numeric feature: the codes that were read as empty, and the bounds of what is not absurd.
+    unknown_codes: dict[str, list[float]] = field(default_factory=dict)
+    plausible: dict[str, Bounds | None] = field(default_factory=dict)
     # Notes on how the rows were read, and on what was left out. They may quote cells.
     notes: list[str] = field(default_factory=list)
 

@@ -10,7 +10,12 @@ import pandas as pd
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Complain
 from adclick.ingest.columns.categories import CategoryColumn
-from adclick.ingest.columns.numbers import NumberColumn, decide_decimal
+from adclick.ingest.columns.numbers import (
+    NumberColumn,
+    decide_decimal,
+    number_column,
+    on_decimal_sign,
+)
 from adclick.ingest.header import (
     Wanted,
     check_named,
@@ -71,16 +76,15 @@ class FeatureColumns:
         self.decimal = table.decimal or decide_decimal(
             self.source, [*(self.places[feature.name] for feature in numeric), *whole], whole
         )
-        self.numbers = {
-            f.name: NumberColumn(f.column, self.decimal, f.never_negative) for f in numeric
-        }
+        self.numbers = {feature.name: number_column(feature, self.decimal) for feature in numeric}
         self._columns = {f.name: self.numbers.get(f.name) or CategoryColumn(f) for f in features}
 
-    def description(self) -> str:
+    def description(self, spend: NumberColumn | None = None) -> str:
         """Returns a phrase that tells the user how the blocks so far were read."""
         timed = [column.column for column in self.numbers.values() if column.has_durations]
         minutes = f", durations in {listed(timed)} as minutes" if timed else ""
-        return f'{self.source.description}, decimal sign "{self.decimal}"{minutes}'
+        sign = on_decimal_sign(self.decimal, self.numbers.values(), spend)
+        return f"{self.source.description}, {sign}{minutes}"
 
     def add(self, block: Block, complain: Complain) -> None:
         complain(

@@ -18,7 +18,13 @@ from adclick.ingest.columns.dates import TimeColumn
 from adclick.ingest.columns.ids import IdColumns
 from adclick.ingest.columns.numbers import WOULD_BIAS
 from adclick.ingest.columns.outcome import OutcomeColumn, Outcomes
-from adclick.ingest.columns.outliers import absurd_values, why_absurd
+from adclick.ingest.columns.outliers import (
+    absurd_values,
+    on_unknown_codes,
+    plausible_bounds,
+    unknown_codes,
+    why_absurd,
+)
 from adclick.ingest.columns.spend import spend_column
 from adclick.ingest.dataset import Dataset, single_impressions
 from adclick.ingest.formats.engine import Engine, Fetched
@@ -27,7 +33,7 @@ from adclick.ingest.sampling import Budget, OverBudgetError, Sample, count_outco
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools
-from adclick.model.inputs import FeatureSpec, Target
+from adclick.model.inputs import FeatureSpec, Numeric, Target
 from adclick.text import counted, figure, quoted
 
 
@@ -149,7 +155,8 @@ class _Reading:
                     reader.add(block)
         if not any(map(len, lines)):
             raise DataError(f"{self.table.name} has a header but no rows.")
-        self._notes.append(f"Read as {self._columns.description()}.")
+        spend = self._costs.amounts if self._costs else None
+        self._notes.append(f"Read as {self._columns.description(spend)}.")
         if totals := self._totals:
             which = "the total" if len(totals) == 1 else f"{len(totals):,} totals, the first"
             self._notes.append(f"Left out {which} on {self._faults.locate(min(totals))}.")
@@ -163,6 +170,7 @@ class _Reading:
             faults.add(lines, at_fault & outcomes.labelled, why)
 
         frame = pd.DataFrame(columns.take(), copy=False)
+        codes = _empty_the_codes(self.features, frame, notes)
         _check_values(self.features, frame, outcomes.labelled, complain)
         times = self._time.read(complain, notes) if self._time else None
         if (bad := faults.among(lines)).any():
@@ -190,6 +198,10 @@ class _Reading:
             columns={name: header[place] for name, place in columns.places.items()},
             click_word=outcomes.click_word,
             units={name: column.unit for name, column in columns.numbers.items()},
+            unknown_codes=codes,
+            plausible={
+                name: plausible_bounds(frame[name].to_numpy()[keep]) for name in columns.numbers
+            },
         )
         return rows, keep
 
@@ -221,6 +233,24 @@ def _check_target(
         )
 
 
+def _empty_the_codes(
+    features: Sequence[FeatureSpec], frame: pd.DataFrame, notes: list[str]
+) -> dict[str, list[float]]:
+    """Empties the cells that hold a code for unknown, and returns the codes by feature."""
+    found = {}
+    for feature in features:
+        # A trained model reads only the codes that its training found.
+        if feature.kind != "numeric" or isinstance(feature, Numeric):
+            continue
+        values = frame[feature.name]
+        if codes := unknown_codes(values.to_numpy()):
+            is_code = values.isin(codes)
+            frame[feature.name] = values.mask(is_code)
+            notes.append(on_unknown_codes(feature.column, codes, int(is_code.sum())))
+            found[feature.name] = codes
+    return found
+
+
 def _check_values(
     features: Sequence[FeatureSpec], frame: pd.DataFrame, labelled: Bools, complain: Complain
 ) -> None:
@@ -228,8 +258,12 @@ def _check_values(
     for feature in features:
         values = frame[feature.name].where(labelled)
         if feature.kind == "numeric":
-            complain(absurd_values(values.to_numpy()), partial(why_absurd, feature.column, values))
+            complain(absurd_values(values.to_numpy()), partial(_why_absurd, feature.column, values))
         check_filled(feature, values, complain)
+
+
+def _why_absurd(column: str, values: pd.Series, row: int) -> str:
+    return why_absurd(column, values[row], usual=values.median())
 
 
 def _skip_or_refuse(name: str, faults: Faults, bad: Bools, skip_bad_rows: bool) -> str:

@@ -70,6 +70,26 @@ class FeatureSpec(Record):
         return self.column if by_itself else f"{self.name}={self.column}"
 
 
+class Bounds(Record):
+    """The least and the greatest value that a table's cell may hold without being absurd."""
+
+    low: float = -LARGEST_NUMBER
+    high: float = LARGEST_NUMBER
+
+    @classmethod
+    def around(cls, center: float, reach: float) -> Self:
+        """Returns bounds that are rounded outward, so that they give no visitor's value away."""
+        low = rounded(center - reach, ROUND_FLOOR, reach)
+        high = rounded(center + reach, ROUND_CEILING, reach)
+        return cls(low=max(low, -LARGEST_NUMBER), high=min(high, LARGEST_NUMBER))
+
+    def joined(self, other: "Bounds") -> "Bounds":
+        return Bounds(low=min(self.low, other.low), high=max(self.high, other.high))
+
+    def exclude(self, values: Floats) -> Bools:
+        return (values < self.low) | (values > self.high)
+
+
 class Numeric(FeatureSpec):
     """A number, as training saw it."""
 
@@ -82,6 +102,10 @@ class Numeric(FeatureSpec):
     maximum: float
     # The unit, where the table showed one: minutes, or a currency.
     unit: str | None = None
+    # Values that stand for unknown, such as -999. Each counts as an empty cell.
+    unknown_codes: list[float] = Field(default_factory=list)
+    # A table's row with a value past these is not scored. Before format 4, no model had any.
+    plausible: Bounds = Bounds()
 
     @cached_property
     def shown_range(self) -> tuple[float, float]:
@@ -98,7 +122,7 @@ class Numeric(FeatureSpec):
 
     def read(self, cell: Any) -> tuple[float, bool]:
         """Returns the value, and whether it lies outside what training saw."""
-        if cell is None:
+        if cell is None or cell in self.unknown_codes:
             return math.nan, False
         low, high = self.shown_range
         return cell, not low <= cell <= high
@@ -106,11 +130,24 @@ class Numeric(FeatureSpec):
     def read_all(self, column: Column) -> tuple[Floats, Bools]:
         if isinstance(column, list):  # `asarray` would go through it twice.
             column = np.fromiter(column, np.float64, len(column))
-        values, (low, high) = np.asarray(column, dtype=np.float64), self.shown_range
+        values = self.without_codes(np.asarray(column, dtype=np.float64))
+        low, high = self.shown_range
         return values, (values < low) | (values > high)
 
+    def without_codes(self, values: Floats) -> Floats:
+        """Returns the values, with NaN for each code for unknown."""
+        if not self.unknown_codes:
+            return values
+        return np.where(np.isin(values, self.unknown_codes), np.nan, values)
+
     def step(self) -> Step:
-        return applying("numpy.asarray", dtype=float)
+        as_floats = applying("numpy.asarray", dtype=float)
+        if not self.unknown_codes:
+            return as_floats
+        # The last step makes NaN of None. A stored NaN equals nothing, so it could not be checked.
+        as_empty = dict.fromkeys(self.unknown_codes)
+        emptied = applying("pandas.DataFrame.replace", checked=True, to_replace=as_empty)
+        return in_turn(as_floats, applying("pandas.DataFrame"), emptied, as_floats)
 
     def rounded(self) -> Self:
         low, high = (0, 0) if self.untrained else self.shown_range

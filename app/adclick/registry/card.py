@@ -22,7 +22,7 @@ from adclick.model.record import Record
 from adclick.model.scorer import Parameters, odds
 from adclick.model.terms.line import Scaler
 
-FORMAT = 3
+FORMAT = 4
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
 # `/rank` starts from a click rate of about 5%, until the first few reports of feedback replace it.
 BLANK_LOG_ODDS = -3.0

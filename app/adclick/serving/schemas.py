@@ -155,6 +155,8 @@ def _value(feature: Feature) -> Any:
 def _meaning(feature: Feature, public: bool) -> str:
     gaps = " Send null where it is unknown." if feature.accepts_null else ""
     gaps = " It is optional." if feature.optional else gaps
+    if isinstance(feature, Numeric):
+        gaps += "".join(f" {exact(code)} counts as null." for code in feature.unknown_codes)
     if feature.untrained:
         return f"Declared, and not yet trained on.{gaps}"
     meaning, seen = f"From the column {quoted(feature.column)}", ""

@@ -10,7 +10,7 @@ from adclick.ingest.header import Wanted
 from adclick.ingest.sampling import Budget
 from adclick.ingest.source import Progress, Table, no_progress
 from adclick.ingest.table import read_table
-from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, choose_features
+from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Numeric, choose_features
 from adclick.options import TrainingOptions
 from adclick.registry.card import Card, Definition, contract
 from adclick.registry.folder import ModelFolder
@@ -47,12 +47,13 @@ def train(
     split = split_rows(table, options, target.column)
     inputs.check_features(features, table.take(split.train))
 
-    nullable = [*table.empty_cells()]
+    nullable = [*table.empty_cells(), *table.unknown_codes]
     if predecessor := _predecessor(folder, contract(features, target)) if folder else None:
         # The new model must take every request that its predecessor does.
         optional = {feature.name for feature in predecessor.features if feature.optional}
         features = [spec.replacing(optional=spec.name in optional) for spec in features]
         nullable += predecessor.nullable
+        table = _with_codes_of(predecessor, table)
     earlier = predecessor if isinstance(predecessor, Card) else None
     if threshold is None and earlier and (threshold := chosen_by_user(earlier)) is not None:
         notes.append(
@@ -126,6 +127,17 @@ def _read(
     features, (*on_columns, how_to_change) = choose_columns(file, options)
     table = read(features)
     return features, replace(table, notes=[*table.notes, how_to_change]), on_columns
+
+
+def _with_codes_of(predecessor: Definition, table: Dataset) -> Dataset:
+    """Returns the table with the earlier codes for unknown too, since callers still send them."""
+    codes = dict(table.unknown_codes)
+    for number in predecessor.features:
+        if isinstance(number, Numeric) and number.unknown_codes:
+            values = table.features[number.name]
+            beyond = [c for c in number.unknown_codes if not values.min() <= c <= values.max()]
+            codes[number.name] = sorted({*codes.get(number.name, []), *beyond})
+    return replace(table, unknown_codes=codes)
 
 
 def _predecessor(folder: ModelFolder, wanted: str) -> Definition | None:

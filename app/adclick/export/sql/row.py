@@ -9,7 +9,7 @@ from typing import Self
 
 from adclick.export.sql.spellings import matching_key, spellings_of
 from adclick.export.sql.writer import Writer
-from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature
+from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.terms.term import Key, double
 
 Weights = Mapping[tuple[int, ...], float]
@@ -92,14 +92,22 @@ class Row:
         return f"CAST({self._cells.get(name, 'NULL')} AS DOUBLE)"
 
     def has_number(self, name: str) -> str:
-        if name not in self._features:
+        feature = self._features.get(name)
+        if not isinstance(feature, Numeric):
             return "FALSE"
-        number, lowest = self.number(name), self._features[name].lowest
+        number = self.number(name)
+        lowest = max(feature.lowest, feature.plausible.low)
         # The range leaves out NaN too, which some engines hold to be equal to itself.
-        in_range = f"{number} BETWEEN {double(lowest)} AND {double(LARGEST_NUMBER)}"
+        in_range = f"{number} BETWEEN {double(lowest)} AND {double(feature.plausible.high)}"
+        if feature.unknown_codes:
+            in_range += f" AND NOT {self._has_unknown_code(feature)}"
         if self._writer.dialect == "sqlite":  # SQLite casts any text to a number.
             return f"{in_range} AND {number} = {self._cells[name]}"
         return in_range
+
+    def _has_unknown_code(self, feature: Numeric) -> str:
+        codes = ", ".join(map(double, feature.unknown_codes))
+        return f"({self.number(feature.name)} IN ({codes}))"
 
     def code(self, name: str) -> Key:
         return self._codes[name]
@@ -120,7 +128,10 @@ class Row:
                     yield f"{self.code(name)} <> {len(feature.levels)}"
             elif feature.accepts_null:
                 text = f"COALESCE(LOWER(CAST({self._cells[name]} AS TEXT)), '')"
-                yield f"({self.has_number(name)} OR {text} IN ('', 'nan'))"
+                ways = [self.has_number(name), f"{text} IN ('', 'nan')"]
+                if feature.unknown_codes:
+                    ways.append(self._has_unknown_code(feature))
+                yield f"({' OR '.join(ways)})"
             else:
                 yield self.has_number(name)
 

@@ -5,7 +5,7 @@ The decimal sign is decided once for a whole table.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 from adclick.errors import DataError, option
 from adclick.ingest.blocks import Block, Complain, Source
 from adclick.ingest.cells import Cells
+from adclick.ingest.columns.outliers import why_absurd
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import LARGEST_NUMBER
+from adclick.model.inputs import LARGEST_NUMBER, FeatureSpec, Numeric
 from adclick.model.names import EMPTY_WORDS
 from adclick.text import quoted
 
@@ -45,13 +46,21 @@ class NumberColumn:
     """Reads a column's numbers block by block. An empty or a bad cell becomes NaN."""
 
     def __init__(self, column: str, decimal: str, never_negative: bool = False) -> None:
-        self.column, self._decimal, self._never_negative = column, decimal, never_negative
+        self.column = column
+        self.decimal = decimal
+        self._never_negative = never_negative
         self.has_durations = False
+        # Whether any cell held a dot or a comma, so that the decimal sign mattered.
+        self.has_signs = False
         self._currency = _ColumnCurrency()
         self._blocks: list[Floats] = []
 
     def add(self, cells: Cells, complain: Complain | None = None) -> None:
+        self._blocks.append(self._read(cells, complain))
+
+    def _read(self, cells: Cells, complain: Complain | None) -> Floats:
         stored, text = cells.numbers_and_text()
+        self.has_signs = self.has_signs or bool(_has_sign(text).true_count)
         values, unreadable, foreign = self._parse(text)
         values = np.where(np.isnan(stored), values, stored)
         unreadable = unreadable | (np.abs(values) > LARGEST_NUMBER)
@@ -62,13 +71,13 @@ class NumberColumn:
             if foreign[row]:
                 cause = f"is not in the column's currency, {self._currency.sign}; convert it"
             else:
-                cause = "is below zero" if negative[row] else _why_unreadable(cell, self._decimal)
+                cause = "is below zero" if negative[row] else _why_unreadable(cell, self.decimal)
             return f"{quoted(cell)} in {quoted(self.column)} {cause}"
 
         bad = unreadable | negative | foreign
         if complain:
             complain(bad, why)
-        self._blocks.append(np.where(bad, np.nan, values))
+        return np.where(bad, np.nan, values)
 
     @property
     def unit(self) -> str | None:
@@ -81,7 +90,7 @@ class NumberColumn:
 
     def _parse(self, text: Any) -> tuple[Floats, Bools, Bools]:
         """Returns the values, which cells are unreadable, and which are in another currency."""
-        decimal = self._decimal
+        decimal = self.decimal
         with suppress(pa.ArrowInvalid):  # Most blocks hold plain numbers, and need no pattern.
             if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
                 plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
@@ -100,6 +109,39 @@ class NumberColumn:
             self.has_durations |= not np.isnan(minutes).all()
         foreign = self._currency.foreign(pc.if_else(readable, text, None))
         return values, unreadable & np.isnan(values), foreign
+
+
+class _TrainedColumn(NumberColumn):
+    """Reads a trained model's number as its training did: codes are empty, and absurd cells bad."""
+
+    def __init__(self, number: Numeric, decimal: str) -> None:
+        super().__init__(number.column, decimal, number.never_negative)
+        self._number = number
+
+    def _read(self, cells: Cells, complain: Complain | None) -> Floats:
+        values = self._number.without_codes(super()._read(cells, complain))
+        absurd = self._number.plausible.exclude(values)
+        if complain:
+            usual = self._number.shown(self._number.median)
+            complain(absurd, lambda row: why_absurd(self.column, values[row], usual))
+        return np.where(absurd, np.nan, values)
+
+
+def number_column(feature: FeatureSpec, decimal: str) -> NumberColumn:
+    if isinstance(feature, Numeric):
+        return _TrainedColumn(feature, decimal)
+    return NumberColumn(feature.column, decimal, feature.never_negative)
+
+
+def on_decimal_sign(
+    decided: str, features: Iterable[NumberColumn], spend: NumberColumn | None
+) -> str:
+    """Returns a phrase for the sign that was used. The spend's is decided apart from the rest."""
+    if spend is None or not spend.has_signs or spend.decimal == decided:
+        return f'decimal sign "{decided}"'
+    if not any(column.has_signs for column in features):
+        return f'decimal sign "{spend.decimal}"'
+    return f'decimal sign "{decided}" but "{spend.decimal}" in {quoted(spend.column)}'
 
 
 def _pattern(decimal: str) -> str:
@@ -185,10 +227,14 @@ def _bare(text: Any) -> Any:
     return text
 
 
+def _has_sign(text: Any) -> Any:
+    return pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))
+
+
 def _with_signs(cells: Cells) -> Any:
     """Returns the cells that hold a dot or a comma, since no other shows the decimal sign."""
     _, text = cells.numbers_and_text()
-    signed = pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ","))
+    signed = _has_sign(text)
     if not signed.true_count:
         return text[:0]
     bare = _bare(text.filter(signed))

@@ -1,12 +1,23 @@
-"""Values absurdly far from the rest of their column, as a lost decimal point leaves them."""
+"""Numbers that are no measurements: codes for unknown, and values absurdly far from the rest."""
+
+import re
 
 import numpy as np
 import pandas as pd
 
 from adclick.model.arrays import Bools, Floats, spread_over
-from adclick.text import figure, quoted
+from adclick.model.inputs import Bounds
+from adclick.text import counted, exact, figure, quoted
 
-_SMALLEST_LEAP, _LARGEST_LEAP = 50, 10_000
+_SMALLEST_LEAP = 50
+_LARGEST_LEAP = 10_000
+# With fewer values that differ from the median, nothing shows how far a column may reach.
+_FEWEST_DISTANCES = 5
+# Codes for unknown fill a field with one digit, as in -999 or 8888, or count down from that: 998.
+_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})(\.9+)?")
+_FEWEST_CODE_ROWS = 2
+# A code is this many times the largest measurement, as 99 is on a scale of 0 to 10.
+_CODE_FACTOR = 8
 
 
 def absurd_values(values: Floats) -> Bools:
@@ -20,20 +31,83 @@ def absurd_values(values: Floats) -> Bools:
         return absurd
     distances = np.abs(values - np.nanmedian(values))
     ranked = np.sort(distances[distances > 0])
-    first = max(5, len(ranked) * 3 // 4)
+    first = max(_FEWEST_DISTANCES, len(ranked) * 3 // 4)
     if len(ranked) <= first:
         return absurd
-    below, above = ranked[first - 1 : -1], ranked[first:]
-    needed = (15 * below / ranked[len(ranked) // 2]).clip(_SMALLEST_LEAP, _LARGEST_LEAP)
-    leaps = above[above > needed * below]
+    below = ranked[first - 1 : -1]
+    above = ranked[first:]
+    leaps = above[above > _reach(below, usual=ranked[len(ranked) // 2])]
     return distances >= leaps[0] if len(leaps) else absurd
 
 
-def why_absurd(column: str, values: pd.Series, row: int) -> str:
+def plausible_bounds(values: Floats) -> Bounds | None:
+    """Returns the bounds past which one more value would be absurd, or None if none would be."""
+    sample = values[spread_over(len(values), 200_000)]
+    sample = sample[~np.isnan(sample)]
+    if not len(sample):
+        return None
+    median = np.median(sample)
+    distances = np.abs(sample[sample != median] - median)
+    if len(distances) < _FEWEST_DISTANCES:
+        return None
+    farthest = max(np.nanmax(values) - median, median - np.nanmin(values))
+    reach = _reach(farthest, usual=np.median(distances))
+    return Bounds.around(float(median), float(reach))
+
+
+def unknown_codes(values: Floats) -> list[float]:
+    """Returns the values that stand for unknown, whatever share of the rows they fill.
+
+    Such a value is written like a code, repeats, and lies where no measurement of the column could.
+    """
+    candidates = _repeated_like_codes(values)
+    if not candidates:
+        return []
+    measured = values[~np.isnan(values) & ~np.isin(values, candidates)]
+    measured = measured[~absurd_values(measured)]
+    # A column of two values is a flag, whatever they are.
+    if not len(measured) or measured.min() == measured.max():
+        return []
+    return [code for code in candidates if _is_out_of_place(code, measured)]
+
+
+def on_unknown_codes(column: str, codes: list[float], cells: int) -> str:
     return (
-        f"{figure(values[row])} in {quoted(column)} is absurdly far from the usual "
-        f"{figure(values.median())}; was a decimal point lost, or is it a code for unknown?"
+        f"Read {' and '.join(map(exact, codes))} in {quoted(column)} as a code for unknown: "
+        f"{counted(cells, 'cell')}. It counts as empty, also when the model scores."
     )
+
+
+def why_absurd(column: str, value: float, usual: float) -> str:
+    return (
+        f"{figure(value)} in {quoted(column)} is absurdly far from the usual "
+        f"{figure(usual)}; was a decimal point lost, or is it a code for unknown?"
+    )
+
+
+def _reach(distances: Floats | float, usual: float) -> Floats:
+    """Returns how far from the median the next value may lie, after one at each distance."""
+    leaps = np.clip(15 * distances / usual, _SMALLEST_LEAP, _LARGEST_LEAP)
+    return np.asarray(leaps * distances)
+
+
+def _repeated_like_codes(values: Floats) -> list[float]:
+    """Returns the repeated values that are written like codes, in order."""
+    is_round = (np.abs(values) >= 77) & (values == values.round(2))
+    rows = pd.Series(values[is_round]).value_counts()
+    repeated = rows.index[rows >= _FEWEST_CODE_ROWS].tolist()
+    return sorted(value for value in repeated if _CODE.fullmatch(str(value).removesuffix(".0")))
+
+
+def _is_out_of_place(code: float, measured: Floats) -> bool:
+    lowest = measured.min()
+    highest = measured.max()
+    if code < 0 <= lowest or abs(code) > _CODE_FACTOR * max(abs(lowest), abs(highest)):
+        return True
+    if lowest <= code <= highest:
+        return False
+    bounds = plausible_bounds(measured)
+    return bounds is not None and not bounds.low <= code <= bounds.high
 
 
 def _plainly_fine(values: Floats) -> bool:

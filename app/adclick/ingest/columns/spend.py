@@ -24,7 +24,8 @@ class SpendColumn:
 
     def __init__(self, source: Source, place: int, chosen: bool, decimal: str) -> None:
         self.name, self._place, self._chosen = source.header[place].strip(), place, chosen
-        self._amounts, self._faults = NumberColumn(self.name, decimal), Faults(source.locate)
+        self.amounts = NumberColumn(self.name, decimal)
+        self._faults = Faults(source.locate)
         self._currencies = {
             at: LevelReader(name) for at, name in enumerate(source.header) if is_currency(name)
         }
@@ -32,14 +33,15 @@ class SpendColumn:
         self.currency = currency_in(self.name)
 
     def add(self, block: Block) -> None:
-        self._amounts.add(block.columns[self._place], partial(self._faults.add, block.lines))
+        self.amounts.add(block.columns[self._place], partial(self._faults.add, block.lines))
         for place, reader in self._currencies.items():
             reader.add(block.columns[place])
 
     def read(self, used: Lines, notes: list[str]) -> Floats | None:
         """Returns each row's amount, or None if all are 0 or the `used` lines cannot be trusted."""
-        problem, amounts = None, np.nan_to_num(self._amounts.take())
-        self.currency = self.currency or self._amounts.unit
+        problem = None
+        amounts = np.nan_to_num(self.amounts.take())
+        self.currency = self.currency or self.amounts.unit
         for reader in self._currencies.values():
             currencies = reader.levels().categories.tolist()
             if len(currencies) > 1:

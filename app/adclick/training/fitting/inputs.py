@@ -10,7 +10,7 @@ from adclick.evaluation.drift import Histogram
 from adclick.ingest.columns.categories import check_learnable
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Floats, spread_over
-from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric
+from adclick.model.inputs import Bounds, Categorical, Feature, FeatureSpec, Numeric
 from adclick.model.scorer import Scorer
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.text import quoted
@@ -41,8 +41,15 @@ def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain
         values, weights = np.zeros(1), np.ones(1)
     some = spread_over(len(values), _MEDIAN_ROWS)
     median = _median(values[some], weights[some])
-    low, high, unit = np.min(values), np.max(values), data.units.get(spec.name)
-    return Numeric(**common, minimum=low, median=median, maximum=high, unit=unit)
+    return Numeric(
+        **common,
+        minimum=np.min(values),
+        median=median,
+        maximum=np.max(values),
+        unit=data.units.get(spec.name),
+        unknown_codes=data.unknown_codes.get(spec.name, []),
+        plausible=data.plausible.get(spec.name) or Bounds(),
+    )
 
 
 def histograms(features: list[Feature], scorer: Scorer, visitors: Dataset) -> dict[str, Histogram]:

@@ -14,7 +14,7 @@ from adclick.evaluation.scores import chances_of_feedback
 from adclick.feedback.settled import SettledRows
 from adclick.ingest.cells import Cells
 from adclick.ingest.columns.categories import LevelReader
-from adclick.ingest.columns.outliers import absurd_values
+from adclick.ingest.columns.outliers import absurd_values, plausible_bounds
 from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import Numeric
@@ -91,6 +91,7 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
         np.bincount(log.predictions, ~is_untrusted, 2).astype(float),
         np.bincount(log.predictions, is_labelled, 2).astype(float),
     )
+    numbers = [feature for feature in card.features if isinstance(feature, Numeric)]
     visitors = Dataset(
         features=log.features,
         clicked=log.clicked,
@@ -99,7 +100,9 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
         chances=chances[log.predictions],
         skipped=log.absurd_rows + int((is_untrusted & log.has_feedback).sum()),
         click_word=card.target.written_as,
-        units={f.name: f.unit for f in card.features if isinstance(f, Numeric)},
+        units={number.name: number.unit for number in numbers},
+        unknown_codes={number.name: number.unknown_codes for number in numbers},
+        plausible={n.name: plausible_bounds(log.features[n.name].to_numpy()) for n in numbers},
         notes=notes,
     )
     return Recorded(visitors, is_labelled, is_untrusted)
@@ -126,7 +129,8 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
     # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
     keep = np.ones(len(frame), dtype=bool)
     for number in (feature for feature in card.features if isinstance(feature, Numeric)):
-        values = frame[number.name].to_numpy()
+        values = number.without_codes(frame[number.name].to_numpy())
+        frame[number.name] = values
         keep &= ~(absurd_values(values) | _are_far_from_training(values, number))
     for name, reader in levels.items():
         frame[name] = reader.levels()

@@ -17,7 +17,7 @@ from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import compare
 from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.arrays import Codes, Floats
-from adclick.model.inputs import Categorical, Feature, Numeric
+from adclick.model.inputs import Bounds, Categorical, Feature, Numeric
 from adclick.model.scorer import Parameters, values_of
 from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import NewRows, Values
@@ -113,6 +113,7 @@ def _widened(old: Feature, data: Dataset, recipe: Recipe) -> Feature:
     elif isinstance(old, Numeric) and (values := data.features[old.name]).notna().any():
         changes["minimum"] = min(old.minimum, values.min())
         changes["maximum"] = max(old.maximum, values.max())
+        changes["plausible"] = old.plausible.joined(data.plausible.get(old.name) or Bounds())
     return type(old)(**old.model_dump() | changes)
 
 
