@@ -27,7 +27,7 @@ from adclick.options import TableOptions, TrainingOptions, taking
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
-from adclick.report.summary import clicks_are_not_sales, row_summary
+from adclick.report.summary import clicks_are_not_sales, findings, row_summary
 from adclick.text import printable
 
 if TYPE_CHECKING:
@@ -133,9 +133,13 @@ class Model:
 
     def _summary(self) -> list[str]:
         card = self.card
-        parts = card.spending.findings(card.target.column) if card.spending else []
+        parts = findings(card)
         parts += clicks_are_not_sales(card, lambda column: f"target={column!r}")
-        parts += [*wording.verdict(card.evaluation), card.target.meaning, row_summary(card)]
+        parts += [
+            *wording.verdict(card.evaluation, card.target.words),
+            card.target.meaning,
+            row_summary(card),
+        ]
         parts += [*card.notes, *self.notes]
         if self.objection:
             parts.append(f"{card.version} is saved, but was not promoted: {self.objection}.")

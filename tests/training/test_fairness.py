@@ -98,7 +98,7 @@ def test_a_tiny_table_is_not_accused(cli):
     table = pd.DataFrame({"Hours": range(12), "Clicked": [0] * 6 + [1] * 6})
     card = cli.train(table, "--feature=Hours", "--test-size=0")
     assert card["evaluation"]["verdict"]["result"] != "suspect"
-    assert "parts clicks from non-clicks perfectly" in card["effects"][0]["note"]
+    assert "parts the two outcomes perfectly" in card["effects"][0]["note"]
 
 
 def test_terms_that_part_the_outcomes_only_together_are_not_said_to_do_so(cli):

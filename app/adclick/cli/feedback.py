@@ -31,7 +31,7 @@ def retrain(
         return
     out.say(row_summary(card), *model.notes, *card.notes, card.threshold_note)
     if model.previous:
-        summary.show_both(card.version, card.evaluation, model.previous)
+        summary.show_both(card.version, card.evaluation, model.previous, card.target.words)
     out.say(*summary.saved(model, models)[: 3 if model.objection else 2])
 
 
@@ -56,10 +56,10 @@ def evaluate_recorded(
         beside = summary.rival_as_json(rival, "current")
         print_json({**figures, "evaluation": evaluation.model_dump(mode="json"), **beside})
     elif rival:
-        summary.show_both(tested.card.version, evaluation, rival)
+        summary.show_both(tested.card.version, evaluation, rival, tested.card.target.words)
     else:
         out.say(f"Testing {tested.card.version} on the settled rows that are newer than it.")
-        summary.show_evaluation(evaluation)
+        summary.show_evaluation(evaluation, tested.card.target.words)
 
 
 def export(

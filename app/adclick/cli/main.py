@@ -1,6 +1,7 @@
 """The `adclick` command, and the one place where an error becomes a message."""
 
 import gc
+import logging
 import os
 import sys
 
@@ -42,6 +43,8 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default, a tenth of the start-up goes to collections that find nothing.
     gc.set_threshold(50_000)
+    # A library's warning is of no use to a user. It goes to the log, which only a service keeps.
+    logging.captureWarnings(True)
     try:
         with on_command_line():
             app(arguments, prog_name="adclick")

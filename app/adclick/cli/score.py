@@ -136,4 +136,4 @@ def evaluate(
     else:
         name = options["table"] or ("the query's result" if options["query"] else Path(file).name)
         out.say(f"Testing {version} on {name}.", *notes)
-        show_evaluation(evaluation)
+        show_evaluation(evaluation, model.card.target.words)

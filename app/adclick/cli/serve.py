@@ -84,7 +84,10 @@ def demo(**options: Any) -> None:
             TableFile(sample), TrainingOptions(), ModelFolder(settings.models), version=DEMO_VERSION
         )
         card = trained.card
-        out.say("Trained the version demo on generated visitors.", *verdict(card.evaluation)[:2])
+        out.say(
+            "Trained the version demo on generated visitors.",
+            *verdict(card.evaluation, card.target.words)[:2],
+        )
         out.say(f"Report: {Path(settings.models, card.version, 'report.html')}")
         server.serve(settings, partial(_suggest_request, with_key=bool(settings.api_key)))
 

@@ -8,12 +8,15 @@ from adclick.cli.options import DEFAULT_MODELS
 from adclick.cli.terminal import err, out, print_json
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
+from adclick.model.inputs import OutcomeWords
 from adclick.registry.card import Card
 from adclick.registry.store import open_store
 from adclick.registry.version import REPORT
 from adclick.report.summary import (
     clearest_effects,
     clicks_are_not_sales,
+    cost_tables,
+    findings,
     row_summary,
     segment_table,
 )
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
     from adclick.library import Model
     from adclick.training.testing import Rival
 
-_NARROW, _MOST_LEVELS = 3, 6
+_NARROW = 3
+_MOST_COST_TABLES = 3
+_MOST_LEVELS = 8
 
 
 def command(words: str, models: str) -> str:
@@ -31,13 +36,17 @@ def command(words: str, models: str) -> str:
     return f"adclick {words}{folder}"
 
 
-def show_evaluation(evaluation: Evaluation) -> None:
-    _show_verdict(evaluation)
-    _show_figures(evaluation, in_full=True)
+def show_evaluation(evaluation: Evaluation, words: OutcomeWords) -> None:
+    _show_verdict(evaluation, words)
+    _show_figures(evaluation, words, in_full=True)
 
 
 def show_both(
-    version: str, evaluation: Evaluation, rival: "Rival", new_to_both: bool = True
+    version: str,
+    evaluation: Evaluation,
+    rival: "Rival",
+    words: OutcomeWords,
+    new_to_both: bool = True,
 ) -> None:
     rows = counted(evaluation.rows, "row")
     if new_to_both:
@@ -45,7 +54,9 @@ def show_both(
     else:
         out.heading(f"Both models on the {rows} that tested {version}")
         out.say(f"If {rival.version} was trained on any of them, its figures flatter it.")
-    out.table(wording.comparison_table({rival.version: rival.evaluation, version: evaluation}))
+    out.table(
+        wording.comparison_table({rival.version: rival.evaluation, version: evaluation}, words)
+    )
     found = rival.comparison
     finding = {"better": "better", "worse": "worse"}.get(found.result, "not shown to be better")
     interval = " to ".join(figure(end, 2) for end in found.interval or ())
@@ -69,10 +80,11 @@ def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) 
     """
     is_narrow = len(card.features) <= _NARROW and not card.evaluation.counts_impressions
     _show_budget(card, command_for)
-    _show_verdict(card.evaluation)
+    words = card.target.words
+    _show_verdict(card.evaluation, words)
     out.say(card.target.meaning)
     if card.segments:
-        out.heading(f"{card.target.who}, against {percent(card.click_rate)} of all")
+        out.heading(f"{words.who}, against {percent(card.click_rate)} of all")
         above = [one for one in card.segments if one.click_rate > card.click_rate]
         out.table(segment_table(card, above[:2] + card.segments[len(above) :][:2]))
     out.heading(f"What matters, most first: {listed([f.column for f in card.by_sway()], 4)}")
@@ -83,31 +95,34 @@ def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) 
             out.say(effect.sentence or f"{label}: {effect.note}")
     out.heading("Where to cut")
     out.say(card.threshold_note)
-    _show_figures(card.evaluation, is_narrow)
+    _show_figures(card.evaluation, words, is_narrow)
     out.heading("The data")
     out.say(row_summary(card), *card.notes, *notes)
 
 
 def _show_budget(card: Card, command_for: Callable[[str], str]) -> None:
-    warning, spending = clicks_are_not_sales(card, command_for), card.spending
-    if not spending:
-        out.say(*warning, *[""] * bool(warning))
-        return
-    headline, *findings = spending.findings(card.target.column)
-    out.say(headline, style="bold")
-    out.say(*findings, *warning, "")
-    for column in list(spending.by_column)[:_NARROW]:
-        out.table(spending.table(column, _MOST_LEVELS))
+    sentences = findings(card) + clicks_are_not_sales(card, command_for)
+    if card.spending:
+        out.say(sentences.pop(0), style="bold")
+    if sentences:
+        out.say(*sentences, "")
+    tables = [table for table in cost_tables(card, _MOST_LEVELS) if table.compares]
+    for table in tables[:_MOST_COST_TABLES]:
+        out.say(table.title, style="bold")
+        out.table(table.extremes)
+        out.say(*table.notes)
+        if table.every_level:
+            out.say("The report has every level.")
         out.say("")
 
 
-def _show_verdict(evaluation: Evaluation) -> None:
-    headline, *reasons = wording.verdict(evaluation)
+def _show_verdict(evaluation: Evaluation, words: OutcomeWords) -> None:
+    headline, *reasons = wording.verdict(evaluation, words)
     out.say(headline, style="bold")
     out.say(*reasons)
 
 
-def _show_figures(evaluation: Evaluation, in_full: bool) -> None:
+def _show_figures(evaluation: Evaluation, words: OutcomeWords, in_full: bool) -> None:
     if not evaluation.rows:
         return
     counts = " / ".join(str(count) for _, count in evaluation.confusion_matrix)
@@ -121,7 +136,7 @@ def _show_figures(evaluation: Evaluation, in_full: bool) -> None:
         return
     for table in tables:
         out.say("")
-        out.table(table(evaluation))
+        out.table(table(evaluation, words))
 
 
 def print_as_json(model: "Model", models: str) -> None:

@@ -9,6 +9,7 @@ from typer import Option
 from adclick.cli import options as shared
 from adclick.cli.terminal import out, progress_bar
 from adclick.errors import options_with
+from adclick.model.names import column_key
 from adclick.options import TrainingOptions, taking
 
 # The options that say how to read a table, whichever of its columns is the target.
@@ -48,7 +49,9 @@ def train(
     card = trained.card
     summary.show_model(card, trained.notes, partial(_command_for, file, models, options))
     if trained.previous:
-        summary.show_both(card.version, card.evaluation, trained.previous, new_to_both=False)
+        summary.show_both(
+            card.version, card.evaluation, trained.previous, card.target.words, new_to_both=False
+        )
     out.say("", *summary.saved(trained, models))
 
 
@@ -81,6 +84,13 @@ def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) 
 
     values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
     values |= {name: keywords[name] or [] for name in ("features", "categorical", "exclude")}
+    # A column cannot be the target and have another role.
+    for name in ("features", "categorical", "exclude"):
+        values[name] = [
+            given
+            for given in values[name]
+            if column_key(given.rpartition("=")[2]) != column_key(target)
+        ]
     skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
     options = options_with(target=[target], **values) + skipping
     data = "URL" if "://" in file else shlex.quote(file)  # A URL may hold a password.

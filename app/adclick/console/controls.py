@@ -9,7 +9,7 @@ LABELS = {
     "features": "Number",
     "categorical": "Category",
     "exclude": "Leave out",
-    "positive": "Counts as a click",
+    "positive": "Counts as the outcome",
     "sheet": "Sheet",
     "encoding": "Encoding",
     "decimal": "Decimal sign",

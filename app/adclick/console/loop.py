@@ -48,7 +48,7 @@ def watch(folder: TheFolder, settings: TheSettings) -> Response:
         model=model,
         recent=recent,
         history=history,
-        over_time=_over_time(history),
+        over_time=_over_time(history, model.target.words.rate_heading) if model else [],
         problem=problem,
         ad_name=_ad_name,
         days=DAYS,
@@ -88,14 +88,14 @@ def _first_call(model: Definition) -> str:
     return shlex.quote(json.dumps(body, ensure_ascii=False))
 
 
-def _over_time(history: History) -> list[chart.Plot]:
+def _over_time(history: History, rate_heading: str) -> list[chart.Plot]:
     if len(history.periods) < 2:
         return []
     rates = [[count.click_rate for count in period.counts] for period in history.periods]
     shares = [period.shares for period in history.periods]
     with _drawing, matplotlib.rc_context(chart.STYLE):
         return [
-            _lines(history, rates, "Click rate", "A gap means that the ad was shown too seldom."),
+            _lines(history, rates, rate_heading, "A gap means that the ad was shown too seldom."),
             _lines(history, shares, "Share of the traffic", "How often each ad was chosen."),
         ]
 

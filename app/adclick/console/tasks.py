@@ -65,7 +65,7 @@ def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progres
             likely = zip(("target", "impressions"), look.top.likely_outcome(), strict=True)
             choices.update({role: column for role, column in likely if column})
         if "target" not in choices:
-            raise AdclickError(f"Say which column holds the clicks, with {option('target')}.")
+            raise AdclickError(f"Say which column holds the outcome, with {option('target')}.")
         progress("Choosing columns", None)
         roles: dict[str, Any] = {role: choices.get(role) for role in ROLES}
         look.proposal = propose(table, look.top, TrainingOptions(**roles))

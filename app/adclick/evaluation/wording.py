@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from adclick.evaluation.arms import Arms
 from adclick.evaluation.duel import Duel
 from adclick.evaluation.metrics import Evaluation
-from adclick.model.inputs import FeatureSpec
+from adclick.model.inputs import FeatureSpec, OutcomeWords
 from adclick.text import counted, figure, listed, percent, quoted
 
 Rows = list[list[str]]
@@ -15,6 +15,7 @@ WHY_EFFECTS_DIFFER = (
     "served model is penalised, so its weights lie nearer zero, and much nearer where rows are few."
 )
 _UNBALANCED = 1 / 3
+_FARTHEST_RATIO = 10_000
 _GAIN = "Gain in log loss"
 _ROWS = {
     "random_split": "{} held out from training",
@@ -24,15 +25,28 @@ _ROWS = {
     "live": "{} with feedback",
 }
 _VERDICTS = {
-    "better": "The model is better than always answering the average click rate",
-    "not_shown": "The model is not shown to be better than always answering the average click rate",
-    "worse": "The model is worse than always answering the average click rate",
+    "better": "The model is better than always answering the average {}",
+    "not_shown": "The model is not shown to be better than always answering the average {}",
+    "worse": "The model is worse than always answering the average {}",
     "suspect": "The model is suspect, and its figures mean nothing",
 }
 
 
 def tested_on(evaluation: Evaluation) -> str:
     return _ROWS[evaluation.method].format(counted(evaluation.rows, "row"))
+
+
+def ratio_interval(low: float | None, high: float | None) -> str:
+    """Returns an odds ratio's interval, without an end that is too far out to mean anything."""
+    has_low = low is not None and 1 / _FARTHEST_RATIO <= low <= _FARTHEST_RATIO
+    has_high = high is not None and 1 / _FARTHEST_RATIO <= high <= _FARTHEST_RATIO
+    if has_low and has_high:
+        return f"{figure(low, 3)} to {figure(high, 3)}"
+    if has_low:
+        return f"over {figure(low, 3)}"
+    if has_high:
+        return f"under {figure(high, 3)}"
+    return f"over {_FARTHEST_RATIO:,}" if (low or 0) > 1 else "too wide to tell"
 
 
 def term_label(term: str, features: Sequence[FeatureSpec]) -> str:
@@ -42,34 +56,37 @@ def term_label(term: str, features: Sequence[FeatureSpec]) -> str:
     return f"{column} is {level}" if level else column
 
 
-def verdict(evaluation: Evaluation) -> list[str]:
+def verdict(evaluation: Evaluation, words: OutcomeWords) -> list[str]:
     """Returns the headline, then the few sentences that back it."""
-    sentences = [f"{_VERDICTS[evaluation.verdict.result]}."]
+    sentences = [_VERDICTS[evaluation.verdict.result].format(words.rate) + "."]
     if suspects := evaluation.verdict.suspects:
         return [
             f"{listed(list(suspects))} {'gives' if len(suspects) == 1 else 'give'} the outcome "
             f"away. {sentences[0]}",
             *(f"{quoted(column)} {how}." for column, how in suspects.items()),
-            "A column that is filled in after the click is unknown when the ad is chosen. "
+            "A column that is filled in after the outcome is unknown when the ad is chosen. "
             "Train again without it.",
         ]
     if not evaluation.rows:
-        return [*sentences, "The table has too few clicks or non-clicks to test on."]
+        return [*sentences, f"The table has too few {words.many} or {words.others} to test on."]
     rate, tenths = evaluation.baseline.click_rate, evaluation.lift_by_decile
     repeated = evaluation.cross_validation
     if tenths and (evaluation.counts_impressions or not _UNBALANCED < rate < 1 - _UNBALANCED):
         # Accuracy would mislead: the commoner outcome alone is right most of the time.
         fifth = (tenths[0] + tenths[1]) / 10
         gain = (
-            f"The likeliest fifth of visitors holds {percent(fifth)} of all clicks, where a random "
-            "fifth would hold 20%."
+            f"The likeliest fifth of visitors holds {percent(fifth)} of all {words.many}, where a "
+            "random fifth would hold 20%."
         )
         sentences.insert(0 if evaluation.verdict.result == "better" else 1, gain)
         sentences.append(f"That is measured on {tested_on(evaluation)}.")
         area = repeated.roc_auc if repeated else None
         spread = f"ROC AUC is {area.mean:.2f} ± {area.std:.2f}" if area else ""
+    elif evaluation.counts_impressions:
+        sentences.append(f"That is measured on {tested_on(evaluation)}.")
+        spread = ""
     else:
-        common = "click" if rate >= 0.5 else "no click"
+        common = words.answer_yes if rate >= 0.5 else words.answer_no
         sentences.append(
             f"On {tested_on(evaluation)}, it was right {percent(evaluation.accuracy)} of the time; "
             f'answering "{common}" every time is right {percent(evaluation.baseline.accuracy)}.'
@@ -80,9 +97,9 @@ def verdict(evaluation: Evaluation) -> list[str]:
         sentences.append(
             f"At threshold {figure(evaluation.threshold)} it shows the ad to "
             f"{percent(evaluation.share_targeted)} of visitors, and reaches "
-            f"{percent(evaluation.recall)} of those who click."
+            f"{percent(evaluation.recall)} of {words.those}."
         )
-    if repeated:
+    if repeated and spread:
         sentences.append(
             f"One split of a small table can be lucky or unlucky: over "
             f"{repeated.folds * repeated.repeats} cross-validation splits, {spread}."
@@ -97,24 +114,25 @@ def verdict(evaluation: Evaluation) -> list[str]:
     return sentences
 
 
-def confusion_table(evaluation: Evaluation) -> Rows:
+def confusion_table(evaluation: Evaluation, words: OutcomeWords) -> Rows:
     matrix = evaluation.confusion_matrix
     return [
-        ["", "Predicted no click", "Predicted click"],
-        ["Did not click", f"{matrix.tn:,}", f"{matrix.fp:,}"],
-        ["Clicked", f"{matrix.fn:,}", f"{matrix.tp:,}"],
+        ["", f"Predicted {words.answer_no}", f"Predicted {words.answer_yes}"],
+        [words.no, f"{matrix.tn:,}", f"{matrix.fp:,}"],
+        [words.yes, f"{matrix.fn:,}", f"{matrix.tp:,}"],
     ]
 
 
-def class_table(evaluation: Evaluation) -> Rows:
+def class_table(evaluation: Evaluation, words: OutcomeWords) -> Rows:
+    answers = {"no_click": words.answer_no, "click": words.answer_yes}
     rows = [["", "Precision", "Recall", "F1", "Count"]]
     for name, figures in evaluation.per_class.items():
         shares = map(percent, (figures.precision, figures.recall, figures.f1))
-        rows.append([name.replace("_", " ").capitalize(), *shares, f"{figures.rows:,}"])
+        rows.append([answers[name].capitalize(), *shares, f"{figures.rows:,}"])
     return rows
 
 
-def figure_table(evaluation: Evaluation) -> Rows:
+def figure_table(evaluation: Evaluation, words: OutcomeWords) -> Rows:
     def row(title: str, key: str, show: Callable[[float | None], str], meaning: str) -> list[str]:
         interval = " to ".join(map(show, evaluation.intervals.get(key) or ()))
         return [title, show(getattr(evaluation, key)), interval, meaning]
@@ -127,18 +145,19 @@ def figure_table(evaluation: Evaluation) -> Rows:
         ["", "Value", "95% interval", "Compare with"],
         *([] if evaluation.counts_impressions else [accuracy]),
         row("ROC AUC", "roc_auc", figure, "0.5 by chance, 1 at best"),
-        row("Average precision", "average_precision", figure, "the click rate by chance"),
+        row("Average precision", "average_precision", figure, f"the {words.rate} by chance"),
         row("Log loss", "log_loss", figure, f"{figure(baseline.log_loss)} with no model"),
         [_GAIN, figure(verdict.gain), gain_interval, "0 with no model"],
         row("Normalized entropy", "normalized_entropy", figure, "1 with no model, 0 at best"),
         row("Brier score", "brier_score", figure, "0 at best"),
-        row("Expected / real clicks", "calibration", figure, "1 at best"),
+        row(f"Expected / real {words.many}", "calibration", figure, "1 at best"),
         ["Lift of the top tenth", figure(top_lift, 3), "", "1 by chance"],
     ]
 
 
-def comparison_table(by_version: dict[str, Evaluation]) -> Rows:
-    _, *lines = zip(*map(figure_table, by_version.values()), strict=True)
+def comparison_table(by_version: dict[str, Evaluation], words: OutcomeWords) -> Rows:
+    tables = [figure_table(evaluation, words) for evaluation in by_version.values()]
+    _, *lines = zip(*tables, strict=True)
     rows = [[line[0][0], *(value for _, value, *_ in line)] for line in lines]
     return [["", *by_version], *(row for row in rows if row[0] != _GAIN)]
 

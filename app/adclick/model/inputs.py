@@ -7,6 +7,7 @@ level's index. After those come a code for an empty cell, and a code for any oth
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from functools import cached_property
 from itertools import repeat
@@ -22,6 +23,7 @@ from adclick.model.names import (
     are_plain_ids,
     level_of,
     level_steps,
+    names_clicks,
     places_by_spelling,
     snake_case,
 )
@@ -200,6 +202,51 @@ class Categorical(FeatureSpec):
 Feature = Annotated[Numeric | Categorical, Field(discriminator="kind")]
 
 
+# A name such as "Post-click conversions" speaks of clicks, but counts something else.
+_AFTER_A_CLICK = re.compile(r"conv|purchase|order|lead|install", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class OutcomeWords:
+    """The outcome in each form that a sentence or a table needs."""
+
+    one: str = "a click"
+    many: str = "clicks"
+    others: str = "non-clicks"
+    rate: str = "click rate"
+    yes: str = "Clicked"
+    no: str = "Did not click"
+    answer_yes: str = "click"
+    answer_no: str = "no click"
+    who: str = "Who clicks"
+    those: str = "those who click"
+
+    @classmethod
+    def named(cls, name: str, is_count: bool) -> "OutcomeWords":
+        """Returns the words for a quoted name. Its grammar is unknown, so it is never inflected."""
+        many = name if is_count else f"cases of {name}"
+        return cls(
+            one=name,
+            many=many,
+            others="other cases",
+            rate=f"rate of {name}",
+            yes=name,
+            no=f"No {name}" if is_count else f"Not {name}",
+            answer_yes="yes",
+            answer_no="no",
+            who=f"Who brings {name}" if is_count else f"Who has {name}",
+            those=f"all {many}",
+        )
+
+    @property
+    def rate_heading(self) -> str:
+        return self.rate[0].upper() + self.rate[1:]
+
+    @property
+    def are_clicks(self) -> bool:
+        return self == OutcomeWords()
+
+
 class Target(Record):
     """The outcome's column. `positive` is None where a click is written 1, yes, true or pass."""
 
@@ -209,28 +256,21 @@ class Target(Record):
     written_as: str | None = None
 
     @property
-    def own_word(self) -> str | None:
-        """Returns the positive label, quoted, if a reader would not take it for a click (Fail)."""
-        word = self.written_as or self.positive
-        if word and (self.positive or word.casefold() == "pass"):
-            return quoted(word)
-        return None
-
-    @property
-    def outcome(self) -> str:
-        return self.own_word or "a click"
-
-    @property
-    def who(self) -> str:
-        return f"Who has {self.own_word}" if self.own_word else "Who clicks"
+    def words(self) -> OutcomeWords:
+        """Returns the words for the outcome: a click's, or else the table's own."""
+        value = self.written_as or self.positive
+        says_more_than_yes = self.positive or (value or "").casefold() == "pass"
+        if value and says_more_than_yes:
+            return OutcomeWords.named(quoted(value), is_count=False)
+        if names_clicks(self.column) and not _AFTER_A_CLICK.search(self.column):
+            return OutcomeWords()
+        return OutcomeWords.named(quoted(self.column), is_count=value is None)
 
     @property
     def meaning(self) -> str:
-        value = f" is {quoted(word)}" if (word := self.written_as or self.positive) else ""
-        is_click = not self.own_word and "click" in self.column.casefold()
-        return f"It predicts {'whether ' if value else ''}{quoted(self.column)}{value}" + (
-            "." if is_click else '. Here, a "click" means that.'
-        )
+        if value := self.written_as or self.positive:
+            return f"It predicts whether {quoted(self.column)} is {quoted(value)}."
+        return f"It predicts {quoted(self.column)}."
 
 
 DEFAULT_FEATURES = (

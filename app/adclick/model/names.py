@@ -31,6 +31,11 @@ def column_key(column: str) -> str:
     return re.sub(r"[\s_.\ufeff-]+", "", unicodedata.normalize("NFKC", column)).casefold()
 
 
+def names_clicks(column: str) -> bool:
+    pattern = r"clic|klic|klik|cliq|tıkla|клик|クリック|点击|點擊|클릭"  # noqa: RUF001
+    return bool(re.search(pattern, column.casefold()))
+
+
 def level_of(value: Value) -> str | None:
     """Returns a level's canonical spelling, from CSV, a workbook or JSON alike; None if empty."""
     if value is None:

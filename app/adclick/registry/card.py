@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from typing import Literal, Self
 
@@ -37,6 +37,11 @@ class RowCounts(Record):
     test: int
 
 
+class Period(Record):
+    first: date
+    last: date
+
+
 class DataSource(Record):
     name: str
     sha256: str | None
@@ -47,6 +52,12 @@ class DataSource(Record):
     columns: dict[str, str] = Field(default_factory=dict)
     # Where the target counts clicks: the table's columns that count conversions.
     conversion_columns: list[str] = Field(default_factory=list)
+    # The days that an export's rows are dated.
+    period: Period | None = None
+    # Whether the target counts different things in different rows, as Meta's "Results" may.
+    mixes_results: bool = False
+    # Whether it may do so unseen, since the table does not say what each row counts.
+    lacks_result_kinds: bool = False
 
 
 class Training(Record):

@@ -25,7 +25,7 @@ def data_charts(card: Card, features: Sequence[Feature], table: Points) -> Itera
             "Each mark is a training row. The less the two kinds overlap, the easier the task."
         )
         axes = scatter(across, up, table.sample)
-        yield plot(axes, "Who clicked", caption, across.column, up.column, keys)
+        yield plot(axes, card.target.words.who, caption, across.column, up.column, keys)
     for feature in features:
         if isinstance(feature, Numeric):
             yield _distribution(feature, table, keys)
@@ -34,8 +34,8 @@ def data_charts(card: Card, features: Sequence[Feature], table: Points) -> Itera
 
 
 def outcome_keys(card: Card) -> Keys:
-    word = card.target.own_word
-    return [("no", f"Not {word}" if word else "Did not click"), ("yes", word or "Clicked")]
+    words = card.target.words
+    return [("no", words.no), ("yes", words.yes)]
 
 
 def scatter(across: Numeric, up: Numeric, points: Points) -> Axes:

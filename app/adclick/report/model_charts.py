@@ -75,7 +75,7 @@ class FeatureCharts:
         axes.axhline(self._card.threshold, color=GREY, ls="--")
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(PERCENTS)
-        up = f"Probability of {self._card.target.outcome}"
+        up = f"Probability of {self._card.target.words.one}"
         return plot(axes, f"Probability by {feature.column}", _HOW, feature.column, up, self._keys)
 
     def _levels(self, feature: Categorical) -> Chart:
@@ -102,7 +102,7 @@ class FeatureCharts:
         cells = self._averages({across.name: x.ravel(), down.name: y.ravel()}).reshape(x.shape)
         return Grid(
             f"{down.column} together with {across.column}",
-            f"Probability of {self._card.target.outcome}, with {across.column} across. What one "
+            f"Probability of {self._card.target.words.one}, with {across.column} across. What one "
             "of them does depends on the other."
             + _which_levels(down, len(rows))
             + _which_levels(across, len(columns)),
@@ -164,7 +164,7 @@ def _boundary(
         axes.contourf(x, y, grid, [card.threshold, 1.01], colors=["#fbe8db"])
     if grid.min() < card.threshold < grid.max():
         axes.contour(x, y, grid, [card.threshold], colors=[GREY], linewidths=1)
-    caption = f"the model predicts {card.target.outcome}, at threshold {figure(card.threshold)}."
+    caption = f"the model predicts {card.target.words.one}, at threshold {figure(card.threshold)}."
     if len(card.features) == 2:
         caption = f"In the shaded area {caption}"
     else:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from functools import partial
 
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -47,17 +46,17 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
         return template.render(
             card=card,
             effects=effects,
-            sales_warning=summary.clicks_are_not_sales(card, partial(_command_for, card)),
+            sales_warning=summary.clicks_are_not_sales(card, _option_for),
             features_drawn=len(strongest),
             sample_size=MOST_OF_EACH_OUTCOME if train.is_sampled or test.is_sampled else None,
             feature_charts=FeatureCharts(card, scorer, train.sample).of(strongest),
             data_charts=data_charts(card, [f for f in card.features if f in strongest], train),
             model_charts=model_charts(card, scorer, effects, train, test),
-            quality_charts=quality_charts(holdout),
+            quality_charts=quality_charts(holdout, card.target.words),
             cuts=cuts(card, scorer, holdout, train) if len(holdout.clicked) else None,
         )
 
 
-def _command_for(card: Card, target: str) -> str:
-    options = "--target", target, "--impressions", card.training.impressions_column or ""
-    return shlex.join(["adclick", "train", card.data.name, *options])
+def _option_for(target: str) -> str:
+    """Returns the one option to change. The card does not know how its table was opened."""
+    return shlex.join(["--target", target])

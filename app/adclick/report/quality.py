@@ -11,6 +11,7 @@ import numpy as np
 
 from adclick.evaluation.scores import Scores
 from adclick.model.arrays import Floats
+from adclick.model.inputs import OutcomeWords
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.report.chart import BLUE, GREY, PERCENTS, Chart, Points, new_axes, plot
@@ -22,7 +23,7 @@ _BUDGETS = np.r_[0:50, 50:1001:5] / 1000
 _RARE_CLICKS = 0.1
 
 
-def quality_charts(scores: Scores) -> Iterator[Chart]:
+def quality_charts(scores: Scores, words: OutcomeWords) -> Iterator[Chart]:
     if not (scores.clicks and scores.non_clicks):
         return
     ranking = scores.ranking
@@ -35,16 +36,16 @@ def quality_charts(scores: Scores) -> Iterator[Chart]:
         (np.r_[0, non_clicks / non_clicks[-1]], np.r_[0, recall], "-"),
         "ROC curve",
         "The nearer to the top left, the better the ranking.",
-        across="Non-clickers shown the ad",
-        up="Clickers reached",
+        across=f"Share of {words.others} shown the ad",
+        up=f"Share of {words.many} reached",
     )
     yield _against(
         ([0, 1], [rate, rate], "Chance"),
         (recall, clicks / (clicks + non_clicks), "-"),
         "Precision and recall",
-        "Reaching more clickers wastes more impressions.",
-        across="Clickers reached (recall)",
-        up="Shown who click (precision)",
+        f"Reaching more {words.many} wastes more impressions.",
+        across=f"Share of {words.many} reached (recall)",
+        up=f"{words.rate_heading} where shown (precision)",
     )
     predicted, observed = _calibration(scores)
     top = max(predicted.max(), observed.max())
@@ -53,8 +54,8 @@ def quality_charts(scores: Scores) -> Iterator[Chart]:
         (predicted, observed, "o-"),
         "Calibration",
         "Visitors in equal groups. On the dashed line, a probability is true.",
-        across="Predicted click rate",
-        up="Real click rate",
+        across=f"Predicted {words.rate}",
+        up=f"Real {words.rate}",
     )
     shares = np.linspace(0, 1, 101)
     gains = scores.gains(shares)
@@ -62,9 +63,9 @@ def quality_charts(scores: Scores) -> Iterator[Chart]:
         ([0, 1], [0, 1], "Chance"),
         (shares, gains, "-"),
         "Gains",
-        f"The likeliest 20% of visitors bring {percent(gains[20])} of the clicks.",
+        f"The likeliest 20% of visitors bring {percent(gains[20])} of the {words.many}.",
         across="Visitors shown the ad, likeliest first",
-        up="Clicks won",
+        up=f"Share of {words.many} won",
     )
 
 

@@ -1,9 +1,22 @@
 """What a card says in words, for the terminal, the library, the console and the report alike."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+from adclick.evaluation.wording import Rows
 from adclick.registry.card import Card, Effect, Segment
 from adclick.text import counted, percent, quoted
+
+
+@dataclass(frozen=True)
+class CostTable:
+    title: str
+    extremes: Rows
+    # The whole table, where `extremes` leaves some levels out.
+    every_level: Rows | None
+    notes: list[str]
+    # Whether it has several levels.
+    compares: bool
 
 
 def row_summary(card: Card) -> str:
@@ -13,11 +26,59 @@ def row_summary(card: Card) -> str:
         table += " with feedback"
     elif card.training.impressions_column:
         table = f"{counted(total, 'impression')} in {table}"
+    words = card.target.words
+    had = "clicked" if words.are_clicks else f"had {words.one}"
     return (
-        f"Of {table}, {data.clicks:,} clicked ({percent(data.clicks / total)}) and "
+        f"Of {table}, {data.clicks:,} {had} ({percent(data.clicks / total)}) and "
         f"{data.non_clicks:,} did not. {counted(rows.train, 'row')} trained the model and "
         f"{rows.test:,} were held out."
     )
+
+
+def findings(card: Card) -> list[str]:
+    """Returns what an export's outcomes cost, then the period, and what cannot be compared."""
+    outcome = card.target.column
+    sentences = card.spending.findings(outcome) if card.spending else []
+    if period := card.data.period:
+        days = period.first if period.first == period.last else f"{period.first} to {period.last}"
+        sentences.append(f"The rows are dated {days}.")
+    if card.data.mixes_results:
+        costs = "Costs are compared within each kind. " if card.spending else ""
+        sentences.append(
+            f"{quoted(outcome)} does not count the same kind of result in every row. {costs}The "
+            "model mixes the kinds, so do not rank ads by it: train on a column that counts one "
+            "thing, such as link clicks or purchases."
+        )
+    elif card.spending and card.data.lacks_result_kinds:
+        sentences.append(
+            f"The table does not say which kind of result {quoted(outcome)} counts. Compare only "
+            'campaigns that have the same goal, or export the column "Result type" too.'
+        )
+    return sentences
+
+
+def cost_tables(card: Card, most_levels: int) -> list[CostTable]:
+    """Returns a table for each kind of result and each feature."""
+    if not card.spending:
+        return []
+    tables = []
+    for costing in card.spending.costings:
+        for column in costing.by_column:
+            levels = len(costing.by_column[column])
+            notes = []
+            if levels > most_levels:
+                notes.append(f"These are the cheapest and the dearest of {levels:,} levels.")
+            if unrewarded := costing.unrewarded(column):
+                notes.append(unrewarded)
+            table = CostTable(
+                title=f"The cost of {costing.name(card.target.column)} by {column}",
+                extremes=costing.table(column, most_levels),
+                every_level=costing.table(column) if levels > most_levels else None,
+                notes=notes,
+                compares=levels > 1,
+            )
+            tables.append(table)
+    return tables
 
 
 def clicks_are_not_sales(card: Card, command: Callable[[str], str]) -> list[str]:
@@ -32,7 +93,7 @@ def clicks_are_not_sales(card: Card, command: Callable[[str], str]) -> list[str]
 
 
 def segment_table(card: Card, segments: Sequence[Segment]) -> list[list[str]]:
-    rate = f"Rate of {word}" if (word := card.target.own_word) else "Click rate"
+    rate = "Click rate" if card.target.words.are_clicks else "Rate"
     is_export = card.training.impressions_column is not None
     rows = [["Segment", "Impressions" if is_export else "Rows", rate, "95% interval"]]
     for one in sorted(segments, key=lambda one: -one.click_rate):
@@ -43,6 +104,8 @@ def segment_table(card: Card, segments: Sequence[Segment]) -> list[list[str]]:
 
 def clearest_effects(card: Card, most: int) -> list[Effect]:
     """Returns all effects if they are few, or else the `most` clearest of those with p < 0.05."""
+    if card.data.mixes_results:  # An effect would compare one kind of result with another.
+        return []
     if len(card.effects) <= most:
         return card.effects
     clear = [e for e in card.effects if e.p_value is not None and e.p_value < 0.05]

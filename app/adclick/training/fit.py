@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib import metadata
 
@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from adclick.background import in_background
 from adclick.export.pipeline import pipeline_file
+from adclick.ingest.columns.known_names import counts_results
 from adclick.ingest.dataset import Dataset
 from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts
@@ -21,7 +22,7 @@ from adclick.text import figure
 from adclick.training.describe import notes
 from adclick.training.describe.effects import estimate_effects
 from adclick.training.describe.segments import find_segments
-from adclick.training.describe.spending import count_spending
+from adclick.training.describe.spending import count_spending, mixes_results, period_of
 from adclick.training.fitting import inputs
 from adclick.training.fitting.learn import Fitter, Learned
 from adclick.training.recipe import Recipe
@@ -78,13 +79,14 @@ def fit_model(
     train, test = data.take(split.train), data.take(split.test)
     fitted_on = data if recipe.training.refitted else train
     target = recipe.target.model_copy(update={"written_as": data.click_word})
+    recipe = replace(recipe, target=target)
 
     progress("Fitting", None)
     tested = fitter(train)
     model = tested if fitted_on is train else fitter(data)
     # The effects are a fit of their own, which runs on another core.
     estimating = in_background(
-        estimate_effects, model.features, fitted_on, recipe.baselines, target.outcome
+        estimate_effects, model.features, fitted_on, recipe.baselines, target.words.one
     )
     visitors = provenance.population(model) if provenance.population else train.for_all_visitors()
 
@@ -102,7 +104,7 @@ def fit_model(
     honest = (f for f in model.features if f.column not in evaluation.verdict.suspects)
     # A sample would split the groups, and they are the units of a segment's interval.
     counted = data if data.groups is not None else data.every_nth(_SAMPLE_ROWS)
-    segments = find_segments(model, counted)
+    segments = [] if mixes_results(data) else find_segments(model, counted)
     files = {
         PIPELINE: pipeline_file(model.features, model.parameters, recipe.training.solver),
         HOLDOUT: holdout_file(holdout),
@@ -171,4 +173,8 @@ def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
         conversion_columns=data.context.conversion_columns,
+        period=period_of(data),
+        mixes_results=mixes_results(data),
+        lacks_result_kinds=counts_results(recipe.target.column)
+        and "result_kind" not in data.context.rows,
     )

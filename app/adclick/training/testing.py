@@ -56,7 +56,9 @@ def put_to_test(
     click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
     clickers = visitors.take(visitors.clicked).every_nth(_SAMPLE_ROWS)
     of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
-    threshold = choose_threshold(recipe.threshold, click_rate, of_clicks, out_of_fold)
+    threshold = choose_threshold(
+        recipe.threshold, click_rate, of_clicks, out_of_fold, recipe.target.words
+    )
     if len(test := data.take(split.test).for_all_visitors()):
         holdout = test.scored(model.scorer.score_columns(test.features)[0])
     else:

@@ -10,6 +10,7 @@ import numpy as np
 from adclick.errors import AdclickError, DataError, option
 from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
+from adclick.model.inputs import OutcomeWords
 from adclick.options import TrainingOptions
 from adclick.registry.card import Card, ThresholdSource
 from adclick.text import figure, percent
@@ -60,15 +61,19 @@ def threshold_choice(options: TrainingOptions) -> ThresholdChoice:
 
 
 def choose_threshold(
-    choice: ThresholdChoice, click_rate: float, of_clicks: Scores, out_of_fold: Callable[[], Scores]
+    choice: ThresholdChoice,
+    click_rate: float,
+    of_clicks: Scores,
+    out_of_fold: Callable[[], Scores],
+    words: OutcomeWords,
 ) -> Threshold:
     """Returns the threshold and its reason. `of_clicks` scores the clicks that were trained on."""
     if isinstance(choice, Costs):
         return Threshold(
             choice.impression_cost / choice.click_value,
             "cost",
-            f"where an impression that costs {figure(choice.impression_cost)} breaks even on a "
-            f"click worth {figure(choice.click_value)}",
+            f"where an impression that costs {figure(choice.impression_cost)} breaks even on "
+            f"{words.one} worth {figure(choice.click_value)}",
             choice,
         )
     if choice == "f1":
@@ -81,12 +86,12 @@ def choose_threshold(
         return Threshold(
             click_rate,
             "click_rate",
-            f"the click rate: where only {percent(click_rate)} click, 0.5 would select next to "
-            "nobody",
+            f"the {words.rate}: where that is only {percent(click_rate)}, 0.5 would select next "
+            "to nobody",
         )
     reached = of_clicks.mean(of_clicks.probabilities >= 0.5) or 0
     if reached < _FEWEST_REACHED and click_rate < 0.5:
-        reason = f"the click rate: 0.5 would reach only {percent(reached)} of those who click"
+        reason = f"the {words.rate}: 0.5 would reach only {percent(reached)} of {words.those}"
         return Threshold(click_rate, "click_rate", reason)
     return Threshold(0.5, "default", "the default")
 

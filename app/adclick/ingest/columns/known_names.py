@@ -6,7 +6,7 @@ All such lists of names stand here, so a new platform or language is added in on
 import re
 from collections.abc import Callable, Iterable
 
-from adclick.model.names import column_key, snake_case
+from adclick.model.names import column_key, names_clicks, snake_case
 
 _CURRENCY_IN_NAME = re.compile(r"\s*(?:[(\[]([^()]{1,5})[)\]]|[ _,](USD|EUR|GBP|usd|eur|gbp))\s*$")
 
@@ -17,8 +17,7 @@ def counts_impressions(column: str) -> bool:
 
 
 def counts_clicks(column: str) -> bool:
-    pattern = r"clic|klic|klik|cliq|tıkla|клик|クリック|点击|點擊|클릭"  # noqa: RUF001
-    return bool(re.search(pattern, column.casefold())) and not counts_conversions(column)
+    return names_clicks(column) and not counts_conversions(column)
 
 
 def likeliest(is_named_so: Callable[[str], bool], columns: Iterable[str]) -> str | None:

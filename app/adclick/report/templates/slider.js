@@ -56,7 +56,7 @@ function advice(value, cost, best, profit) {
   if (document.querySelector(".fields :invalid")) {
     return "A value or a cost cannot be negative, and a budget is from 0 to 100.";
   }
-  if (Number.isNaN(value + cost)) return "Enter a click's value and a cost to see what earns most.";
+  if (Number.isNaN(value + cost)) return "Enter a value and a cost to see what earns most.";
   if (!(profit > 0)) {
     return "No cut pays: on the test rows, no threshold earns more than its impressions cost.";
   }

@@ -39,7 +39,7 @@ _OTHER_DATE = (
 _TELLING_IMPRESSIONS = 1000
 _MOST_UNIQUE_CODES = 100
 _LINK_OR_ID = r"(https?://|www\.)\S+|\w{0,3}:?\d+|[0-9a-f-]{16,}"
-MEASURES = "numbers, which may follow from the clicks"
+MEASURES = "numbers, which may follow from the outcome"
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def _number_terms(
     if are_alike(feature.minimum, feature.maximum):
         values = np.where(np.isnan(values), np.nan, feature.median)
     if parts_the_outcomes(values[sample], clicked[sample]) and parts_the_outcomes(values, clicked):
-        obstacle = "it parts clicks from non-clicks perfectly, so its odds ratio has no limit"
+        obstacle = "it parts the two outcomes perfectly, so its odds ratio has no limit"
     yield _Term(feature, None, np.nan_to_num(values[sample], nan=feature.median), None, obstacle)
     if (empty := np.isnan(values)).any():
         obstacle = _one_outcome(clicked[empty].mean())
@@ -132,7 +132,9 @@ def _level_terms(
 
 
 def _one_outcome(click_rate: float) -> str | None:
-    return {0.0: "none of its rows is a click", 1.0: "each of its rows is a click"}.get(click_rate)
+    return {0.0: "none of its rows has the outcome", 1.0: "each of its rows has the outcome"}.get(
+        click_rate
+    )
 
 
 def _effect(term: _Term, found: Estimate | str, outcome: str) -> Effect:

@@ -83,7 +83,7 @@ def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
         )
     if training.builds_on and data.chances is not None and data.chances.min() < 1:
         notes.append(
-            "Mostly the likelier visitors were shown the ad. The click rate, the threshold and the "
+            "Mostly the likelier visitors were shown the ad. The rate, the threshold and the "
             "figures are corrected for that, and describe all recorded visitors."
         )
     if data.counts_impressions:
