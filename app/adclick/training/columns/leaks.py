@@ -1,7 +1,7 @@
 """Target leakage: columns that give the outcome away, such as those filled in after the click.
 
-Each rule looks for something that chance would not allow, however good an ad is. So a column is
-never accused merely for telling high rates from low ones.
+Each rule looks for something that chance would not allow, however good an ad is. So a column's
+values are never accused merely for telling high rates from low ones. Its gaps may be.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,6 +12,7 @@ from scipy.special import chdtr
 
 from adclick.ingest.columns import known_names
 from adclick.model.arrays import Bools, Floats, spread_over
+from adclick.text import percent
 
 _MOST_ROWS = 200_000
 # Chance must have given this many exceptions to a rule, for their absence to be one in a million.
@@ -19,6 +20,11 @@ _FEWEST_EXPECTED = 14
 # The share of those exceptions that a leak may still have, from slips in the tracking.
 _SLIPS = 0.02
 _MOST_LABELS = 10
+# The ROC AUC that makes gaps suspect: those of one column, and those of several together.
+_GAPS_ALONE = 0.875
+_GAPS_TOGETHER = 0.95
+# A column counts among those several where its own gaps reach this.
+_GAPS_THAT_HELP = 0.7
 
 
 def find_leaks(
@@ -41,7 +47,48 @@ def find_leaks(
             how = _follows_the_counts(name, values, others, clicks, shown)
         if how:
             leaks[name] = how
+    # In an export, one kind of ad may well have a column to itself, and most of the clicks too.
+    if can_tell and impressions is None:
+        others = {name: values for name, values in columns.items() if name not in leaks}
+        leaks |= _with_telling_gaps(others, clicks > 0)
     return leaks
+
+
+def _with_telling_gaps(columns: Mapping[str, pd.Series], clicked: Bools) -> dict[str, str]:
+    """Returns the columns whose being filled all but gives the outcome, whatever the cells hold.
+
+    People fill in such a column, like the reason that a deal was lost, once they know the outcome.
+    They do so with too many slips for the other rules.
+    """
+    # For each column: whether a row is filled, or empty, as the rows with a click more often are.
+    like_a_click = {}
+    areas = {}
+    for name, values in columns.items():
+        filled = np.asarray(values.notna())
+        lead = filled[clicked].mean() - filled[~clicked].mean()
+        like_a_click[name] = filled if lead > 0 else ~filled
+        areas[name] = (1 + abs(lead)) / 2  # This is the ROC AUC of a score with two values.
+
+    telling = [name for name in columns if areas[name] >= _GAPS_ALONE]
+    helping = [name for name in columns if _GAPS_THAT_HELP <= areas[name] < _GAPS_ALONE]
+    if len(helping) > 1:
+        votes = np.sum([like_a_click[name] for name in helping], axis=0)
+        if _roc_auc(votes, clicked) >= _GAPS_TOGETHER:
+            telling += helping
+    return {name: _on_gaps(np.asarray(columns[name].notna()), clicked) for name in telling}
+
+
+def _roc_auc(scores: Floats, clicked: Bools) -> float:
+    """Returns the Mann-Whitney form: (the clicks' mean rank - (clicks + 1) / 2) / non-clicks."""
+    ranks = pd.Series(scores).rank().to_numpy()
+    return float((ranks[clicked].mean() - (clicked.sum() + 1) / 2) / (~clicked).sum())
+
+
+def _on_gaps(filled: Bools, clicked: Bools) -> str:
+    return (
+        f"is filled for {percent(filled[clicked].mean())} of the rows with the outcome, and "
+        f"{percent(filled[~clicked].mean())} of the others"
+    )
 
 
 def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
