@@ -170,3 +170,51 @@ def test_numbers_whose_neighbours_click_unlike_are_codes(generator):
     rate = generator.choice([0.02, 0.25], 40)[app] * np.where(age > 20, 2, 1)
     table = pd.DataFrame({"App": app, "Age": age, "Clicks": generator.random(4000) < rate})
     assert taken(table, impressions=None) == {"Age": "numeric", "App": "categorical"}
+
+
+def deals(generator, **filled_if_lost_and_won):
+    won = generator.random(1500) < 0.1
+    table = pd.DataFrame({"Source": generator.choice(list("abc"), 1500), "Clicks": won * 1})
+    for column, (if_lost, if_won) in filled_if_lost_and_won.items():
+        filled = generator.random(1500) < np.where(won, if_won, if_lost)
+        table[column] = np.where(filled, generator.choice(list("xyz"), 1500), None)
+    return table
+
+
+@pytest.mark.parametrize(
+    "gaps",
+    [
+        {"Reason": (0.997, 0.13), "Product": (0.12, 0.97)},
+        {"Reason": (0.8, 0.15), "Product": (0.2, 0.85), "Invoice": (0.1, 0.75)},
+    ],
+    ids=["alone", "together"],
+)
+def test_gaps_that_all_but_give_the_outcome_are_left_out_or_else_suspect(generator, gaps):
+    table = deals(generator, **gaps, Budget=(0.4, 0.7))
+    assert list(taken(table, impressions=None)) == ["Source", "Budget"]
+    verdict = quickly(table, impressions=None, categorical=[*gaps, "Budget"]).evaluation.verdict
+    assert (verdict.result, set(verdict.suspects)) == ("suspect", set(gaps))
+
+
+@pytest.mark.parametrize(
+    ("column", "style", "is_taken"),
+    [
+        ("Page path", "/guide/topic-{}/", True),
+        ("Sivu", "https://example.test/{}", True),
+        ("Hakutermi", "where to buy red shoes in size {}", True),
+        ("Keyword", "kw{}", True),
+        ("Ref", "ab{}", False),
+    ],
+)
+def test_an_exports_own_dimension_is_no_id(column, style, is_taken):
+    table = pd.DataFrame({column: map(style.format, range(300)), "Device": ["a", "b"] * 150})
+    table = counted(table, 900 // np.arange(1, 301), 0.1)
+    assert (column in taken(table)) == is_taken
+
+
+@pytest.mark.parametrize("names", [["Spring", "Summer", "Fall"], ["V1", "V2", "V3"]])
+def test_an_ads_name_goes_before_its_preview_though_ads_share_it(names):
+    table = grid(**{"Ad name": names, "Set": list("abcd"), "Age": list("xy")})
+    table.insert(0, "Vorschau-Link", "https://example.test/" + table["Ad name"] + table["Set"])
+    table["Website URL"] = ["https://example.test/a"] * 5 + ["https://example.test/b"] * 19
+    assert list(taken(counted(table, 5000, 0.02))) == ["Ad name", "Set", "Age", "Website URL"]

@@ -52,7 +52,23 @@ def is_spend(column: str) -> bool:
         r"|суммазатрат|потраченнаясумма|стоимость|расходы?"
         r"|消化金額|費用|コスト|已花费金额|花[费費]金[额額]|花费|费用|지출금액|비용"
     )
-    return bool(re.fullmatch(pattern, column_key(_CURRENCY_IN_NAME.sub("", column))))
+    name = column_key(_CURRENCY_IN_NAME.sub("", column))
+    return bool(re.fullmatch(rf"(?:{pattern})(totale?)?", name))
+
+
+def mentions_spend(column: str) -> bool:
+    """Tells whether a word of the name means spend, as in "Net media cost"."""
+    words = snake_case(column).split("_")
+    return any(is_spend(word) or re.match(r"invest|invers|outlay", word) for word in words)
+
+
+def is_other_money(column: str) -> bool:
+    """Tells whether the name is that of a ratio, a limit or an income, and so of no spend."""
+    pattern = (
+        r"(^|_)(per|por|par|pro|avg|average|medio|moyen|e?cp[a-z]|ctr|roas|rate|bid|budget"
+        r"|presupuesto|orçamento|value|revenue|sales|profit|income|ingresos|receita|umsatz)(_|$)"
+    )
+    return "/" in column or "%" in column or bool(re.search(pattern, snake_case(column)))
 
 
 def currency_in(column: str) -> str | None:
@@ -151,6 +167,25 @@ def is_scheduled_end(column: str) -> bool:
 
 def _is_named(pattern: str, column: str) -> bool:
     return bool(re.fullmatch(pattern, column_key(column)))
+
+
+def is_ad_name(column: str) -> bool:
+    return is_ad(column) and not is_code(column) and not column_key(column).endswith("adid")
+
+
+def is_preview(column: str) -> bool:
+    """Tells whether the column's links show the ad itself, and not the page that it leads to."""
+    pattern = (
+        r"preview|permalink|thumbnail|vistaprevia|prévia|visualiza|aperçu|vorschau|anteprima"
+        r"|предпросмотр|プレビュー|预览"
+    )
+    return bool(re.search(pattern, column_key(column)))
+
+
+def is_dimension(column: str) -> bool:
+    """Tells whether the column names what a report is about, even if its cells look like ids."""
+    pattern = r"(.*_)?(pages?|keywords?|terms?|query|queries|headlines?)"
+    return is_ad_name(column) or bool(re.fullmatch(pattern, snake_case(column)))
 
 
 def is_id(column: str) -> bool:

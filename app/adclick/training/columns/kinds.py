@@ -22,6 +22,7 @@ from adclick.ingest.columns.numbers import NumberColumn
 from adclick.model.arrays import Floats
 from adclick.model.inputs import LARGEST_NUMBER, Kind
 from adclick.model.names import column_key
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.training.columns.leaks import rises_with
 
 # The years 2010 to 2040 as Excel's serial days, as numbers like 20241231, and as Unix times.
@@ -38,7 +39,10 @@ _OTHER_DATE = (
 # With so many impressions, a single row tells its level's rate.
 _TELLING_IMPRESSIONS = 1000
 _MOST_UNIQUE_CODES = 100
-_LINK_OR_ID = r"(https?://|www\.)\S+|\w{0,3}:?\d+|[0-9a-f-]{16,}"
+_NEARLY_ALL_ROWS = 0.9
+_ID = r"\w{0,3}:?\d+|[0-9a-fA-F-]{16,}"
+_LINK = r"(https?://|www\.|fb\.me/)\S+"
+_PREVIEW_LINK = r"(https?://)?(fb\.me/|\S*preview)\S*"
 MEASURES = "numbers, which may follow from the outcome"
 
 
@@ -96,16 +100,30 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
     wordy = np.median(distinct.str.count(" ")) >= 4
     are_rare = len(distinct) > max(10, filled / (5 if wordy else 2)) or len(distinct) == filled
     # Hundreds of bare ids tell a reader nothing, and would hide what the other columns do.
-    if (
-        are_rare
-        and impressions is not None
-        and not (is_code and len(distinct) > _MOST_UNIQUE_CODES)
-    ):
-        shown = pd.Series(impressions).groupby(levels, observed=True).sum()
-        are_rare = shown[shown >= _TELLING_IMPRESSIONS].sum() < shown.sum() / 2
+    are_bare_ids = is_code and len(distinct) > _MOST_UNIQUE_CODES
+    if are_rare and impressions is not None and not are_bare_ids:
+        are_rare = not _can_be_compared(column, levels, impressions)
     if are_rare:
         return "free text" if wordy else "ids"
     return Usable("categorical", levels, levels)
+
+
+def _can_be_compared(column: str, levels: pd.Series, impressions: Floats) -> bool:
+    """Tells whether values with about a row each are of use, since those rows count impressions.
+
+    An export's own dimension, such as a page or a search term, names nearly every row in words. It
+    is what the user came to compare, so it needs only some levels that the model will not pool.
+    Ids, and notes on some rows, must tell their own rates.
+    """
+    shown = pd.Series(impressions).groupby(levels, observed=True).sum()
+    is_readable = known_names.is_dimension(column) or not _mostly(_ID, levels)
+    if is_readable and levels.notna().mean() >= _NEARLY_ALL_ROWS:
+        return bool((shown >= FEWEST_LEVEL_ROWS).sum() >= 2 and shown.mean() >= 2)
+    return bool(shown[shown >= _TELLING_IMPRESSIONS].sum() >= shown.sum() / 2)
+
+
+def _mostly(pattern: str, levels: pd.Series) -> bool:
+    return bool(levels.cat.categories[:100].astype(str).str.fullmatch(pattern).mean() > 0.5)
 
 
 def _plain_quantities(column: str, blocks: Sequence[Cells]) -> pd.Series | None:
@@ -215,22 +233,30 @@ def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
     """Maps each column that repeats a more readable one to the name of that one."""
     categories = {name: c.levels for name, c in columns.items() if c.kind == "categorical"}
     codes = {name: pd.factorize(c, use_na_sentinel=False)[0] for name, c in categories.items()}
-    opaque = {
-        name
-        for name, levels in categories.items()
-        if levels.cat.categories[:100].astype(str).str.fullmatch(_LINK_OR_ID).mean() > 0.5
-    }
+    links = {name for name, levels in categories.items() if _mostly(_LINK, levels)}
+    ids = {name for name, levels in categories.items() if _mostly(_ID, levels)}
+    # An ad's name may look like an id, as "V2" does.
+    ad_names = [name for name in categories if known_names.is_ad_name(name) and name not in links]
+    opaque = links | ids.difference(ad_names)
 
     def names_it(name: str, other: str) -> bool:
         """Tells whether `other` names the ids or links in `name`. A few ads may share a name."""
-        ids, names = codes[name].max() + 1, codes[other].max() + 1
-        is_near = 0.8 * ids <= names <= ids
-        return bool(is_near and len(pd.unique(codes[name] * names + codes[other])) == ids)
+        things = codes[name].max() + 1
+        names = codes[other].max() + 1
+        is_near = 0.8 * things <= names <= things
+        return bool(is_near and len(pd.unique(codes[name] * names + codes[other])) == things)
+
+    def is_preview(name: str) -> bool:
+        return known_names.is_preview(name) or _mostly(_PREVIEW_LINK, categories[name])
+
+    def hardness_to_read(name: str) -> tuple[bool, ...]:
+        return name in links, name in opaque, "name" not in name.lower()
 
     # The columns that are kept, by their content.
     kept: dict[bytes, str] = {}
-    found = {}
-    for name in sorted(columns, key=lambda name: (name in opaque, "name" not in name.lower())):
+    # A preview only shows the ad, so the ad's name goes before it, however many ads share a name.
+    found = {name: ad_names[0] for name in links if ad_names and is_preview(name)}
+    for name in sorted((name for name in columns if name not in found), key=hardness_to_read):
         content = np.asarray(codes.get(name, columns[name].values)).tobytes()
         readable = (other for other in kept.values() if other in codes and other not in opaque)
         same = kept.get(content)
