@@ -81,7 +81,7 @@ def test_a_google_report_is_told_what_to_add_and_then_trains(cli, real):
     train = "train", real / "google_keywords.csv", "--target=Clicks"
     assert '--impressions: probably "Impr."' in cli.refusal(*train)
     printed = cli(*train, "--impressions=Impr.").out
-    for words in ("43,665 impressions in 146 rows, 1,643 clicked", "529 rows with no impression"):
+    for words in ("43,665 impressions in 146 rows, 1,643 clicked", "529 with no impression"):
         assert words in printed
     assert "Cost" not in [feature.column for feature in adclick.load().card.features]
 

@@ -103,7 +103,8 @@ def test_heavy_tails_pass(cli, real):
 def test_criteo_keeps_every_row_and_is_worse(cli, real):
     numbers = " ".join(f"I{n}" for n in range(1, 14))
     card = cli.train(real / "criteo_sample.csv", *options("label", numbers, "C6 C9"))
-    assert card["rows"] == {"read": 200, "skipped": 0, "train": 160, "test": 40}
+    counts = {"read": 200, "skipped": 0, "train": 160, "test": 40}
+    assert card["rows"] == counts | {"left_out": {}, "coverage": None}
     assert card["evaluation"]["verdict"]["result"] == "worse"
 
 

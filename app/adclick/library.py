@@ -27,7 +27,7 @@ from adclick.options import TableOptions, TrainingOptions, taking
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
-from adclick.report.summary import clicks_are_not_sales, findings, row_summary
+from adclick.report.summary import clicks_are_not_sales, findings, row_summary, rows_left_out
 from adclick.text import printable
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class Model:
 
     def _summary(self) -> list[str]:
         card = self.card
-        parts = findings(card)
+        parts = [*rows_left_out(card), *findings(card)]
         parts += clicks_are_not_sales(card, lambda column: f"target={column!r}")
         parts += [
             *wording.verdict(card.evaluation, card.target.words),

@@ -28,10 +28,7 @@ def test_a_row_becomes_its_clicks_and_then_its_non_clicks():
     assert rows.weights.tolist() == [3, 7, 5, 2]
     assert rows.origins.tolist() == rows.groups.tolist() == [0, 0, 1, 2]
     assert rows.skipped == 3
-    assert rows.notes[1:] == [
-        "Skipped 2 rows with no impression.",
-        'Skipped 1 row with no "Clicks".',
-    ]
+    assert rows.left_out == {"with no impression": 2, 'with no "Clicks"': 1}
 
 
 def test_ids_group_the_rows():
@@ -49,7 +46,7 @@ def test_counts_read_in_every_style_and_are_never_absurd(count):
     ("row", "cause"),
     [
         ("b;3;4", '4 in "Clicks" is more than the 3 in "Impr."'),
-        ("b;;4", "more than the 0"),
+        ("a;;4", "more than the 0"),
         ("b;-3;0", "below zero"),
         ("b;3;0.5", "whole number"),
         ("b;many;0", "not a usable number"),

@@ -13,6 +13,7 @@ from adclick.ingest.table import read_table
 from adclick.model.scorer import Scorer
 from adclick.options import TableOptions
 from adclick.registry.card import Card
+from adclick.report.summary import on_rows_left_out
 from adclick.text import quoted
 
 
@@ -47,7 +48,9 @@ def evaluate_table(
     evaluation = card.evaluate(
         rows.for_all_visitors().scored(probabilities), card.threshold, "file"
     )
-    notes = [*rows.notes, on_sample(rows)] if rows.sampled_from else list(rows.notes)
+    notes = [*on_rows_left_out(rows.left_out, rows.coverage), *rows.notes]
+    if rows.sampled_from:
+        notes.append(on_sample(rows))
     if rows.group_column:
         notes.append(f"In the intervals, rows with one {quoted(rows.group_column)} count as one.")
     if card.data.sha256 and table.checksum() == card.data.sha256:

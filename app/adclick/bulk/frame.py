@@ -1,61 +1,74 @@
 """Scoring a pandas DataFrame."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.bulk.predict import Scoring, Tally
+from adclick.bulk.predict import A_TOTAL, Scoring, Tally, as_in_training, count_places
 from adclick.errors import DataError
 from adclick.ingest.blocks import Faults
 from adclick.ingest.columns.categories import may_be_a_rounded_id
 from adclick.ingest.formats.frame import TableFrame, column_name
 from adclick.ingest.header import Wanted, places_of
+from adclick.ingest.labels import is_total_label
 from adclick.ingest.rows import FeatureColumns
-from adclick.ingest.totals import is_total_label
 from adclick.model.arrays import Codes, Floats
-from adclick.model.inputs import Categorical, Feature, Numeric
+from adclick.model.inputs import Categorical, Numeric
 from adclick.model.scorer import probabilities_of
 
 
 def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:
-    """Returns each row's prediction. A bad row is refused, or with `details` gets its reason."""
-    if not details and (values := _clean_values(table, scoring.given)) is not None:
+    """Returns each row's prediction. A bad row is refused, or with `details` gets its reason.
+
+    An export's total is no fault, since its counts prove it. It gets no prediction.
+    """
+    values = None if details else _clean_values(table, scoring)
+    if values is not None:
         probabilities = probabilities_of(scoring.card.parameters.log_odds(values))
         predictions = (probabilities >= scoring.threshold).astype(int)
         added = {"probability": probabilities, "prediction": predictions}
         return pd.DataFrame(added, table.frame.index, copy=False)
     columns = FeatureColumns(table, scoring.given, [])
+    source = as_in_training(table, columns, scoring.card)
     tally = Tally(scoring.added.names)
     batches = [
         pa.record_batch(scoring.score(block, columns, tally), schema=scoring.added)
-        for block in columns.source.blocks(list(columns.places.values()))
+        for block in source.blocks(list(columns.places.values()))
     ]
     scored = pa.Table.from_batches(batches, scoring.added).to_pandas().set_axis(table.frame.index)
     if details:
         return scored.astype({"prediction": "Int64"})
-    if tally.not_scored:
-        faults, reasons = Faults(columns.source.locate), scored["not_scored"]
-        faults.add(np.arange(len(scored)), reasons.notna().to_numpy(), lambda at: reasons.iloc[at])
+    reasons = scored["not_scored"]
+    is_bad = reasons.notna().to_numpy()
+    if count_places(scoring.card, source.header):
+        is_bad = is_bad & (reasons != A_TOTAL).to_numpy(bool)
+    if is_bad.any():
+        faults = Faults(source.locate)
+        faults.add(np.arange(len(scored)), is_bad, lambda at: reasons.iloc[at])
         raise DataError(
             f"{table.name} has {faults.describe()}\nMend them, or pass details=True to leave "
             "them unscored, with the reason in the column not_scored."
         )
-    return scored[["probability", "prediction"]].astype({"prediction": int})
+    whole_numbers = "Int64" if tally.not_scored else "int64"
+    return scored[["probability", "prediction"]].astype({"prediction": whole_numbers})
 
 
-def _clean_values(table: TableFrame, features: Sequence[Feature]) -> dict[str, Any] | None:
+def _clean_values(table: TableFrame, scoring: Scoring) -> dict[str, Any] | None:
     """Returns the inputs' values, or None if the reader may have anything to parse or to refuse.
 
     Most frames are clean, and the reader's set-up would take far longer than their scoring.
     """
     frame = table.frame
+    features = scoring.given
     header = list(map(column_name, frame.columns.tolist()))
     places = places_of([Wanted(feature.column, feature.name) for feature in features], header)
     has_options = table.renamed or table.decimal or any(frame.index.names)
     if has_options or not len(frame) or any(len(found) != 1 for found in places):
+        return None
+    may_hold_totals = len(frame) > 2 and count_places(scoring.card, header)
+    if may_hold_totals:
         return None
     columns = [column.array for _, column in frame.items()]
     ends = (column[row] for column in columns if column.dtype.kind == "O" for row in (0, -1))

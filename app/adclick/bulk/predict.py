@@ -1,7 +1,8 @@
 """Scoring a table of any length. Every row gets a prediction, or the reason that it has none."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,17 +14,20 @@ import pyarrow as pa
 from adclick.bulk.likeliest import OrderCheck, likeliest
 from adclick.bulk.writers import check_workbook_rows, write_table
 from adclick.errors import AdclickError, DataError, option
-from adclick.ingest.blocks import Block, Why
+from adclick.ingest.blocks import Block, Source, Why
 from adclick.ingest.cells import Cells
-from adclick.ingest.header import Wanted
+from adclick.ingest.columns.numbers import decide_decimal
+from adclick.ingest.header import Wanted, places_of
 from adclick.ingest.rows import FeatureColumns, check_filled
-from adclick.ingest.source import Progress, TableFile, no_progress
+from adclick.ingest.source import Progress, Table, TableFile, no_progress
+from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools
 from adclick.model.inputs import Categorical
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.text import listed, quoted, unused_name
 
+A_TOTAL = "a total, not a visitor"
 _ALWAYS_ADDED = {
     "probability": "float64",
     "prediction": "int8",
@@ -81,7 +85,7 @@ class Scoring:
             for row in np.flatnonzero(at_fault & ~refused).tolist():
                 reasons[row], refused[row] = why(row), True
 
-        complain(np.isin(block.lines, block.totals), lambda row: "a total, not a visitor")
+        complain(np.isin(block.lines, block.totals), lambda row: A_TOTAL)
         columns.add(block, complain)
         values = pd.DataFrame(columns.take(), pd.RangeIndex(len(refused)), copy=False)
         for feature in self.given:
@@ -134,6 +138,28 @@ def category_named(card: Card, name: str) -> Categorical:
     )
 
 
+def count_places(card: Card, header: Sequence[str]) -> list[int]:
+    """Returns the places of the clicks and impressions that the model learned from, or none."""
+    impressions = card.training.impressions_column
+    if not impressions:
+        return []
+    found = places_of([Wanted(card.target.column), Wanted(impressions)], header)
+    return [places[0] for places in found] if all(len(places) == 1 for places in found) else []
+
+
+def as_in_training(table: Table, columns: FeatureColumns, card: Card) -> Source:
+    """Returns the rows as training would see them: totals marked, a pivot's names filled down."""
+    counts = count_places(card, columns.source.header)
+    decimal = columns.decimal
+    if counts and not table.decimal:
+        # No score depends on the counts, so doubt about their style must not stop the scoring.
+        with suppress(DataError):
+            decimal = decide_decimal(columns.source, counts, counts)
+    return without_double_counts(
+        columns.source, counts, decimal, columns.categories, refuses_doubt=False
+    )
+
+
 def predict_file(
     file: TableFile,
     output: Path | None,
@@ -147,12 +173,13 @@ def predict_file(
         raise DataError(
             f"The output would overwrite the input. Give {option('output')} another name."
         )
-    source, header = columns.source, columns.source.header
+    source = as_in_training(file, columns, scoring.card)
+    header = source.header
     places = range(len(header))
     if top is None and (output is None or output.suffix.lower() == ".xlsx"):
         # Faults are sought first, as printed rows cannot be taken back and workbooks write slowly.
         rows = 0
-        for block in source.blocks(places):
+        for block in columns.source.blocks(places):
             progress("Checking", block.share_read)
             rows += len(block.lines)
             if output:

@@ -18,6 +18,7 @@ from adclick.report.summary import (
     cost_tables,
     findings,
     row_summary,
+    rows_left_out,
     segment_table,
 )
 from adclick.text import counted, figure, listed, percent
@@ -79,6 +80,8 @@ def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) 
     `command_for` gives the command that trains on another target.
     """
     is_narrow = len(card.features) <= _NARROW and not card.evaluation.counts_impressions
+    if left_out := rows_left_out(card):
+        out.say(*left_out, "")
     _show_budget(card, command_for)
     words = card.target.words
     _show_verdict(card.evaluation, words)
@@ -140,7 +143,7 @@ def _show_figures(evaluation: Evaluation, words: OutcomeWords, in_full: bool) ->
 
 
 def print_as_json(model: "Model", models: str) -> None:
-    err.say(*model.notes, *saved(model, models))
+    err.say(*rows_left_out(model.card), *model.notes, *saved(model, models))
     outcome = {"promoted": model.objection is None, **rival_as_json(model.previous, "previous")}
     print_json(model.card.model_dump(mode="json") | outcome)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from adclick.evaluation.scores import Scores
 from adclick.model.arrays import Bools, Codes, Floats, spread_over
 from adclick.model.inputs import Bounds
+from adclick.registry.card import Coverage
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Dataset:
     # The table's header for each feature, which may be spelled otherwise than its `column`.
     columns: dict[str, str] = field(default_factory=dict)
     skipped: int = 0
+    # The skipped rows and the totals, by reason, and how much of its own total the table lists.
+    left_out: dict[str, int] = field(default_factory=dict)
+    coverage: Coverage | None = None
     # The table's own word for a click, and the unit of each numeric feature that shows one.
     click_word: str | None = None
     units: dict[str, str | None] = field(default_factory=dict)

@@ -78,6 +78,8 @@ class FeatureColumns:
         )
         self.numbers = {feature.name: number_column(feature, self.decimal) for feature in numeric}
         self._columns = {f.name: self.numbers.get(f.name) or CategoryColumn(f) for f in features}
+        # A trained model's categories, by their places.
+        self.categories = {self.places[f.name]: f for f in features if isinstance(f, Categorical)}
 
     def description(self, spend: NumberColumn | None = None) -> str:
         """Returns a phrase that tells the user how the blocks so far were read."""

@@ -1,240 +1,347 @@
-"""The search for an export's totals: rows that stand apart and add up other rows.
+"""The search for an export's totals, by their counts, so that the language does not matter.
 
-A "look" is a trait that some rows share, such as a gap (an empty cell) or the word "All". It only
-makes them suspects. Their counts decide, so the language does not matter.
+Rows that share a mark, such as a gap or the word "All", are *suspects*. The other rows are their
+*parts*. A mark alone proves nothing. The search keeps to these rules:
+
+1. A row is a total only by its own evidence. It stands apart from the parts, and it equals a sum
+   of them or bears a total's label.
+2. The totals are few beside their parts.
+3. The parts explain the totals: most suspects equal a sum, and chance would not give those sums.
+4. A row that meets only some of this is in doubt, and is neither counted nor left out.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from adclick.model.arrays import Bools, Codes, Floats
-from adclick.model.names import EMPTY_WORDS
+from adclick.ingest.coded import CodedColumn
+from adclick.model.arrays import Bools, Floats
 
+# The columns of an array of counts. A sum also has the number of rows that it adds up.
+IMPRESSIONS, CLICKS, TERMS = 0, 1, 2
 # Platforms' own totals can be this far from the sum of their rows.
-_TOLERANCE = 0.01
-# Evidence is in bits: with 14, chance would give such sums once in 2**14 tables.
-_BITS_WITH_GAP, _BITS_WITHOUT_GAP, _BITS_OF_NEAR_SUM = 9, 14, 4
+TOLERANCE = 0.01
+
+# A pivot repeats a lone row as a total at each of its levels, and has no more levels than this.
+_MOST_TOTALS_FOR_A_PART = 8
+_MOST_CLOSING_ROWS = 100
+_MOST_GROUPINGS = 32
 # Among round figures, one row is often the sum of two or three others.
 _MANY_ADDITIONS = 4
-_MOST_GROUPINGS = 32
-_NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
+
+# `_evidence` explains these.
+_BITS_OF_NEAR_SUM = 4
+_MOST_BITS_OF_LONG_SUM = 8
 
 
 @dataclass(frozen=True)
-class CodedColumn:
-    """A column as each row's code for its value (-1 for a gap), and the kind of that value."""
+class CountedTable:
+    """A table to search for totals."""
 
-    codes: Codes
-    is_number: Bools
-    # The rows whose value starts with a letter, and so is not a gap, a number or a date.
-    is_word: Bools
-    # The rows that begin as the last one does, up to a colon or bracket, as Google's totals do.
-    like_last: Bools
-
-    @classmethod
-    def of(cls, cells: pa.DictionaryArray) -> Self:
-        values, codes = pc.utf8_trim_whitespace(cells.dictionary), np.asarray(cells.indices)
-        is_gap = np.asarray(pc.is_in(pc.utf8_lower(values), pa.array(EMPTY_WORDS)))
-        is_number = np.asarray(pc.match_substring_regex(values, _NUMBER))
-        is_word = np.asarray(pc.match_substring_regex(values, r"^\pL")) & ~is_gap
-        prefixes = pc.struct_field(
-            pc.extract_regex(values, r"^(?P<prefix>\D+?)[:(\x{ff1a}\x{ff08}]"), 0
-        )
-        like_last = np.asarray(pc.equal(prefixes, prefixes[codes[-1]]).fill_null(False))
-        return cls(
-            np.where(is_gap[codes], -1, codes), is_number[codes], is_word[codes], like_last[codes]
-        )
-
-    @property
-    def gaps(self) -> Bools:
-        return self.codes < 0
-
-    def foreign_to(self, rows: Bools) -> Bools:
-        """Returns which rows have a word or a gap that none of the `rows` has."""
-        return ~np.isin(self.codes, self.codes[rows]) & ~self.is_number
+    # Shape (rows, 2): the impressions and the clicks, with NaN for an empty or a bad cell.
+    cells: Floats
+    # The table's other columns.
+    columns: list[CodedColumn]
+    # The rows with a bad cell among their counts.
+    unreadable: Bools
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The rows that are totals, those that may be, and the evidence for them."""
+    """The rows that are totals, those that are in doubt, and the evidence in bits."""
 
     totals: Bools
-    unsure: Bools
-    bits: float = 0
+    doubtful: Bools
+    evidence: float = 0
 
 
-class CountedTable:
-    """A table to search for totals. The rows that a total adds up are called its parts.
+def find_totals(table: CountedTable, labelled: Bools) -> Finding:
+    """Returns the table's totals. The `labelled` rows say that they are, and so count as such."""
+    found = _Search(table, labelled).run()
+    # A sum that was added in a spreadsheet hides the export's own total.
+    if found.totals.sum() == 1 and not labelled.any() and not found.doubtful.any():
+        return _Search(table, found.totals).run()
+    return found
 
-    `counts` has each row's impressions and clicks, and `columns` are the table's other ones. In an
-    `unreadable` row, a count is NaN because its cell is bad.
-    """
 
-    def __init__(self, counts: Floats, columns: list[CodedColumn], unreadable: Bools) -> None:
-        self._counts, self._no_clicks = np.nan_to_num(counts), np.isnan(counts[:, 1])
-        self._shown, self._columns = self._counts[:, 0], columns
-        self._names = [c for c in columns if c.is_number.sum() < (~c.gaps).sum() / 2]
-        # A bad cell leaves the sum of the impressions, or that of the clicks, short of a term.
-        self._lacks_term = np.isnan(counts[unreadable]).any(axis=0)
-        self._none = np.zeros(len(counts), dtype=bool)
+class _Search:
+    """One search of a table, in which some totals are known already."""
 
-    def find_totals(self, known: Bools) -> Finding:
-        """Returns the best finding among all looks. The `known` rows always count as totals."""
-        marks = [mark for column in self._names for mark in (column.gaps, column.like_last)]
-        ends = [mark for mark in marks if mark.any() and (_at_ends(mark) == mark).all()]
-        largest = self._shown == self._shown[~known].max(initial=0)
-        ends.append(_at_ends(largest | known) & largest)
-        # The rows at the ends may be grand totals, so the subtotals are tried without them too.
-        outer = {rows.tobytes(): rows for rows in (known, *(known | end for end in ends))}
-        looks = {
-            rows.tobytes(): rows for rows in (largest, *self._looks(known | ends[-1])) if rows.any()
-        }
-        suspects = [look for look in looks.values() if (look & ~known).any()]
-        findings = [self._judge(look, rows) for look in suspects for rows in outer.values()]
-        best = max(findings, key=lambda found: found.bits, default=Finding(self._none, self._none))
-        totals, unsure = known | best.totals, best.unsure
-        for end in ends:
-            signs = self._signs_of_wider_total(end, ~(totals | end))
-            if signs > 1:
-                totals = totals | end
-            elif signs:
-                unsure = unsure | end
-        unsure = unsure & ~totals
-        # A sum that was added in a spreadsheet hides the export's own total.
-        if (totals & ~known).sum() == 1 and not known.any() and not unsure.any():
-            return self.find_totals(totals)
-        return Finding(totals, unsure)
+    def __init__(self, table: CountedTable, known: Bools) -> None:
+        self._table = table
+        self._known = known
+        self._counts = np.nan_to_num(table.cells)
+        self._impressions = self._counts[:, IMPRESSIONS]
+        self._was_shown = self._impressions > 0
+        self._name_columns = [column for column in table.columns if column.holds_names]
+        self._no_rows = np.zeros_like(known)
+        self._nothing = Finding(self._no_rows, self._no_rows)
 
-    def _looks(self, outer: Bools) -> Iterator[Bools]:
-        """Yields sets of rows that have something in common, and so might be the totals."""
+        self._has_closing_label = self._no_rows
+        for column in self._name_columns:
+            has_label = column.has_closing_label
+            if column.is_mostly_filled_in(self._was_shown) and not has_label[self._was_shown].all():
+                self._has_closing_label = self._has_closing_label | has_label
+        is_largest = self._impressions == self._impressions[~known].max(initial=0)
+        self._is_largest = is_largest & ~known
+        self._is_largest_at_end = _at_ends(is_largest | known) & self._is_largest
+
+    def run(self) -> Finding:
+        findings = [self._judge(suspects) for suspects in self._suspects()]
+        best = max([self._nothing, *findings], key=lambda finding: finding.evidence)
+        totals = self._known | best.totals
+        doubtful = best.doubtful
+        for end in self._ends():
+            wider = self._judge_wider_total(end & ~totals, parts=~(end | totals))
+            totals = totals | wider.totals
+            doubtful = doubtful | wider.doubtful
+        return Finding(totals, doubtful & ~totals, best.evidence)
+
+    # Which rows to suspect
+
+    def _suspects(self) -> list[Bools]:
+        """Returns each mark's rows, alone and with the rows that may be the grand totals."""
+        grand_totals = [self._no_rows, self._is_largest_at_end, _at_ends(self._has_closing_label)]
+        distinct = {}
+        for marked in self._marks():
+            for grand in grand_totals:
+                suspects = (marked | grand) & ~self._known
+                distinct[suspects.tobytes()] = suspects
+        return [suspects for suspects in distinct.values() if suspects.any()]
+
+    def _marks(self) -> Iterator[Bools]:
+        """Yields sets of rows that have something in common which totals often have."""
+        yield self._no_rows
+        yield self._is_largest
         yield self._running_totals(step=1)
         yield self._running_totals(step=-1)
-        for column in self._columns:
+        for column in self._table.columns:
             yield column.gaps
-            yield column.like_last
-            # Subtotals hold half of all impressions, or more.
-            weights = np.where(outer | column.gaps, 0, self._shown)
-            by_word = np.bincount(column.codes + 1, weights * ~column.is_number)
-            for code in np.flatnonzero(by_word > 0.4 * weights.sum()) - 1:
+            yield column.has_closing_label
+            # Subtotals that share a word hold about half of the impressions, or more.
+            is_left_aside = self._known | self._is_largest_at_end | column.gaps
+            impressions = np.where(is_left_aside, 0, self._impressions)
+            by_word = np.bincount(column.codes.clip(0), impressions * ~column.is_number)
+            for code in np.flatnonzero(by_word > 0.4 * impressions.sum()):
                 yield column.codes == code
                 yield (column.codes == code) | column.gaps
 
     def _running_totals(self, step: int) -> Bools:
-        """Returns which rows equal the running sum since the start or since an earlier total."""
-        totals, starts, shown, clicks = self._none.copy(), {(0.0, 0.0)}, 0.0, 0.0
-        since_total, most = 0.0, self._shown.max()
+        """Returns the rows that equal the sum since the start, or since an earlier such row.
+
+        This finds subtotals that each have a name of their own. A `step` of -1 reads upwards.
+        """
+        totals = self._no_rows.copy()
+        largest = self._impressions.max()
+        impressions_so_far = clicks_so_far = since_last_total = 0.0
+        starts = {(0.0, 0.0)}
         for row in range(len(totals))[::step]:
-            more_shown, more_clicks = self._counts[row].tolist()
-            if more_shown and (shown - more_shown, clicks - more_clicks) in starts:
-                totals[row], since_total = True, 0
-                starts.add((shown, clicks))
-            elif (since_total := since_total + more_shown) > most:
+            impressions, clicks = self._counts[row].tolist()
+            if impressions and (impressions_so_far - impressions, clicks_so_far - clicks) in starts:
+                totals[row] = True
+                starts.add((impressions_so_far, clicks_so_far))
+                since_last_total = 0
+                continue
+            impressions_so_far += impressions
+            clicks_so_far += clicks
+            since_last_total += impressions
+            if since_last_total > largest:
                 break
-            else:
-                shown, clicks = shown + more_shown, clicks + more_clicks
         return totals
 
-    def _judge(self, look: Bools, outer: Bools) -> Finding:
-        """Judges whether the rows with a `look` add up the others, apart from the `outer` ones."""
-        nothing, parts = Finding(self._none, self._none), ~(look | outer)
-        apart = [c for c in self._columns if c.foreign_to(parts)[look].all()]
-        if not apart or not self._shown[parts].any():
-            return nothing
-        # Beside the counts, a column of ones counts the rows in each sum.
-        terms = np.column_stack([self._counts, self._shown > 0]) * parts[:, None]
-        has_gap = any(column.gaps[look].all() for column in apart)
-        ways = [self._sums_by_name(terms, parts, look)]
-        if has_gap or look.sum() > 1 or not self._names_one_of_many(look.argmax(), parts):
-            ways += [self._sums_of_blocks(terms, parts, step) for step in (1, -1)]
-        closing = has_gap or any(column.like_last[look].all() for column in apart)
-        findings = (self._weigh(look, outer, sums, has_gap, closing) for sums in ways)
-        return max([nothing, *findings], key=lambda found: found.bits)
+    def _ends(self) -> Iterator[Bools]:
+        """Yields the sets of marked rows that stand only at the table's start or end."""
+        for column in self._name_columns:
+            if not column.is_mostly_filled_in(self._was_shown):
+                continue
+            for marked in (column.has_closing_label, column.gaps):
+                is_at_ends = (_at_ends(marked | self._known) >= marked).all()
+                if is_at_ends and marked.sum() <= _MOST_CLOSING_ROWS:
+                    yield marked
+        yield self._is_largest_at_end
 
-    def _weigh(
-        self, look: Bools, outer: Bools, sums: Floats, has_gap: bool, closing: bool
-    ) -> Finding:
-        """Weighs the evidence that the rows with the `look` are totals, given their `sums`.
+    # Totals that equal a sum
 
-        Each row's `sums` are of impressions, clicks and rows. Large counts that match exactly are
-        strong evidence, and so are many terms. `closing` rows look like a report's last lines.
-        """
-        errors = np.abs(sums[:, :2] - self._counts)
-        errors[self._no_clicks, 1] = 0
-        fits = (look | outer) & (errors <= _TOLERANCE * self._counts).all(axis=1)
+    def _judge(self, suspects: Bools) -> Finding:
+        """Judges whether the suspects add up the other rows."""
+        parts = ~(suspects | self._known)
+        shown_parts = parts & self._was_shown
+        shown_suspects = suspects & self._was_shown
+        if not 0 < shown_suspects.sum() <= _MOST_TOTALS_FOR_A_PART * shown_parts.sum():
+            return self._nothing
+        stands_apart = self._no_rows
+        for column in self._table.columns:
+            if column.is_mostly_filled_in(shown_parts):
+                stands_apart = stands_apart | column.foreign_to(shown_parts)
+        if not stands_apart[shown_suspects].all():
+            return self._nothing
+
+        has_gap = self._has_gap(shown_parts)[shown_suspects].all()
+        # Shape (rows, 3): each part's counts and a 1, and zeros for every other row.
+        terms = np.column_stack([self._counts, self._was_shown]) * parts[:, None]
+        ways_to_add = [self._sums_by_name(terms, shown_parts, suspects)]
+        # A lone row that names one device, say, cannot be the total of all devices.
+        if has_gap or suspects.sum() > 1 or not self._names_one_of_many(suspects, shown_parts):
+            ways_to_add += [self._sums_of_runs(terms, parts, step) for step in (1, -1)]
+        findings = [self._compare(suspects, sums, bool(has_gap)) for sums in ways_to_add]
+        return max(findings, key=lambda finding: finding.evidence)
+
+    def _compare(self, suspects: Bools, sums: Floats, has_gap: bool) -> Finding:
+        """Compares each suspect with its row of `sums`, which has the shape (rows, 3)."""
+        errors = np.abs(sums[:, :TERMS] - self._counts)
+        errors[np.isnan(self._table.cells[:, CLICKS]), CLICKS] = 0
+        matches = suspects & (errors <= TOLERANCE * self._counts).all(axis=1)
         # That a row equals one other row proves nothing.
-        telling = fits & look & (sums[:, 2] > 1)
-        exact = telling & ~errors.any(axis=1)
-        additions = (sums[exact, 2] - 1).sum()
-        bits = np.log2(np.unique(self._counts[exact], axis=0) + 1).sum()
-        bits += (sums[exact, 2] - 1).max(initial=0) - np.log2(look.sum())
-        bits += _BITS_OF_NEAR_SUM * (telling & ~exact).sum()
-        if closing:  # Google follows the sum with totals of rows that it does not list.
-            runs = np.cumsum(~look)
-            fits |= look & np.isin(runs, runs[exact])
-        misfits = look & ~fits & ~outer & (self._shown > 0)
-        enough = _BITS_WITH_GAP if has_gap else _BITS_WITHOUT_GAP
-        if bits < enough or 2 * misfits.sum() > telling.sum():
-            return Finding(self._none, self._none)
-        if has_gap or additions >= _MANY_ADDITIONS or telling.sum() >= _MANY_ADDITIONS:
-            totals = (look & ~misfits) | (fits & (self._shown > 0))
-            return Finding(totals, misfits, bits * telling.sum() / (telling | misfits).sum())
-        sums_all = additions > 1 and sums[exact, 0].max() == self._shown[~look].sum()
-        return Finding(self._none, _at_ends(look) & sums_all, bits * sums_all)
+        adds_up = matches & (sums[:, TERMS] > 1)
+        is_exact = adds_up & ~errors.any(axis=1)
+        # Google follows the sum with totals, under the same label, of rows that it does not list.
+        run = np.cumsum(~suspects)
+        runs_with_sum = run[is_exact & self._has_closing_label]
+        is_closing = suspects & self._has_closing_label & np.isin(run, runs_with_sum)
+        is_empty = suspects & ~self._counts.any(axis=1)
+        totals = matches | is_closing | is_empty
+        unexplained = suspects & ~totals & self._was_shown
+        if not adds_up.any() or 2 * unexplained.sum() > adds_up.sum():
+            return self._nothing
 
-    def _sums_of_blocks(self, terms: Floats, parts: Bools, step: int) -> Floats:
+        additions = sums[is_exact, TERMS] - 1
+        evidence = _evidence(self._counts[is_exact], additions, adds_up.sum(), suspects.sum())
+        impressions_of_parts = self._impressions[~(suspects | self._known)].sum()
+        covers_most = 2 * sums[matches, IMPRESSIONS].sum() >= impressions_of_parts
+        if evidence < _evidence_needed(has_gap, covers_most):
+            return self._nothing
+
+        if has_gap or is_closing.any() or max(additions.sum(), adds_up.sum()) >= _MANY_ADDITIONS:
+            share_explained = adds_up.sum() / (adds_up | unexplained).sum()
+            return Finding(totals, unexplained, evidence * share_explained)
+        adds_up_all = is_exact & (sums[:, IMPRESSIONS] == impressions_of_parts)
+        if additions.sum() > 1 and adds_up_all.any():
+            return Finding(self._no_rows, _at_ends(suspects | self._known) & suspects, evidence)
+        return self._nothing
+
+    def _sums_of_runs(self, terms: Floats, parts: Bools, step: int) -> Floats:
         """Returns for each row the sum of the parts above it, or below it if `step` is -1.
 
         The sum runs back to whichever other total, or end, brings it nearest the row's impressions.
         """
         running = np.cumsum(terms[::step], axis=0)
         starts = np.vstack([np.zeros(3), running[~parts[::step]]])
-        wanted = running[:, 0] - self._shown[::step]
-        halfway = (starts[1:, 0] + starts[:-1, 0]) / 2
-        return np.asarray(running - starts[np.searchsorted(halfway, wanted)])[::step]
+        ideal_start = running[:, IMPRESSIONS] - self._impressions[::step]
+        between_starts = (starts[1:, IMPRESSIONS] + starts[:-1, IMPRESSIONS]) / 2
+        nearest_start = starts[np.searchsorted(between_starts, ideal_start)]
+        return np.asarray(running - nearest_start)[::step]
 
-    def _sums_by_name(self, terms: Floats, parts: Bools, look: Bools) -> Floats:
-        """Returns, for each row with the `look`, the sum of all the parts that share its names."""
-        sums, rows = np.zeros_like(terms), np.flatnonzero(look)
-        named = np.array([~(c.foreign_to(parts) | c.gaps)[rows] for c in self._names]).T
-        groupings = pd.DataFrame(named).drop_duplicates().to_numpy()
-        for grouping in groupings if len(groupings) <= _MOST_GROUPINGS else ():
-            keys = [self._names[at].codes for at in np.flatnonzero(grouping)]
-            by_group = pd.DataFrame(terms).groupby(keys or [self._none]).transform("sum")
-            alike = rows[(named == grouping).all(axis=1)]
+    def _sums_by_name(self, terms: Floats, parts: Bools, suspects: Bools) -> Floats:
+        """Returns for each suspect the sum of all the parts that share its names."""
+        columns = [column for column in self._name_columns if column.is_mostly_filled_in(parts)]
+        rows = np.flatnonzero(suspects)
+        # Shape (suspects, columns): whether the suspect has there a name that some part has too.
+        shares_name = np.zeros((len(rows), len(columns)), dtype=bool)
+        for place, column in enumerate(columns):
+            shares_name[:, place] = ~(column.foreign_to(parts) | column.gaps)[rows]
+        groupings = np.unique(shares_name, axis=0)
+        sums = np.zeros_like(terms)
+        if len(groupings) > _MOST_GROUPINGS:
+            return sums
+        for grouping in groupings:
+            keys = [columns[place].codes for place in np.flatnonzero(grouping)]
+            one_group = np.zeros(len(terms), dtype=np.intp)
+            by_group = pd.DataFrame(terms).groupby(keys or [one_group]).transform("sum")
+            alike = rows[(shares_name == grouping).all(axis=1)]
             sums[alike] = by_group.to_numpy()[alike]
         return sums
 
-    def _signs_of_wider_total(self, end: Bools, parts: Bools) -> int:
-        """Counts the ways in which a row at the `end` stands apart, if it outweighs the `parts`.
+    # Totals that equal no sum
 
-        An account's total also counts the rows that a filter hid, so it equals no sum.
+    def _judge_wider_total(self, end: Bools, parts: Bools) -> Finding:
+        """Judges the rows at an `end`, if one of them is as large as all the parts together.
+
+        An account's total also counts the rows that a filter hid. So it equals no sum, and only
+        its cells can tell it from a very large ad.
         """
-        whole, row = self._counts[parts].sum(axis=0), np.argmax(self._shown * end)
-        shown, clicks = self._counts[row]
-        too_few_clicks = 2 * clicks < whole[1] and not self._no_clicks[row]
-        too_few_rows = np.count_nonzero(self._shown[parts]) <= _MANY_ADDITIONS
-        if not end.any() or shown < (1 - _TOLERANCE) * whole[0] or too_few_clicks or too_few_rows:
-            return 0
-        apart = [column for column in self._names if column.foreign_to(parts)[end].all()]
-        gaps = sum(bool(column.gaps[row]) for column in apart)
-        has_label = any(column.like_last[row] for column in apart)
-        is_near = np.isclose(self._counts[end], whole, rtol=_TOLERANCE)
-        has_sum = (is_near | (self._lacks_term & (self._counts[end] > whole))).all(axis=1).any()
-        signs = gaps + has_label + bool(apart and has_sum)
-        return 0 if signs == 1 and self._names_one_of_many(row, parts) else signs
+        shown_parts = parts & self._was_shown
+        if not end.any() or shown_parts.sum() < 2:
+            return self._nothing
+        whole = self._counts[parts].sum(axis=0)
+        is_as_large = self._impressions >= (1 - TOLERANCE) * whole[IMPRESSIONS]
+        has_few_clicks = 2 * self._table.cells[:, CLICKS] < whole[CLICKS]
+        outweighs = end & is_as_large & ~has_few_clicks
+        if not outweighs.any():
+            return self._nothing
 
-    def _names_one_of_many(self, row: np.intp, parts: Bools) -> bool:
-        """Tells whether the row names a thing, such as a device, that only some `parts` name."""
-        return any(
-            column.is_word[row] and 0 < (column.codes[parts] == column.codes[row]).mean() < 1
-            for column in self._names
-        )
+        largest = outweighs & (self._impressions == self._impressions[outweighs].max())
+        columns = [c for c in self._name_columns if c.is_mostly_filled_in(shown_parts)]
+        has_gap = self._has_gap(shown_parts, columns)
+        has_label = end & self._has_closing_label & ~self._has_closing_label[parts].any()
+        has_own_name = any(column.foreign_to(shown_parts)[largest].all() for column in columns)
+        is_near_sum = outweighs & self._is_near(whole) & has_own_name
+        names_a_part = self._names_one_of_many(largest, shown_parts)
+        # An export's first column that varies says what each row is about.
+        subjects = [column for column in columns if column.varies_in(shown_parts)][:1]
+        is_nameless = outweighs & self._has_gap(shown_parts, subjects) & (not names_a_part)
+
+        if shown_parts.sum() <= _MANY_ADDITIONS:
+            # One of so few rows often outweighs the others, so it takes two signs even to doubt it.
+            has_two_signs = outweighs & has_gap & (has_label | is_near_sum)
+            return Finding(self._no_rows, end & self._was_shown & has_two_signs.any())
+
+        totals = is_nameless | (is_near_sum & has_gap)
+        if (has_label & outweighs & (has_gap | is_near_sum)).any():
+            totals = totals | has_label
+        has_a_sign = (outweighs & (has_gap | has_label | is_near_sum)).any()
+        is_in_doubt = totals.any() or (has_a_sign and not names_a_part)
+        return Finding(totals, end & self._was_shown & is_in_doubt)
+
+    def _is_near(self, whole: Floats) -> Bools:
+        """Returns which rows may equal the `whole`, a sum that lacks any bad cell's count."""
+        lacks_term = np.isnan(self._table.cells[self._table.unreadable]).any(axis=0)
+        is_close = np.isclose(self._counts, whole, rtol=TOLERANCE)
+        return np.asarray((is_close | (lacks_term & (self._counts > whole))).all(axis=1))
+
+    # What sets a row apart
+
+    def _has_gap(self, parts: Bools, columns: list[CodedColumn] | None = None) -> Bools:
+        """Returns which rows have a gap in a column that every part fills."""
+        has_gap = self._no_rows
+        for column in self._table.columns if columns is None else columns:
+            if not column.gaps[parts].any():
+                has_gap = has_gap | column.gaps
+        return has_gap
+
+    def _names_one_of_many(self, rows: Bools, parts: Bools) -> bool:
+        """Tells whether the first of the `rows` names a thing that only some parts name."""
+        row = rows.argmax()
+        for column in self._name_columns:
+            if column.is_word[row] and column.is_mostly_filled_in(parts):
+                is_same = column.codes[parts] == column.codes[row]
+                if is_same.any() and not is_same.all():
+                    return True
+        return False
+
+
+def _evidence(exact_counts: Floats, additions: Floats, sums: int, suspects: int) -> float:
+    """Returns roughly -log2 of the chance that ordinary rows would match these `sums`.
+
+    A count of n equals a given sum about once in n + 1 times, so each distinct exact match gives
+    log2(impressions + 1) + log2(clicks + 1) bits. A long sum gives a bit for each addition, since
+    few rows are that large. Each further suspect is one more try, which costs log2(suspects).
+    """
+    of_counts = np.log2(np.unique(exact_counts, axis=0) + 1).sum()
+    of_longest_sum = min(additions.max(initial=0), _MOST_BITS_OF_LONG_SUM)
+    of_near_sums = _BITS_OF_NEAR_SUM * (sums - len(exact_counts))
+    return float(of_counts + of_longest_sum + of_near_sums - np.log2(suspects))
+
+
+def _evidence_needed(has_gap: bool, covers_most: bool) -> float:
+    """Returns the bits that totals need. With 14, chance would do in about one of 2**14 tables.
+
+    Real totals nearly always add up most of a table's impressions, and coincidences seldom do.
+    """
+    if covers_most:
+        return 9 if has_gap else 14
+    return 20 if has_gap else np.inf
 
 
 def _at_ends(rows: Bools) -> Bools:

@@ -31,10 +31,12 @@ from adclick.ingest.formats.engine import Engine, Fetched
 from adclick.ingest.rows import FeatureColumns, check_filled
 from adclick.ingest.sampling import Budget, OverBudgetError, Sample, count_outcomes
 from adclick.ingest.source import Progress, Table, no_progress
-from adclick.ingest.totals import without_double_counts
+from adclick.ingest.stacked import header_lines, refuse_stacked
+from adclick.ingest.totals import CountedOnce, without_double_counts
 from adclick.model.arrays import Bools
 from adclick.model.inputs import FeatureSpec, Numeric, Target
-from adclick.text import counted, figure, quoted
+from adclick.registry.card import Coverage
+from adclick.text import figure, quoted
 
 
 def read_table(
@@ -88,7 +90,11 @@ class _Reading:
         _check_target(self.target, self.impressions, place_of, self._columns)
         self._outcome_place, self._count_places = place_of[outcome], [place_of[c] for c in counts]
 
-        self._faults, self._notes, self._totals = Faults(source.locate), list[str](), list[int]()
+        self._faults = Faults(source.locate)
+        self._notes: list[str] = []
+        # The lines of the totals, and of the rows that look like another table's header.
+        self._totals: list[int] = []
+        self._headers: list[int] = []
         self._outcome = (
             CountColumns(counts, self._count_places, decimal, self._faults)
             if counts
@@ -110,8 +116,10 @@ class _Reading:
         blocks, sample = self._blocks(is_over_budget)
         lines = self._gather(blocks)
         self.progress("Checking", None)
-        outcomes = self._outcome.read(lines, self._notes)
-        rows, keep = self._usable_rows(lines, outcomes)
+        frame = pd.DataFrame(self._columns.take(), copy=False)
+        outcomes = self._outcomes(lines, frame)
+        rows, keep = self._usable_rows(lines, frame, outcomes)
+        rows = replace(rows, coverage=self._coverage(sample))
         if self._context:
             rows = replace(rows, context=self._context.read(lines, keep))
         if outcomes.counts:
@@ -136,7 +144,10 @@ class _Reading:
             fetched = range(len(source.header)) if self.impressions else places
             source = Fetched(source, fetched, by, self.budget)
             sample = source.sample
-        source = without_double_counts(source, self._count_places, columns.decimal)
+        source = without_double_counts(
+            source, self._count_places, columns.decimal, columns.categories
+        )
+        self._source = source
         blocks = _without_totals(source.blocks(places), self._totals)
         if is_over_budget:
             every_row = _without_totals(source.blocks([self._outcome_place]), [])
@@ -149,6 +160,9 @@ class _Reading:
         lines = []
         for block in self._shown(blocks, "Reading"):
             lines.append(block.lines)
+            if not self.impressions:  # The search for totals has refused any such header.
+                header = self._source.header
+                self._headers += header_lines(block, header, [self._outcome_place]).tolist()
             self._columns.add(block, partial(self._faults.add, block.lines))
             for reader in (self._outcome, self._ids, self._costs, self._time, self._context):
                 if reader:
@@ -162,20 +176,54 @@ class _Reading:
             self._notes.append(f"Left out {which} on {self._faults.locate(min(totals))}.")
         return np.concatenate(lines)
 
-    def _usable_rows(self, lines: Lines, outcomes: Outcomes) -> tuple[Dataset, Bools]:
+    def _outcomes(self, lines: Lines, frame: pd.DataFrame) -> Outcomes:
+        if isinstance(self._outcome, CountColumns):
+            categories = {f.column: frame[f.name] for f in self.features if f.kind == "categorical"}
+            return self._outcome.read(lines, self._notes, categories)
+        outcomes = self._outcome.read(lines, self._notes)
+        # A survey writes a ticked box as its column's name, but such a row has an outcome.
+        has_no_outcome = ~outcomes.labelled | self._faults.among(lines)
+        refuse_stacked(self._source, np.intersect1d(self._headers, lines[has_no_outcome]).tolist())
+        return outcomes
+
+    def _coverage(self, sample: Sample | None) -> Coverage | None:
+        # A database gives only its sample, which falls short of any total.
+        is_sampled = sample is not None and not sample.is_whole
+        if is_sampled and isinstance(self._columns.source, Engine):
+            return None
+        return self._source.coverage if isinstance(self._source, CountedOnce) else None
+
+    def _left_out(self, outcomes: Outcomes, bad: Bools) -> dict[str, int]:
+        """Returns how many rows are left out for each reason. The first that fits a row counts."""
+        unmeasured = self._outcome.unmeasured if isinstance(self._outcome, CountColumns) else {}
+        reasons = {
+            "with a bad cell": bad,
+            **unmeasured,
+            f"with no {quoted(self.target.column)}": outcomes.blank,
+            "with no impression": ~outcomes.labelled,
+        }
+        left_out = {"with a total of other rows": len(self._totals)}
+        is_counted = np.zeros_like(bad)
+        for reason, rows in reasons.items():
+            left_out[reason] = int((rows & ~is_counted).sum())
+            is_counted |= rows
+        return {reason: rows for reason, rows in left_out.items() if rows}
+
+    def _usable_rows(
+        self, lines: Lines, frame: pd.DataFrame, outcomes: Outcomes
+    ) -> tuple[Dataset, Bools]:
         """Returns the rows that have an outcome and no fault, and which of the lines they are."""
         columns, costs, faults, notes = self._columns, self._costs, self._faults, self._notes
 
         def complain(at_fault: Bools, why: Why) -> None:
             faults.add(lines, at_fault & outcomes.labelled, why)
 
-        frame = pd.DataFrame(columns.take(), copy=False)
         codes = _empty_the_codes(self.features, frame, notes)
         _check_values(self.features, frame, outcomes.labelled, complain)
         times = self._time.read(complain, notes) if self._time else None
         if (bad := faults.among(lines)).any():
             notes.append(_skip_or_refuse(self.table.name, faults, bad, self.skip_bad_rows))
-        keep = _usable(outcomes, bad, self.target, notes)
+        keep = _usable(outcomes, bad, self.target)
         groups, group_column = self._ids.groups(keep)
         amounts = costs.read(lines[keep], notes) if costs else None
         if costs and amounts is not None and (unused := amounts[~keep].sum()):
@@ -188,6 +236,7 @@ class _Reading:
             weights=single_impressions(keep.sum()),
             times=None if times is None else times[keep],
             skipped=int((~keep).sum()),
+            left_out=self._left_out(outcomes, bad),
             notes=notes,
             groups=groups,
             group_column=group_column,
@@ -276,11 +325,9 @@ def _skip_or_refuse(name: str, faults: Faults, bad: Bools, skip_bad_rows: bool) 
     raise DataError(f"{name} has {described}\nMend them{way_on}.")
 
 
-def _usable(outcomes: Outcomes, bad: Bools, target: Target, notes: list[str]) -> Bools:
+def _usable(outcomes: Outcomes, bad: Bools, target: Target) -> Bools:
     """Returns which rows have an outcome and no fault, and raises an error if none has."""
     column = quoted(target.column)
-    if blanks := int((outcomes.blank & ~bad).sum()):
-        notes.append(f"Skipped {counted(blanks, 'row')} with no {column}.")
     keep = outcomes.labelled & ~bad
     if not keep.any():
         seen = " an impression and" if outcomes.counts else ""

@@ -1,41 +1,64 @@
-"""Marking a table's total rows, so that nothing is counted twice.
+"""Reading an export so that each impression counts once. `sums.py` finds the totals."""
 
-In an export that counts impressions, a total is known by its counts: `sums.py` has the method. A
-list of visitors has no counts, so there only a label such as "Total" at either end can tell.
-"""
-
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from adclick.errors import DataError
 from adclick.ingest.blocks import Block, Faults, Lines, Source
 from adclick.ingest.cells import Cells
+from adclick.ingest.coded import CodedColumn
 from adclick.ingest.columns.counts import read_counts
-from adclick.ingest.sums import CodedColumn, CountedTable
+from adclick.ingest.labels import sparing_known_levels
+from adclick.ingest.stacked import breakdown_lines, header_lines, refuse_stacked
+from adclick.ingest.sums import CLICKS, IMPRESSIONS, TOLERANCE, CountedTable, find_totals
 from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import Categorical
+from adclick.registry.card import Coverage
 
 # A longer table is searched whole only if these first rows, or a very large row, give cause.
 _FIRST_ROWS = 5_000
-# Google Analytics puts the word beyond the last column, where it joins the last cell.
-_LABEL = re.compile(
-    r"(.*[,;\t|])?(grand )?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|average)"
-    r"\s*(?P<of>:.*|\(.*\))?",
-    re.IGNORECASE,
-)
+_LINES_SHOWN = 10
 
 
-def without_double_counts(source: Source, counts: Sequence[int], decimal: str) -> Source:
+def without_double_counts(
+    source: Source,
+    counts: Sequence[int],
+    decimal: str,
+    categories: Mapping[int, Categorical] | None = None,
+    refuses_doubt: bool = True,
+) -> Source:
     """Returns the table with each block's `totals` marked, and a pivot's names filled down.
 
     `counts` has the places of the clicks and the impressions, and is empty for other tables.
+    `categories` has a trained model's, by place. Scoring adds nothing up, so it refuses no doubt.
     """
-    return _CountedOnce(source, counts, decimal) if counts else source
+    if categories:
+        source = _KnownLevelsSpared(source, categories)
+    return CountedOnce(source, counts, decimal, refuses_doubt) if counts else source
+
+
+class _Wrapper(Source):
+    """A source that hands on another one's blocks."""
+
+    def __init__(self, source: Source) -> None:
+        self.header = source.header
+        self.description = source.description
+        self.locate = source.locate
+        self.comma_separated = source.comma_separated
+        self._source = source
+
+
+class _KnownLevelsSpared(_Wrapper):
+    def __init__(self, source: Source, categories: Mapping[int, Categorical]) -> None:
+        super().__init__(source)
+        self._categories = categories
+
+    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        for block in self._source.blocks(needed):
+            yield sparing_known_levels(block, self._categories)
 
 
 @dataclass(frozen=True)
@@ -44,10 +67,17 @@ class _Layout:
 
     lines: Lines
     is_total: Bools
-    is_unsure: Bools
+    is_doubtful: Bools
     unreadable_counts: Faults
+    # The lines on which further tables start.
+    further_tables: list[int]
+    coverage: Coverage | None
     # A pivot's outer columns by their places, with each name filled down into the gaps below it.
     filled: dict[int, Cells]
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.is_total.any() or self.is_doubtful.any() or self.further_tables)
 
     def applied_to(self, block: Block) -> Block:
         rows = np.searchsorted(self.lines, block.lines)
@@ -56,38 +86,50 @@ class _Layout:
         return replace(block, columns=block.columns | filled, totals=totals)
 
 
-class _CountedOnce(Source):
+class CountedOnce(_Wrapper):
     """A source that searches another one for totals before it hands on that one's blocks."""
 
-    def __init__(self, source: Source, counts: Sequence[int], decimal: str) -> None:
-        self.header, self.description = source.header, source.description
-        self.locate, self.comma_separated = source.locate, source.comma_separated
-        self._source, self._decimal = source, decimal
-        self._clicks, self._impressions = counts
+    def __init__(
+        self, source: Source, counts: Sequence[int], decimal: str, refuses_doubt: bool
+    ) -> None:
+        super().__init__(source)
+        self._decimal = decimal
+        self._refuses_doubt = refuses_doubt
+        clicks, self._impressions = counts
+        self._count_places = [self._impressions, clicks]
+        # Reading the blocks sets this, if the rows fall short of the table's own total.
+        self.coverage: Coverage | None = None
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
         # A file allows one reading at a time, so each loop ends before the next starts.
-        needed, passed = list(dict.fromkeys([*needed, self._impressions])), -1
-        if not (first := self._first_blocks()):
+        needed = list(dict.fromkeys([*needed, *self._count_places]))
+        first_blocks = self._first_blocks()
+        if not first_blocks:
             return
-        layout = self._layout(first)
+        layout = self._layout(first_blocks)
         is_long = len(layout.lines) > _FIRST_ROWS
-        if is_long and not (layout.is_total | layout.is_unsure).any():
-            before = 0.0
+        last_line_passed = -1
+        if is_long and layout.is_plain:
+            impressions_before = 0.0
             for block in self._source.blocks(needed):
-                shown = np.nan_to_num(self._counts(block, self._impressions))
+                impressions = np.nan_to_num(self._counts(block, self._impressions))
                 # A total that the first rows did not show adds up thousands of others.
-                if 4 * shown.max() > before + shown.sum():
+                has_huge_row = 4 * impressions.max() > impressions_before + impressions.sum()
+                if has_huge_row or block.totals or len(self._header_lines(block)):
                     break
-                before, passed = shown.sum(), int(block.lines[-1])
+                impressions_before = impressions.sum()
+                last_line_passed = int(block.lines[-1])
                 yield block
             else:
                 return
         if is_long:
             layout = self._layout(self._whole_blocks())
-        self._refuse_doubt(layout)
+        if self._refuses_doubt:
+            refuse_stacked(self, layout.further_tables)
+            self._refuse_doubt(layout)
+        self.coverage = layout.coverage
         for block in self._source.blocks(needed):
-            if block.lines[0] > passed:
+            if block.lines[0] > last_line_passed:
                 yield layout.applied_to(block)
 
     def _whole_blocks(self) -> Iterator[Block]:
@@ -96,43 +138,67 @@ class _CountedOnce(Source):
 
     def _first_blocks(self) -> list[Block]:
         """Returns the blocks of the first rows, with one more row if the table goes on."""
-        first, room = [], _FIRST_ROWS + 1
+        blocks = []
+        room = _FIRST_ROWS + 1
         for block in self._whole_blocks():
-            first.append(block.where(np.arange(len(block.lines)) < room))
-            if (room := room - len(block.lines)) <= 0:
+            blocks.append(block.where(np.arange(len(block.lines)) < room))
+            room -= len(block.lines)
+            if room <= 0:
                 break
-        return first
+        return blocks
 
     def _layout(self, blocks: Iterable[Block]) -> _Layout:
-        lines, counts, known = [], [], []
-        count_places, faults = (self._impressions, self._clicks), Faults(self.locate)
-        texts: dict[int, list[pa.Array]] = {}
+        faults = Faults(self.locate)
+        lines_by_block = []
+        counts_by_block = []
+        texts_by_place: dict[int, list[pa.Array]] = {}
+        labelled: list[int] = []
+        headers: list[int] = []
         for block in blocks:
-            lines.append(block.lines)
-            known.append(np.isin(block.lines, block.totals))
-            counts.append([self._counts(block, place, faults) for place in count_places])
-            for place in sorted(block.columns.keys() - set(count_places)):
-                texts.setdefault(place, []).append(block.columns[place].encoded)
-        encoded = {at: pa.chunked_array(parts).combine_chunks() for at, parts in texts.items()}
-        columns = {place: CodedColumn.of(cells) for place, cells in encoded.items()}
-        all_lines, is_known = np.concatenate(lines), np.concatenate(known)
-        is_unreadable = faults.among(all_lines) & ~is_known
-        table = CountedTable(np.hstack(counts).T, list(columns.values()), is_unreadable)
-        found = table.find_totals(is_known)
+            lines_by_block.append(block.lines)
+            counts_by_block.append([self._counts(block, at, faults) for at in self._count_places])
+            labelled += block.totals
+            headers += self._header_lines(block).tolist()
+            for place in sorted(block.columns.keys() - set(self._count_places)):
+                texts_by_place.setdefault(place, []).append(block.columns[place].encoded)
+
+        lines = np.concatenate(lines_by_block)
+        texts = {at: pa.chunked_array(text).combine_chunks() for at, text in texts_by_place.items()}
+        columns = {place: CodedColumn.of(text) for place, text in texts.items()}
+        is_labelled = np.isin(lines, labelled)
+        table = CountedTable(
+            cells=np.hstack(counts_by_block).T,
+            columns=list(columns.values()),
+            unreadable=faults.among(lines) & ~is_labelled,
+        )
+        found = find_totals(table, is_labelled)
         filled = {
-            place: Cells(encoded[place].take(_rows_that_name(columns[place])))
-            for place in _outline(columns, found.totals, min(count_places))
+            place: Cells(texts[place].take(_rows_that_name(columns[place])))
+            for place in _outline(columns, found.totals, min(self._count_places))
         }
-        return _Layout(all_lines, found.totals, found.unsure, faults, filled)
+        return _Layout(
+            lines=lines,
+            is_total=found.totals,
+            is_doubtful=found.doubtful,
+            unreadable_counts=faults,
+            further_tables=headers or breakdown_lines(table, lines, found.totals).tolist(),
+            coverage=_coverage(np.nan_to_num(table.cells), found.totals),
+            filled=filled,
+        )
 
     def _counts(self, block: Block, place: int, faults: Faults | None = None) -> Floats:
         return read_counts(block, place, self.header[place].strip(), self._decimal, faults)
 
+    def _header_lines(self, block: Block) -> Lines:
+        return header_lines(block, self.header, self._count_places)
+
     def _refuse_doubt(self, layout: _Layout) -> None:
-        if not (unsure := layout.lines[layout.is_unsure].tolist()):
+        doubtful = layout.lines[layout.is_doubtful].tolist()
+        if not doubtful:
             return
-        rows = ", ".join(map(self.locate, unsure[:10]))
-        rows += f" and {len(unsure) - 10:,} more" if len(unsure) > 10 else ""
+        rows = ", ".join(map(self.locate, doubtful[:_LINES_SHOWN]))
+        if len(doubtful) > _LINES_SHOWN:
+            rows += f" and {len(doubtful) - _LINES_SHOWN:,} more"
         # A sum that lacks a term misses its total, so the bad cell is the likely cause.
         if layout.unreadable_counts.among(layout.lines[~layout.is_total]).any():
             raise DataError(
@@ -146,81 +212,42 @@ class _CountedOnce(Source):
         )
 
 
+def _coverage(counts: Floats, totals: Bools) -> Coverage | None:
+    """Returns how far the rows fall short of the largest total, or None if they do not."""
+    if not totals.any():
+        return None
+    of_rows = counts[~totals].sum(axis=0)
+    of_totals = counts[totals]
+    largest = of_totals[of_totals[:, IMPRESSIONS].argmax()]
+    # A spreadsheet's sum of the whole column counts the other totals too.
+    is_sum_of_column = 2 * largest[IMPRESSIONS] == counts[:, IMPRESSIONS].sum()
+    if is_sum_of_column or of_rows[IMPRESSIONS] >= (1 - TOLERANCE) * largest[IMPRESSIONS]:
+        return None
+    return Coverage(
+        impressions=of_rows[IMPRESSIONS],
+        clicks=of_rows[CLICKS],
+        total_impressions=largest[IMPRESSIONS],
+        total_clicks=largest[CLICKS],
+    )
+
+
 def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
     """Returns the places of a pivot's outer columns, which name only a group's first row."""
-    parts = ~totals
-    continues_block = parts & np.append(False, parts[:-1])
     if totals.sum() < 2:
         return []
+    parts = ~totals
+    continues_group = parts & np.append(False, parts[:-1])
     complete = [at for at in columns if at < first_count and not columns[at].gaps[parts].any()]
-    return [
-        place
-        for place, column in columns.items()
-        if place < max(complete, default=0)
-        and column.gaps[parts].any()
-        and column.gaps[continues_block].all()
-    ]
+    innermost = max(complete, default=0)
+    places = []
+    for place, column in columns.items():
+        names_only_first_rows = column.gaps[parts].any() and column.gaps[continues_group].all()
+        names_first_group = not column.gaps[: parts.argmax() + 1].all()
+        if place < innermost and names_only_first_rows and names_first_group:
+            places.append(place)
+    return places
 
 
 def _rows_that_name(column: CodedColumn) -> Lines:
     """Returns for each row the nearest row at or above it that has no gap."""
     return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))
-
-
-def is_total_label(cell: str) -> bool:
-    return bool(_LABEL.fullmatch(cell.strip()))
-
-
-def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Yields the blocks, and marks the rows at either end that are labelled as totals."""
-    # Two blocks are held back, for the last may be too short to tell what a usual row is.
-    held: list[Block] = []
-    for block in blocks:
-        if len(block.lines):
-            held += [block] if held else _marked_at_end([block], step=1)
-            if len(held) > 2:
-                yield held.pop(0)
-    if held:
-        yield from _marked_at_end(held, step=-1)
-
-
-def _marked_at_end(blocks: Sequence[Block], step: int) -> list[Block]:
-    """Returns the blocks with their opening totals marked, or the closing ones if `step` is -1."""
-    outermost = np.array([0 if step > 0 else len(blocks[-1].lines) - 1])
-    cells = (column.take(outermost).text[0].as_py() for column in blocks[-1].columns.values())
-    if not any(map(is_total_label, cells)):
-        return list(blocks)
-    columns = [
-        pa.concat_arrays([block.columns[place].text for block in blocks])[::step]
-        for place in blocks[0].columns
-    ]
-    lines = np.concatenate([block.lines for block in blocks])[::step][: _leading_totals(columns)]
-    return [
-        replace(block, totals=(*block.totals, *np.intersect1d(lines, block.lines).tolist()))
-        for block in blocks
-    ]
-
-
-def _leading_totals(columns: Sequence[pa.Array]) -> int:
-    """Returns how many rows, from the first on, are labelled as totals. The columns hold text."""
-
-    def label(row: int) -> tuple[int, re.Match[str]] | None:
-        words = (_LABEL.fullmatch(column[row].as_py().strip()) for column in columns)
-        return next(((place, word) for place, word in enumerate(words) if word), None)
-
-    labels = [found for found in takewhile(bool, map(label, range(len(columns[0])))) if found]
-    if len(labels) in (0, len(columns[0])):
-        return 0
-    lengths = [pc.min_max(pc.utf8_length(column[len(labels) :])).as_py() for column in columns]
-    for row, (at, word) in enumerate(labels):
-        # A brand called Total comes again, or stands in a row like any other. A total has a
-        # gap where the others have none, or a sum that is longer than any of its terms.
-        again = not word["of"] and pc.sum(pc.equal(columns[at], columns[at][row])).as_py() > 1
-        unlike = any(
-            not usual["min"] <= len(column[row].as_py()) <= usual["max"]
-            for place, (column, usual) in enumerate(zip(columns, lengths, strict=True))
-            if place != at
-        )
-        if again or not unlike:
-            return row
-    return len(labels)

@@ -30,11 +30,24 @@ BLANK_LOG_ODDS = -3.0
 ThresholdSource = Literal["default", "click_rate", "given", "cost", "f1"]
 
 
+class Coverage(Record):
+    """The counts in an export's rows, where they fall short of the export's own total."""
+
+    impressions: float
+    clicks: float
+    total_impressions: float
+    total_clicks: float
+
+
 class RowCounts(Record):
+    # Totals are neither read nor skipped.
     read: int
     skipped: int
     train: int
     test: int
+    # The skipped rows and the totals, by a reason that can follow their number: "with no outcome".
+    left_out: dict[str, int] = Field(default_factory=dict)
+    coverage: Coverage | None = None
 
 
 class Period(Record):

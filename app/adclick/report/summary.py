@@ -1,10 +1,10 @@
 """What a card says in words, for the terminal, the library, the console and the report alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from adclick.evaluation.wording import Rows
-from adclick.registry.card import Card, Effect, Segment
+from adclick.registry.card import Card, Coverage, Effect, Segment
 from adclick.text import counted, percent, quoted
 
 
@@ -17,6 +17,30 @@ class CostTable:
     notes: list[str]
     # Whether it has several levels.
     compares: bool
+
+
+def rows_left_out(card: Card) -> list[str]:
+    """Returns sentences on what the figures do not count, or none if they count everything."""
+    return on_rows_left_out(card.rows.left_out, card.rows.coverage)
+
+
+def on_rows_left_out(left_out: Mapping[str, int], coverage: Coverage | None) -> list[str]:
+    sentences = []
+    if len(left_out) == 1:
+        [(reason, rows)] = left_out.items()
+        sentences.append(f"Left out {counted(rows, 'row')} {reason}.")
+    elif left_out:
+        reasons = "; ".join(f"{rows:,} {reason}" for reason, rows in left_out.items())
+        sentences.append(f"Left out {sum(left_out.values()):,} rows: {reasons}.")
+    if coverage:
+        share = percent(coverage.impressions / coverage.total_impressions)
+        outcomes = f", and {coverage.clicks:,.0f} of its {coverage.total_clicks:,.0f} outcomes"
+        sentences.append(
+            f"The rows cover only part of the table's own total: {coverage.impressions:,.0f} of "
+            f"its {coverage.total_impressions:,.0f} impressions ({share})"
+            f"{outcomes if coverage.total_clicks else ''}. These figures say nothing of the rest."
+        )
+    return sentences
 
 
 def row_summary(card: Card) -> str:

@@ -130,6 +130,8 @@ def fit_model(
             skipped=data.skipped,
             train=train.table_rows,
             test=test.table_rows,
+            left_out=data.left_out,
+            coverage=data.coverage,
         ),
         training=recipe.training.model_copy(update={"loss_by_epoch": model.loss_by_epoch}),
         evaluation=evaluation,

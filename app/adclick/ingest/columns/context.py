@@ -159,7 +159,7 @@ class _Conversions:
         if not self._reads_as_counts:
             return False
         try:
-            outcomes = self._counts.read(lines, notes=[])
+            outcomes = self._counts.read(lines, notes=[], categories={})
         except DataError:
             return False
         if self._faults.among(lines).any():

@@ -18,7 +18,7 @@ from adclick.ingest.blocks import Block, Source, without_filler
 from adclick.ingest.cells import Cells
 from adclick.ingest.formats.text import TextFile, lines_of
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
-from adclick.ingest.totals import with_labelled_totals
+from adclick.ingest.labels import with_labelled_totals
 from adclick.text import counted
 
 SEPARATORS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar"}

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from adclick.ingest.blocks import Block, Lines, Source, without_filler
 from adclick.ingest.cells import Cells
+from adclick.ingest.labels import with_labelled_totals
 from adclick.ingest.sampling import Budget, Sample
-from adclick.ingest.totals import with_labelled_totals
 
 # The numbers of some rows, and an Arrow array or a list for each of the wanted columns.
 Batch = tuple[Lines, Sequence[Any]]

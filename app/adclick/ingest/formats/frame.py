@@ -12,7 +12,7 @@ import pyarrow as pa
 from adclick.ingest.blocks import Block, Source, without_filler
 from adclick.ingest.cells import Cells
 from adclick.ingest.header import Wanted
-from adclick.ingest.totals import with_labelled_totals
+from adclick.ingest.labels import with_labelled_totals
 from adclick.text import shortened
 
 _BLOCK_ROWS = 100_000

@@ -28,7 +28,7 @@ from adclick.ingest.blocks import Block, Source, without_filler
 from adclick.ingest.cells import UNCALCULATED, Cells
 from adclick.ingest.formats.archives import ZIP, StoredFile
 from adclick.ingest.header import TOP_ROWS, Wanted, guess_header
-from adclick.ingest.totals import with_labelled_totals
+from adclick.ingest.labels import with_labelled_totals
 from adclick.text import listed, quoted
 
 _BLOCK_CELLS = 200_000
