@@ -9,7 +9,7 @@ from scipy.special import expit
 import adclick
 from adclick.errors import DataError
 from adclick.ingest.columns.outliers import absurd_values, plausible_bounds, unknown_codes
-from tests.support import pipeline_probabilities, saved
+from tests.support import pipeline_probabilities, saved, visitors
 from tests.warehouse import engines
 
 OPTIONS = ["--feature=Member", "--feature=Age", "--plain"]
@@ -99,3 +99,23 @@ def test_a_row_that_training_skipped_as_absurd_is_not_scored(cli):
         model.predict(table[5:6])
     scored = engines.on_duckdb("t", pa.table(table[4:6]), model.sql("duckdb", "t"))
     assert scored.sort_values("Age")["probability"].isna().tolist() == [False, True]
+
+
+@pytest.mark.slow
+def test_a_code_is_the_one_negative_value_that_a_salary_may_have(cli, serve):
+    table = visitors()
+    table.loc[::20, "Salary"] = -999
+    card = cli.train(table, "--plain")
+    assert card["data"]["empty_cells"] == {"salary": 20}
+    assert any("-999 stands for unknown" in note for note in card["notes"])
+    rows = pd.DataFrame({"time_on_site": 35, "salary": [-999, None, -5]})
+    scored = adclick.load("models").predict(rows, details=True)
+    unknown = pytest.approx(scored["probability"][1])
+    assert scored["probability"][0] == unknown
+    assert "below zero" in scored["not_scored"][2]
+    server = serve()
+    visitor = {"time_on_site": 35, "salary": -999}
+    assert server.answer("/predict", visitor)["probability"] == unknown
+    assert server.answer("/predict/batch", {"instances": [visitor]})["probabilities"] == [unknown]
+    assert server.post("/predict", json=visitor | {"salary": -5}).status_code == 422
+    assert "-999 counts as null" in server.get("/openapi.json").text

@@ -82,7 +82,7 @@ def _value(feature: Feature, typed: str) -> Value:
         number = float(typed)
     except ValueError:
         number = math.nan
-    if not feature.lowest <= number <= LARGEST_NUMBER:
+    if not feature.lowest <= number <= LARGEST_NUMBER and number not in feature.unknown_codes:
         least = " of 0 or more" if feature.never_negative else ""
         raise AdclickError(f"{quoted(feature.column)} takes a number{least}.")
     return number

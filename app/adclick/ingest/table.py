@@ -16,7 +16,7 @@ from adclick.ingest.columns.context import ContextColumns
 from adclick.ingest.columns.counts import CountColumns
 from adclick.ingest.columns.dates import TimeColumn
 from adclick.ingest.columns.ids import IdColumns
-from adclick.ingest.columns.numbers import WOULD_BIAS
+from adclick.ingest.columns.numbers import WOULD_BIAS, why_negative
 from adclick.ingest.columns.outcome import OutcomeColumn, Outcomes
 from adclick.ingest.columns.outliers import (
     absurd_values,
@@ -303,10 +303,13 @@ def _empty_the_codes(
 def _check_values(
     features: Sequence[FeatureSpec], frame: pd.DataFrame, labelled: Bools, complain: Complain
 ) -> None:
-    """Complains of missing values, and of absurd numbers, which only a whole column shows."""
+    """Complains of missing values, and of the negative and absurd numbers that are no codes."""
     for feature in features:
         values = frame[feature.name].where(labelled)
         if feature.kind == "numeric":
+            negative = np.asarray(values < feature.lowest)
+            complain(negative, partial(why_negative, feature.column, values.to_numpy()))
+            values = values.mask(negative)
             complain(absurd_values(values.to_numpy()), partial(_why_absurd, feature.column, values))
         check_filled(feature, values, complain)
 

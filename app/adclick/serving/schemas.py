@@ -5,6 +5,7 @@ import unicodedata
 from typing import Annotated, Any, NotRequired
 
 from pydantic import (
+    BeforeValidator,
     ConfigDict,
     Field,
     GetPydanticSchema,
@@ -147,6 +148,10 @@ def _value(feature: Feature) -> Any:
     value: Any
     if isinstance(feature, Numeric):
         value = Annotated[float, Field(ge=feature.lowest, le=LARGEST_NUMBER)]
+        # A code for unknown may be negative where no real value is.
+        if codes := [code for code in feature.unknown_codes if code < feature.lowest]:
+            as_null = BeforeValidator(lambda cell: None if cell in codes else cell)
+            return Annotated[value | None, as_null]
     else:
         value = _level(feature)
     return value | None if feature.accepts_null else value

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,22 +116,29 @@ class _TrainedColumn(NumberColumn):
     """Reads a trained model's number as its training did: codes are empty, and absurd cells bad."""
 
     def __init__(self, number: Numeric, decimal: str) -> None:
-        super().__init__(number.column, decimal, number.never_negative)
+        super().__init__(number.column, decimal)
         self._number = number
 
     def _read(self, cells: Cells, complain: Complain | None) -> Floats:
         values = self._number.without_codes(super()._read(cells, complain))
-        absurd = self._number.plausible.exclude(values)
+        negative = values < self._number.lowest
+        absurd = self._number.plausible.exclude(values) & ~negative
         if complain:
             usual = self._number.shown(self._number.median)
+            complain(negative, partial(why_negative, self.column, values))
             complain(absurd, lambda row: why_absurd(self.column, values[row], usual))
-        return np.where(absurd, np.nan, values)
+        return np.where(negative | absurd, np.nan, values)
 
 
 def number_column(feature: FeatureSpec, decimal: str) -> NumberColumn:
+    """Returns a feature's reader. A new feature's negatives pass, as they may prove to be codes."""
     if isinstance(feature, Numeric):
         return _TrainedColumn(feature, decimal)
-    return NumberColumn(feature.column, decimal, feature.never_negative)
+    return NumberColumn(feature.column, decimal)
+
+
+def why_negative(column: str, values: Floats, row: int) -> str:
+    return f"{quoted(f'{values[row]:.15g}')} in {quoted(column)} is below zero"
 
 
 def on_decimal_sign(

@@ -74,7 +74,7 @@ def unknown_codes(values: Floats) -> list[float]:
 def on_unknown_codes(column: str, codes: list[float], cells: int) -> str:
     return (
         f"Read {' and '.join(map(exact, codes))} in {quoted(column)} as a code for unknown: "
-        f"{counted(cells, 'cell')}. It counts as empty, also when the model scores."
+        f"{counted(cells, 'cell')}."
     )
 
 

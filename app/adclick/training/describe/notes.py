@@ -8,7 +8,7 @@ from adclick.model.inputs import Categorical
 from adclick.model.terms import Curve
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Training
-from adclick.text import counted, figure, listed, percent, quoted
+from adclick.text import counted, exact, figure, listed, percent, quoted
 from adclick.training.fitting.inputs import MOST_LEVELS
 from adclick.training.fitting.learn import Learned
 from adclick.training.split import Split
@@ -49,7 +49,12 @@ def on_shape(model: Learned, training: Training) -> str:
 def on_features(
     model: Learned, train: Dataset, empty_cells: dict[str, int], plain: bool
 ) -> list[str]:
-    notes = []
+    notes = [
+        f"In {quoted(feature.column)}, {' and '.join(map(exact, feature.unknown_codes))} stands "
+        "for unknown. It counts as an empty cell, in training and in scoring."
+        for feature in model.features
+        if feature.kind == "numeric" and feature.unknown_codes
+    ]
     if gaps := [feature.column for feature in model.features if feature.name in empty_cells]:
         notes.append(
             f"Imputed {counted(sum(empty_cells.values()), 'empty cell')} in {listed(gaps, 5)}: a "
