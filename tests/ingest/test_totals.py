@@ -109,6 +109,19 @@ def test_googles_closing_totals_overlap_and_count_unlisted_rows(names, label, ti
     assert_counts(read(export, names), pd.concat([ads()] * times))
 
 
+def test_a_note_may_follow_the_closing_totals():
+    whole = ads()[COUNTS].sum()
+    closing = [["合計: Ads", "", "", *whole], ["合計: Account", "", "", *whole * 3]]
+    export = followed_by(ads(), *closing, ["All rights reserved", "", "", None, None, None])
+    assert_counts(read(export), ads())
+
+
+def test_a_small_total_of_three_rows_is_never_counted():
+    rows = [["Nord", "a", "PC", 2, 0, 0], ["Nord", "b", "PC", 1, 0, 0], ["Süd", "c", "PC", 3, 0, 0]]
+    with pytest.raises(DataError, match=r"may be totals.*: index 3\."):
+        read(pd.DataFrame([*rows, ["", "", "", 6, 0, 0]], columns=NAMES + COUNTS))
+
+
 def test_an_accounts_total_alone():
     export = followed_by(ads(), ["Toplam: Hesap", "", "", *ads()[COUNTS].sum() * 3])
     assert_counts(read(export), ads())
@@ -207,7 +220,7 @@ def random_table(seed):
     return table.sort_values(random.choice(table.columns), ascending=bool(seed % 3))
 
 
-@pytest.mark.parametrize("seed", [*range(40), 122, 365, 890, 894])
+@pytest.mark.parametrize("seed", [*range(40), 122, 365, 890, 894, 1084])
 def test_a_table_with_no_totals_loses_nothing(seed):
     table = random_table(seed)
     assert_counts(read(table, ["Campaign"]), table)

@@ -29,14 +29,16 @@ class CodedColumn:
     has_closing_label: Bools
 
     @classmethod
-    def of(cls, cells: pa.DictionaryArray) -> Self:
+    def of(cls, cells: pa.DictionaryArray, last_row: int = -1) -> Self:
+        """Codes the cells. `last_row` is the table's last, above any notes that follow it."""
         values = pc.utf8_trim_whitespace(cells.dictionary)
         codes = np.asarray(cells.indices)
         is_gap = np.asarray(pc.is_in(pc.utf8_lower(values), pa.array(EMPTY_WORDS)))
         is_number = np.asarray(pc.match_substring_regex(values, _NUMBER))
         is_word = np.asarray(pc.match_substring_regex(values, r"^\pL")) & ~is_gap
         prefixes = pc.struct_field(pc.extract_regex(values, _PREFIX), 0)
-        begins_like_last = np.asarray(pc.equal(prefixes, prefixes[codes[-1]]).fill_null(False))
+        last_prefix = prefixes[codes[last_row]]
+        begins_like_last = np.asarray(pc.equal(prefixes, last_prefix).fill_null(False))
         return cls(
             codes=np.where(is_gap[codes], GAP, codes),
             is_number=is_number[codes],

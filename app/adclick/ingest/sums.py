@@ -284,7 +284,8 @@ class _Search:
 
         if shown_parts.sum() <= _MANY_ADDITIONS:
             # One of so few rows often outweighs the others, so it takes two signs even to doubt it.
-            has_two_signs = outweighs & has_gap & (has_label | is_near_sum)
+            is_only_sum = is_near_sum & (outweighs.sum() == 1)
+            has_two_signs = outweighs & has_gap & (has_label | is_only_sum)
             return Finding(self._no_rows, end & self._was_shown & has_two_signs.any())
 
         totals = is_nameless | (is_near_sum & has_gap)

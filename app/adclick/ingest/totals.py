@@ -164,10 +164,12 @@ class CountedOnce(_Wrapper):
 
         lines = np.concatenate(lines_by_block)
         texts = {at: pa.chunked_array(text).combine_chunks() for at, text in texts_by_place.items()}
-        columns = {place: CodedColumn.of(text) for place, text in texts.items()}
+        cells = np.hstack(counts_by_block).T
+        last_row = int(np.flatnonzero(~np.isnan(cells[:, IMPRESSIONS])).max(initial=-1))
+        columns = {place: CodedColumn.of(text, last_row) for place, text in texts.items()}
         is_labelled = np.isin(lines, labelled)
         table = CountedTable(
-            cells=np.hstack(counts_by_block).T,
+            cells=cells,
             columns=list(columns.values()),
             unreadable=faults.among(lines) & ~is_labelled,
         )
