@@ -210,5 +210,5 @@ def test_a_column_stays_left_out_after_a_question_on_the_outcome(person):
     kind_of(person.page, "Device").get_by_label("Leave out").check()
     person.chooses("Outcome", "Plan")
     person.sees("Say which means a click")
-    person.chooses("Counts as the outcome", "Plus")
+    person.chooses("Counts as yes", "Plus")
     assert kind_of(person.page, "Device").get_by_label("Leave out").is_checked()

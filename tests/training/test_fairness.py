@@ -77,7 +77,7 @@ def test_no_fold_is_tested_on_rows_that_it_learned_from(cli):
         ("--feature", lambda t: t["Salary"] * t["Clicked"] * (t.index % 2), "is zero except"),
         ("--feature", lambda t: t.index + 1000 * t["Clicked"], "with no exception"),
         ("--categorical", lambda t: t["Clicked"].map({0: "left", 1: "won"}), "another name"),
-        ("--categorical", lambda t: t["Clicked"].map({0: "too dear"}), "was no click"),
+        ("--categorical", lambda t: t["Clicked"].map({0: "too dear"}), "was a no"),
     ],
 )
 def test_a_column_that_gives_the_outcome_away(cli, option, leak, words):

@@ -9,7 +9,7 @@ LABELS = {
     "features": "Number",
     "categorical": "Category",
     "exclude": "Leave out",
-    "positive": "Counts as the outcome",
+    "positive": "Counts as yes",
     "sheet": "Sheet",
     "encoding": "Encoding",
     "decimal": "Decimal sign",

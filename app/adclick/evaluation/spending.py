@@ -75,14 +75,18 @@ class Costing(Record):
 
     def comparisons(self) -> list[str]:
         """Returns sentences on the features in which the cost differs most."""
+        on_ended = self._on_ended_levels()
+        columns = self.comparable_columns()
+        if self.total.ended or not (columns and self.total.outcomes):
+            return on_ended
         sentences = []
-        if self.comparable_columns() and self.total.outcomes:
-            sentences = [
-                sentence
-                for column in self.comparable_columns()[:_COLUMNS_IN_WORDS]
-                for sentence in _on_standings(column, self.by_column[column])
-            ] or ["No level is clearly cheaper or dearer than that."]
-        return sentences + self._on_ended_levels()
+        for column in columns[:_COLUMNS_IN_WORDS]:
+            sentences += _on_standings(column, self.by_column[column])
+        if not sentences and not on_ended:
+            return ["No level is clearly cheaper or dearer than that."]
+        if not sentences:
+            sentences = ["Among the levels that still run, none is clearly cheap or dear."]
+        return sentences + on_ended
 
     def comparable_columns(self) -> list[str]:
         return [column for column, levels in self.by_column.items() if len(levels) > 1]
@@ -117,13 +121,16 @@ class Costing(Record):
         return rows
 
     def _on_ended_levels(self) -> list[str]:
-        """Returns a sentence on the first feature that has levels that no longer run."""
-        for column, levels in self.by_column.items():
-            ended = [level for level in levels if level.ended]
-            if ended and len(levels) > 1:
-                names = [f"{shortened(level.level)} on {level.ended}" for level in ended]
-                return [f"By {column}, what has ended is not judged: {_first_few(names)}."]
-        return []
+        """Returns a sentence for each of the leading features in which levels no longer run."""
+        if self.total.ended:
+            return []
+        sentences = []
+        for column in self.comparable_columns():
+            ended = [level for level in self.by_column[column] if level.ended]
+            names = [f"{shortened(level.level)} on {level.ended}" for level in ended]
+            if names:
+                sentences.append(f"By {column}, what has ended is not judged: {_first_few(names)}.")
+        return sentences[:_COLUMNS_IN_WORDS]
 
 
 class Spending(Costing):

@@ -53,7 +53,6 @@ class Dataset:
     spend_column: str | None = None
     currency: str | None = None
     context: Context = field(default_factory=Context)
-    header: list[str] = field(default_factory=list)
     # The table's header for each feature, which may be spelled otherwise than its `column`.
     columns: dict[str, str] = field(default_factory=dict)
     skipped: int = 0

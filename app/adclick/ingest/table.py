@@ -243,7 +243,6 @@ class _Reading:
             spend=None if amounts is None else amounts[keep],
             spend_column=costs.name if costs else None,
             currency=costs.currency if costs else None,
-            header=header,
             columns={name: header[place] for name, place in columns.places.items()},
             click_word=outcomes.click_word,
             units={name: column.unit for name, column in columns.numbers.items()},

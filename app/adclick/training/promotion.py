@@ -61,7 +61,7 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
     if builds_on and rival:
         is_better, than = rival.comparison.result == "better", rival.version
     else:
-        is_better, than = verdict.result == "better", "the click rate"
+        is_better, than = verdict.result == "better", f"the {new.target.words.rate}"
     return None if is_better else f"it is not shown to be better than {than}"
 
 
@@ -73,4 +73,4 @@ def _difference(current: Definition, new: Definition) -> str:
         return f"takes other features: {inputs(current)}"
     if column_key(current.target.column) != column_key(new.target.column):
         return f"predicts another target, {quoted(current.target.column)}"
-    return "counts another value of the target as a click"
+    return "counts another value of the target as the outcome"

@@ -108,7 +108,7 @@ def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> st
         and is_unmixed
         and parts_the_outcomes(values.to_numpy(), clicks > 0)
     ):
-        return "parts clicks from non-clicks with no exception"
+        return "parts the two outcomes with no exception"
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     hits, misses = np.bincount(codes, clicks), np.bincount(codes, shown - clicks)
     rarer = min(hits.sum(), misses.sum())
@@ -129,8 +129,8 @@ def _sole_outcome(among: Bools, clicks: Floats, shown: Floats) -> str | None:
     # A good ad seldom goes without a click either. Its clicks past a row's first show how seldom.
     own_rate = ((clicks - clicked)[among].sum() + rate) / ((shown - clicked)[among].sum() + 1)
     for outcome, is_exception, chances in [
-        ("a click", ~clicked, (1 - own_rate) ** shown[among]),
-        ("no click", clicked, 1 - (1 - rate) ** shown[among]),
+        ("a yes", ~clicked, (1 - own_rate) ** shown[among]),
+        ("a no", clicked, 1 - (1 - rate) ** shown[among]),
     ]:
         # An export may list only the rows that have a click.
         expected = min(chances.sum(), among.sum() * is_exception.mean())
@@ -147,7 +147,7 @@ def _follows_the_counts(
         return "is worked out after the ad was shown"
     if values.nunique() > _MOST_LABELS:
         is_copy = values.dtype.kind == "f" and rises_with(values, [clicks, clicks / shown], 0.995)
-        return "is the clicks, or their rate, under another name" if is_copy else None
+        return "is the outcome, or its rate, under another name" if is_copy else None
     is_set = _is_set(values)
     if values.dtype.kind != "f" and min(is_set.sum(), (~is_set).sum()) >= 3:
         for other, counts in others.items():
