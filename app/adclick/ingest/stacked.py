@@ -25,12 +25,15 @@ def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[i
     An exact copy of the header is gone by now, so such a line starts a table of another kind.
     """
     names = pa.array({name.strip() for name in header} - {""}, pa.string())
-    has_words = []
-    for place in outcome_places:
-        cells = block.columns[place]
-        if not cells.are_numbers:
-            has_words.append(np.asarray(pc.match_substring_regex(cells.text, r"^\s*\pL")))
-    is_candidate = np.any([np.isin(block.lines, list(block.misshapen)), *has_words], axis=0)
+    holds_counts = len(outcome_places) > 1
+    # The outcome's cells rule out nearly every row, which spares a look at the other columns.
+    is_candidate = np.isin(block.lines, list(block.misshapen))
+    for cells in (block.columns[place] for place in outcome_places):
+        if cells.are_numbers:
+            continue
+        text = pc.utf8_trim_whitespace(cells.text)
+        is_odd = pc.match_substring_regex(text, r"^\pL") if holds_counts else pc.is_in(text, names)
+        is_candidate |= np.asarray(is_odd)
     if not is_candidate.any():
         return block.lines[:0]
 
@@ -39,7 +42,7 @@ def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[i
     for cells in candidates.columns.values():
         names_held += np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells.text), names))
     is_header = names_held >= 2
-    if len(outcome_places) > 1:
+    if holds_counts:
         # A table of other figures shares no name with the first, but an empty line sets it off.
         follows_empty_line = np.diff(block.lines, prepend=block.lines[0]) > 1
         counts = [CodedColumn.of(candidates.columns[place].encoded) for place in outcome_places]
