@@ -54,8 +54,6 @@ REAL_TUNED: dict[str, World] = {
         ),
     ),
     "Criteo, by C17": RealWorld(file="criteo.tsv", hidden="C17", numbers=_CRITEO_NUMBERS),
-}
-REAL_HELD_OUT: dict[str, World] = {
     "Coupons, by occupation": RealWorld(
         file="coupons.csv",
         hidden="occupation",
@@ -65,6 +63,8 @@ REAL_HELD_OUT: dict[str, World] = {
             "income Bar CoffeeHouse CarryAway RestaurantLessThan20 Restaurant20To50"
         ),
     ),
+}
+REAL_HELD_OUT: dict[str, World] = {
     "Bank, by month": RealWorld(
         file="bank.csv",
         hidden="Month",

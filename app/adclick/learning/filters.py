@@ -49,7 +49,7 @@ _FILTERS = [
     for memory in (np.inf, 3000, 700)
     for assumptions in (
         Assumptions(candidate=0.03, pair=0.02, adapts=False, memory=memory),
-        Assumptions(candidate=0.4, pair=0.03, adapts=False, memory=memory),
+        Assumptions(candidate=0.4, pair=0.08, adapts=True, memory=memory),
         Assumptions(candidate=0.35, pair=0.2, adapts=False, memory=memory),
         Assumptions(candidate=0.3, pair=0.45, adapts=False, memory=memory),
         Assumptions(candidate=0.35, pair=0.2, adapts=True, memory=memory),
