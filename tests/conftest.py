@@ -181,7 +181,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in slow]
 
     # While the image is built, a flush to disk can take longer than a prediction waits for it.
-    items.sort(key=lambda item: item.path.parent.name != "feedback")
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/loop/"))
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import adclick
-from adclick.ingest.formats import frame as frames
+from adclick.tables.formats import frame as frames
 from tests.support import MIXED_OPTIONS, ROOT, mixed, run, saved, visitors
 
 MIXED = {"features": ["Age", "Visits"], "categorical": "Device"}

@@ -11,16 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from adclick.bulk.evaluate import TableEvaluation, evaluate_table
-from adclick.bulk.frame import predict_frame
-from adclick.bulk.predict import Scoring, category_named
 from adclick.errors import AdclickError, option
 from adclick.evaluation import wording
 from adclick.files import save_as
-from adclick.ingest.formats.frame import TableFrame, column_name
-from adclick.ingest.header import Wanted
-from adclick.ingest.rows import renamed
-from adclick.ingest.source import Progress, no_progress, table_of
 from adclick.model.inputs import choose_features
 from adclick.model.names import snake_case
 from adclick.options import TableOptions, TrainingOptions, taking
@@ -28,6 +21,13 @@ from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
 from adclick.report.summary import clicks_are_not_sales, findings, row_summary, rows_left_out
+from adclick.scoring.evaluate import TableEvaluation, evaluate_table
+from adclick.scoring.frame import predict_frame
+from adclick.scoring.predict import Scoring, category_named
+from adclick.tables.formats.frame import TableFrame, column_name
+from adclick.tables.header import Wanted
+from adclick.tables.rows import renamed
+from adclick.tables.source import Progress, no_progress, table_of
 from adclick.text import printable
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Model:
         threshold: float | None = None,
     ) -> str:
         """Returns one SELECT of the table's columns, with `probability` and `prediction` added."""
-        from adclick.export.sql.query import scoring_query
+        from adclick.scoring.sql.query import scoring_query
 
         card, features = self.card, self.card.features
         trained_on = [Wanted(card.data.columns.get(f.name, f.column), f.name) for f in features]
@@ -193,9 +193,9 @@ def retrain(
     models: FilePath = "models", *, click_window: float | None = None, no_promote: bool = False
 ) -> Model:
     """Updates the current model by recorded feedback, and promotes the result if it is better."""
-    from adclick.feedback.database import opened
-    from adclick.feedback.settled import settled_rows
-    from adclick.training.retrain import retrain as retraining
+    from adclick.loop.retraining import retrain as retraining
+    from adclick.loop.store.database import opened
+    from adclick.loop.store.settled import settled_rows
 
     folder = ModelFolder(models)
     with opened(folder.store.place(), click_window) as (database, window):

@@ -18,13 +18,13 @@ import numpy as np
 import pandas as pd
 
 import adclick
-from adclick.learning.encoder import Feedback
-from adclick.learning.estimates import Request
-from adclick.learning.policy import Knowledge, Policy
+from adclick.loop.policy.encoder import Feedback
+from adclick.loop.policy.estimates import Request
+from adclick.loop.policy.exploration import optimistic_chances
+from adclick.loop.policy.policy import Knowledge, Policy
 from adclick.model.inputs import FeatureSpec, choose_features
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
-from adclick.serving.exploration import optimistic_chances
 from adclick.settings import Settings
 from adclick.training.declare import blank
 from benchmarks import bandits, harness

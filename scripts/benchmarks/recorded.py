@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sqlalchemy import insert
 
-from adclick.feedback.database import Database
-from adclick.feedback.schema import predictions
-from adclick.feedback.writes import new_rows
+from adclick.loop.store.database import Database
+from adclick.loop.store.schema import predictions
+from adclick.loop.store.writes import new_rows
 from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
 from adclick.training.demo import generate_visitors

@@ -13,14 +13,14 @@ from statistics import median
 import psycopg
 from sqlalchemy import make_url, text, update
 
-from adclick.feedback import policies, writes
-from adclick.feedback.choice import Choice
-from adclick.feedback.database import Database
-from adclick.feedback.recent import read_recent
-from adclick.feedback.schema import clock
-from adclick.learning.learner import Learner
-from adclick.learning.policy import Knowledge
-from adclick.learning.stored import as_bytes
+from adclick.loop.policy.learner import Learner
+from adclick.loop.policy.policy import Knowledge
+from adclick.loop.policy.stored import as_bytes
+from adclick.loop.results.recent import read_recent
+from adclick.loop.store import policies, writes
+from adclick.loop.store.choice import Choice
+from adclick.loop.store.database import Database
+from adclick.loop.store.schema import clock
 from adclick.registry.card import Definition
 from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from prometheus_client import Histogram
 
-from adclick.serving.counters import Counters
-from adclick.serving.telemetry import PROBABILITIES, Telemetry
+from adclick.api.counters import Counters
+from adclick.api.telemetry import PROBABILITIES, Telemetry
 from tests.support import VISITOR, Server, eventually, free_port, program, run
 
 

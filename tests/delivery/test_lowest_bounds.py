@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from tests import support
-from tests.feedback.conftest import database  # noqa: F401
+from tests.loop.conftest import database  # noqa: F401
 from tests.support import MIXED_OPTIONS, pipeline_probabilities, run, saved
 
 # One process runs several commands, since its imports take longer than they do.

@@ -9,9 +9,9 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import adclick
-from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import choose_features
 from adclick.options import TrainingOptions
+from adclick.tables.dataset import Dataset
 from adclick.training.fitting.learn import learn
 from adclick.training.fitting.solvers import descend, minimise
 from adclick.training.recipe import Recipe, training_of

@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import adclick
-from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import DEFAULT_FEATURES
 from adclick.options import TrainingOptions
+from adclick.tables.dataset import Dataset
 from adclick.training.fitting.learn import learn
 from adclick.training.recipe import Recipe, training_of
 from tests.support import (

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
+from adclick.tables.dataset import Dataset
 from adclick.training.describe.segments import find_segments
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from adclick.ingest.columns.counts import counts_conversions
-from adclick.ingest.dataset import Dataset
 from adclick.model.inputs import Categorical
+from adclick.tables.columns.counts import counts_conversions
+from adclick.tables.dataset import Dataset
 from adclick.training.describe.spending import count_spending
 from tests.support import saved
 

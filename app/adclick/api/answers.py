@@ -7,13 +7,13 @@ import orjson
 from fastapi import Response
 from pydantic import BaseModel, Field
 
-from adclick.evaluation.arms import Arms
-from adclick.evaluation.click_only import ClickOnly
+from adclick.api.telemetry import Usage
 from adclick.evaluation.drift import Drift
-from adclick.evaluation.earnings import Ad, Earned
 from adclick.evaluation.metrics import Evaluation
+from adclick.loop.results.arms import Arms
+from adclick.loop.results.click_only import ClickOnly
+from adclick.loop.results.earnings import Ad, Earned
 from adclick.registry.folder import Trial
-from adclick.serving.telemetry import Usage
 
 
 class Json(Response):

@@ -10,11 +10,11 @@ from fastapi.routing import APIRoute
 
 from adclick.api import middleware
 from adclick.api.bodies import BodyReader
+from adclick.api.counters import Counters
 from adclick.api.errors import EXPECTED, answer_error
+from adclick.api.live import FolderState, folder_states
+from adclick.api.predictor import Predictor
 from adclick.api.routes import OPEN_PATHS, ROUTES, docs
-from adclick.serving.counters import Counters
-from adclick.serving.live import FolderState, folder_states
-from adclick.serving.predictor import Predictor
 from adclick.settings import Settings
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import orjson
 
+from adclick.api.live import LiveVersion
 from adclick.api.routes import inference, status
 from adclick.model.inputs import Categorical
 from adclick.registry.card import Card
-from adclick.serving.live import LiveVersion
 from adclick.settings import Settings
 
 _ID = "the id of a recorded prediction"

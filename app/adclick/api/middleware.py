@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from adclick.api.errors import answer_error, refused
 from adclick.api.routes import OPEN_PATHS, ROUTES
-from adclick.serving.telemetry import Telemetry
+from adclick.api.telemetry import Telemetry
 
 access_log = logging.getLogger("adclick.access")
 

@@ -14,13 +14,13 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from adclick.api.answers import Metrics, TrialFigures
+from adclick.api.predictor import Predictor
+from adclick.api.telemetry import PROBABILITIES, SECONDS, Totals
 from adclick.evaluation.drift import Status
-from adclick.evaluation.duel import Duel, Result
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.uncertainty import Interval
+from adclick.loop.results.duel import Duel, Result
 from adclick.model.arrays import Floats
-from adclick.serving.predictor import Predictor
-from adclick.serving.telemetry import PROBABILITIES, SECONDS, Totals
 from adclick.text import shortened
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

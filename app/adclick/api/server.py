@@ -16,10 +16,10 @@ import uvicorn
 
 from adclick.api import limits
 from adclick.api.app import create_app
+from adclick.api.counters import Counters
+from adclick.api.live import FolderState, folder_states
 from adclick.api.workers import Workers
 from adclick.errors import AdclickError, DatabaseError
-from adclick.serving.counters import Counters
-from adclick.serving.live import FolderState, folder_states
 from adclick.settings import Settings
 
 log = logging.getLogger("adclick")
@@ -88,7 +88,7 @@ def _raise_open_files_limit() -> None:
 
 
 def _check_recording(settings: Settings) -> None:
-    from adclick.feedback.database import Database
+    from adclick.loop.store.database import Database
 
     if settings.open_to_all:
         raise AdclickError(

@@ -10,8 +10,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from adclick.serving.counters import BLOCK_BYTES, Counters
-from adclick.serving.live import FolderState
+from adclick.api.counters import BLOCK_BYTES, Counters
+from adclick.api.live import FolderState
 
 Work = Callable[[socket.socket, Iterator[FolderState], Counters], None]
 

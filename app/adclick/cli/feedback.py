@@ -39,10 +39,10 @@ def evaluate_recorded(
     models: str, version: str | None, click_window: float | None, as_json: bool
 ) -> None:
     from adclick.cli import summary
-    from adclick.feedback.database import opened
-    from adclick.feedback.settled import settled_rows
+    from adclick.loop.retraining.recorded import shadow_test
+    from adclick.loop.store.database import opened
+    from adclick.loop.store.settled import settled_rows
     from adclick.registry.folder import ModelFolder
-    from adclick.training.retrain.recorded import shadow_test
 
     folder = ModelFolder(models)
     tested = folder.load(version)
@@ -68,10 +68,10 @@ def export(
     click_window: shared.ClickWindow = None,
 ) -> None:
     """Write the settled rows as a file that `adclick train` reads."""
-    from adclick.bulk.export import export_rows
     from adclick.cli.summary import command
-    from adclick.feedback.database import opened
-    from adclick.feedback.settled import settled_rows
+    from adclick.loop.export import export_rows
+    from adclick.loop.store.database import opened
+    from adclick.loop.store.settled import settled_rows
     from adclick.registry.folder import ModelFolder
 
     folder = ModelFolder(models)
@@ -96,9 +96,9 @@ def prune(
     ] = False,
 ) -> None:
     """Delete old recorded predictions, with their feedback."""
-    from adclick.feedback import pruning
-    from adclick.feedback.database import opened
-    from adclick.learning.learner import Learner, stored_until
+    from adclick.loop.policy.learner import Learner, stored_until
+    from adclick.loop.store import pruning
+    from adclick.loop.store.database import opened
     from adclick.registry.folder import ModelFolder
 
     if not 0 <= older_than < math.inf:

@@ -43,10 +43,10 @@ def predict(
     **options: Any,
 ) -> None:
     """Write each row of a table with its probability and prediction added."""
-    from adclick.bulk.predict import Scoring, predict_file
-    from adclick.ingest.source import TableFile
     from adclick.library import load
+    from adclick.scoring.predict import Scoring, predict_file
     from adclick.settings import Settings
+    from adclick.tables.source import TableFile
 
     chosen = Settings.from_options(models=models, threshold=threshold).threshold
     model = load(models, version)

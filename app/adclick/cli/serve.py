@@ -64,10 +64,10 @@ def demo(**options: Any) -> None:
     """Train on generated data in a temporary folder, then serve. Nothing is kept."""
     from adclick.api import server
     from adclick.evaluation.wording import verdict
-    from adclick.ingest.source import TableFile
     from adclick.registry.card import DEMO_FILE, DEMO_VERSION
     from adclick.registry.folder import ModelFolder
     from adclick.settings import Settings
+    from adclick.tables.source import TableFile
     from adclick.training.demo import generate_visitors
     from adclick.training.train import train
 

@@ -13,7 +13,7 @@ from adclick.files import save_as
 from adclick.text import figure, percent
 
 if TYPE_CHECKING:
-    from adclick.evaluation.arms import Arms
+    from adclick.loop.results.arms import Arms
     from adclick.registry.folder import ModelFolder, Trial
 
 _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
@@ -122,8 +122,8 @@ def report(
 def _trial_arms(
     trial: "Trial", folder: "ModelFolder", models: str, click_window: float | None
 ) -> "Arms | None":
-    from adclick.feedback.database import opened
-    from adclick.feedback.winnings import read_arms
+    from adclick.loop.results.winnings import read_arms
+    from adclick.loop.store.database import opened
 
     try:
         current = folder.load(trial.against).model
@@ -136,15 +136,15 @@ def _trial_arms(
 
 
 def _show_trial(trial: "Trial", arms: "Arms | None") -> None:
-    from adclick.evaluation import wording
+    from adclick.loop.results import trial_wording
 
     out.heading(
         f"{trial.version} has had {percent(trial.share)} of the requests since "
         f"{trial.since:%Y-%m-%d %H:%M} UTC"
     )
     if arms:
-        out.table(wording.trial_table(arms))
-        out.say("", *wording.trial_findings(arms))
+        out.table(trial_wording.trial_table(arms))
+        out.say("", *trial_wording.trial_findings(arms))
 
 
 def _open(models: str) -> "ModelFolder":

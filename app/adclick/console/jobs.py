@@ -12,7 +12,7 @@ from typing import Any
 
 from adclick.console.controls import LABELS
 from adclick.errors import AdclickError, with_controls
-from adclick.ingest.source import Progress
+from adclick.tables.source import Progress
 
 Task = Callable[[Progress], Any]
 

@@ -13,9 +13,9 @@ from fastapi import APIRouter, Response
 
 from adclick.console.pages import TheFolder, TheSettings, render
 from adclick.errors import AdclickError
-from adclick.feedback.database import SQLITE_FILE, Database
-from adclick.feedback.history import DAYS, LATEST_ROWS, History, read_history
-from adclick.feedback.recent import read_recent
+from adclick.loop.results.history import DAYS, LATEST_ROWS, History, read_history
+from adclick.loop.results.recent import read_recent
+from adclick.loop.store.database import SQLITE_FILE, Database
 from adclick.model.inputs import Numeric
 from adclick.model.names import Value
 from adclick.registry.card import Definition

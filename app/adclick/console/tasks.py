@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from adclick import library
-from adclick.bulk.predict import Scoring, Tally, predict_file
 from adclick.errors import AdclickError, option
-from adclick.ingest.header import Wanted
-from adclick.ingest.preview import Preview, preview, sheet_names
-from adclick.ingest.source import Progress, TableFile
 from adclick.model.inputs import Target
 from adclick.options import TrainingOptions
 from adclick.registry.card import Card
+from adclick.scoring.predict import Scoring, Tally, predict_file
+from adclick.tables.header import Wanted
+from adclick.tables.preview import Preview, preview, sheet_names
+from adclick.tables.source import Progress, TableFile
 from adclick.training.columns.proposal import Proposal, propose
 
 Choices = dict[str, str]

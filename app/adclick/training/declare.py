@@ -83,7 +83,7 @@ def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) 
 
 def _with_record_carried_over(card: Card, current: Version) -> tuple[Card, dict[str, bytes]]:
     """Returns the new version's card and files. The old test holds, since no answer changes."""
-    from adclick.export.pipeline import pipeline_file  # A blank version needs no scikit-learn.
+    from adclick.training.pipeline import pipeline_file  # A blank version needs no scikit-learn.
 
     old, no_effect = current.card, dict.fromkeys((feature.name for feature in card.features), 0.0)
     pipeline = pipeline_file(card.features, card.parameters, card.training.solver)

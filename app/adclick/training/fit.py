@@ -10,14 +10,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from adclick.background import in_background
-from adclick.export.pipeline import pipeline_file
-from adclick.ingest.columns.known_names import counts_results
-from adclick.ingest.dataset import Dataset
-from adclick.ingest.source import Progress, no_progress
 from adclick.registry.card import Card, DataSource, RowCounts
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
 from adclick.report.chart import Points
 from adclick.report.page import render_report
+from adclick.tables.columns.known_names import counts_results
+from adclick.tables.dataset import Dataset
+from adclick.tables.source import Progress, no_progress
 from adclick.text import figure
 from adclick.training.describe import notes
 from adclick.training.describe.effects import estimate_effects
@@ -25,6 +24,7 @@ from adclick.training.describe.segments import find_segments
 from adclick.training.describe.spending import count_spending, mixes_results, period_of
 from adclick.training.fitting import inputs
 from adclick.training.fitting.learn import Fitter, Learned
+from adclick.training.pipeline import pipeline_file
 from adclick.training.recipe import Recipe
 from adclick.training.split import Split
 from adclick.training.testing import Rival, put_to_test, rival_on

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from adclick.errors import AdclickError, option
-from adclick.ingest.columns.outcome import choose_target
 from adclick.model.inputs import FeatureSpec, Target
 from adclick.model.names import snake_case
 from adclick.options import TrainingOptions
 from adclick.registry.card import Training
+from adclick.tables.columns.outcome import choose_target
 from adclick.text import quoted
 from adclick.training.threshold import ThresholdChoice
 

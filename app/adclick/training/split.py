@@ -12,9 +12,9 @@ from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 
 from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Method
-from adclick.ingest.dataset import Dataset, has_both_outcomes
 from adclick.model.arrays import Bools, Codes
 from adclick.options import TrainingOptions
+from adclick.tables.dataset import Dataset, has_both_outcomes
 from adclick.text import counted, quoted
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from adclick.evaluation.metrics import CrossValidation, Evaluation, Spread, evaluate, roc_auc
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import Comparison, compare
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
+from adclick.tables.dataset import Dataset
 from adclick.training.columns.leaks import find_leaks
 from adclick.training.fitting.learn import Fitter, Learned, learn
 from adclick.training.recipe import Recipe

@@ -5,15 +5,15 @@ from functools import partial
 
 from adclick.background import in_background
 from adclick.errors import MissingColumnError, option
-from adclick.ingest.dataset import Dataset
-from adclick.ingest.header import Wanted
-from adclick.ingest.sampling import Budget
-from adclick.ingest.source import Progress, Table, no_progress
-from adclick.ingest.table import read_table
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Numeric, choose_features
 from adclick.options import TrainingOptions
 from adclick.registry.card import Card, Definition, contract
 from adclick.registry.folder import ModelFolder
+from adclick.tables.dataset import Dataset
+from adclick.tables.header import Wanted
+from adclick.tables.sampling import Budget
+from adclick.tables.source import Progress, Table, no_progress
+from adclick.tables.table import read_table
 from adclick.text import figure, printable
 from adclick.training.columns.choose import choose_columns
 from adclick.training.columns.copies import groups_of_copies

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 from adclick.api.answers import Json
 from adclick.api.errors import MESSAGES, too_many_rows, worded
 from adclick.api.examples import example_answers, example_requests
+from adclick.api.live import LiveVersion
 from adclick.api.routes.inference import NAME
 from adclick.api.tensors import ENVELOPE
 from adclick.registry.card import Card
-from adclick.serving.live import LiveVersion
 from adclick.settings import Settings
 
 SCRIPT = "/docs/swagger-ui-bundle.js"

@@ -11,6 +11,8 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from adclick.api.answers import Inference, Json
 from adclick.api.bodies import check_distinct, parsed, validated
 from adclick.api.errors import documented
+from adclick.api.live import LiveVersion
+from adclick.api.predictor import Answer, Predictor
 from adclick.api.tensors import (
     Envelope,
     Input,
@@ -22,8 +24,6 @@ from adclick.api.tensors import (
 )
 from adclick.model.arrays import Floats
 from adclick.model.inputs import LARGEST_NUMBER, Feature, Numeric
-from adclick.serving.live import LiveVersion
-from adclick.serving.predictor import Answer, Predictor
 from adclick.text import listed, quoted
 
 NAME = "adclick"

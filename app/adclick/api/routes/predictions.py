@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from adclick.api.answers import Explanation, Json, Prediction, Predictions, Ranking, Receipt
 from adclick.api.bodies import as_columns, check_distinct, validated
 from adclick.api.errors import BODY_ERRORS, documented, refusal, refused
-from adclick.serving.live import LiveVersion
-from adclick.serving.predictor import Predictor
-from adclick.serving.schemas import Schemas
+from adclick.api.live import LiveVersion
+from adclick.api.predictor import Predictor
+from adclick.api.schemas import Schemas
 
 router = APIRouter(responses=documented(*BODY_ERRORS))
 

@@ -9,11 +9,11 @@ from adclick.api import prometheus
 from adclick.api.answers import Health, Json, Learning, Live, Metrics, TrialFigures
 from adclick.api.bodies import stray_parameters
 from adclick.api.errors import documented, refusal, refused
+from adclick.api.live import LiveVersion
+from adclick.api.predictor import Predictor
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
 from adclick.registry.card import Card, Definition
-from adclick.serving.live import LiveVersion
-from adclick.serving.predictor import Predictor
 
 router = APIRouter(tags=["Status"])
 

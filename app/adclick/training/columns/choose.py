@@ -7,19 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from adclick.errors import DataError, option
-from adclick.ingest.blocks import Block, Faults, Source
-from adclick.ingest.columns.counts import read_counts
-from adclick.ingest.columns.numbers import decide_decimal
-from adclick.ingest.columns.outcome import OutcomeColumn
-from adclick.ingest.formats.engine import Engine, Fetched
-from adclick.ingest.header import Wanted, exported_places, find_columns, header_without_copies
-from adclick.ingest.sampling import Budget
-from adclick.ingest.source import Table
-from adclick.ingest.totals import without_double_counts
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, Kind, Target, as_options
 from adclick.model.names import snake_case
 from adclick.options import TrainingOptions
+from adclick.tables.blocks import Block, Faults, Source
+from adclick.tables.columns.counts import read_counts
+from adclick.tables.columns.numbers import decide_decimal
+from adclick.tables.columns.outcome import OutcomeColumn
+from adclick.tables.formats.engine import Engine, Fetched
+from adclick.tables.header import Wanted, exported_places, find_columns, header_without_copies
+from adclick.tables.sampling import Budget
+from adclick.tables.source import Table
+from adclick.tables.totals import without_double_counts
 from adclick.text import listed, quoted, unused_name
 from adclick.training.columns.kinds import MEASURES, Usable, judge, kind_of_numbers, repeats
 from adclick.training.columns.leaks import find_leaks

@@ -14,15 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adclick.errors import DataError
-from adclick.ingest.cells import Cells
-from adclick.ingest.columns import known_names
-from adclick.ingest.columns.categories import LevelReader, holds_emails
-from adclick.ingest.columns.dates import read_times
-from adclick.ingest.columns.numbers import NumberColumn
 from adclick.model.arrays import Floats
 from adclick.model.inputs import LARGEST_NUMBER, Kind
 from adclick.model.names import column_key
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
+from adclick.tables.cells import Cells
+from adclick.tables.columns import known_names
+from adclick.tables.columns.categories import LevelReader, holds_emails
+from adclick.tables.columns.dates import read_times
+from adclick.tables.columns.numbers import NumberColumn
 from adclick.training.columns.leaks import rises_with
 
 # The years 2010 to 2040 as Excel's serial days, as numbers like 20241231, and as Unix times.

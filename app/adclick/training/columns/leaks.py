@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtr
 
-from adclick.ingest.columns import known_names
 from adclick.model.arrays import Bools, Floats, spread_over
+from adclick.tables.columns import known_names
 from adclick.text import percent
 
 _MOST_ROWS = 200_000

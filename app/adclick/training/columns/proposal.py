@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from adclick.ingest.columns.known_names import is_spend
-from adclick.ingest.preview import Preview
-from adclick.ingest.source import Table
 from adclick.model.inputs import DEFAULT_FEATURES, Kind
 from adclick.options import TrainingOptions
+from adclick.tables.columns.known_names import is_spend
+from adclick.tables.preview import Preview
+from adclick.tables.source import Table
 from adclick.training.columns.choose import feature_name, judge_columns
 
 _BESIDE_THE_PAIR = "usable, but time on site and salary are the default pair"

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from adclick.errors import DataError, option
 from adclick.evaluation.uncertainty import Z
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes, Floats, are_alike
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.names import EMPTY_LEVEL, POOLED_LEVEL, level_of
 from adclick.model.scorer import odds
 from adclick.registry.card import Effect
+from adclick.tables.dataset import Dataset
 from adclick.text import figure, listed, quoted
 from adclick.training.columns.leaks import parts_the_outcomes
 from adclick.training.describe.logit import Estimate, estimate

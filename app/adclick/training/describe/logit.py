@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.linalg import LinAlgError, cho_factor, cho_solve, eigh, qr
 from scipy.special import expit
 
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Bools, Codes, Floats
+from adclick.tables.dataset import Dataset
 
 _COLLINEAR = "it is constant, or other terms already hold the same information"
 _UNDECIDED = "together with the other terms it fits some rows exactly, so it has no finite estimate"

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from adclick.ingest.dataset import Dataset
-from adclick.ingest.sampling import on_sample
 from adclick.model.inputs import Categorical
 from adclick.model.terms import Curve
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Training
+from adclick.tables.dataset import Dataset
+from adclick.tables.sampling import on_sample
 from adclick.text import counted, exact, figure, listed, percent, quoted
 from adclick.training.fitting.inputs import MOST_LEVELS
 from adclick.training.fitting.learn import Learned

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.special import betainc, ndtri, stdtr
 
 from adclick.evaluation.uncertainty import Z, wilson_ends, wilson_interval
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.terms.pair import Side
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Segment
+from adclick.tables.dataset import Dataset
 from adclick.text import printable
 from adclick.training.fitting.learn import Learned
 

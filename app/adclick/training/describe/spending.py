@@ -15,12 +15,12 @@ from adclick.evaluation.spending import (
     Standing,
     average_while_running,
 )
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Feature
 from adclick.model.names import POOLED_LEVEL
 from adclick.model.terms.pair import Side
 from adclick.registry.card import Period
+from adclick.tables.dataset import Dataset
 from adclick.text import printable
 
 _MOST_FEATURES = 12

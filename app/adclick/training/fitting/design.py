@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes
 from adclick.model.inputs import Feature, Numeric
 from adclick.model.terms import AnyTerm, Curve, Levels, Line, Pair
 from adclick.model.terms.line import Scaler
 from adclick.model.terms.pair import Side
 from adclick.model.terms.term import Values
+from adclick.tables.dataset import Dataset
 
 _MOST_PAIRED, _MOST_SCREENED_LEVELS = 40, 300
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from adclick.evaluation.scores import Scores
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.terms import AnyTerm
+from adclick.tables.dataset import Dataset
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.matrix import Matrix, Part
 from adclick.training.fitting.solvers import minimise

@@ -7,12 +7,12 @@ import pandas as pd
 
 from adclick.errors import DataError
 from adclick.evaluation.drift import Histogram
-from adclick.ingest.columns.categories import check_learnable
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Floats, spread_over
 from adclick.model.inputs import Bounds, Categorical, Feature, FeatureSpec, Numeric
 from adclick.model.scorer import Scorer
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
+from adclick.tables.columns.categories import check_learnable
+from adclick.tables.dataset import Dataset
 from adclick.text import quoted
 
 MOST_LEVELS = 100

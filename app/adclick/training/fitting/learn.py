@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Feature
 from adclick.model.scorer import Parameters, Scorer
 from adclick.model.terms import AnyTerm, Levels
 from adclick.model.terms.term import Average, Values
 from adclick.registry.card import Training
+from adclick.tables.dataset import Dataset
 from adclick.training.fitting import inputs
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.matrix import Matrix, Part, side_by_side

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import expit
 
 from adclick.evaluation.uncertainty import Z, compare
-from adclick.ingest.dataset import Dataset
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Numeric
+from adclick.tables.dataset import Dataset
 from adclick.training.fitting.design import Design, Shape
 from adclick.training.fitting.folds import Folds, folds_for, sample_for_search
 

@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 
 from adclick.errors import DataError
 from adclick.evaluation.scores import Scores
-from adclick.ingest.dataset import has_both_outcomes
 from adclick.model.arrays import Bools, Floats, spread_over
+from adclick.tables.dataset import has_both_outcomes
 
 _MOST_STEPS = 100
 _MOST_ITERATIONS = 10_000

@@ -1,0 +1,248 @@
+"""The steps behind every prediction, in any protocol: score, choose, count and record."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adclick.api.counters import Counters
+from adclick.api.live import FolderState, LiveVersion, LiveVersions
+from adclick.api.telemetry import Telemetry
+from adclick.loop.policy.estimates import Request
+from adclick.loop.policy.exploration import choose, draw, epsilon_greedy, optimistic_chances
+from adclick.loop.store.choice import Choice
+from adclick.model.arrays import Column
+from adclick.model.names import Value
+from adclick.model.scorer import probabilities_of
+from adclick.settings import Settings
+
+if TYPE_CHECKING:
+    from adclick.api.recorder import Recorder
+    from adclick.loop.policy.learner import Learner
+    from adclick.loop.store.writes import Stored
+
+_START_SECONDS = 3
+
+Answer = dict[str, Any]
+# A checked request: a visitor's values by feature, and its options.
+Body = Mapping[str, Any]
+
+
+class Predictor:
+    """The object behind every route that predicts. Each worker has one.
+
+    A prediction is scored at the call, and only its commit is awaited. So a request that waits
+    for the database does not hold its input, which can be many times larger than its bytes.
+    """
+
+    def __init__(
+        self, settings: Settings, states: Iterator[FolderState], counters: Counters
+    ) -> None:
+        self.versions = LiveVersions(settings, states)
+        self.telemetry = Telemetry(counters)
+        self._explore = settings.explore if settings.record else 0
+        self._has_started = False
+        self.recorder: Recorder | None = None
+        self.learner: Learner | None = None
+        if settings.record:
+            # SQLAlchemy loads only where it is used.
+            from adclick.api import recorder
+            from adclick.loop.policy import learner
+
+            self.recorder = recorder.Recorder(settings)
+            if settings.learn:
+                self.learner = learner.Learner(self.recorder.database, settings.click_window)
+
+    def predict(self, current: LiveVersion, visitor: Body) -> Awaitable[Answer]:
+        version = current.arm(current.request_id(visitor)) if current.trial else current
+        answer, commit = self._score(version, visitor), None
+        if self.recorder:
+            request_id = current.request_id(visitor)
+            answer["show"] = self._show(answer["prediction"], request_id)
+            scored = [(visitor, answer["probability"], request_id)]
+            commit = self.recorder.record(version.card, scored, answer["threshold"])
+        return self._with_ids(answer, commit)
+
+    def predict_columns(
+        self,
+        version: LiveVersion,
+        columns: Mapping[str, Column],
+        threshold: float | None,
+        request_ids: Sequence[str] = (),
+    ) -> Awaitable[Answer]:
+        """Scores and records a batch. `version` is the arm that answers all of it."""
+        card, count = version.card, len(next(iter(columns.values())))
+        if len(columns) < len(card.features):  # Optional features may be left out.
+            columns = {f.name: columns.get(f.name, [None] * count) for f in card.features}
+        probabilities, out_of_range = version.scorer.score_columns(columns)
+        self.telemetry.count_rows(probabilities, out_of_range)
+        threshold = version.threshold if threshold is None else threshold
+        predictions = (probabilities >= threshold).view(np.int8)
+        answer = {
+            "probabilities": probabilities,
+            "predictions": predictions,
+            "threshold": threshold,
+            "model_version": card.version,
+            "out_of_range": out_of_range,
+        }
+        commit = None
+        if self.recorder:
+            ids: Sequence[str | None] = request_ids or [None] * len(probabilities)
+            answer["shows"] = list(map(self._show, predictions.tolist(), ids))
+            lists = (c.tolist() if isinstance(c, np.ndarray) else c for c in columns.values())
+            rows = zip(*lists, strict=True)
+            visitors = (dict(zip(columns, row, strict=True)) for row in rows)
+            scored = zip(visitors, probabilities.tolist(), ids, strict=True)
+            commit = self.recorder.record(version.card, scored, threshold)
+        return self._with_ids(answer, commit)
+
+    def rank(
+        self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
+    ) -> Awaitable[Answer]:
+        """Ranks the candidates and chooses one to show. `columns` holds them by feature."""
+        visitor = body["visitor"]
+        count = len(body["candidates"])
+        request_id = body.get("request_id")
+        values = np.array(body["values"]) if "values" in body else None
+        version = current.arm(request_id)
+        scored = version.scorer.score_candidates(visitor, columns, count)
+        log_odds = scored.log_odds
+        estimator = self.learner.estimator(version.model) if self.learner else None
+        if estimator:
+            is_new = version.scorer.new_among(scored)
+            estimates = estimator.estimate(Request(visitor, columns, log_odds, is_new))
+            log_odds = estimates.best.log_odds
+        probabilities = probabilities_of(log_odds)
+        worth = probabilities if values is None else probabilities * values
+        order = (-worth).argsort(kind="stable")
+        chosen, propensity = order.item(0), 1.0
+        if self._explore:
+            if estimator:
+                chances = optimistic_chances(estimates, values, self._explore)
+            else:
+                chances = epsilon_greedy(chosen, count, self._explore)
+            chosen = choose(chances, request_id)
+            propensity = chances.item(chosen)
+        probability, flags = probabilities.item(chosen), scored.flags
+        outside = [name for name in scored.out_of_range if name not in flags or flags[name][chosen]]
+        self.telemetry.count_row(probability, outside)
+        answer = {
+            "chosen": chosen,
+            "order": order,
+            "probabilities": probabilities,
+            "propensity": propensity,
+            "model_version": version.model.version,
+            "out_of_range": scored.out_of_range,
+        }
+        if not self.recorder:
+            return self._with_ids(answer, None)
+        ad = {name: column[chosen] for name, column in columns.items()}
+        value = None if values is None else values.item(chosen)
+        choice = Choice(
+            ad, value, propensity, count if self._explore else 1, body.get("shown", False)
+        )
+        commit = self.recorder.record_choice(
+            version.model, (visitor | ad, probability, request_id), version.threshold, choice
+        )
+        # Only a request with its own id can be a retry, so no other keeps its candidates in memory.
+        retry = partial(_place_of, version, visitor, columns) if request_id else None
+        return self._with_stored_choice(answer, commit, retry)
+
+    def explain(self, current: LiveVersion, visitor: Body) -> Answer:
+        request_id = current.request_id(visitor)
+        version = current if request_id is None else current.arm(request_id)
+        return self._score(version, visitor) | version.explained(visitor)
+
+    def problems(self) -> Iterator[str]:
+        """Yields each problem in words that anyone may read. The log has paths and addresses."""
+        if not self._has_started:
+            yield "The app's lifespan has not run, so it follows no new model, and records nothing."
+        if self.versions.problem:
+            yield (
+                "The current version, or the one on trial, is damaged, missing, out of reach or "
+                "of a newer format, so the last good model goes on serving. The log has the cause."
+            )
+        if self.recorder and not self.recorder.healthy:
+            yield "The feedback database is down, full or slow, so predictions get no id."
+        if self.learner and self.learner.is_stalled:
+            yield (
+                "Learning has stalled or is far behind, so /rank chooses without the latest "
+                "feedback. The log has the cause, unless this worker is only catching up."
+            )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._has_started, stopped = True, threading.Event()
+        threading.Thread(target=self.versions.follow, args=[stopped], daemon=True).start()
+        recording = asyncio.create_task(self.recorder.run()) if self.recorder else None
+        if learner := self.learner:
+            arguments = self.versions.serving, stopped
+            threading.Thread(target=learner.follow, args=arguments, daemon=True).start()
+            # The first choices should have what was learned, but a database may be down or hung.
+            await asyncio.to_thread(learner.has_started.wait, _START_SECONDS)
+        try:
+            yield
+        finally:
+            stopped.set()
+            if recording:
+                recording.cancel()
+                await asyncio.wait([recording])
+
+    def _score(self, version: LiveVersion, visitor: Body) -> Answer:
+        card = version.card
+        probability, out_of_range = version.scorer.score_row(visitor)
+        self.telemetry.count_row(probability, out_of_range)
+        threshold = visitor.get("threshold", version.threshold)
+        return {
+            "probability": probability,
+            "prediction": int(probability >= threshold),
+            "threshold": threshold,
+            "model_version": card.version,
+            "out_of_range": out_of_range,
+        }
+
+    def _show(self, prediction: int, request_id: str | None) -> int:
+        return prediction or int(draw(request_id, b"show") < self._explore)
+
+    async def _with_stored_choice(
+        self,
+        answer: Answer,
+        commit: Awaitable[tuple[str | None, "Stored | None"]],
+        place_of: Callable[["Stored"], int | None] | None,
+    ) -> Answer:
+        """Adds the id to the answer. A retry gets the stored choice, even if the weights moved."""
+        answer["id"], earlier = await commit
+        if earlier and place_of and (place := place_of(earlier)) is not None:
+            answer.update(chosen=place, propensity=earlier.propensity)
+        elif earlier or not answer["id"]:
+            answer["id"] = None
+            self.telemetry.count_unrecorded(1)
+        return answer
+
+    async def _with_ids(self, answer: Answer, commit: Awaitable[list[str | None]] | None) -> Answer:
+        if commit:
+            ids = await commit
+            if None in ids:
+                self.telemetry.count_unrecorded(ids.count(None))
+            if "predictions" in answer:
+                answer["ids"] = ids
+            else:
+                answer["id"] = ids[0]
+        return answer
+
+
+def _place_of(
+    version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]], stored: "Stored"
+) -> int | None:
+    """Returns the index of the stored choice among the candidates, or None if it is not there."""
+    from adclick.loop.store.writes import as_json
+
+    if stored.candidate is None:
+        return None
+    features, rows = version.model.features, zip(*columns.values(), strict=True)
+    found = (as_json(features, {**visitor, **dict(zip(columns, row, strict=True))}) for row in rows)
+    return next((place for place, text in enumerate(found) if text == stored.features), None)

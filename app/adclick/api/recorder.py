@@ -1,0 +1,256 @@
+"""The service's side of the database: grouped commits, and no long wait for any of them."""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from adclick.errors import AdclickError, DatabaseError
+from adclick.loop.results.recent import Recent, read_recent
+from adclick.loop.store import writes
+from adclick.loop.store.choice import Choice
+from adclick.loop.store.database import Database
+from adclick.loop.store.schema import stored_id
+from adclick.registry.card import Definition
+from adclick.registry.folder import Trial
+from adclick.settings import Settings
+
+T = TypeVar("T")
+log = logging.getLogger("adclick")
+
+PREDICTION_WAIT, FEEDBACK_WAIT, FIGURES_WAIT = 0.4, 5.0, 0.9
+_WAIT_FOR_EACH_ROW = 0.0002
+_MOST_WAITING_ROWS = 100_000
+_MOST_ROWS_IN_DOUBT = 10_000
+_IDLE_CHECK = 2.0
+_GATHERING_PASSES = 4
+_DEADLINE_CHECK = 0.02
+
+
+@dataclass(eq=False, slots=True)
+class _Request:
+    rows: Sequence[writes.Row]
+    outcomes: Sequence[writes.Outcome]
+    deadline: float
+    # The result is None where the commit failed or came too late.
+    answer: asyncio.Future[writes.Committed | None]
+
+    def settle(self, committed: writes.Committed | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(committed)
+
+
+def _size_of(requests: list[_Request]) -> int:
+    """Counts the rows and outcomes of the requests whose callers still wait."""
+    return sum(len(r.rows) + len(r.outcomes) for r in requests if not r.answer.done())
+
+
+def _answered_id(row: writes.Row) -> str:
+    return str(row["request_id"] or row["id"])
+
+
+class Recorder:
+    def __init__(self, settings: Settings) -> None:
+        self.database = Database(settings)
+        self._writer, self._reader = _Thread(), _Thread()
+        self._click_window = settings.click_window
+        self._waiting: list[_Request] = []
+        self._writing: list[_Request] = []
+        self._waiting_rows = 0
+        self._watching_deadlines = False
+        # Rows that may be stored although no caller got their ids. The next commit deletes them.
+        self._unclaimed: list[str] = []
+        self._arrived = asyncio.Event()
+        self._overdue_at = math.inf
+        self._problem: str | None = None
+        self._reading: asyncio.Future[None] | None = None
+        self._recent: Recent | None = None
+
+    @property
+    def healthy(self) -> bool:
+        return self._problem is None and not self._overdue()
+
+    def record(
+        self,
+        card: Definition,
+        scored: Iterable[writes.Scored],
+        threshold: float,
+    ) -> Awaitable[list[str | None]]:
+        """Returns an awaitable of each id once it is committed, or None. It holds only the rows."""
+        return self._ids_of(writes.new_rows(card, scored, threshold))
+
+    async def record_choice(
+        self, card: Definition, scored: writes.Scored, threshold: float, choice: Choice
+    ) -> tuple[str | None, writes.Stored | None]:
+        """Returns the id or None, and what an earlier request stored under it, if that differs."""
+        (row,) = writes.new_rows(card, [scored], threshold, choice)
+        if not (committed := await self._recorded([row])):
+            return None, None
+        own = writes.Stored(row["features"], row["candidate"], row["propensity"])
+        stored = committed.stored.get(row["id"], own)
+        return _answered_id(row), None if stored == own else stored
+
+    async def label(self, namespace: str, outcomes: Sequence[writes.Outcome]) -> set[str]:
+        """Commits the outcomes, and returns those of their ids that a prediction has."""
+        stored = [(stored_id(namespace, id_), clicked) for id_, clicked in outcomes]
+        committed = await self._commit((), stored, FEEDBACK_WAIT)
+        if committed is None:
+            raise DatabaseError("The feedback database is down, full or slow. Send this again.")
+        return {id_ for id_, _ in outcomes if stored_id(namespace, id_) in committed.known}
+
+    async def recent(
+        self, card: Definition, trial: Trial | None, tried: Definition | None
+    ) -> Recent | None:
+        """Returns fresh figures or, where the database takes long, the last that it finished."""
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.ensure_future(self._read(card, trial, tried))
+        await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
+        recent = self._recent
+        return recent if recent and recent.card is card and recent.trial is trial else None
+
+    async def run(self) -> None:
+        """Commits all that gathered during the last commit (group commit), until cancelled."""
+        unreachable = False
+        try:
+            while True:
+                group = self._writing = self._waiting
+                self._waiting = []
+                self._arrived.clear()
+                problem = await self._write(group)
+                self._writing = []
+                self._waiting_rows = _size_of(self._waiting)
+                # A full database passes the idle check, so that clears only its own finding.
+                if problem or group or unreachable:
+                    self._report(problem)
+                    unreachable = bool(problem) and not group
+                idle = asyncio.get_running_loop().call_later(_IDLE_CHECK, self._arrived.set)
+                await self._arrived.wait()
+                idle.cancel()
+                await self._gather()
+        finally:
+            self.database.close()
+
+    async def _gather(self) -> None:
+        """Lets requests on their way join the commit, which costs as much as ten of them."""
+        for _ in range(_GATHERING_PASSES):
+            await asyncio.sleep(0)
+
+    async def _ids_of(self, rows: Sequence[writes.Row]) -> list[str | None]:
+        if not (committed := await self._recorded(rows)):
+            return [None] * len(rows)
+        # An id that stands for another visitor already must not get this one's feedback.
+        earlier = (committed.stored.get(row["id"]) for row in rows)
+        return [
+            None if stored and stored.features != row["features"] else _answered_id(row)
+            for row, stored in zip(rows, earlier, strict=True)
+        ]
+
+    async def _recorded(self, rows: Sequence[writes.Row]) -> writes.Committed | None:
+        # While a commit hangs, a wait for the next would only slow every caller down.
+        return None if self._overdue() else await self._commit(rows, (), PREDICTION_WAIT)
+
+    def _commit(
+        self, rows: Sequence[writes.Row], outcomes: Sequence[writes.Outcome], wait: float
+    ) -> Awaitable[writes.Committed | None]:
+        loop, size = asyncio.get_running_loop(), len(rows) + len(outcomes)
+        deadline = time.monotonic() + wait + size * _WAIT_FOR_EACH_ROW
+        request = _Request(rows, outcomes, deadline, loop.create_future())
+        if self._waiting_rows > _MOST_WAITING_ROWS:
+            request.settle(None)
+            return request.answer
+        self._waiting.append(request)
+        self._waiting_rows += size
+        self._arrived.set()
+        if not self._watching_deadlines:
+            self._watch_deadlines()
+        return request.answer
+
+    def _watch_deadlines(self) -> None:
+        """Gives up on late requests. A timer for each would take a twentieth of its time."""
+        now, requests = time.monotonic(), self._writing + self._waiting
+        for request in requests:
+            if request.deadline < now + _DEADLINE_CHECK:
+                request.settle(None)
+        self._waiting = [request for request in self._waiting if not request.answer.done()]
+        self._waiting_rows = _size_of(requests)
+        self._watching_deadlines = not all(request.answer.done() for request in requests)
+        if self._watching_deadlines:
+            asyncio.get_running_loop().call_later(_DEADLINE_CHECK, self._watch_deadlines)
+
+    async def _write(self, group: list[_Request]) -> str | None:
+        """Commits a group, settles each of its requests, and returns any problem."""
+        rows = [row for request in group for row in request.rows]
+        outcomes = [outcome for request in group for outcome in request.outcomes]
+        size = len(rows) + len(outcomes) + len(self._unclaimed)
+        allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
+        self._overdue_at = time.monotonic() + allowed
+        work = partial(writes.commit, self.database, rows, outcomes, self._unclaimed)
+        committed, problem = None, None
+        try:
+            committed = await self._writer.run(work if group or size else self.database.check)
+            self._unclaimed = []
+            if group and self._overdue():
+                problem = "The feedback database is too slow."
+        except AdclickError as error:
+            problem = str(error)
+        except Exception as error:  # Recording must outlive any one fault.
+            problem = f"Recording met an unexpected {type(error).__name__}."
+        self._overdue_at = math.inf
+        # A commit that failed as the connection broke may have gone through. Those in the rest of
+        # an outage have not, so the list need not grow with it.
+        if len(self._unclaimed) < _MOST_ROWS_IN_DOUBT:
+            lost = (request for request in group if committed is None or request.answer.done())
+            # A caller's own id stays: it may have been acknowledged in a retry.
+            rows = [row for request in lost for row in request.rows if not row["request_id"]]
+            self._unclaimed += [row["id"] for row in rows]
+        if self._unclaimed and committed is not None:
+            self._arrived.set()
+        for request in group:
+            request.settle(committed)
+        return problem
+
+    async def _read(self, card: Definition, trial: Trial | None, tried: Definition | None) -> None:
+        try:
+            read = partial(read_recent, self.database, card, trial, tried, self._click_window)
+            self._recent = await self._reader.run(read)
+        except AdclickError:
+            self._recent = None
+
+    def _overdue(self) -> bool:
+        return time.monotonic() > self._overdue_at
+
+    def _report(self, problem: str | None) -> None:
+        if problem and not self._problem:
+            log.error("%s Predictions go on, without ids.", problem.rstrip(".") + ".")
+        elif self._problem and not problem:
+            log.info("Recording has resumed.")
+        self._problem = problem
+
+
+class _Thread:
+    """A daemon thread for jobs. A pool's would keep the process alive while the database hangs."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def run(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._jobs.put((job, future))
+        return asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)

@@ -1,0 +1,88 @@
+"""What the service counts."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from adclick.api.counters import Counters
+from adclick.model.arrays import Floats
+
+# A histogram holds a count for each bound's bucket, a count beyond the last bound, and the sum.
+SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
+# Each bound is a whole number of these steps, so a probability's step tells its bucket.
+_STEPS = 2_000
+_BUCKET_OF_STEP = np.searchsorted(np.round(np.array(PROBABILITIES) * _STEPS), range(_STEPS + 1))
+
+
+class Usage(BaseModel):
+    """The counts since the service started, over all its workers."""
+
+    predictions: int = Field(description="Rows scored.")
+    unrecorded: int = Field(description="Rows that were to be recorded, but got no id.")
+    requests: dict[str, dict[str, int]] = Field(description="By route, then by status.")
+    out_of_range: dict[str, int] = Field(description="Rows, by feature.")
+
+
+@dataclass(frozen=True)
+class Totals:
+    usage: Usage
+    seconds_by_route: dict[str, Floats]
+    probabilities: Floats
+
+
+class Telemetry:
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
+        self._cells = cache(self._counters.cells)
+        self._probabilities = self._cells(("probabilities",), len(PROBABILITIES) + 2)
+        self._unrecorded = self._cells(("unrecorded",))
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        histogram = self._cells(("requests", route, status), len(SECONDS) + 2)
+        histogram[bisect_left(SECONDS, seconds)] += 1
+        histogram[-1] += seconds
+
+    def count_row(self, probability: float, out_of_range: list[str]) -> None:
+        self._probabilities[bisect_left(PROBABILITIES, probability)] += 1
+        self._probabilities[-1] += probability
+        for feature in out_of_range:
+            self._cells(("out_of_range", feature))[0] += 1
+
+    def count_rows(self, probabilities: Floats, out_of_range: Mapping[str, int]) -> None:
+        # A search of the bounds for each row would take longer than scoring it does.
+        buckets = _BUCKET_OF_STEP.take(np.ceil(probabilities * _STEPS).astype(np.intp))
+        histogram = np.asarray(self._probabilities)
+        histogram[:-1] += np.bincount(buckets, minlength=len(histogram) - 1)
+        histogram[-1] += probabilities.sum()
+        for feature, rows in out_of_range.items():
+            self._cells(("out_of_range", feature))[0] += rows
+
+    def count_unrecorded(self, rows: int) -> None:
+        self._unrecorded[0] += rows
+
+    def totals(self) -> Totals:
+        totals = self._counters.totals()
+        requests: dict[str, dict[str, int]] = defaultdict(dict)
+        seconds: dict[str, Floats] = {}
+        out_of_range = {}
+        for (kind, *labels), values in sorted(totals.items()):
+            if kind == "requests":
+                route, status = labels
+                requests[route][str(status)] = int(values[:-1].sum())
+                seconds[route] = seconds.get(route, 0) + values
+            elif kind == "out_of_range":
+                out_of_range[labels[0]] = int(values[0])
+        probabilities = totals["probabilities",]
+        usage = Usage(
+            predictions=int(probabilities[:-1].sum()),
+            unrecorded=int(totals["unrecorded",][0]),
+            requests=requests,
+            out_of_range=out_of_range,
+        )
+        return Totals(usage, seconds, probabilities)

@@ -1,1 +1,0 @@
-"""A model in forms that score without adclick."""

@@ -1,0 +1,1 @@
+"""The loop: recording choices and feedback, learning from them, and what came of it."""

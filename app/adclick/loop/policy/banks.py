@@ -1,0 +1,168 @@
+"""Banks of filters, so arranged that a change of version has nothing to correct.
+
+A *free* bank ignores the saved model and never starts anew, so no promotion or rollback can
+disturb it. A *version's* bank adds to one saved model, and starts from zero with it. Both learn
+from all feedback. The version's share in the probabilities follows which of the two foretold the
+latest clicks better.
+
+The weights of some features are no good without those that they were learned with. So each bank
+has a fixed set of features. `declare` starts a copy with more, and the original goes on learning,
+ready for a rollback.
+"""
+
+import hashlib
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from adclick.loop.policy.design import Design
+from adclick.loop.policy.encoding import Feature, Input, Layout, Singles
+from adclick.loop.policy.filters import JUDGED_CLICKS, Filters, Outcomes
+from adclick.loop.policy.rows import Rows
+from adclick.model.arrays import Floats
+from adclick.model.scorer import Parameters
+from adclick.registry.card import BLANK_LOG_ODDS, Definition
+
+Features = tuple[Feature, ...]
+
+_MOST_FREE_BANKS = 4
+# A new version starts level with a free bank that has learned this many clicks.
+_CLICKS_TO_BE_LEVEL = 40
+_LARGEST_HEAD_START = 4
+_LARGEST_HANDICAP = 8
+
+
+def fingerprint(parameters: Parameters) -> str:
+    """Returns a name for a model's weights. A `declare` adds only zeros, and so keeps it."""
+    coefficients = (term.coefficients() for term in parameters.terms)
+    weights = np.concatenate([[parameters.intercept], *coefficients])
+    return hashlib.sha256(weights[weights != 0].tobytes()).hexdigest()[:16]
+
+
+BLANK = fingerprint(Parameters(intercept=BLANK_LOG_ODDS, terms=[]))
+
+
+def features_of(model: Definition) -> Features:
+    return tuple(Feature(feature.name, feature.kind) for feature in model.features)
+
+
+def head_start(clicks: float) -> float:
+    """Returns a new version's log-odds of being better than a free bank with this many clicks.
+
+    The more the free bank knows, the more a version must prove before it may change that.
+    """
+    log_odds = 3 * math.log(_CLICKS_TO_BE_LEVEL / max(clicks, 1))
+    return max(-_LARGEST_HANDICAP, min(log_odds, _LARGEST_HEAD_START))
+
+
+def nearest(known: Collection[Features], wanted: Features) -> Features:
+    """Returns the known features that serve best for `wanted`: the most, with none beyond them."""
+    names = set(wanted)
+    return max(known, key=lambda one: (names.issuperset(one), len(names.intersection(one))))
+
+
+@dataclass
+class VersionBank:
+    # The fingerprint of the saved model to which the weights add.
+    model: str
+    features: Features
+    # The log-odds, before any evidence, that this bank predicts better than the free one.
+    head_start: float
+    # How much less log loss it had than the free one, over the latest clicks.
+    lead: float = 0.0
+    filters: Filters = field(default_factory=Filters)
+
+    @property
+    def share(self) -> float:
+        """Returns the probability that it is the better one: expit(head start + lead)."""
+        return (1 + math.tanh((self.head_start + self.lead) / 2)) / 2
+
+    def learn(self, design: Design, outcomes: Outcomes, rival: Singles) -> None:
+        """Learns from some rows, to which the free bank had given the log-odds `rival`."""
+        foretold = self.filters.learn(design, outcomes)
+        self.lead *= math.exp(-outcomes.clicks.sum() / JUDGED_CLICKS)
+        self.lead += float(outcomes.log_loss(rival) - outcomes.log_loss(foretold))
+
+
+@dataclass
+class Banks:
+    # The fingerprint of the model to which the free banks add. That is the blank one, unless they
+    # began under release 0.3.0.
+    base: str
+    # The one that was served last comes last.
+    free: dict[Features, Filters]
+    versions: list[VersionBank] = field(default_factory=list)
+
+    def copy(self) -> Self:
+        return type(self)(
+            self.base,
+            {features: filters.copy() for features, filters in self.free.items()},
+            [replace(bank, filters=bank.filters.copy()) for bank in self.versions],
+        )
+
+    def serve(self, models: Sequence[Definition], clicks: float) -> None:
+        """Gives each model its banks. `clicks` is how many the free banks have to go by."""
+        # No rollback drops a feature that is required, so those make a bank that always fits.
+        required = tuple(Feature(f.name, f.kind) for f in models[0].features if not f.optional)
+        for features in filter(None, [required, *map(features_of, models)]):
+            if features not in self.free:
+                self.free[features] = self.free[nearest(self.free, features)].copy()
+            self.free[features] = self.free.pop(features)
+        self.free = dict(list(self.free.items())[-_MOST_FREE_BANKS:])
+
+        wanted = {(fingerprint(model.parameters), features_of(model)) for model in models}
+        self.versions = [
+            self._version_bank(model, features, clicks)
+            for model, features in sorted(wanted)
+            if model != BLANK
+        ]
+
+    def learn(self, rows: Rows) -> None:
+        rows = rows.merged()
+        for features, filters in self.free.items():
+            layout = _layout(tuple(rows.cells), features)
+            design = _design(layout, rows)
+            foretold = filters.learn(design, _outcomes(rows, self.base))
+            for bank in self.versions:
+                if bank.features == features:
+                    bank.learn(design, _outcomes(rows, bank.model), rival=foretold)
+
+    def free_log_odds(self, rows: Rows) -> Floats:
+        """Returns the rows' log-odds by the free bank that was served last."""
+        features = next(reversed(self.free))
+        design = _design(_layout(tuple(rows.cells), features), rows)
+        return _outcomes(rows, self.base).offsets + self.free[features].add_up(design)
+
+    def _version_bank(self, model: str, features: Features, clicks: float) -> VersionBank:
+        """Returns a model's bank: the one that it has, or had before a `declare`, or a new one."""
+        for bank in self.versions:
+            if bank.model == model and set(bank.features) <= set(features):
+                return replace(bank, features=features, filters=bank.filters.copy())
+        return VersionBank(model, features, head_start(clicks))
+
+
+@lru_cache(64)
+def _layout(inputs: tuple[Input, ...], features: Features) -> Layout:
+    return Layout([input_ for input_ in inputs if input_.feature in features])
+
+
+def _design(layout: Layout, rows: Rows) -> Design:
+    visitors = rows.side(layout.visitor_inputs)
+    candidates = rows.side(layout.candidate_inputs)
+    return Design(layout.crossed(visitors, candidates))
+
+
+def _outcomes(rows: Rows, model: str) -> Outcomes:
+    """Returns what the rows teach on top of a model. Rows from before it came teach nothing."""
+    offsets = np.full(len(rows), BLANK_LOG_ODDS) if model == BLANK else rows.offsets_of(model)
+    is_known = ~np.isnan(offsets)
+    return Outcomes(
+        offsets=np.where(is_known, offsets, 0),
+        impressions=rows.reports["impressions"] * is_known,
+        clicks=rows.reports["clicks"] * is_known,
+        stragglers=rows.reports["stragglers"] * is_known,
+    )

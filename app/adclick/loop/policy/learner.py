@@ -1,0 +1,225 @@
+"""Keeping a policy in step with the feedback database.
+
+Every worker reads all feedback, in the order of its commits, and learns from it by itself. Now and
+then one of them stores what it has learned, from where any worker goes on after a restart.
+"""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from adclick.errors import AdclickError, DatabaseError
+from adclick.loop.policy import stored
+from adclick.loop.policy.encoder import Feedback
+from adclick.loop.policy.estimates import Estimator
+from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.loop.store import events, policies
+from adclick.loop.store.database import Database
+from adclick.registry.card import Definition
+
+log = logging.getLogger("adclick")
+
+_POLL_SECONDS = 0.25
+_SECONDS_AFTER_A_FAULT = 2
+_SAVE_SECONDS = 60
+_STALLED_SECONDS = 15
+# During a long catch-up, and while no feedback comes, requests get new weights this often.
+_REFRESH_SECONDS = 10
+# After it has made new weights, the learner rests this many times as long as that took.
+_REST = 4
+
+
+class _Checkpoint(NamedTuple):
+    knowledge: Knowledge
+    until: float
+
+
+class Learner:
+    def __init__(self, database: Database, click_window: float) -> None:
+        self._database = database
+        self._click_window = click_window
+        self._policy: Policy | None = None
+        self._key = ""
+        # The policy has taken in all feedback up to this time of the feedback clock.
+        self._read_until = 0.0
+        self._has_unsaved_feedback = False
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+        self._has_unpublished_feedback = False
+        self._next_refresh = 0.0
+        self._pause = _POLL_SECONDS
+        # When the learner last caught up with all feedback, or until then when it started.
+        self.updated_at = datetime.now(UTC)
+        self._caught_up = time.monotonic()
+        # What ended the last poll, unless that was the database's trouble.
+        self._fault: str | None = None
+        self.has_started = threading.Event()
+
+    @property
+    def seconds_behind(self) -> float:
+        return time.monotonic() - self._caught_up
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._fault is not None or self.seconds_behind > _STALLED_SECONDS
+
+    @property
+    def impressions(self) -> int:
+        return self._policy.impressions if self._policy else 0
+
+    def estimator(self, model: Definition) -> Estimator | None:
+        """Returns the learned weights for a model, or None while it must choose alone."""
+        if self._policy and model.feedback_key == self._key:
+            return self._policy.estimator(model)
+        return None
+
+    def follow(self, serving: Callable[[], list[Definition]], stopped: threading.Event) -> None:
+        """Learns until it is stopped. While the database is down, the policy stays as it is."""
+        while True:
+            fault = self._poll(serving(), stopped)
+            if fault and fault != self._fault:
+                log.error("%s", fault)
+            self._fault = fault
+            self.has_started.set()
+            if stopped.wait(_SECONDS_AFTER_A_FAULT if fault else self._pause):
+                return
+
+    def catch_up(self, models: Sequence[Definition], stop: Callable[[], bool] = bool) -> None:
+        """Learns from all new feedback, for the current model and then any on trial."""
+        policy = self._policy
+        if policy is None or models[0].feedback_key != self._key:
+            with suppress(AdclickError):
+                self.save()
+            policy = self._load(models)
+        policy.serve(models)
+        while not stop():
+            page = events.since(self._database, self._key, self._read_until)
+            if page.has_gaps and stored_until(self._database, self._key) > self._read_until:
+                policy = self._load(models)
+                continue
+            self._learn(policy, page)
+            if not page.has_more:
+                self.updated_at = datetime.now(UTC)
+                self._caught_up = time.monotonic()
+            if time.monotonic() >= self._next_save:
+                self.save(unless_within=_SAVE_SECONDS)
+            if not page.has_more:
+                return
+
+    def save(self, unless_within: float = 0) -> None:
+        """Stores the current policy, unless the stored one is as far along or is that recent."""
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+        if not (self._policy and self._has_unsaved_feedback):
+            return
+        age = policies.seconds_since_save(self._database, self._key)
+        # A save that lies in the future was timed by a clock that was wrong.
+        if age is not None and 0 <= age < unless_within:
+            return
+        # Reading it shows whether it is damaged, or of a newer format that must stay.
+        replaced = stored_until(self._database, self._key)
+        if replaced >= self._read_until:
+            return
+        state = stored.as_bytes(self._policy.knowledge)
+        policy = policies.StoredPolicy(self._read_until, state)
+        if policies.save(self._database, self._key, policy, replacing=replaced):
+            self._has_unsaved_feedback = False
+
+    def _poll(self, models: Sequence[Definition], stopped: threading.Event) -> str | None:
+        """Catches up, and returns any fault."""
+        try:
+            if not self._key:  # A database that cannot be recorded to must not be migrated.
+                self._database.check()
+            self.catch_up(models, stopped.is_set)
+        except DatabaseError:  # The recorder reports the database's trouble.
+            pass
+        except AdclickError as error:
+            return str(error)
+        except Exception as error:  # The choices must outlive any one fault.
+            return f"Learning met an unexpected {type(error).__name__}."
+        return None
+
+    def _learn(self, policy: Policy, page: events.Page) -> None:
+        self._read_until = page.until  # Rows that cannot be learned from must not come again.
+        self._has_unsaved_feedback |= bool(page.events)
+        self._has_unpublished_feedback |= bool(page.events)
+        for feedback in _as_feedback(page.events):
+            policy.learn(feedback)
+
+        is_due = time.monotonic() >= self._next_refresh
+        if page.events or is_due:
+            policy.settle(page.now)
+        self._pause = _POLL_SECONDS
+        if is_due or (self._has_unpublished_feedback and not page.has_more):
+            self._publish(policy, page.now)
+
+    def _publish(self, policy: Policy, now: float) -> None:
+        started = time.thread_time()
+        policy.publish(now)
+        self._pause = max(_POLL_SECONDS, _REST * (time.thread_time() - started))
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
+        self._has_unpublished_feedback = False
+
+    def _load(self, models: Sequence[Definition]) -> Policy:
+        """Goes on from the stored policy of the models' key, or else from the first feedback."""
+        key = models[0].feedback_key
+        start = _read_checkpoint(self._database, key)
+        start = start or _Checkpoint(Knowledge.none(models[0]), until=0.0)
+        policy = Policy(start.knowledge, self._click_window)
+        policy.serve(models)
+        # A request must not find the new policy under the old key.
+        self._key = key if key == self._key else ""
+        self._policy = policy
+        self._key = key
+        self._read_until = start.until
+        self._has_unsaved_feedback = False
+        return policy
+
+
+def stored_until(database: Database, key: str) -> float:
+    """Returns the time up to which a stored, readable policy has learned a key's feedback, or 0."""
+    checkpoint = _read_checkpoint(database, key)
+    return checkpoint.until if checkpoint else 0.0
+
+
+def _read_checkpoint(database: Database, key: str) -> _Checkpoint | None:
+    """Returns the stored policy, if any. A damaged one is deleted, and a newer format raises."""
+    row = policies.load(database, key)
+    if row is None:
+        return None
+    try:
+        return _Checkpoint(stored.from_bytes(row.state, row.until), row.until)
+    except (AdclickError, MemoryError):
+        raise
+    except Exception:
+        policies.discard(database, key, row.until)
+        log.warning(
+            "The stored weights of /rank were damaged, so it learns again from the recorded rows. "
+            "What only pruned rows taught is lost, unless a running worker still has it."
+        )
+        return None
+
+
+def _as_feedback(reports: Sequence[events.Event]) -> Iterator[Feedback]:
+    """Yields the reports in groups, whose candidates had the same features."""
+    candidates = {report.candidate for report in reports}
+    names_by_candidate = {text: frozenset(orjson.loads(text)) for text in candidates}
+    groups = defaultdict(list)
+    for report in reports:
+        groups[names_by_candidate[report.candidate]].append(report)
+    for candidate_features, group in groups.items():
+        rows = [orjson.loads(report.features) for report in group]
+        names = set().union(*rows)
+        yield Feedback(
+            columns={name: [row.get(name) for row in rows] for name in names},
+            candidate_features=candidate_features,
+            times=np.array([report.at for report in group]),
+            shown_at=np.array([report.shown_at for report in group]),
+            clicked=np.array([report.clicked for report in group], bool),
+        )

@@ -1,0 +1,170 @@
+"""A policy's knowledge as bytes: a NumPy archive, in which one entry is JSON. Nothing is pickled.
+
+The filters' assumptions, the hashes and the buckets of delay are all part of the format.
+"""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict
+
+from adclick.errors import AdclickError
+from adclick.loop.policy import stored_format_3
+from adclick.loop.policy.banks import Banks, Features, VersionBank
+from adclick.loop.policy.delays import Delays
+from adclick.loop.policy.encoder import Base, Encoder
+from adclick.loop.policy.encoding import Feature, Input, Ranges
+from adclick.loop.policy.filters import Filters
+from adclick.loop.policy.policy import Knowledge
+from adclick.loop.policy.rows import Rows
+from adclick.loop.policy.suspects import Suspects
+from adclick.loop.policy.waiting import OpenRows
+from adclick.registry.card import Definition
+
+_FORMAT = 4
+
+Arrays = Mapping[str, Any]
+
+
+class _Entry(BaseModel):
+    # A time may be minus infinity, which stands for the beginning.
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class _Base(_Entry):
+    model: Definition
+    since: float
+
+
+class _Version(_Entry):
+    model: str
+    features: Features
+    head_start: float
+    lead: float
+
+
+class _RowNames(_Entry):
+    inputs: list[Input]
+    models: list[str]
+
+
+class _Facts(_Entry):
+    """All that is not an array."""
+
+    format: int = _FORMAT
+    impressions: int
+    clicks: int
+    until: float
+    settled_until: float
+    bases: dict[str, _Base]
+    ranges: dict[str, Ranges]
+    declared_at: list[tuple[Feature, float]]
+    free_base: str
+    free: list[Features]
+    versions: list[_Version]
+    open_rows: _RowNames
+    held_rows: _RowNames
+
+
+def as_bytes(known: Knowledge) -> bytes:
+    encoder = known.encoder
+    banks = known.banks
+    facts = _Facts(
+        impressions=known.impressions,
+        clicks=known.clicks,
+        until=known.until,
+        settled_until=known.open_rows.settled_until,
+        bases={name: _Base(model=b.model, since=b.since) for name, b in encoder.bases.items()},
+        ranges=encoder.ranges,
+        declared_at=list(encoder.declared_at.items()),
+        free_base=banks.base,
+        free=list(banks.free),
+        versions=[_Version.model_validate(bank, from_attributes=True) for bank in banks.versions],
+        open_rows=_names_of(known.open_rows.rows),
+        held_rows=_names_of(known.suspects.held),
+    )
+    running = np.flatnonzero(known.suspects.runs)
+    arrays: dict[str, Any] = {
+        "facts": np.frombuffer(facts.model_dump_json().encode(), np.uint8),
+        "delays": known.open_rows.delays.clicks,
+        "running": running,
+        "runs": known.suspects.runs[running],
+    }
+    arrays |= _within("open", _arrays_of(known.open_rows.rows))
+    arrays |= _within("held", _arrays_of(known.suspects.held))
+    for number, filters in enumerate(banks.free.values()):
+        arrays |= _within(f"free{number}", filters.as_arrays())
+    for number, bank in enumerate(banks.versions):
+        arrays |= _within(f"version{number}", bank.filters.as_arrays())
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
+
+
+def from_bytes(content: bytes, until: float) -> Knowledge:
+    """Reads a policy that had taken in the feedback up to that time."""
+    with np.load(io.BytesIO(content)) as archive:
+        arrays = dict(archive)
+    written = orjson.loads(arrays["facts"].tobytes())
+    if "format" not in written:
+        return stored_format_3.knowledge(written, arrays, until)
+    if written["format"] > _FORMAT:
+        raise AdclickError(
+            "What /rank has learned was stored by a newer adclick. Upgrade this one to go on."
+        )
+
+    facts = _Facts.model_validate(written)
+    encoder = Encoder(
+        bases={name: Base(base.model, base.since) for name, base in facts.bases.items()},
+        ranges=facts.ranges,
+        declared_at=dict(facts.declared_at),
+    )
+    suspects = Suspects(held=_rows(facts.held_rows, _part("held", arrays)))
+    suspects.runs[arrays["running"]] = arrays["runs"]
+    open_rows = OpenRows(
+        Delays(arrays["delays"]),
+        _rows(facts.open_rows, _part("open", arrays)),
+        facts.settled_until,
+    )
+    free = {
+        features: Filters.from_arrays(_part(f"free{number}", arrays))
+        for number, features in enumerate(facts.free)
+    }
+    versions = [
+        VersionBank(**dict(version), filters=Filters.from_arrays(_part(f"version{number}", arrays)))
+        for number, version in enumerate(facts.versions)
+    ]
+    banks = Banks(facts.free_base, free, versions)
+    return Knowledge(
+        encoder, suspects, open_rows, banks, facts.impressions, facts.clicks, facts.until
+    )
+
+
+def _names_of(rows: Rows) -> _RowNames:
+    return _RowNames(inputs=list(rows.cells), models=list(rows.offsets))
+
+
+def _arrays_of(rows: Rows) -> Arrays:
+    return {
+        "reports": rows.reports,
+        "cells": np.array(list(rows.cells.values())),
+        "offsets": np.array(list(rows.offsets.values())),
+    }
+
+
+def _rows(names: _RowNames, arrays: Arrays) -> Rows:
+    cells = dict(zip(names.inputs, arrays["cells"], strict=True))
+    offsets = dict(zip(names.models, arrays["offsets"], strict=True))
+    return Rows(arrays["reports"], cells, offsets)
+
+
+def _within(folder: str, arrays: Arrays) -> dict[str, Any]:
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def _part(folder: str, arrays: Arrays) -> Arrays:
+    prefix = f"{folder}/"
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

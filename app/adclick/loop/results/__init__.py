@@ -1,0 +1,1 @@
+"""What the recorded traffic shows: earnings, trials, drift and broken callers."""

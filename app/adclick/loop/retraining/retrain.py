@@ -1,0 +1,192 @@
+"""`adclick retrain`: the current model, updated by the feedback that it has not learned from."""
+
+import math
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+from scipy.special import logit
+
+from adclick.errors import DataError
+from adclick.evaluation.uncertainty import compare
+from adclick.loop.retraining.guards import check_outcomes, share_without_feedback
+from adclick.loop.retraining.recorded import (
+    FEWEST_TEST_ROWS,
+    ReadRows,
+    Recorded,
+    read_recorded,
+)
+from adclick.loop.retraining.update import model_of, outdated_rows, update, with_rate_of
+from adclick.model.inputs import Categorical
+from adclick.model.scorer import Parameters
+from adclick.model.terms.term import FEWEST_LEVEL_ROWS
+from adclick.options import TrainingOptions
+from adclick.registry.card import Card
+from adclick.registry.folder import ModelFolder
+from adclick.registry.version import Version
+from adclick.tables.dataset import Dataset, has_both_outcomes
+from adclick.training.fit import Provenance, Trained, fit_model
+from adclick.training.fitting.design import Shape
+from adclick.training.fitting.folds import sample_for_search
+from adclick.training.fitting.learn import Fitter, Learned, learn
+from adclick.training.promotion import publish
+from adclick.training.recipe import Recipe, training_of
+from adclick.training.split import Split, split_by_time
+from adclick.training.testing import Rival, out_of_fold_scores
+from adclick.training.threshold import chosen_by_user
+
+FEWEST_ROWS = 200
+_SOURCE = "recorded feedback"
+# The test takes up to half of the rows, where a fifth would hold fewer clicks than this.
+_TEST_CLICKS = 300
+# A ranking that is worse by less than this share of the log loss is the same ranking.
+_SLIGHT_LOSS = 0.0005
+# The threshold is often the click rate too. Rounding must not put every answer just below it.
+_ABOVE_ROUNDING = 1e-9
+_BEFORE_ANY_ROW = datetime.fromtimestamp(0, UTC)
+
+
+def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
+    """Saves a version that builds on the current one, and promotes it where it is better."""
+    if not isinstance(old := current.model, Card):
+        return _first_model(folder, current, read, promote)
+    known_until = old.known_until
+    need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
+    recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
+    table, model = replace(recorded.labelled, columns=old.data.columns), model_of(old)
+    check_outcomes(table.clicked)
+    split, recipe = _split(table), _recipe(old, table)
+
+    times = np.asarray(table.times)
+    learned_until = _end_of(table)
+    since = None
+    if outdated := outdated_rows(table.take(split.train), partial(update, model, recipe=recipe)):
+        # What only the older rows show, such as an ad that has since paused, is still learned.
+        if has_both_outcomes((older := table.take(slice(outdated))).clicked):
+            model = update(model, older, recipe)
+        since = datetime.fromtimestamp(times[outdated], UTC)
+        table = table.take(slice(outdated, None))
+        split = split_by_time(table, len(split.train) - outdated)
+
+    population = partial(_all_visitors, recorded)
+    provenance = Provenance(_SOURCE, old.data.sha256, old, population, (), old.inherited_key)
+
+    def fit(fitter: Fitter, **history: object) -> Trained:
+        dated = replace(recipe, training=recipe.training.replacing(**history))
+        trained: Trained = fit_model(table, split, dated, fitter, provenance)
+        return trained
+
+    updating = partial(update, model, recipe=recipe)
+    trained = fit(updating, rate_only=False, learned_until=learned_until, since=since)
+    if trained.previous and _wins_by_the_rate_alone(trained.previous):
+        # The rows stay new, so that a later retraining can learn more from them than the rate.
+        rescaling = partial(with_rate_of, model_of(old))
+        trained = fit(rescaling, rate_only=True, learned_until=known_until, since=None)
+    return publish(trained, folder, promote, unproven=share_without_feedback(recorded, current))
+
+
+def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: bool) -> Trained:
+    """Trains and saves a model of all the feedback, as a blank version has nothing to build on."""
+    old = blank.model
+    recorded = read_recorded(blank, read(0), FEWEST_ROWS, f"the first model needs {FEWEST_ROWS}")
+    table = recorded.labelled
+    check_outcomes(table.clicked)
+    # With offsets, the search takes its folds from the whole period, where each ad has its turn.
+    table = replace(table, offsets=np.full(len(table), logit(table.clicked.mean())))
+    split = _split(table)
+    training = training_of(
+        TrainingOptions(),
+        refitted=True,
+        builds_on=old.version,
+        from_blank=True,
+        learned_until=_end_of(table),
+    )
+    specs = [feature.spec() for feature in old.features]
+    recipe = Recipe(specs, training, old.nullable, old.target)
+    population = partial(_all_visitors, recorded)
+    provenance = Provenance(_SOURCE, None, None, population, (), old.inherited_key)
+
+    fitter = partial(learn, recipe=recipe)
+    trained: Trained = fit_model(table, split, recipe, fitter, provenance)
+    passed_the_test = trained.card.evaluation.verdict.result in ("better", "suspect")
+    if not passed_the_test and not _predicts_clicks(fitter, table):
+        # The rows stay new, so that a later retraining can learn more from them than the rate.
+        training = training.replacing(rate_only=True, learned_until=_BEFORE_ANY_ROW)
+        constant = _click_rate_model(table, recipe)
+        recipe = replace(recipe, training=training)
+        trained = fit_model(table, split, recipe, lambda _: constant, provenance)
+    return publish(trained, folder, promote)
+
+
+def _predicts_clicks(fitter: Fitter, table: Dataset) -> bool:
+    """Tells whether the fitter's models beat the click rate in cross-validation.
+
+    The latest rows alone may not show that: once `/rank` has found the best ads, it shows no other.
+    """
+    sample = sample_for_search(table)
+    scores = out_of_fold_scores(sample, fitter, TrainingOptions.seed)
+    click_rate = scores.answering(scores.mean(scores.clicked) or 0)
+    return compare(scores, click_rate).result == "better"
+
+
+def _click_rate_model(table: Dataset, recipe: Recipe) -> Learned:
+    """Returns a model that knows the rows' levels and ranges, and answers their click rate."""
+    model = learn(table, recipe, like=Shape())
+    terms = [
+        term.fitted(np.zeros(term.width)).replacing(precisions=[0] * term.width)
+        for term in model.parameters.terms
+    ]
+    intercept = logit(table.clicked.mean()) + _ABOVE_ROUNDING
+    return Learned(model.features, Parameters(intercept=intercept, terms=terms))
+
+
+def _end_of(table: Dataset) -> datetime:
+    """Returns a time one microsecond after the last row, since a card keeps microseconds."""
+    return datetime.fromtimestamp(np.asarray(table.times)[-1] + 1e-6, UTC)
+
+
+def _wins_by_the_rate_alone(previous: Rival) -> bool:
+    slight = _SLIGHT_LOSS * (previous.evaluation.log_loss or 0)
+    return previous.comparison.result == "better" and (previous.ranking.gain or 0) < -slight
+
+
+def _recipe(old: Card, table: Dataset) -> Recipe:
+    """Returns the current model's recipe. A baseline stays if the latest rows have that level."""
+    baselines = {}
+    for feature in old.features:
+        used = (e.baseline for e in old.effects if e.term.startswith(f"{feature.name}="))
+        if isinstance(feature, Categorical) and (level := next(used, None)) in feature.levels:
+            codes, _ = feature.read_all(table.features[feature.name][-FEWEST_ROWS:])
+            if np.count_nonzero(codes == feature.levels.index(level)) >= FEWEST_LEVEL_ROWS:
+                baselines[feature.name] = level
+    return Recipe(
+        features=[feature.spec() for feature in old.features],
+        training=old.training.replacing(
+            builds_on=old.version, from_blank=False, refitted=True, negative_sample_rate=1
+        ),
+        nullable=[*table.empty_cells(), *old.nullable],
+        target=old.target,
+        threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
+        baselines=baselines,
+    )
+
+
+def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
+    """Returns every recorded visitor. One with no feedback counts as its chance of a click."""
+    visitors = replace(recorded.visitors, chances=None)
+    expected, _ = model.scorer.score_columns(visitors.features)
+    clicks = np.where(recorded.is_labelled, visitors.clicked, expected)
+    return visitors.counting(clicks, visitors.weights)
+
+
+def _split(table: Dataset) -> Split:
+    rarer = min(table.clicked.sum(), (~table.clicked).sum())
+    share = np.clip(_TEST_CLICKS / rarer, TrainingOptions.test_size, 0.5)
+    split = split_by_time(table, len(table) - max(math.ceil(share * len(table)), FEWEST_TEST_ROWS))
+    if not has_both_outcomes(table.clicked[split.test]):
+        raise DataError(
+            f"The latest {len(split.test):,} rows hold only clicks or none, so they cannot tell "
+            "which model is better. Wait for more feedback."
+        )
+    return split

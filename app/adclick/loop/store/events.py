@@ -1,0 +1,90 @@
+"""Feedback on `/rank`'s choices, in the order of its commits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Select, func, select, true, union_all
+
+from adclick.loop.store.database import LONG_PATIENCE, Database
+from adclick.loop.store.schema import (
+    WAS_RANKED_AND_CLICKED_LATE,
+    WAS_RANKED_AND_SHOWN,
+    predictions,
+    pruned,
+)
+
+Query = Select[*tuple[Any, ...]]
+
+_AT_ONCE = 5_000
+
+
+class Event(NamedTuple):
+    """An impression, with its click if that came along; or else a click that came later."""
+
+    features: str
+    candidate: str
+    version: str
+    at: float
+    shown_at: float
+    clicked: bool
+
+
+@dataclass(frozen=True)
+class Page:
+    """All of a key's events in a stretch of time. Its times are those of the feedback clock."""
+
+    events: Sequence[Event]
+    # The next page begins after this time.
+    until: float
+    # The present time, also where no feedback came. Where `has_more`, it is only `until`, since
+    # a reader must not take the clicks that it has yet to read for absent.
+    now: float
+    has_more: bool
+    # Whether `prune` may have deleted events of this stretch. The stored policy has those.
+    has_gaps: bool
+
+
+def since(database: Database, key: str, after: float) -> Page:
+    """Returns the next events after a time."""
+    with database.transaction(patience=LONG_PATIENCE) as connection:
+        clock = database.clock.read(connection)
+        if clock.last_tick <= after:
+            return Page([], after, clock.now, has_more=False, has_gaps=False)
+        kinds = [_impressions(key), _late_clicks(key)]
+        until = min(_end_of_page(connection, kind, after, clock.last_tick) for kind in kinds)
+        both = union_all(*(_between(kind, after, until) for kind in kinds))
+        events: Sequence[Any] = connection.execute(both.order_by("at")).all()
+        # This is read after the events, since `prune` writes it before it deletes any.
+        pruned_until = connection.scalar(select(pruned.c.until).where(pruned.c.contract == key))
+    has_more = until < clock.last_tick
+    now = until if has_more else clock.now
+    return Page(events, until, now, has_more, has_gaps=after < (pruned_until or 0))
+
+
+def _end_of_page(connection: Connection, events: Query, after: float, last_tick: float) -> float:
+    at = events.selected_columns.at
+    times = _between(events, after, last_tick).with_only_columns(at).order_by(at)
+    return connection.scalar(times.offset(_AT_ONCE).limit(1)) or last_tick
+
+
+def _between(events: Query, after: float, until: float) -> Query:
+    at = events.selected_columns.at
+    return events.where(at > after, at <= until)
+
+
+def _impressions(key: str) -> Query:
+    row = predictions.c
+    came_with_click = func.coalesce(row.clicked_at, 0) == row.shown_at
+    return _events(key, row.shown_at, came_with_click).where(WAS_RANKED_AND_SHOWN)
+
+
+def _late_clicks(key: str) -> Query:
+    return _events(key, predictions.c.clicked_at, true()).where(WAS_RANKED_AND_CLICKED_LATE)
+
+
+def _events(key: str, at: ColumnElement[float], clicked: ColumnElement[bool]) -> Query:
+    row = predictions.c
+    times = at.label("at"), row.shown_at
+    query = select(row.features, row.candidate, row.version, *times, clicked.label("clicked"))
+    return query.where(row.contract == key)

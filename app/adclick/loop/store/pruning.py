@@ -1,0 +1,64 @@
+"""Deleting old rows, and among them no feedback that `/rank` has yet to learn."""
+
+import time
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select
+
+from adclick.loop.store.database import Database
+from adclick.loop.store.schema import predictions, pruned
+
+# So many ids fit in one statement's parameters, and their lock holds up no prediction.
+_AT_ONCE = 2_000
+
+
+def prune(database: Database, key: str, before: float, learned_until: float | None) -> int:
+    """Deletes a key's rows that were predicted up to `before`, and returns their count.
+
+    A row of `/rank` stays if any of its feedback is newer than `learned_until`, which is how far
+    the key's stored policy has come. With None, that is not asked.
+    """
+    row = predictions.c
+    is_due = (row.contract == key) & (row.predicted_at <= before)
+    with database.transaction() as connection:
+        versions = connection.scalars(select(row.version).where(is_due).distinct()).all()
+    if learned_until is not None:
+        last_feedback_at = func.coalesce(row.clicked_at, row.shown_at, 0.0)
+        is_due &= or_(row.candidate.is_(None), last_feedback_at <= learned_until)
+        with database.transaction(writing=True) as connection:
+            _warn_lagging_workers(connection, key, learned_until)
+    # An index has each version's rows in order of time, so no search passes the newer ones.
+    return sum(_delete(database, is_due & (row.version == version)) for version in versions)
+
+
+def count_by_key(database: Database, before: float) -> dict[str, int]:
+    """Counts each key's rows that were predicted up to `before`."""
+    row = predictions.c
+    query = select(row.contract, func.count()).where(row.predicted_at <= before)
+    with database.transaction() as connection:
+        return dict(connection.execute(query.group_by(row.contract)).all())
+
+
+def _warn_lagging_workers(connection: Connection, key: str, until: float) -> None:
+    """Records that feedback up to this time may be gone, so only the stored policy has it all."""
+    has_key = pruned.c.contract == key
+    connection.execute(delete(pruned).where(has_key, pruned.c.until < until))
+    if not connection.scalar(select(func.count()).where(has_key)):
+        connection.execute(insert(pruned), {"contract": key, "until": until})
+
+
+def _delete(database: Database, condition: ColumnElement[bool]) -> int:
+    oldest_first = select(predictions.c.id).where(condition).order_by(predictions.c.predicted_at)
+    total = 0
+    while True:
+        with database.transaction() as connection:
+            ids = connection.scalars(oldest_first.limit(_AT_ONCE)).all()
+        if not ids:
+            return total
+        started = time.monotonic()
+        # The condition is checked again, since a click may have come after the search. IS TRUE
+        # keeps SQLite from taking any index for it in place of the ids'.
+        found = delete(predictions).where(predictions.c.id.in_(ids), condition.is_(True))
+        with database.transaction(writing=True) as connection:
+            total += connection.execute(found).rowcount
+        # SQLite has one writer, so the service needs a turn.
+        time.sleep(time.monotonic() - started)

@@ -1,0 +1,203 @@
+"""Scoring a table of any length. Every row gets a prediction, or the reason that it has none."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from adclick.errors import AdclickError, DataError, option
+from adclick.model.arrays import Bools
+from adclick.model.inputs import Categorical
+from adclick.model.scorer import Scorer
+from adclick.registry.card import Card
+from adclick.scoring.likeliest import OrderCheck, likeliest
+from adclick.scoring.writers import check_workbook_rows, write_table
+from adclick.tables.blocks import Block, Source, Why
+from adclick.tables.cells import Cells
+from adclick.tables.columns.numbers import decide_decimal
+from adclick.tables.header import Wanted, places_of
+from adclick.tables.rows import FeatureColumns, check_filled
+from adclick.tables.source import Progress, Table, TableFile, no_progress
+from adclick.tables.totals import without_double_counts
+from adclick.text import listed, quoted, unused_name
+
+A_TOTAL = "a total, not a visitor"
+_ALWAYS_ADDED = {
+    "probability": "float64",
+    "prediction": "int8",
+    "not_scored": "string",
+    "out_of_range": "string",
+}
+
+
+@dataclass
+class Tally:
+    """What was scored so far, for the summary that the user gets."""
+
+    added_columns: list[str]
+    description: str = ""
+    rows: int = 0
+    not_scored: int = 0
+    out_of_range: Counter[str] = field(default_factory=Counter)
+    # This check is set only where the likeliest rows are asked for.
+    order: OrderCheck | None = None
+
+
+class Scoring:
+    """Works out the columns that are added to each block of rows.
+
+    `choose` names a category whose best level is wanted, and `click_value` adds a highest bid.
+    """
+
+    def __init__(
+        self,
+        card: Card,
+        threshold: float,
+        choose: str | None = None,
+        click_value: float | None = None,
+    ) -> None:
+        if click_value is not None and not 0 <= click_value < 1e15:
+            raise AdclickError(f"{option('click_value')} takes an amount of 0 or more.")
+        self.card, self._click_value = card, click_value
+        self.threshold = threshold
+        self._chosen = None if choose is None else category_named(card, choose)
+        # The features that the table must hold.
+        self.given = [feature for feature in card.features if feature is not self._chosen]
+        best = {f"best_{self._chosen.name}": "string"} if self._chosen else {}
+        bid = {} if click_value is None else {"max_bid": "float64"}
+        self.added = pa.schema(_ALWAYS_ADDED | best | bid)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.card.features, self.card.parameters)
+
+    def score(self, block: Block, columns: FeatureColumns, tally: Tally) -> list[pa.Array]:
+        reasons: dict[int, str] = {}
+        refused = np.zeros(len(block.lines), dtype=bool)
+
+        def complain(at_fault: Bools, why: Why) -> None:
+            for row in np.flatnonzero(at_fault & ~refused).tolist():
+                reasons[row], refused[row] = why(row), True
+
+        complain(np.isin(block.lines, block.totals), lambda row: A_TOTAL)
+        columns.add(block, complain)
+        values = pd.DataFrame(columns.take(), pd.RangeIndex(len(refused)), copy=False)
+        for feature in self.given:
+            check_filled(feature, values[feature.name], complain)
+
+        more = []
+        if category := self._chosen:
+            codes = np.broadcast_to(self._scorer.best_levels(values, category), len(refused))
+            values[category.name] = pd.Categorical.from_codes(codes, category.levels)
+            more.append(pa.array(category.levels).take(pa.array(codes, mask=refused)))
+        probabilities, flags = self._scorer.score_and_flag(values)
+        if self._click_value is not None:
+            more.append(pa.array(probabilities * self._click_value, mask=refused))
+        tally.rows += len(refused)
+        tally.not_scored += int(refused.sum())
+        unseen = {name: flagged & ~refused for name, flagged in flags.items()}
+        if tally.order:
+            tally.order.add(values, probabilities[~refused], unseen)
+        outside: dict[int, str] = {}
+        for name, flagged in unseen.items():
+            if rows := np.flatnonzero(flagged).tolist():
+                tally.out_of_range[name] += len(rows)
+                outside |= {
+                    row: f"{outside[row]} {name}" if row in outside else name for row in rows
+                }
+        return [
+            pa.array(probabilities, mask=refused),
+            pa.array((probabilities >= self.threshold).astype(np.int8), mask=refused),
+            _texts_at(reasons, len(refused)),
+            _texts_at(outside, len(refused)),
+            *more,
+        ]
+
+
+def _texts_at(by_row: dict[int, str], rows: int) -> pa.Array:
+    """Returns a text column that is null in all but the few rows in `by_row`."""
+    places = np.full(rows, -1, np.int32)
+    places[list(by_row)] = np.arange(len(by_row))
+    return pa.array(by_row.values(), pa.string()).take(pa.array(places, mask=places < 0))
+
+
+def category_named(card: Card, name: str) -> Categorical:
+    categories = [f for f in card.features if isinstance(f, Categorical) and f.levels]
+    for category in categories:
+        if Wanted(category.column, category.name).places([name]):
+            return category
+    known = listed([category.name for category in categories]) or "none"
+    raise AdclickError(
+        f"{option('choose')} takes a category of the model, not {quoted(name)}. It has {known}."
+    )
+
+
+def count_places(card: Card, header: Sequence[str]) -> list[int]:
+    """Returns the places of the clicks and impressions that the model learned from, or none."""
+    impressions = card.training.impressions_column
+    if not impressions:
+        return []
+    found = places_of([Wanted(card.target.column), Wanted(impressions)], header)
+    return [places[0] for places in found] if all(len(places) == 1 for places in found) else []
+
+
+def as_in_training(table: Table, columns: FeatureColumns, card: Card) -> Source:
+    """Returns the rows as training would see them: totals marked, a pivot's names filled down."""
+    counts = count_places(card, columns.source.header)
+    decimal = columns.decimal
+    if counts and not table.decimal:
+        # No score depends on the counts, so doubt about their style must not stop the scoring.
+        with suppress(DataError):
+            decimal = decide_decimal(columns.source, counts, counts)
+    return without_double_counts(
+        columns.source, counts, decimal, columns.categories, refuses_doubt=False
+    )
+
+
+def predict_file(
+    file: TableFile,
+    output: Path | None,
+    scoring: Scoring,
+    top: int | None = None,
+    progress: Progress = no_progress,
+) -> Tally:
+    """Writes every row, or the `top` likeliest, as it came and with its prediction added."""
+    columns = FeatureColumns(file, scoring.given, [])
+    if output and output.exists() and any(map(output.samefile, file.files())):
+        raise DataError(
+            f"The output would overwrite the input. Give {option('output')} another name."
+        )
+    source = as_in_training(file, columns, scoring.card)
+    header = source.header
+    places = range(len(header))
+    if top is None and (output is None or output.suffix.lower() == ".xlsx"):
+        # Faults are sought first, as printed rows cannot be taken back and workbooks write slowly.
+        rows = 0
+        for block in columns.source.blocks(places):
+            progress("Checking", block.share_read)
+            rows += len(block.lines)
+            if output:
+                check_workbook_rows(rows)
+    tally = Tally([unused_name(name, header) for name in scoring.added.names])
+    if top is not None:
+        column_names = {name: header[place] for name, place in columns.places.items()}
+        tally.order = OrderCheck(scoring.card, column_names)
+
+    def scored_blocks() -> Iterator[list[Cells]]:
+        for block in source.blocks(places):
+            progress("Scoring", block.share_read)
+            added = map(Cells, scoring.score(block, columns, tally))
+            yield [*(block.columns[place] for place in places), *added]
+        if tally.order:  # None of the likeliest rows is written before the last block is in.
+            tally.order.refuse_if_unordered()
+
+    blocks = scored_blocks() if top is None else likeliest(scored_blocks(), top, len(header))
+    write_table(output, header + tally.added_columns, blocks)
+    tally.description = columns.description()
+    return tally

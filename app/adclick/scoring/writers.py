@@ -1,0 +1,231 @@
+"""Writing a table block by block as CSV, xlsx or Parquet. No text in it runs as a formula."""
+
+import gzip
+import io
+import math
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date, datetime, time
+from functools import partial
+from itertools import chain, groupby, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+import xlsxwriter
+
+from adclick.background import mapped_in_parallel
+from adclick.errors import DataError
+from adclick.files import refuse_url, replacing
+from adclick.tables.cells import Cells
+from adclick.text import unused_name
+
+Blocks = Iterable[Sequence[Cells]]
+
+WORKBOOK_ROWS = 1_048_576
+_WORKBOOK_CELL_LENGTH = 32_767
+_FORMULA = r"^\s*[-+=@]|^[\t\r]"
+_NEEDS_QUOTES = r'[",;\t\r\n]'
+_NUMBER = r"^\s*[-+]\p{Sc}?[\d.,\x{a0} ]*([eE][-+]?\d+)?\s*[%\p{Sc}]?\s*$|^\s*--\s*$"
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+
+
+def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int = 0o666) -> None:
+    """Writes the table in the format of the path's ending, whole or not at all.
+
+    With no path, it writes CSV to standard output.
+    """
+    if path is None:
+        _write_csv(sys.stdout.buffer, header, blocks)
+        return
+    refuse_url(path, "The output")  # This comes first, or a URL's ending would get the blame.
+    write = next((w for end, w in _WRITERS.items() if path.name.lower().endswith(end)), None)
+    if write is None:
+        raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
+    try:
+        with replacing(path, mode) as draft, draft.open("wb") as file:
+            write(file, header, blocks)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def check_workbook_rows(rows: int) -> None:
+    if rows >= WORKBOOK_ROWS:
+        raise DataError(
+            f"A workbook holds {WORKBOOK_ROWS - 1:,} rows below its header, and this table has "
+            "more. Write a .csv or .parquet file."
+        )
+
+
+def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
+    rest = iter(blocks)
+    first = list(islice(rest, 1))  # A fault in the first block then leaves no lone header.
+    every_block = chain([[Cells([name]) for name in header]], first, rest)
+    for lines in mapped_in_parallel(_csv_lines, every_block):
+        file.write(lines)
+
+
+def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file) as packed:
+        _write_csv(packed, header, blocks)
+
+
+def _csv_lines(block: Sequence[Cells]) -> bytes:
+    lines = pc.binary_join_element_wise(*(_csv_cells(column.text) for column in block), ",")
+    return "\n".join([*lines.to_pylist(), ""]).encode()
+
+
+def _csv_cells(text: Any) -> Any:
+    """Returns the cells, quoted where they need it, and with an apostrophe before a formula."""
+    # Arrow's own writer quotes every string or none.
+    if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")).as_py():
+        return text
+    text = _defused(text)
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), in_quotes, text)
+
+
+def _defused(text: Any) -> Any:
+    formulas = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
+    )
+    return pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    names: list[str] = []
+    for name in header:
+        names.append(unused_name(name, names))
+
+    # A workbook's column may mix types, which Parquet's may not.
+    tables = (
+        pa.table([c.text if isinstance(c.values, list) else c.values for c in block], names)
+        for block in blocks
+    )
+    # A folder's parts may differ in their types, and a file's are fixed with its first row. So each
+    # run of one schema is written apart, and the runs are then joined.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        runs: list[Path] = []
+        for schema, run in groupby(tables, key=lambda table: table.schema):
+            runs.append(Path(scratch, f"{len(runs)}.parquet"))
+            _write_tables(runs[-1], schema, run)
+        if len(runs) == 1:
+            with runs[0].open("rb") as whole:
+                shutil.copyfileobj(whole, file)
+        else:
+            schema = pa.schema({name: common_type(partial(_stored, runs, name)) for name in names})
+            _write_tables(file, schema, _converted(runs, schema))
+
+
+def common_type(parts: Callable[[], Iterable[Any]]) -> Any:
+    """Returns an Arrow type that holds all of a column's parts unchanged, or else the string type.
+
+    `parts` gives the arrays anew at each call, since they may not fit in memory together.
+    """
+    schemas = {pa.schema({"column": part.type}) for part in parts()}
+    if not schemas:
+        return pa.string()
+    try:
+        widest = pa.unify_schemas(list(schemas), promote_options="permissive").types[0]
+        for part in parts():
+            part.cast(widest)  # This raises where a float would round a long id.
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        return pa.string()
+    return widest
+
+
+def as_type(values: Any, wanted: Any) -> Any:
+    needs_text = wanted == pa.string() and values.type != wanted
+    return Cells(values).text if needs_text else values.cast(wanted)
+
+
+def _write_tables(file: BinaryIO | Path, schema: Any, tables: Iterable[Any]) -> None:
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for table in tables:
+            writer.write(table)
+
+
+def _batches(runs: Sequence[Path], names: list[str]) -> Iterator[Any]:
+    for run in runs:
+        with pyarrow.parquet.ParquetFile(run) as stored:
+            yield from stored.iter_batches(columns=names)
+
+
+def _stored(runs: Sequence[Path], name: str) -> Iterator[Any]:
+    return (batch.column(name) for batch in _batches(runs, [name]))
+
+
+def _converted(runs: Sequence[Path], schema: Any) -> Iterator[Any]:
+    for batch in _batches(runs, schema.names):
+        columns = [as_type(batch.column(field.name), field.type) for field in schema]
+        yield pa.table(columns, schema=schema)
+
+
+def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+    # On a full disk, xlsxwriter abandons its scratch files, and an open zip that fails again later.
+    packed = io.BytesIO()
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        try:
+            _pack_workbook(packed, scratch, header, blocks)
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # This is the OSError that it wraps.
+    file.write(packed.getbuffer())
+
+
+def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Blocks) -> None:
+    options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True}
+    with xlsxwriter.Workbook(file, {**options, "tmpdir": scratch}) as workbook:
+        sheet = workbook.add_worksheet()
+        formats = {
+            kind: workbook.add_format({"num_format": style})
+            for kind, style in {
+                datetime: "yyyy-mm-dd hh:mm:ss",
+                date: "yyyy-mm-dd",
+                time: "hh:mm:ss",
+            }.items()
+        }
+        sheet.set_column(0, len(header) - 1, 19)
+        sheet.freeze_panes(1, 0)
+        rows = (row for block in blocks for row in zip(*map(_workbook_values, block), strict=True))
+        for column, name in enumerate(header):
+            sheet.write_string(0, column, name)
+        for number, row in enumerate(rows, start=1):
+            check_workbook_rows(number)
+            for column, value in enumerate(row):
+                if not isinstance(value, str):
+                    sheet.write(number, column, value, formats.get(type(value)))
+                elif len(value) > _WORKBOOK_CELL_LENGTH:
+                    raise DataError(
+                        f"A cell in row {number + 1:,} is longer than a workbook allows. "
+                        "Write a .csv or .parquet file."
+                    )
+                elif value:
+                    sheet.write_string(number, column, value)
+
+
+def _workbook_values(cells: Cells) -> list[Any]:
+    """Returns numbers and dates where a workbook would show them unchanged, and otherwise text."""
+    from_workbook = isinstance(cells.values, list)
+    values = cells.values if from_workbook else cells.values.to_pylist()
+    kept = []
+    for value, text in zip(values, cells.text.to_pylist(), strict=True):
+        if isinstance(value, bool | date | time) or (type(value) is float and math.isfinite(value)):
+            kept.append(value)
+        elif from_workbook and isinstance(value, str):
+            kept.append(text)
+        else:  # A workbook keeps only 15 digits.
+            kept.append(float(text) if len(text) <= 15 and _PLAIN_NUMBER.fullmatch(text) else text)
+    return kept
+
+
+_WRITERS: dict[str, Callable[[BinaryIO, list[str], Blocks], None]] = {
+    ".csv": _write_csv,
+    ".csv.gz": _write_gzipped_csv,
+    ".xlsx": _write_workbook,
+    ".parquet": _write_parquet,
+}

@@ -1,1 +1,0 @@
-"""The service without its HTTP: the live version, and what is counted of it."""

@@ -1,0 +1,167 @@
+"""The columns of an export that advice depends on, though the model does not learn from them.
+
+They say when a row ran, which kind of result it counts, and what else could be trained on. The
+user named none of them, so one that cannot be read is passed over, and never stops training.
+"""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from adclick.errors import DataError
+from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.names import level_of
+from adclick.tables.blocks import Block, Faults, Lines, Source
+from adclick.tables.columns import known_names as names
+from adclick.tables.columns.counts import CountColumns
+from adclick.tables.columns.dates import read_times
+from adclick.tables.dataset import Context
+
+# Each other way in which `read_times` reads a column gives the rows' order, but not their dates.
+_SURE_READINGS = "as dates", "as day/month/year", "as month/day/year"
+_BETWEEN_TWO_DATES = re.compile(r" [-\u2013] ")
+_UNIT = r"[%$€£¥₹₽]"
+_FEWEST_ROWS_WITH_CONVERSIONS = 2
+
+
+class ContextColumns:
+    """Finds those columns by name, and gathers them block by block."""
+
+    def __init__(self, source: Source, target: int, impressions: int, decimal: str) -> None:
+        self._header = [name.strip() for name in source.header]
+        self._days = self._named(names.is_day)[:1]
+        self._starts = self._named(names.is_period_start)[:1]
+        self._ends = self._named(names.is_period_end)[:1]
+        self._scheduled_ends = self._named(names.is_scheduled_end)[:1]
+
+        self._kinds: list[int] = []
+        self._owners: list[int] = []
+        if names.counts_results(self._header[target]):
+            self._kinds = self._named(names.is_result_kind)[:1]
+            for is_owner in (names.is_campaign, names.is_ad_set, names.is_ad):
+                self._owners += self._named(is_owner)[:1]
+
+        self._conversions: dict[int, _Conversions] = {}
+        if names.counts_clicks(self._header[target]):
+            for place in self._named(names.counts_conversions):
+                self._conversions[place] = _Conversions(source, place, impressions, decimal)
+
+        dates = [*self._days, *self._starts, *self._ends, *self._scheduled_ends]
+        self._text: dict[int, list[pa.Array]] = {
+            place: [] for place in [*dates, *self._kinds, *self._owners]
+        }
+        self.places = [*self._text, *self._conversions]
+
+    def add(self, block: Block) -> None:
+        for place, parts in self._text.items():
+            parts.append(block.columns[place].text)
+        for column in self._conversions.values():
+            column.add(block)
+
+    def read(self, lines: Lines, keep: Bools) -> Context:
+        """Returns the context of the rows to `keep`, among all that were added on these `lines`."""
+        rows = pd.DataFrame(index=range(len(lines)))
+        first = self._dates([*self._days, *self._starts], side=0)
+        last = self._dates([*self._days, *self._ends, *self._starts], side=-1)
+        if first is not None and last is not None:
+            rows["first_day"] = first
+            rows["last_day"] = last
+            rows["ran_until"] = last
+            scheduled = self._dates(self._scheduled_ends, side=-1)
+            if scheduled is not None:
+                rows["ran_until"] = np.where(scheduled < last, np.maximum(scheduled, first), last)
+        if self._kinds:
+            rows["result_kind"] = self._result_kinds()
+        conversions = [
+            self._header[place]
+            for place, column in self._conversions.items()
+            if column.can_be_trained_on(lines, keep)
+        ]
+        return Context(rows[keep].reset_index(drop=True), conversions)
+
+    def _named(self, is_named_so: Callable[[str], bool]) -> list[int]:
+        """Returns the places of such columns, without those whose name another column has too."""
+        return [
+            place
+            for place, name in enumerate(self._header)
+            if is_named_so(name) and self._header.count(name) == 1
+        ]
+
+    def _distinct(self, place: int) -> tuple[Codes, list[str]]:
+        """Returns each row's code, and each code's text."""
+        encoded = pa.chunked_array(self._text[place]).combine_chunks().dictionary_encode()
+        return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+
+    def _levels(self, place: int) -> pd.Series:
+        codes, texts = self._distinct(place)
+        return pd.Series(np.array([level_of(text) for text in texts], dtype=object)[codes])
+
+    def _dates(self, places: list[int], side: int) -> Floats | None:
+        """Returns each row's Unix time, from the first of these columns that surely holds dates.
+
+        A cell may hold a week's first and last day, and `side` chooses between them.
+        """
+        for place in places:
+            codes, texts = self._distinct(place)
+            dates = [_BETWEEN_TWO_DATES.split(text)[side] for text in texts]
+            try:
+                times, reading = read_times(dates, self._header[place])
+            except DataError:
+                continue
+            if reading in _SURE_READINGS and not np.isnan(times).all():
+                return times[codes]
+        return None
+
+    def _result_kinds(self) -> pd.Series:
+        """Returns the kind of result that each row's money was spent on, or NaN for none.
+
+        Meta leaves the kind blank in a row with no result. Such a row takes the one kind that its
+        ad has in other rows, or else its ad set, or else its campaign.
+        """
+        stated = self._levels(self._kinds[0])
+        owners = [self._levels(place).fillna("") for place in self._owners]
+        # A table that names no campaign, ad set or ad is taken as one campaign.
+        owners = owners or [pd.Series("", stated.index)]
+        kinds = stated
+        for depth in range(len(owners), 0, -1):
+            of_owner = stated.groupby(owners[:depth])
+            only_kind = of_owner.transform("first").where(of_owner.transform("nunique") == 1)
+            kinds = kinds.where(kinds.notna(), only_kind)
+        return kinds
+
+
+class _Conversions:
+    """A column that is named like conversions, read as training would read it as the target."""
+
+    def __init__(self, source: Source, place: int, impressions: int, decimal: str) -> None:
+        places = [place, impressions]
+        self._place = place
+        self._faults = Faults(source.locate)
+        self._counts = CountColumns(
+            [source.header[p] for p in places], places, decimal, self._faults
+        )
+        self._reads_as_counts = True
+
+    def add(self, block: Block) -> None:
+        if not self._reads_as_counts:
+            return
+        texts = block.columns[self._place].encoded.dictionary.to_pylist()
+        self._reads_as_counts = not any(re.search(_UNIT, text) for text in texts)
+        try:
+            self._counts.add(block)
+        except DataError:
+            self._reads_as_counts = False
+
+    def can_be_trained_on(self, lines: Lines, keep: Bools) -> bool:
+        if not self._reads_as_counts:
+            return False
+        try:
+            outcomes = self._counts.read(lines, notes=[], categories={})
+        except DataError:
+            return False
+        if self._faults.among(lines).any():
+            return False
+        return bool((outcomes.clicked & keep).sum() >= _FEWEST_ROWS_WITH_CONVERSIONS)

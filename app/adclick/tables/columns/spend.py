@@ -1,0 +1,144 @@
+"""The column that says what each row cost."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from adclick.errors import DataError, option
+from adclick.model.arrays import Floats
+from adclick.tables.blocks import Block, Faults, Lines, Source
+from adclick.tables.cells import Cells
+from adclick.tables.columns.categories import LevelReader
+from adclick.tables.columns.known_names import (
+    currency_in,
+    is_currency,
+    is_other_money,
+    is_spend,
+    mentions_spend,
+)
+from adclick.tables.columns.numbers import NumberColumn, decide_decimal
+from adclick.tables.header import Wanted, find_columns
+from adclick.text import listed, quoted
+
+_SAMPLE_ROWS = 200
+# Spend rises with the impressions, by at least this Spearman correlation. A price does not.
+_RISES = 0.5
+_CURRENCY_CODE = r"[$€£¥₹₽]|\b(USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|BRL|MXN|PLN|SEK)\b"
+
+
+class SpendColumn:
+    """Reads the spend from the column that the user chose, or else from one plainly named so.
+
+    A fault in a chosen column stops the reading. A fault in one that was only found means that no
+    costs are given, since the user did not ask for them.
+    """
+
+    def __init__(self, source: Source, place: int, chosen: bool, decimal: str) -> None:
+        self.name, self._place, self._chosen = source.header[place].strip(), place, chosen
+        self.amounts = NumberColumn(self.name, decimal)
+        self._faults = Faults(source.locate)
+        self._currencies = {
+            at: LevelReader(name) for at, name in enumerate(source.header) if is_currency(name)
+        }
+        self.places = [place, *self._currencies]
+        self.currency = currency_in(self.name)
+
+    def add(self, block: Block) -> None:
+        self.amounts.add(block.columns[self._place], partial(self._faults.add, block.lines))
+        for place, reader in self._currencies.items():
+            reader.add(block.columns[place])
+
+    def read(self, used: Lines, notes: list[str]) -> Floats | None:
+        """Returns each row's amount, or None if all are 0 or the `used` lines cannot be trusted."""
+        problem = None
+        amounts = np.nan_to_num(self.amounts.take())
+        self.currency = self.currency or self.amounts.unit
+        for reader in self._currencies.values():
+            currencies = reader.levels().categories.tolist()
+            if len(currencies) > 1:
+                problem = f"mixes the currencies {listed(currencies, 3)}. Convert it to one."
+            self.currency = self.currency or next(iter(currencies), None)
+        if self._faults.among(used).any():
+            problem = f"has {self._faults.describe()}"
+        if problem is None:
+            return amounts if amounts.any() else None
+        if self._chosen:
+            raise DataError(f"{quoted(self.name)} {problem}")
+        notes.append(f"No costs are given, since {quoted(self.name)} {problem}")
+        return None
+
+
+def spend_column(
+    source: Source, chosen: str | None, decimal: str | None, counts: Sequence[int], notes: list[str]
+) -> SpendColumn | None:
+    """Returns a reader for the table's spend, or None where it has no such column.
+
+    Only a table with `counts` is searched for one: elsewhere it may be what a customer spent.
+    """
+    if chosen:
+        places = find_columns(source.header, [Wanted(chosen)], f"Check {option('spend')}.")
+    else:
+        places = [at for at, name in enumerate(source.header) if counts and is_spend(name)]
+    if len(places) > 1:
+        names = listed([source.header[place] for place in places])
+        notes.append(f"{names} may each be the spend. For costs, name one with {option('spend')}.")
+    if not places and counts and (money := _likely_money(source, counts)):
+        notes.append(
+            f"No column is taken as the spend. If {quoted(money)} holds it, name it with "
+            f"{option('spend')} to see costs."
+        )
+    if len(places) != 1:
+        return None
+    try:
+        decimal = decimal or decide_decimal(source, [*places, *counts], counts)
+    except DataError as error:
+        if chosen:
+            raise
+        notes.append(f"No costs are given: {error}")
+        return None
+    return SpendColumn(source, places[0], bool(chosen), decimal)
+
+
+def _likely_money(source: Source, counts: Sequence[int]) -> str | None:
+    """Returns the column that looks most like spend in the first rows, if any looks like money."""
+    block = next(iter(source.blocks(range(len(source.header)))), None)
+    if block is None:
+        return None
+    rows = np.flatnonzero(~np.isin(block.lines, block.totals))[:_SAMPLE_ROWS]
+    impressions, _ = _amounts(block.columns[counts[-1]].take(rows))
+    signs_by_column = {}
+    for place, name in enumerate(source.header):
+        if place in counts or source.header.count(name) > 1 or is_other_money(name):
+            continue
+        cells = block.columns[place].take(rows)
+        signs_by_column[name.strip()] = _signs_of_spend(name, cells, impressions)
+    likeliest = max(signs_by_column, key=signs_by_column.__getitem__, default=None)
+    return likeliest if likeliest and signs_by_column[likeliest] else None
+
+
+def _signs_of_spend(name: str, cells: Cells, impressions: pd.Series) -> int:
+    """Counts the signs: a word for spend, a currency, and cents that rise with the impressions."""
+    texts = pd.Series(cells.text.to_pylist(), dtype=str)
+    if not texts.str.contains(r"\d").any() or texts.str.contains("[%:]").any():
+        return 0
+    amounts, unit = _amounts(cells)
+    if not (amounts > 0).any() or (amounts < 0).any() or unit == "minutes":
+        return 0
+    has_currency = bool(unit) or bool(re.search(_CURRENCY_CODE, name))
+    has_cents = texts.str.contains(r"\d[.,]\d\d$").mean() > 0.5
+    both = pd.DataFrame({"amount": amounts, "impressions": impressions})
+    rises = both.corr("spearman").at["amount", "impressions"] > _RISES
+    return mentions_spend(name) + has_currency + int(has_cents and rises)
+
+
+def _amounts(cells: Cells) -> tuple[pd.Series, str | None]:
+    """Returns the numbers and their unit, by the decimal sign that reads more of the cells."""
+    readings = []
+    for decimal in ".,":
+        column = NumberColumn("", decimal)
+        column.add(cells)
+        readings.append((pd.Series(column.take()), column.unit))
+    return max(readings, key=lambda reading: reading[0].count())

@@ -1,0 +1,140 @@
+"""A table or a query in a database, by its SQLAlchemy URL."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+
+from adclick.errors import DataError
+from adclick.tables.formats.engine import Batch, Engine
+from adclick.tables.sampling import MOST_OUTCOMES, is_drawn
+from adclick.text import has_at_in_password
+
+_BATCH_CELLS = 500_000
+_DRIVERS = {
+    "duckdb": "duckdb-engine",
+    "bigquery": "sqlalchemy-bigquery",
+    "snowflake": "snowflake-sqlalchemy",
+    "trino": "trino",
+}
+
+
+class DatabaseTable(Engine):
+    """A database's table or query as a source. It only reads, and never commits."""
+
+    def __init__(self, address: str, table: str | None, query: str | None) -> None:
+        self._url = _parsed(address)
+        self._engine = _engine(self._url)
+        self.description = f"{'a query' if query else 'a table'} of {self._engine.name}"
+        if query:
+            # SQLAlchemy would take :name for a parameter. The query may end in a comment.
+            text = re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", query.strip().rstrip(";"))
+            self._rows: Any = sa.text(f"{text}\n").columns().subquery("source")
+        else:
+            schema, _, name = str(table).rpartition(".")
+            self._rows = sa.table(name, schema=schema or None)
+        with self._run(sa.select(sa.text("*")).select_from(self._rows).where(sa.false())) as found:
+            self.header = list(found.keys())
+
+    def count(self, outcome: int | None) -> Mapping[Any, int]:
+        value = sa.null() if outcome is None else sa.column(self.header[outcome])
+        counts = sa.select(value, rows := sa.func.count()).select_from(self._rows)
+        if outcome is not None:
+            counts = counts.group_by(value).order_by(rows.desc()).limit(MOST_OUTCOMES)
+        with self._run(counts) as found:
+            return dict(found.all())
+
+    def batches(
+        self, places: Sequence[int], outcome: int | None, shares: Mapping[Any, float], seed: int
+    ) -> Iterator[Batch]:
+        named: Any = (sa.column(self.header[place]).label(f"c{place}") for place in places)
+        # Snowflake wants an order, which any other engine would take the time to sort by.
+        order = sa.text("NULL") if self._engine.name == "snowflake" else None
+        number = sa.func.row_number(type_=sa.BigInteger).over(order_by=order)
+        query = sa.select(number.label("n"), *named).select_from(self._rows)
+        if shares:
+            rows = query.subquery("numbered")
+            share: Any = sa.literal(shares.get(None))
+            if outcome is not None:
+                cases = ((rows.c[f"c{outcome}"] == value, part) for value, part in shares.items())
+                share = sa.case(*cases, else_=1.0)
+            query = sa.select(rows).where(is_drawn(rows.c.n, seed, share))
+        with self._run(query) as found:
+            for batch in found.partitions(_BATCH_CELLS // (len(places) + 1) + 1):
+                lines, *columns = zip(*batch, strict=True)
+                yield np.array(lines, np.int64), list(map(_typed, columns))
+
+    def first_rows(self, count: int) -> "DatabaseTable":
+        first = copy(self)
+        first._rows = sa.select(sa.text("*")).select_from(self._rows).limit(count).subquery("head")
+        return first
+
+    @contextmanager
+    def _run(self, query: Any) -> Iterator[Any]:
+        try:
+            with (
+                self._engine.connect() as connection,
+                connection.execution_options(stream_results=True).execute(query) as found,
+            ):
+                yield found
+        except SQLAlchemyError as error:
+            # The driver's later lines quote the query, which may hold a secret too.
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+            for secret in _secrets(self._url):
+                cause = cause.replace(secret, "…")
+            raise DataError(f"The database cannot be read: {cause}.") from None
+
+
+def _parsed(address: str) -> sa.URL:
+    """Returns the address as a checked URL. No message quotes it, since it may hold a password."""
+    try:
+        url = sa.make_url(re.sub("^postgres:", "postgresql:", address))
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or has_at_in_password(address):
+        raise DataError(
+            "A database's URL must read like postgresql://USER:PASSWORD@HOST/DATABASE or "
+            "sqlite:///FILE, with any @ in the password as %40."
+        )
+    # These engines would make a new, empty file. A name such as md:sales is not a file's.
+    path = url.database or ":memory:"
+    is_a_file = url.get_backend_name() in ("sqlite", "duckdb") and ":" not in path[2:]
+    if is_a_file and not Path(path).is_file():
+        raise DataError(f"There is no file {path}.")
+    return url
+
+
+def _engine(url: sa.URL) -> sa.Engine:
+    kind = url.get_backend_name()
+    # Without this, DuckDB would lock the file against every other reader.
+    options = {"read_only": True} if kind == "duckdb" and Path(str(url.database)).is_file() else {}
+    try:
+        return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+    except (NoSuchModuleError, ImportError):
+        driver = f": pip install {_DRIVERS[kind]}" if kind in _DRIVERS else ""
+        raise DataError(
+            f"No SQLAlchemy driver for {url.drivername}:// is installed. For a database, install "
+            f"one beside adclick{driver}. For a file, copy it to a disk first."
+        ) from None
+    except (ArgumentError, ValueError):
+        raise DataError(f"The driver for {kind} does not take a URL of that form.") from None
+
+
+def _secrets(url: sa.URL) -> list[str]:
+    given = url.normalized_query.items()
+    named = (values for key, values in given if re.search("pass|pwd|secret|token|key", key, re.I))
+    return [secret for values in ([url.password], *named) for secret in values if secret]
+
+
+def _typed(values: Sequence[Any]) -> Any:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # SQLite lets one column mix numbers and text.
+        return list(values)

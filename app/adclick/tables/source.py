@@ -1,0 +1,148 @@
+"""The one way into a user's table, whatever its format."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from adclick.errors import AdclickError, DataError, option
+from adclick.files import checksum, refuse_url
+from adclick.options import TableOptions
+from adclick.tables import limits
+from adclick.tables.blocks import Source
+from adclick.tables.formats.archives import StoredFile, is_table
+from adclick.tables.formats.delimited import DelimitedFile
+from adclick.tables.formats.engine import Engine
+from adclick.tables.formats.frame import TableFrame
+from adclick.tables.formats.json_lines import JsonLinesFile
+from adclick.tables.formats.parquet import ParquetFile
+from adclick.tables.formats.parts import PartFiles
+from adclick.tables.formats.text import TextFile
+from adclick.tables.formats.workbook import WorkbookFile
+from adclick.tables.header import Wanted
+
+# A function that is told the step under way, and the share of it that is done, if that is known.
+Progress = Callable[[str, float | None], None]
+
+
+def no_progress(step: str, share: float | None) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A file, or a folder of part files."""
+
+    path: Path
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    # NAME=COLUMN, for each column that the table calls otherwise than the model does.
+    renamed: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.name or self.path.resolve().name
+
+    def checksum(self) -> str:
+        """Returns a file's SHA-256, or for a folder the SHA-256 of its parts' checksums."""
+        sums = "".join(map(checksum, self.files()))
+        return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
+
+    def open(self, wanted: Sequence[Wanted]) -> Source:
+        """Opens the table. The `wanted` columns help to find its sheet, separator and header."""
+        try:
+            files = self.files()
+            limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
+            parts = {file: self._reader(StoredFile(file), wanted) for file in files}
+        except OSError as error:
+            raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        source = PartFiles(self.path, parts) if self.path.is_dir() else parts[self.path]
+        limits.check_columns(len(source.header))
+        return source
+
+    def files(self) -> list[Path]:
+        refuse_url(self.path, "The table", ". `adclick sql` scores a table in a database")
+        if not self.path.exists():
+            raise DataError(f"There is no file {self.path}.")
+        if self.path.is_file():
+            return [self.path]
+        if not self.path.is_dir():
+            raise DataError(f"{self.path} is a pipe or a device. Name a saved file.")
+        found = (file for file in self.path.rglob("*") if is_table(file.relative_to(self.path)))
+        if files := sorted(file for file in found if file.is_file() and file.stat().st_size):
+            return files
+        raise DataError(f"The folder {self.path} holds no table.")
+
+    def _reader(self, file: StoredFile, wanted: Sequence[Wanted]) -> Source:
+        # The first bytes decide, for exports often have the wrong ending.
+        if file.is_workbook:
+            return WorkbookFile(file, wanted, self.sheet)
+        if self.sheet is not None:
+            raise DataError(f"{option('sheet')} is for workbooks, and {file.name} is not one.")
+        if file.start.startswith(b"PAR1"):
+            return ParquetFile(file)
+        text = TextFile(file, self.encoding)
+        start = file.start.decode(text.encoding, "replace").lstrip("\ufeff \t\r\n")
+        if re.match(r"%PDF|<(\?xml|!doctype|html|table)", start, re.IGNORECASE):
+            raise DataError(f"{file.name} is a web page, XML or PDF. Save its table as CSV.")
+        if re.search(r'^(\[\s*)?\{\s*"[^"]', start, re.MULTILINE):
+            return JsonLinesFile(text)
+        return DelimitedFile(text, wanted)
+
+
+@dataclass(frozen=True)
+class TableInEngine:
+    """A database's table or query, or a Spark DataFrame."""
+
+    engine: Engine
+    name: str
+    decimal: str | None = None
+    renamed: Sequence[str] = ()
+
+    def checksum(self) -> None:
+        return None
+
+    def open(self, wanted: Sequence[Wanted]) -> Source:
+        limits.check_columns(len(self.engine.header))
+        return self.engine
+
+
+Table = TableFile | TableFrame | TableInEngine
+
+
+def table_of(data: Any, options: TableOptions) -> Table:
+    """Returns the table that a path, a database's URL or a DataFrame stands for."""
+    sheet, encoding, decimal = options.sheet, options.encoding, options.decimal
+    table, query = options.table, options.query
+    is_url = isinstance(data, str) and bool(re.match(r"[\w+]{2,}://", data))
+    named, choice = 2 - [table, query].count(None), f"{option('table')} or {option('query')}"
+    if is_url and named != 1:
+        raise AdclickError(f"For a database, give either {choice}. For a file, give a local path.")
+    if named and not is_url:
+        raise AdclickError(f"{choice} needs a database's URL, such as sqlite:///shop.db.")
+    if isinstance(data, str | os.PathLike) and not is_url:
+        return TableFile(Path(data).expanduser(), sheet, encoding, decimal)
+    if sheet is not None or encoding is not None:
+        raise AdclickError(f"{option('sheet')} and {option('encoding')} are only for files.")
+    if isinstance(data, pd.DataFrame):
+        return TableFrame(data, decimal)
+    if is_url:
+        from adclick.tables.formats.database import DatabaseTable
+
+        engine = DatabaseTable(data, table, query)
+        return TableInEngine(engine, table or "The query's result", decimal)
+    kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
+    if re.fullmatch(r"pyspark\.sql\..*\.DataFrame", kind):
+        from adclick.tables.formats.spark import SparkTable
+
+        return TableInEngine(SparkTable(data), "Spark DataFrame", decimal)
+    raise AdclickError(
+        f"The table must be a pandas DataFrame or a path, a database's URL or a Spark DataFrame, "
+        f"not {kind}."
+    )

@@ -1,0 +1,255 @@
+"""Reading an export so that each impression counts once. `sums.py` finds the totals."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from adclick.errors import DataError
+from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import Categorical
+from adclick.registry.card import Coverage
+from adclick.tables.blocks import Block, Faults, Lines, Source
+from adclick.tables.cells import Cells
+from adclick.tables.coded import CodedColumn
+from adclick.tables.columns.counts import read_counts
+from adclick.tables.labels import sparing_known_levels
+from adclick.tables.stacked import breakdown_lines, header_lines, refuse_stacked
+from adclick.tables.sums import CLICKS, IMPRESSIONS, TOLERANCE, CountedTable, find_totals
+
+# A longer table is searched whole only if these first rows, or a very large row, give cause.
+_FIRST_ROWS = 5_000
+_LINES_SHOWN = 10
+
+
+def without_double_counts(
+    source: Source,
+    counts: Sequence[int],
+    decimal: str,
+    categories: Mapping[int, Categorical] | None = None,
+    refuses_doubt: bool = True,
+) -> Source:
+    """Returns the table with each block's `totals` marked, and a pivot's names filled down.
+
+    `counts` has the places of the clicks and the impressions, and is empty for other tables.
+    `categories` has a trained model's, by place. Scoring adds nothing up, so it refuses no doubt.
+    """
+    if categories:
+        source = _KnownLevelsSpared(source, categories)
+    return CountedOnce(source, counts, decimal, refuses_doubt) if counts else source
+
+
+class _Wrapper(Source):
+    """A source that hands on another one's blocks."""
+
+    def __init__(self, source: Source) -> None:
+        self.header = source.header
+        self.description = source.description
+        self.locate = source.locate
+        self.comma_separated = source.comma_separated
+        self._source = source
+
+
+class _KnownLevelsSpared(_Wrapper):
+    def __init__(self, source: Source, categories: Mapping[int, Categorical]) -> None:
+        super().__init__(source)
+        self._categories = categories
+
+    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        for block in self._source.blocks(needed):
+            yield sparing_known_levels(block, self._categories)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What the search for totals found in the rows on these `lines`."""
+
+    lines: Lines
+    is_total: Bools
+    is_doubtful: Bools
+    unreadable_counts: Faults
+    # The lines on which further tables start.
+    further_tables: list[int]
+    coverage: Coverage | None
+    # A pivot's outer columns by their places, with each name filled down into the gaps below it.
+    filled: dict[int, Cells]
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.is_total.any() or self.is_doubtful.any() or self.further_tables)
+
+    def applied_to(self, block: Block) -> Block:
+        rows = np.searchsorted(self.lines, block.lines)
+        filled = {place: cells.take(rows) for place, cells in self.filled.items()}
+        totals = tuple(block.lines[self.is_total[rows]].tolist())
+        return replace(block, columns=block.columns | filled, totals=totals)
+
+
+class CountedOnce(_Wrapper):
+    """A source that searches another one for totals before it hands on that one's blocks."""
+
+    def __init__(
+        self, source: Source, counts: Sequence[int], decimal: str, refuses_doubt: bool
+    ) -> None:
+        super().__init__(source)
+        self._decimal = decimal
+        self._refuses_doubt = refuses_doubt
+        clicks, self._impressions = counts
+        self._count_places = [self._impressions, clicks]
+        # Reading the blocks sets this, if the rows fall short of the table's own total.
+        self.coverage: Coverage | None = None
+
+    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        # A file allows one reading at a time, so each loop ends before the next starts.
+        needed = list(dict.fromkeys([*needed, *self._count_places]))
+        first_blocks = self._first_blocks()
+        if not first_blocks:
+            return
+        layout = self._layout(first_blocks)
+        is_long = len(layout.lines) > _FIRST_ROWS
+        last_line_passed = -1
+        if is_long and layout.is_plain:
+            impressions_before = 0.0
+            for block in self._source.blocks(needed):
+                impressions = np.nan_to_num(self._counts(block, self._impressions))
+                # A total that the first rows did not show adds up thousands of others.
+                has_huge_row = 4 * impressions.max() > impressions_before + impressions.sum()
+                if has_huge_row or block.totals or len(self._header_lines(block)):
+                    break
+                impressions_before = impressions.sum()
+                last_line_passed = int(block.lines[-1])
+                yield block
+            else:
+                return
+        if is_long:
+            layout = self._layout(self._whole_blocks())
+        if self._refuses_doubt:
+            refuse_stacked(self, layout.further_tables)
+            self._refuse_doubt(layout)
+        self.coverage = layout.coverage
+        for block in self._source.blocks(needed):
+            if block.lines[0] > last_line_passed:
+                yield layout.applied_to(block)
+
+    def _whole_blocks(self) -> Iterator[Block]:
+        unique = [place for place, name in enumerate(self.header) if self.header.count(name) == 1]
+        return self._source.blocks(unique)
+
+    def _first_blocks(self) -> list[Block]:
+        """Returns the blocks of the first rows, with one more row if the table goes on."""
+        blocks = []
+        room = _FIRST_ROWS + 1
+        for block in self._whole_blocks():
+            blocks.append(block.where(np.arange(len(block.lines)) < room))
+            room -= len(block.lines)
+            if room <= 0:
+                break
+        return blocks
+
+    def _layout(self, blocks: Iterable[Block]) -> _Layout:
+        faults = Faults(self.locate)
+        lines_by_block = []
+        counts_by_block = []
+        texts_by_place: dict[int, list[pa.Array]] = {}
+        labelled: list[int] = []
+        headers: list[int] = []
+        for block in blocks:
+            lines_by_block.append(block.lines)
+            counts_by_block.append([self._counts(block, at, faults) for at in self._count_places])
+            labelled += block.totals
+            headers += self._header_lines(block).tolist()
+            for place in sorted(block.columns.keys() - set(self._count_places)):
+                texts_by_place.setdefault(place, []).append(block.columns[place].encoded)
+
+        lines = np.concatenate(lines_by_block)
+        texts = {at: pa.chunked_array(text).combine_chunks() for at, text in texts_by_place.items()}
+        cells = np.hstack(counts_by_block).T
+        last_row = int(np.flatnonzero(~np.isnan(cells[:, IMPRESSIONS])).max(initial=-1))
+        columns = {place: CodedColumn.of(text, last_row) for place, text in texts.items()}
+        is_labelled = np.isin(lines, labelled)
+        table = CountedTable(
+            cells=cells,
+            columns=list(columns.values()),
+            unreadable=faults.among(lines) & ~is_labelled,
+        )
+        found = find_totals(table, is_labelled)
+        filled = {
+            place: Cells(texts[place].take(_rows_that_name(columns[place])))
+            for place in _outline(columns, found.totals, min(self._count_places))
+        }
+        return _Layout(
+            lines=lines,
+            is_total=found.totals,
+            is_doubtful=found.doubtful,
+            unreadable_counts=faults,
+            further_tables=headers or breakdown_lines(table, lines, found.totals).tolist(),
+            coverage=_coverage(np.nan_to_num(table.cells), found.totals),
+            filled=filled,
+        )
+
+    def _counts(self, block: Block, place: int, faults: Faults | None = None) -> Floats:
+        return read_counts(block, place, self.header[place].strip(), self._decimal, faults)
+
+    def _header_lines(self, block: Block) -> Lines:
+        return header_lines(block, self.header, self._count_places)
+
+    def _refuse_doubt(self, layout: _Layout) -> None:
+        doubtful = layout.lines[layout.is_doubtful].tolist()
+        if not doubtful:
+            return
+        rows = ", ".join(map(self.locate, doubtful[:_LINES_SHOWN]))
+        if len(doubtful) > _LINES_SHOWN:
+            rows += f" and {len(doubtful) - _LINES_SHOWN:,} more"
+        # A sum that lacks a term misses its total, so the bad cell is the likely cause.
+        if layout.unreadable_counts.among(layout.lines[~layout.is_total]).any():
+            raise DataError(
+                f"The table has {layout.unreadable_counts.describe()}\nMend them. They cannot be "
+                f"skipped, since their counts are needed to tell whether these are totals: {rows}."
+            )
+        raise DataError(
+            f"These rows may be totals, which would count other rows twice: {rows}.\n"
+            "Delete those that are. Fill the empty cells of any other, and move it among the rows "
+            "like it."
+        )
+
+
+def _coverage(counts: Floats, totals: Bools) -> Coverage | None:
+    """Returns how far the rows fall short of the largest total, or None if they do not."""
+    if not totals.any():
+        return None
+    of_rows = counts[~totals].sum(axis=0)
+    of_totals = counts[totals]
+    largest = of_totals[of_totals[:, IMPRESSIONS].argmax()]
+    # A spreadsheet's sum of the whole column counts the other totals too.
+    is_sum_of_column = 2 * largest[IMPRESSIONS] == counts[:, IMPRESSIONS].sum()
+    if is_sum_of_column or of_rows[IMPRESSIONS] >= (1 - TOLERANCE) * largest[IMPRESSIONS]:
+        return None
+    return Coverage(
+        impressions=of_rows[IMPRESSIONS],
+        clicks=of_rows[CLICKS],
+        total_impressions=largest[IMPRESSIONS],
+        total_clicks=largest[CLICKS],
+    )
+
+
+def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
+    """Returns the places of a pivot's outer columns, which name only a group's first row."""
+    if totals.sum() < 2:
+        return []
+    parts = ~totals
+    continues_group = parts & np.append(False, parts[:-1])
+    complete = [at for at in columns if at < first_count and not columns[at].gaps[parts].any()]
+    innermost = max(complete, default=0)
+    places = []
+    for place, column in columns.items():
+        names_only_first_rows = column.gaps[parts].any() and column.gaps[continues_group].all()
+        names_first_group = not column.gaps[: parts.argmax() + 1].all()
+        if place < innermost and names_only_first_rows and names_first_group:
+            places.append(place)
+    return places
+
+
+def _rows_that_name(column: CodedColumn) -> Lines:
+    """Returns for each row the nearest row at or above it that has no gap."""
+    return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))

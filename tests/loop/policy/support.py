@@ -1,0 +1,84 @@
+"""A policy that is taught from tables, and asked as `/rank` asks it."""
+
+import numpy as np
+from scipy.special import expit
+
+from adclick.loop.policy import stored
+from adclick.loop.policy.encoder import Feedback
+from adclick.loop.policy.estimates import Request
+from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.model.inputs import choose_features
+from adclick.model.scorer import Scorer
+from adclick.training.declare import blank
+
+HOUR = 3600
+
+
+def blank_model(numbers=(), levels=("device", "ad")):
+    return blank(choose_features(numbers, levels), "v1")
+
+
+def estimates(estimator, model, visitor, **candidates):
+    count = len(next(iter(candidates.values())))
+    scorer = Scorer(model.features, model.parameters)
+    scored = scorer.score_candidates(visitor, candidates, count)
+    request = Request(visitor, candidates, scored.log_odds, scorer.new_among(scored))
+    return estimator.estimate(request)
+
+
+def chances(estimator, model, visitor, **candidates):
+    return expit(estimates(estimator, model, visitor, **candidates).best.log_odds)
+
+
+class Site:
+    def __init__(self, model=None, own=("ad",), click_window=HOUR):
+        self.model = model or blank_model()
+        self.own = own
+        self.click_window = click_window
+        self.policy = Policy(Knowledge.none(self.model), click_window)
+        self.policy.serve([self.model])
+        self.now = 0.0
+
+    def report(self, table, at=None, shown_at=None):
+        """Reports the rows at a time, or a second after the last. With `shown_at` they are late."""
+        self.now = self.now + 1 if at is None else float(at)
+        if len(table):
+            times = np.full(len(table), self.now)
+            feedback = Feedback(
+                columns=table.drop(columns="Clicked").to_dict("list"),
+                candidate_features=self.own,
+                times=times,
+                shown_at=times if shown_at is None else np.zeros(len(table)) + shown_at,
+                clicked=table["Clicked"].to_numpy(bool),
+            )
+            self.policy.learn(feedback)
+        self.policy.settle(self.now)
+        return self
+
+    def show(self, table, at=None):
+        return self.report(table.assign(Clicked=False), at)
+
+    def click(self, table, at, shown_at):
+        is_clicked = table["Clicked"].to_numpy(bool)
+        shown_at = np.broadcast_to(shown_at, len(table))
+        return self.report(table[is_clicked], at, shown_at[is_clicked])
+
+    def serve(self, model):
+        self.model = model
+        self.policy.serve([model])
+        return self
+
+    def restart(self):
+        content = stored.as_bytes(self.policy.knowledge)
+        self.policy = Policy(stored.from_bytes(content, self.now), self.click_window)
+        return self.serve(self.model)
+
+    def estimates(self, visitor, **candidates):
+        self.policy.publish(self.now)
+        return estimates(self.policy.estimator(self.model), self.model, visitor, **candidates)
+
+    def chances(self, visitor, **candidates):
+        return expit(self.estimates(visitor, **candidates).best.log_odds)
+
+    def on_mobile(self):
+        return self.chances({"device": "Mobile"}, ad=["A", "B"])

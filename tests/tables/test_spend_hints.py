@@ -1,0 +1,42 @@
+"""Money that is not taken as spend is named, and so is the decimal sign that it was read with."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from adclick.model.inputs import Target, choose_features
+from adclick.tables.source import TableFile
+from adclick.tables.table import read_table
+from tests.support import saved
+
+SHOWN = np.arange(1, 41) * 100
+AMOUNTS = [f"{shown / 70:.2f}" for shown in SHOWN]
+
+
+def read(columns, **keywords):
+    table = pd.DataFrame({"Ad": ["a", "b"] * 20, **columns, "Shown": SHOWN, "Clicks": 3})
+    file = TableFile(saved(table, sep="\t"))
+    features = choose_features([], ["Ad"])
+    return read_table(file, features, Target(column="Clicks"), impressions="Shown", **keywords)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("Net media cost", 5), ("Betalt", "12 €"), ("Betalt (SEK)", 5), ("Kulut", AMOUNTS)],
+)
+def test_a_column_that_looks_like_money_is_named_and_can_be_used(column, cells):
+    others = {"Avg. CPC": "$0.50", "Conv. value": AMOUNTS, "Cost type": "cpc"}
+    (hint,) = [note for note in read({**others, column: cells}).notes if "spend" in note]
+    assert f'"{column}"' in hint
+    assert read({**others, column: cells}, spend=column).spend.sum() > 0
+
+
+def test_rates_prices_and_zeros_get_no_hint():
+    columns = {"CTR": "1.25%", "Toistot": "1.35", "Cost per click": AMOUNTS, "Net cost": "$0.00"}
+    assert not [note for note in read(columns).notes if "spend" in note]
+
+
+def test_the_summary_names_the_decimal_sign_of_the_spend():
+    rows = read({"Gasto total": "18,25"})
+    assert rows.spend.sum() == pytest.approx(40 * 18.25)
+    assert any('decimal sign ","' in note for note in rows.notes)
