@@ -24,9 +24,9 @@ from adclick.report.summary import clicks_are_not_sales, findings, row_summary, 
 from adclick.scoring.evaluate import TableEvaluation, evaluate_table
 from adclick.scoring.frame import predict_frame
 from adclick.scoring.predict import Scoring, category_named
+from adclick.tables.features import renamed
 from adclick.tables.formats.frame import TableFrame, column_name
 from adclick.tables.header import Wanted
-from adclick.tables.rows import renamed
 from adclick.tables.source import Progress, no_progress, table_of
 from adclick.text import printable
 

@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss
 
 from adclick.scoring import writers
 from adclick.scoring.writers import write_table
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells
 from adclick.tables.formats import delimited
 from tests.support import ADCLICK, COLUMNS, VISITOR, mixed, pipeline_probabilities, saved, visitors
 

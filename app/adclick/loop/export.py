@@ -14,7 +14,7 @@ from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
 from adclick.registry.card import Definition
 from adclick.scoring.writers import write_table
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells
 from adclick.tables.columns.outcome import opposite_of
 from adclick.tables.header import EXPORTED_COLUMNS
 from adclick.text import unused_name

@@ -9,8 +9,8 @@ from adclick.options import TableOptions
 from adclick.registry.card import Card
 from adclick.report.summary import on_rows_left_out
 from adclick.tables.columns import known_names
+from adclick.tables.features import renamed
 from adclick.tables.header import Wanted, places_of
-from adclick.tables.rows import renamed
 from adclick.tables.sampling import Budget, on_sample
 from adclick.tables.source import Progress, Table, no_progress
 from adclick.tables.table import read_table

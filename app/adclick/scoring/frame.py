@@ -13,10 +13,10 @@ from adclick.model.scorer import probabilities_of
 from adclick.scoring.predict import A_TOTAL, Scoring, Tally, as_in_training, count_places
 from adclick.tables.blocks import Faults
 from adclick.tables.columns.categories import may_be_a_rounded_id
+from adclick.tables.features import FeatureColumns
 from adclick.tables.formats.frame import TableFrame, column_name
 from adclick.tables.header import Wanted, places_of
 from adclick.tables.labels import is_total_label
-from adclick.tables.rows import FeatureColumns
 
 
 def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import Categorical, Feature
 from adclick.registry.card import Card
 from adclick.scoring.writers import as_type, common_type
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells
 from adclick.text import exact, listed, quoted
 
 _SHOWN = 5

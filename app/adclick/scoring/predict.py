@@ -18,11 +18,10 @@ from adclick.model.scorer import Scorer
 from adclick.registry.card import Card
 from adclick.scoring.likeliest import OrderCheck, likeliest
 from adclick.scoring.writers import check_workbook_rows, write_table
-from adclick.tables.blocks import Block, Source, Why
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Source, Why
 from adclick.tables.columns.numbers import decide_decimal
+from adclick.tables.features import FeatureColumns, check_filled
 from adclick.tables.header import Wanted, places_of
-from adclick.tables.rows import FeatureColumns, check_filled
 from adclick.tables.source import Progress, Table, TableFile, no_progress
 from adclick.tables.totals import without_double_counts
 from adclick.text import listed, quoted, unused_name

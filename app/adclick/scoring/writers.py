@@ -22,7 +22,7 @@ import xlsxwriter
 from adclick.background import mapped_in_parallel
 from adclick.errors import DataError
 from adclick.files import refuse_url, replacing
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells
 from adclick.text import unused_name
 
 Blocks = Iterable[Sequence[Cells]]

@@ -16,8 +16,7 @@ import numpy as np
 from adclick.errors import AdclickError, DataError, option
 from adclick.model.arrays import Bools, Codes
 from adclick.model.inputs import FeatureSpec
-from adclick.tables.blocks import Block
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells
 from adclick.tables.columns.outcome import meaning_of
 from adclick.tables.dataset import Dataset
 from adclick.text import percent

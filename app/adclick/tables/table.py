@@ -30,12 +30,11 @@ from adclick.tables.columns.outliers import (
 )
 from adclick.tables.columns.spend import spend_column
 from adclick.tables.dataset import Dataset, single_impressions
+from adclick.tables.features import FeatureColumns, check_filled
 from adclick.tables.formats.engine import Engine, Fetched
-from adclick.tables.rows import FeatureColumns, check_filled
 from adclick.tables.sampling import Budget, OverBudgetError, Sample, count_outcomes
 from adclick.tables.source import Progress, Table, no_progress
-from adclick.tables.stacked import header_lines, refuse_stacked
-from adclick.tables.totals import CountedOnce, without_double_counts
+from adclick.tables.totals import CountedOnce, header_lines, refuse_stacked, without_double_counts
 from adclick.text import figure, quoted
 
 

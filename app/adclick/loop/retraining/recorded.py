@@ -17,7 +17,7 @@ from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import Numeric
 from adclick.registry.card import Card, Definition
 from adclick.registry.version import Version
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells
 from adclick.tables.columns.categories import LevelReader
 from adclick.tables.columns.outliers import absurd_values, plausible_bounds
 from adclick.tables.dataset import Dataset

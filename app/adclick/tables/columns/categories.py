@@ -15,8 +15,7 @@ from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import FeatureSpec
 from adclick.model.names import level_of
 from adclick.tables import limits
-from adclick.tables.blocks import Complain
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells, Complain
 from adclick.text import quoted
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")

@@ -18,8 +18,7 @@ from adclick.errors import DataError, option
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import LARGEST_NUMBER, FeatureSpec, Numeric
 from adclick.model.names import EMPTY_WORDS
-from adclick.tables.blocks import Block, Complain, Source
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Complain, Source
 from adclick.tables.columns.outliers import why_absurd
 from adclick.text import quoted
 

@@ -9,8 +9,7 @@ import pandas as pd
 
 from adclick.errors import DataError, option
 from adclick.model.arrays import Floats
-from adclick.tables.blocks import Block, Faults, Lines, Source
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Faults, Lines, Source
 from adclick.tables.columns.categories import LevelReader
 from adclick.tables.columns.known_names import (
     currency_in,

@@ -14,8 +14,7 @@ import pyarrow.csv
 from adclick.background import one_ahead
 from adclick.errors import DataError
 from adclick.tables import limits
-from adclick.tables.blocks import Block, Source, without_filler
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Source, without_filler
 from adclick.tables.formats.text import TextFile, lines_of
 from adclick.tables.header import TOP_ROWS, Wanted, guess_header
 from adclick.tables.labels import with_labelled_totals

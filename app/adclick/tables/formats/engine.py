@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from adclick.tables.blocks import Block, Lines, Source, without_filler
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Lines, Source, without_filler
 from adclick.tables.labels import with_labelled_totals
 from adclick.tables.sampling import Budget, Sample
 

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.tables.blocks import Block, Source, without_filler
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Source, without_filler
 from adclick.tables.header import Wanted
 from adclick.tables.labels import with_labelled_totals
 from adclick.text import shortened

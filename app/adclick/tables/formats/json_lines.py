@@ -9,8 +9,7 @@ from pydantic_core import from_json
 
 from adclick.errors import DataError
 from adclick.tables import limits
-from adclick.tables.blocks import Block, Source
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Source
 from adclick.tables.formats.text import TextFile, lines_of
 
 _BLOCK_LENGTH = 2**21

@@ -10,8 +10,7 @@ import pyarrow.parquet
 
 from adclick.errors import DataError
 from adclick.tables import limits
-from adclick.tables.blocks import Block, Source
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Source
 from adclick.tables.formats.archives import StoredFile
 
 _BLOCK_CELLS = 500_000

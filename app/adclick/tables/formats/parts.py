@@ -8,8 +8,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from adclick.errors import DataError
-from adclick.tables.blocks import Block, Source
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Block, Cells, Source
 from adclick.text import counted
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -18,7 +18,7 @@ from adclick.model.arrays import Floats
 from adclick.model.inputs import LARGEST_NUMBER, Kind
 from adclick.model.names import column_key
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
-from adclick.tables.cells import Cells
+from adclick.tables.blocks import Cells
 from adclick.tables.columns import known_names
 from adclick.tables.columns.categories import LevelReader, holds_emails
 from adclick.tables.columns.dates import read_times
