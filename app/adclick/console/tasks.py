@@ -13,7 +13,7 @@ from adclick.scoring.predict import Scoring, Tally, predict_file
 from adclick.tables.header import Wanted
 from adclick.tables.preview import Preview, preview, sheet_names
 from adclick.tables.source import Progress, TableFile
-from adclick.training.columns.proposal import Proposal, propose
+from adclick.training.columns.choose import Proposal, propose
 
 Choices = dict[str, str]
 

@@ -1,23 +1,25 @@
 """The test of a fitted model on unseen rows: its threshold, its metrics and its verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 
-from adclick.evaluation.metrics import CrossValidation, Evaluation, Spread, evaluate, roc_auc
+from adclick.errors import DataError, option
+from adclick.evaluation.metrics import Costs, CrossValidation, Evaluation, Spread, evaluate, roc_auc
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import Comparison, compare
 from adclick.model.arrays import Codes, Floats
+from adclick.model.inputs import OutcomeWords
 from adclick.model.scorer import Scorer
-from adclick.registry.card import Card
+from adclick.registry.card import Card, ThresholdSource
 from adclick.tables.dataset import Dataset
+from adclick.text import figure, percent
 from adclick.training.columns.leaks import find_leaks
 from adclick.training.fitting.learn import Fitter, Learned, learn
-from adclick.training.recipe import Recipe
+from adclick.training.recipe import Recipe, ThresholdChoice
 from adclick.training.split import Split, random_folds
-from adclick.training.threshold import Threshold, choose_threshold
 
 _SAMPLE_ROWS = 1_000_000
 _FOLDS, _REPEATS = 5, 5
@@ -25,6 +27,16 @@ _FOLDS, _REPEATS = 5, 5
 MOST_ROWS = 5_000
 # Above so many cells, five folds are steady enough without a repeat.
 _MOST_CELLS_TO_REPEAT = 1_500
+_RARE_CLICKS = 0.05
+_FEWEST_REACHED = 0.2
+
+
+@dataclass(frozen=True)
+class Threshold:
+    value: float
+    source: ThresholdSource
+    reason: str
+    costs: Costs | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,52 @@ def put_to_test(
         spread = _cross_validation(data, alike, recipe, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return threshold, holdout, evaluation
+
+
+def choose_threshold(
+    choice: ThresholdChoice,
+    click_rate: float,
+    of_clicks: Scores,
+    out_of_fold: Callable[[], Scores],
+    words: OutcomeWords,
+) -> Threshold:
+    """Returns the threshold and its reason. `of_clicks` scores the clicks that were trained on."""
+    if isinstance(choice, Costs):
+        return Threshold(
+            choice.impression_cost / choice.click_value,
+            "cost",
+            f"where an impression that costs {figure(choice.impression_cost)} breaks even on "
+            f"{words.one} worth {figure(choice.click_value)}",
+            choice,
+        )
+    if choice == "f1":
+        return Threshold(
+            _best_f1(out_of_fold()), "f1", "the best F1 in cross-validation of the training rows"
+        )
+    if choice is not None:
+        return Threshold(choice, "given", "as chosen")
+    if click_rate < _RARE_CLICKS:
+        return Threshold(
+            click_rate,
+            "click_rate",
+            f"the {words.rate}: where that is only {percent(click_rate)}, 0.5 would select next "
+            "to nobody",
+        )
+    reached = of_clicks.mean(of_clicks.probabilities >= 0.5) or 0
+    if reached < _FEWEST_REACHED and click_rate < 0.5:
+        reason = f"the {words.rate}: 0.5 would reach only {percent(reached)} of {words.those}"
+        return Threshold(click_rate, "click_rate", reason)
+    return Threshold(0.5, "default", "the default")
+
+
+def _best_f1(scores: Scores) -> float:
+    if not scores.clicks:
+        raise DataError(
+            f"{option('threshold')} f1 needs two clicks and two non-clicks to train on."
+        )
+    ranking = scores.ranking
+    f1 = 2 * ranking.clicks / (ranking.clicks + ranking.non_clicks + scores.clicks)
+    return float(ranking.thresholds[np.argmax(f1)])
 
 
 def _suspects(model: Learned, data: Dataset) -> dict[str, str]:

@@ -16,14 +16,19 @@ from adclick.tables.source import Progress, Table, no_progress
 from adclick.tables.table import read_table
 from adclick.text import figure, printable
 from adclick.training.columns.choose import choose_columns
-from adclick.training.columns.copies import groups_of_copies
 from adclick.training.fit import Provenance, Trained, fit_model
 from adclick.training.fitting import inputs
 from adclick.training.fitting.learn import learn
 from adclick.training.promotion import publish
-from adclick.training.recipe import Recipe, baselines_of, target_of, training_of
-from adclick.training.split import split_rows
-from adclick.training.threshold import chosen_by_user, threshold_choice
+from adclick.training.recipe import (
+    Recipe,
+    baselines_of,
+    chosen_by_user,
+    target_of,
+    threshold_choice,
+    training_of,
+)
+from adclick.training.split import groups_of_copies, split_rows
 
 
 def train(

@@ -28,13 +28,12 @@ from adclick.registry.version import Version
 from adclick.tables.dataset import Dataset, has_both_outcomes
 from adclick.training.fit import Provenance, Trained, fit_model
 from adclick.training.fitting.design import Shape
-from adclick.training.fitting.folds import sample_for_search
 from adclick.training.fitting.learn import Fitter, Learned, learn
+from adclick.training.fitting.search import sample_for_search
 from adclick.training.promotion import publish
-from adclick.training.recipe import Recipe, training_of
+from adclick.training.recipe import Recipe, chosen_by_user, training_of
 from adclick.training.split import Split, split_by_time
 from adclick.training.testing import Rival, out_of_fold_scores
-from adclick.training.threshold import chosen_by_user
 
 FEWEST_ROWS = 200
 _SOURCE = "recorded feedback"

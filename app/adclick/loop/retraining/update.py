@@ -23,16 +23,14 @@ from adclick.model.terms.term import NewRows, Values
 from adclick.registry.card import Card
 from adclick.tables.dataset import Dataset, has_both_outcomes
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design
-from adclick.training.fitting.folds import sample_for_search
+from adclick.training.fitting.design import Design, Matrix, Part
 from adclick.training.fitting.learn import (
     Fitter,
     Learned,
     fit_from,
     with_unseen_levels_averaged,
 )
-from adclick.training.fitting.matrix import Matrix, Part
-from adclick.training.fitting.search import best_shape
+from adclick.training.fitting.search import best_shape, sample_for_search
 from adclick.training.fitting.solvers import minimise
 from adclick.training.recipe import Recipe
 from adclick.training.split import folds_of_stretches

@@ -1,1 +1,1 @@
-"""Rules on which columns may be features, and on which rows belong together."""
+"""Rules on which columns may be features."""

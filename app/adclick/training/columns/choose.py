@@ -2,21 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from adclick.errors import DataError, option
 from adclick.model.arrays import Bools, Floats
-from adclick.model.inputs import RESERVED_NAMES, FeatureSpec, Kind, Target, as_options
+from adclick.model.inputs import (
+    DEFAULT_FEATURES,
+    RESERVED_NAMES,
+    FeatureSpec,
+    Kind,
+    Target,
+    as_options,
+)
 from adclick.model.names import snake_case
 from adclick.options import TrainingOptions
 from adclick.tables.blocks import Block, Faults, Source
 from adclick.tables.columns.counts import read_counts
+from adclick.tables.columns.known_names import is_spend
 from adclick.tables.columns.numbers import decide_decimal
 from adclick.tables.columns.outcome import OutcomeColumn
 from adclick.tables.formats.engine import Engine, Fetched
 from adclick.tables.header import Wanted, exported_places, find_columns, header_without_copies
+from adclick.tables.preview import Preview
 from adclick.tables.sampling import Budget
 from adclick.tables.source import Table
 from adclick.tables.totals import without_double_counts
@@ -193,3 +202,49 @@ def _notes(features: list[FeatureSpec], reasons: str) -> list[str]:
         *([f"Left out {reasons}."] if reasons else []),
         f"Leave out more with {option('exclude')}. The same choice, spelled out: {same}",
     ]
+
+
+_BESIDE_THE_PAIR = "usable, but time on site and salary are the default pair"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    # Each column that has no other role: its kind as a feature, or None where it is left out.
+    kinds: dict[str, Kind | None] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    # The names of the default features, by their columns.
+    names: dict[str, str] = field(default_factory=dict)
+    # The column that would be found as the spend, by its name.
+    spend: str | None = None
+
+    def keywords(self, kinds: Mapping[str, str | None]) -> dict[str, list[str]]:
+        """Returns the keywords of `train` for a person's choice, or none if it is the proposal."""
+        if kinds == self.kinds:
+            return {}
+        keywords: dict[str, list[str]] = {"features": [], "categorical": []}
+        taken = list(self.names.values())
+        for column, kind in kinds.items():
+            if kind:
+                taken.append(name := self.names.get(column) or feature_name(column, taken))
+                keyword = "features" if kind == "numeric" else "categorical"
+                keywords[keyword].append(f"{name}={column}")
+        return keywords
+
+
+def propose(table: Table, top: Preview, options: TrainingOptions) -> Proposal:
+    """Returns what `train` would do with each column, where no feature is named."""
+    pair = {top.find(one.column, one.name) or "": one.name for one in DEFAULT_FEATURES}
+    names = {} if "" in pair else pair
+    kinds: dict[str, Kind | None] = {}
+    reasons = {}
+    for column, found in judge_columns(table, options).items():
+        if column in names:
+            kinds[column] = "numeric"
+        elif isinstance(found, str):
+            kinds[column], reasons[column] = None, found
+        elif names:
+            kinds[column], reasons[column] = None, _BESIDE_THE_PAIR
+        else:
+            kinds[column] = found.kind
+    spends = list(filter(is_spend, top.header)) if options.impressions else []
+    return Proposal(kinds, reasons, names, spends[0] if len(spends) == 1 else None)
