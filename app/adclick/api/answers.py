@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 from adclick.api.telemetry import Usage
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.metrics import Evaluation
-from adclick.loop.results.arms import Arms
 from adclick.loop.results.click_only import ClickOnly
 from adclick.loop.results.earnings import Ad, Earned
+from adclick.loop.results.trials import Arms
 from adclick.registry.folder import Trial
 
 

@@ -19,7 +19,7 @@ from adclick.api.telemetry import PROBABILITIES, SECONDS, Totals
 from adclick.evaluation.drift import Status
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.uncertainty import Interval
-from adclick.loop.results.duel import Duel, Result
+from adclick.loop.results.trials import Duel, Result
 from adclick.model.arrays import Floats
 from adclick.text import shortened
 

@@ -13,7 +13,7 @@ from adclick.files import save_as
 from adclick.text import figure, percent
 
 if TYPE_CHECKING:
-    from adclick.loop.results.arms import Arms
+    from adclick.loop.results.trials import Arms
     from adclick.registry.folder import ModelFolder, Trial
 
 _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
@@ -136,15 +136,15 @@ def _trial_arms(
 
 
 def _show_trial(trial: "Trial", arms: "Arms | None") -> None:
-    from adclick.loop.results import trial_wording
+    from adclick.loop.results import trials
 
     out.heading(
         f"{trial.version} has had {percent(trial.share)} of the requests since "
         f"{trial.since:%Y-%m-%d %H:%M} UTC"
     )
     if arms:
-        out.table(trial_wording.trial_table(arms))
-        out.say("", *trial_wording.trial_findings(arms))
+        out.table(trials.trial_table(arms))
+        out.say("", *trials.trial_findings(arms))
 
 
 def _open(models: str) -> "ModelFolder":

@@ -12,7 +12,7 @@ from jinja2 import ChoiceLoader, PackageLoader
 
 from adclick.console import controls
 from adclick.console.work import Desk
-from adclick.loop.results import trial_wording
+from adclick.loop.results import trials
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.report.page import template_environment
@@ -21,7 +21,7 @@ from adclick.text import counted, exact, shortened
 
 _templates = template_environment()
 _templates.loader = ChoiceLoader(list(map(PackageLoader, ["adclick.console", "adclick.report"])))
-_templates.globals.update(controls=controls, trial_wording=trial_wording)
+_templates.globals.update(controls=controls, trials=trials)
 _templates.globals["pairs"] = lambda values: [(value, value) for value in values]
 _templates.filters.update(counted=counted, exact=exact, shortened=shortened, whole="{:,}".format)
 _templates.tests["trained"] = lambda model: isinstance(model, Card)

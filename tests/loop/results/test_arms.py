@@ -5,7 +5,7 @@ import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from adclick.evaluation.metrics import Costs
-from adclick.loop.results.arms import Requests, compare_arms
+from adclick.loop.results.trials import Requests, compare_arms
 
 
 def singles(visitors, shown, clicks):

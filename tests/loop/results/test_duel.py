@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from adclick.evaluation.scores import Scores
-from adclick.loop.results.duel import compare_models
+from adclick.loop.results.trials import compare_models
 
 
 def duel(tried, current, clicked):

@@ -19,9 +19,8 @@ from sqlalchemy import (
 
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import wilson_interval
-from adclick.loop.results.arms import Arms, Requests, compare_arms
-from adclick.loop.results.duel import Duel, compare_models
 from adclick.loop.results.earnings import Ad, Earned, Unclicked, earned
+from adclick.loop.results.trials import Arms, Duel, Requests, compare_arms, compare_models
 from adclick.loop.store.schema import WAS_A_CHOICE, WAS_RANKED, WAS_RECORDED_IN_FULL, predictions
 from adclick.loop.store.settled import feature_columns
 from adclick.model.arrays import Floats

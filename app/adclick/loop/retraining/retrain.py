@@ -10,12 +10,13 @@ from scipy.special import logit
 
 from adclick.errors import DataError
 from adclick.evaluation.uncertainty import compare
-from adclick.loop.retraining.guards import check_outcomes, share_without_feedback
 from adclick.loop.retraining.recorded import (
     FEWEST_TEST_ROWS,
     ReadRows,
     Recorded,
+    check_outcomes,
     read_recorded,
+    share_without_feedback,
 )
 from adclick.loop.retraining.update import model_of, outdated_rows, update, with_rate_of
 from adclick.model.inputs import Categorical

@@ -182,7 +182,7 @@ def test_visitors_who_nearly_all_click_are_no_broken_caller(cli):
 @pytest.mark.slow
 @pytest.mark.parametrize("stored", ["format-1", "format-2"])
 def test_a_released_model_is_built_on(cli, stored):
-    shutil.copytree(Path(__file__).parents[1] / "registry/stored" / stored / "models", "models")
+    shutil.copytree(Path(__file__).parents[2] / "registry/stored" / stored / "models", "models")
     rows = mixed(3000, seed=3).drop(columns="Clicked").rename(columns=str.lower)
     before = adclick.load().predict(rows)["probability"].to_numpy()
     truth = expit(logit(before) - 1)

@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import adclick
-from tests.loop.test_figures import RECORD, fresh_metrics, rank, send, start_trial
+from tests.loop.results.test_figures import RECORD, fresh_metrics, rank, send, start_trial
 from tests.loop.worlds import record
 from tests.support import crossed, program, run
 
