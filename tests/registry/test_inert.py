@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from adclick.registry.inert import ForeignNameError, read_inert
+from adclick.registry.pipeline import ForeignNameError, read_inert
 
 
 def naming(module, name):

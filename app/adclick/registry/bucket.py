@@ -17,7 +17,7 @@ from obstore import exceptions
 from obstore.store import ObjectStore, from_url
 
 from adclick.errors import ModelError
-from adclick.registry.version import CARD
+from adclick.registry.card import CARD
 
 # A free lock is an empty object, as it also is in a folder that was copied from a disk.
 _LOCK, _FREE = ".lock", b""

@@ -17,11 +17,13 @@ from adclick.evaluation.spending import Spending
 from adclick.evaluation.uncertainty import Interval
 from adclick.model.inputs import Feature, FeatureSpec, Target
 from adclick.model.names import column_key
-from adclick.model.pipeline import Solver
 from adclick.model.record import Record
 from adclick.model.scorer import Parameters, odds
 from adclick.model.terms.line import Scaler
+from adclick.registry.pipeline import Solver
 
+# The card's file, in a version's folder.
+CARD = "model.json"
 FORMAT = 4
 DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
 # `/rank` starts from a click rate of about 5%, until the first few reports of feedback replace it.

@@ -15,15 +15,17 @@ from adclick.errors import BlankModelError, DamagedModelError, ModelError, is_sh
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.model.names import Value
-from adclick.model.pipeline import describe_pipeline
 from adclick.model.scorer import Scorer
 from adclick.registry import format_1
-from adclick.registry.card import FORMAT, Card, Definition
-from adclick.registry.inert import ForeignNameError, read_inert
+from adclick.registry.card import CARD, FORMAT, Card, Definition
+from adclick.registry.pipeline import ForeignNameError, describe_pipeline, read_inert
 from adclick.registry.store import Store
 from adclick.text import quoted
 
-CARD, PIPELINE, HOLDOUT, REPORT = "model.json", "pipeline.joblib", "holdout.npz", "report.html"
+# A version's files, beside its card.
+PIPELINE = "pipeline.joblib"
+HOLDOUT = "holdout.npz"
+REPORT = "report.html"
 
 
 class Version:

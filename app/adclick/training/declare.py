@@ -8,9 +8,9 @@ from adclick.errors import AdclickError, ModelError, option
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric, Target
 from adclick.model.scorer import Parameters
 from adclick.model.terms import AnyTerm, Levels, Line
-from adclick.registry.card import BLANK_LOG_ODDS, FORMAT, Card, Definition
+from adclick.registry.card import BLANK_LOG_ODDS, CARD, FORMAT, Card, Definition
 from adclick.registry.folder import ModelFolder
-from adclick.registry.version import CARD, HOLDOUT, PIPELINE, REPORT, Version
+from adclick.registry.version import HOLDOUT, PIPELINE, REPORT, Version
 
 
 def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:

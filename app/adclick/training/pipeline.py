@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from adclick.model.inputs import Feature
-from adclick.model.pipeline import Solver, describe_pipeline
 from adclick.model.scorer import Parameters
 from adclick.model.steps import Step
+from adclick.registry.pipeline import Solver, describe_pipeline
 
 
 def pipeline_file(features: Sequence[Feature], parameters: Parameters, solver: Solver) -> bytes:

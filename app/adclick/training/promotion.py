@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from adclick.errors import option
 from adclick.model.names import column_key
-from adclick.registry.card import Card, Definition
+from adclick.registry.card import CARD, Card, Definition
 from adclick.registry.folder import ModelFolder
-from adclick.registry.version import CARD, REPORT
+from adclick.registry.version import REPORT
 from adclick.text import listed, percent, quoted
 from adclick.training.fit import Trained
 

@@ -12,9 +12,8 @@ from adclick.loop.policy.learner import Learner
 from adclick.loop.store import writes
 from adclick.loop.store.choice import Choice
 from adclick.loop.store.database import Database
-from adclick.registry.card import Definition
+from adclick.registry.card import CARD, Definition
 from adclick.registry.folder import ModelFolder
-from adclick.registry.version import CARD
 from adclick.settings import Settings
 from tests.loop.policy.support import HOUR, Site, blank_model, chances
 from tests.support import crossed
