@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from prometheus_client import Histogram
 
-from adclick.api.counters import Counters
-from adclick.api.telemetry import PROBABILITIES, Telemetry
+from adclick.api.telemetry import PROBABILITIES, Counters, Telemetry
 from tests.support import VISITOR, Server, eventually, free_port, program, run
 
 

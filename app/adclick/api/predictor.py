@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adclick.api.counters import Counters
 from adclick.api.live import FolderState, LiveVersion, LiveVersions
-from adclick.api.telemetry import Telemetry
+from adclick.api.telemetry import Counters, Telemetry
 from adclick.loop.policy.estimates import Request
 from adclick.loop.policy.exploration import choose, draw, epsilon_greedy, optimistic_chances
 from adclick.loop.store.choice import Choice
