@@ -22,8 +22,7 @@ from adclick.registry.folder import ModelFolder
 from adclick.registry.version import REPORT
 from adclick.report.summary import clicks_are_not_sales, findings, row_summary, rows_left_out
 from adclick.scoring.evaluate import TableEvaluation, evaluate_table
-from adclick.scoring.frame import predict_frame
-from adclick.scoring.predict import Scoring, category_named
+from adclick.scoring.predict import Scoring, category_named, predict_frame
 from adclick.tables.features import renamed
 from adclick.tables.formats.frame import TableFrame, column_name
 from adclick.tables.header import Wanted
@@ -102,7 +101,7 @@ class Model:
         threshold: float | None = None,
     ) -> str:
         """Returns one SELECT of the table's columns, with `probability` and `prediction` added."""
-        from adclick.scoring.sql.query import scoring_query
+        from adclick.scoring.sql import scoring_query
 
         card, features = self.card, self.card.features
         trained_on = [Wanted(card.data.columns.get(f.name, f.column), f.name) for f in features]

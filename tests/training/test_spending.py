@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from adclick.model.inputs import Categorical
-from adclick.tables.columns.counts import counts_conversions
+from adclick.tables.columns.known_names import counts_conversions
 from adclick.tables.dataset import Dataset
 from adclick.training.describe.spending import count_spending
 from tests.support import saved

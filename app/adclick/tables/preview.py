@@ -10,7 +10,7 @@ from adclick.model.inputs import Target
 from adclick.model.names import level_of
 from adclick.tables.columns import known_names
 from adclick.tables.columns.outcome import choose_target
-from adclick.tables.formats.archives import StoredFile
+from adclick.tables.formats.stored import StoredFile
 from adclick.tables.header import Wanted, check_named
 from adclick.tables.source import TableFile
 

@@ -15,14 +15,12 @@ from adclick.files import checksum, refuse_url
 from adclick.options import TableOptions
 from adclick.tables import limits
 from adclick.tables.blocks import Source
-from adclick.tables.formats.archives import StoredFile, is_table
 from adclick.tables.formats.delimited import DelimitedFile
 from adclick.tables.formats.engine import Engine
 from adclick.tables.formats.frame import TableFrame
-from adclick.tables.formats.json_lines import JsonLinesFile
-from adclick.tables.formats.parquet import ParquetFile
 from adclick.tables.formats.parts import PartFiles
-from adclick.tables.formats.text import TextFile
+from adclick.tables.formats.records import JsonLinesFile, ParquetFile
+from adclick.tables.formats.stored import StoredFile, TextFile, is_table
 from adclick.tables.formats.workbook import WorkbookFile
 from adclick.tables.header import Wanted
 

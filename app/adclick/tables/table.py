@@ -16,11 +16,10 @@ from adclick.model.inputs import FeatureSpec, Numeric, Target
 from adclick.registry.card import Coverage
 from adclick.tables.blocks import Block, Complain, Faults, Lines, Why
 from adclick.tables.columns.context import ContextColumns
-from adclick.tables.columns.counts import CountColumns
 from adclick.tables.columns.dates import TimeColumn
 from adclick.tables.columns.ids import IdColumns
 from adclick.tables.columns.numbers import WOULD_BIAS, why_negative
-from adclick.tables.columns.outcome import OutcomeColumn, Outcomes
+from adclick.tables.columns.outcome import CountColumns, OutcomeColumn, Outcomes
 from adclick.tables.columns.outliers import (
     absurd_values,
     on_unknown_codes,

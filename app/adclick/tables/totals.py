@@ -14,7 +14,7 @@ from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import Categorical
 from adclick.registry.card import Coverage
 from adclick.tables.blocks import Block, Cells, Faults, Lines, Source
-from adclick.tables.columns.counts import read_counts
+from adclick.tables.columns.outcome import read_counts
 from adclick.tables.labels import sparing_known_levels
 from adclick.tables.sums import (
     CLICKS,

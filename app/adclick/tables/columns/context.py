@@ -16,8 +16,8 @@ from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import level_of
 from adclick.tables.blocks import Block, Faults, Lines, Source
 from adclick.tables.columns import known_names as names
-from adclick.tables.columns.counts import CountColumns
 from adclick.tables.columns.dates import read_times
+from adclick.tables.columns.outcome import CountColumns
 from adclick.tables.dataset import Context
 
 # Each other way in which `read_times` reads a column gives the rows' order, but not their dates.

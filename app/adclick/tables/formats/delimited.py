@@ -15,7 +15,7 @@ from adclick.background import one_ahead
 from adclick.errors import DataError
 from adclick.tables import limits
 from adclick.tables.blocks import Block, Cells, Source, without_filler
-from adclick.tables.formats.text import TextFile, lines_of
+from adclick.tables.formats.stored import TextFile, lines_of
 from adclick.tables.header import TOP_ROWS, Wanted, guess_header
 from adclick.tables.labels import with_labelled_totals
 from adclick.text import counted

@@ -25,7 +25,7 @@ from xlsxwriter.utility import xl_cell_to_rowcol
 from adclick.errors import DataError, option
 from adclick.tables import limits
 from adclick.tables.blocks import UNCALCULATED, Block, Cells, Source, without_filler
-from adclick.tables.formats.archives import ZIP, StoredFile
+from adclick.tables.formats.stored import ZIP, StoredFile
 from adclick.tables.header import TOP_ROWS, Wanted, guess_header
 from adclick.tables.labels import with_labelled_totals
 from adclick.text import listed, quoted

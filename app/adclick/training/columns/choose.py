@@ -19,10 +19,9 @@ from adclick.model.inputs import (
 from adclick.model.names import snake_case
 from adclick.options import TrainingOptions
 from adclick.tables.blocks import Block, Faults, Source
-from adclick.tables.columns.counts import read_counts
 from adclick.tables.columns.known_names import is_spend
 from adclick.tables.columns.numbers import decide_decimal
-from adclick.tables.columns.outcome import OutcomeColumn
+from adclick.tables.columns.outcome import OutcomeColumn, read_counts
 from adclick.tables.formats.engine import Engine, Fetched
 from adclick.tables.header import Wanted, exported_places, find_columns, header_without_copies
 from adclick.tables.preview import Preview

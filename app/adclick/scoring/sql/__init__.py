@@ -1,1 +1,0 @@
-"""A model as one SELECT, which scores a table inside its database."""
