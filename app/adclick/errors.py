@@ -1,13 +1,13 @@
-"""Errors that a user can mend. Their messages use the user's terms, not HTTP's or a terminal's."""
+"""Errors that a user can mend, and the words with which a message names the remedy.
+
+One message may reach a Python caller, a shell or the console. So it never spells an option itself,
+nor a command that the console offers: it asks `option` or `command`.
+"""
 
 import errno
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-
-_on_command_line = False
-# In the console: the label of the control that stands for each option.
-_controls: Mapping[str, str] = {}
 
 
 class AdclickError(Exception):
@@ -47,44 +47,72 @@ def is_shortage(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-def option(keyword: str) -> str:
-    """Returns an option as its caller spells it: skip_bad_rows, or --skip-bad-rows in a shell.
+class Spelling:
+    """How one way into adclick names options and commands. This base class is Python's."""
 
-    In the console it is the label of a control.
-    """
-    if _controls:
-        return f"“{_controls.get(keyword, keyword)}”"
-    flag = "feature" if keyword == "features" else keyword.replace("_", "-")
-    return f"--{flag}" if _on_command_line else keyword
+    run_verb = "Run"
+    switch_on_verb = "pass"
+
+    def option(self, keyword: str) -> str:
+        return keyword
+
+    def options_with(self, lists: Mapping[str, list[str]]) -> str:
+        return ", ".join(f"{keyword}={values!r}" for keyword, values in lists.items() if values)
+
+    def command(self, words: str) -> str:
+        return f"`adclick {words}`"
+
+
+class ShellSpelling(Spelling):
+    def option(self, keyword: str) -> str:
+        if keyword == "features":
+            return "--feature"  # The flag is repeated, once for each feature.
+        return "--" + keyword.replace("_", "-")
+
+    def options_with(self, lists: Mapping[str, list[str]]) -> str:
+        words = []
+        for keyword, values in lists.items():
+            for value in values:
+                words += [self.option(keyword), value]
+        return shlex.join(words)
+
+
+# A context variable would not do, since a file is read on another thread.
+_spelling = Spelling()
+
+
+@contextmanager
+def spelled_for(spelling: Spelling) -> Iterator[None]:
+    """Makes the messages within the block name options and commands in this way."""
+    global _spelling
+    outer = _spelling
+    _spelling = spelling
+    try:
+        yield
+    finally:
+        _spelling = outer
+
+
+def option(keyword: str) -> str:
+    """Names an option: skip_bad_rows, --skip-bad-rows in a shell, or a control's label."""
+    return _spelling.option(keyword)
 
 
 def options_with(**lists: list[str]) -> str:
-    """Returns options that take several values, as the caller spells them, ready to paste."""
-    if _controls:
-        return " and ".join(dict.fromkeys(map(option, lists)))
-    if _on_command_line:
-        words = [word for key in lists for value in lists[key] for word in (option(key), value)]
-        return shlex.join(words)
-    return ", ".join(f"{key}={values!r}" for key, values in lists.items() if values)
+    """Names options that take several values, with those values, ready to paste."""
+    return _spelling.options_with(lists)
 
 
-@contextmanager
-def on_command_line() -> Iterator[None]:
-    # A context variable would not do, since a file is read on another thread.
-    global _on_command_line
-    _on_command_line = True
-    try:
-        yield
-    finally:
-        _on_command_line = False
+def switch_on(keyword: str) -> str:
+    """Says how to set a flag: "pass --skip-bad-rows", or "tick" and its box in the console."""
+    return f"{_spelling.switch_on_verb} {option(keyword)}"
 
 
-@contextmanager
-def with_controls(labels: Mapping[str, str]) -> Iterator[None]:
-    """Makes messages within the block name each option by the label of its control."""
-    global _controls
-    _controls = labels
-    try:
-        yield
-    finally:
-        _controls = {}
+def command(words: str) -> str:
+    """Names a command: `adclick train FILE`, or the console's page or button for it."""
+    return _spelling.command(words)
+
+
+def run_command(words: str) -> str:
+    """Opens a sentence that advises a command: "Run `adclick rollback`", or "Use" its button."""
+    return f"{_spelling.run_verb} {command(words)}"

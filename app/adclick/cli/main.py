@@ -9,7 +9,7 @@ import typer
 
 from adclick.cli import feedback, score, serve, train, versions
 from adclick.cli.terminal import err
-from adclick.errors import AdclickError, on_command_line
+from adclick.errors import AdclickError, ShellSpelling, spelled_for
 
 app = typer.Typer(
     help="Train an ad-click model on a table, and serve it over HTTP.",
@@ -46,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     # A library's warning is of no use to a user. It goes to the log, which only a service keeps.
     logging.captureWarnings(True)
     try:
-        with on_command_line():
+        with spelled_for(ShellSpelling()):
             app(arguments, prog_name="adclick")
     except AdclickError as error:
         err.say(f"Error: {error}")

@@ -1,6 +1,8 @@
 """The controls that stand for the library's options, so that a refusal can name and offer one."""
 
-import re
+from collections.abc import Mapping
+
+from adclick.errors import Spelling
 
 LABELS = {
     "target": "Outcome",
@@ -38,6 +40,7 @@ ENCODINGS = {
     "cp932": "Japanese (cp932)",
     "cp949": "Korean (cp949)",
 }
+# The page or button that does the work of each command.
 _BUTTONS = {
     "train": "Train",
     "versions": "Versions",
@@ -45,15 +48,27 @@ _BUTTONS = {
     "rollback": "Roll back",
     "retrain": "Retrain",
 }
-_COMMAND = re.compile(rf"`(?:adclick )?({'|'.join(_BUTTONS)})(?: [A-Z]+)?`")
+
+
+class ConsoleSpelling(Spelling):
+    """Names an option by its control's label, and a command by its page or button."""
+
+    run_verb = "Use"
+    switch_on_verb = "tick"
+
+    def option(self, keyword: str) -> str:
+        return f"“{LABELS.get(keyword, keyword)}”"
+
+    def options_with(self, lists: Mapping[str, list[str]]) -> str:
+        return " and ".join(self.option(keyword) for keyword in lists)
+
+    def command(self, words: str) -> str:
+        name = words.split()[0]
+        if name in _BUTTONS:
+            return f"“{_BUTTONS[name]}”"
+        return super().command(words)
 
 
 def named_in(message: str) -> list[str]:
     """Returns the options whose controls a message names."""
     return [keyword for keyword, label in LABELS.items() if f"“{label}”" in message]
-
-
-def reworded(message: str) -> str:
-    """Returns the message with the console's page or button in place of each command it names."""
-    message = _COMMAND.sub(lambda command: f"“{_BUTTONS[command[1]]}”", message)
-    return message.replace("pass “", "tick “").replace("Run “", "Use “").replace("run “", "use “")

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from adclick.console.controls import LABELS
-from adclick.errors import AdclickError, with_controls
+from adclick.console.controls import ConsoleSpelling
+from adclick.errors import AdclickError, spelled_for
 from adclick.tables.source import Progress
 
 Task = Callable[[Progress], Any]
@@ -83,7 +83,7 @@ def _run(task: Task, scratch: Path, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl+C, the console ends its children.
     tempfile.tempdir = str(scratch)  # What a killed child leaves is deleted with its upload.
     try:
-        with with_controls(LABELS):
+        with spelled_for(ConsoleSpelling()):
             result = task(lambda step, share: pipe.send(("progress", step, share)))
         pipe.send(("result", result))
     except (AdclickError, OSError) as error:

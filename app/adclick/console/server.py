@@ -16,12 +16,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from adclick.console import loop, models, tables, versions
-from adclick.console.controls import LABELS
+from adclick.console.controls import ConsoleSpelling
 from adclick.console.guard import Guard
 from adclick.console.jobs import FAILED
 from adclick.console.pages import render
 from adclick.console.work import Desk
-from adclick.errors import AdclickError, with_controls
+from adclick.errors import AdclickError, spelled_for
 from adclick.settings import Settings
 
 
@@ -42,7 +42,7 @@ def serve(
     with (
         tempfile.TemporaryDirectory(prefix="adclick-ui-") as private,
         closing(Desk(Path(private), upload_megabytes)) as desk,
-        with_controls(LABELS),
+        spelled_for(ConsoleSpelling()),
     ):
         app = _create_app(settings, desk, guard)
         announce(f"{address}/?token={guard.token}")

@@ -16,7 +16,7 @@ from typing import Any
 from obstore import exceptions
 from obstore.store import ObjectStore, from_url
 
-from adclick.errors import ModelError
+from adclick.errors import ModelError, command
 from adclick.registry.card import CARD
 
 # A free lock is an empty object, as it also is in a folder that was copied from a disk.
@@ -134,7 +134,7 @@ class Bucket:
         if not (renewed := self._swap_lock(self._lease)):
             raise ModelError(
                 f"This change to {self._url} stalled for over {LEASE_SECONDS} s, and another "
-                "went ahead. See `adclick versions`, and try again."
+                f"went ahead. See {command('versions')}, and try again."
             )
         self._lease = renewed
         with self._reaching():

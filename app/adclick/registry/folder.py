@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
-from adclick.errors import DamagedModelError, ModelError
+from adclick.errors import DamagedModelError, ModelError, command, run_command
 from adclick.model.record import Record
 from adclick.registry.card import Definition
 from adclick.registry.store import Location, open_store
@@ -102,14 +102,14 @@ class ModelFolder:
             return version, (stamp, self.namespace())
         if not (versions := self.versions()):
             raise ModelError(
-                f"There is no model in {self.store.place()}. Run `adclick train FILE` to make "
+                f"There is no model in {self.store.place()}. {run_command('train FILE')} to make "
                 "one, `adclick declare` to start with no data, or `adclick demo` to try the "
                 "service."
             )
         missing = f"There is no version {quoted(version)}" if version else "No version is current"
         raise ModelError(
             f"{missing}. The model folder holds {', '.join(versions[-20:])}; "
-            "`adclick promote VERSION` chooses the one to serve."
+            f"{command('promote VERSION')} chooses the one to serve."
         )
 
     def load(self, version: str | None = None) -> Version:
@@ -162,7 +162,7 @@ class ModelFolder:
             if not (earlier := self.earlier()):
                 raise ModelError(
                     "No version was current before this one, or those that were are deleted. "
-                    "`adclick versions` lists them all."
+                    f"{command('versions')} lists them all."
                 )
             version = earlier.pop()
             self.load(version)

@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from adclick.errors import BlankModelError, DamagedModelError, ModelError, is_shortage
+from adclick.errors import (
+    BlankModelError,
+    DamagedModelError,
+    ModelError,
+    command,
+    is_shortage,
+    run_command,
+)
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.model.names import Value
@@ -43,7 +50,7 @@ class Version:
         raise BlankModelError(
             f"{self.model.version} is blank: its features are declared, but not trained. "
             "/rank works, and learns where the service records. Once that has gathered feedback, "
-            "`adclick retrain` makes a model."
+            f"{command('retrain')} makes a model."
         )
 
     def read(self, file: str) -> bytes | None:
@@ -129,7 +136,8 @@ def _card(version: str, namespace: str, stored: dict[str, Any]) -> Definition:
     if stored["format"] > FORMAT:
         raise DamagedModelError(
             f"Model {version} has format {stored['format']}, newer than the format "
-            f"{FORMAT} that this adclick reads. Upgrade adclick, or run `adclick rollback`."
+            f"{FORMAT} that this adclick reads. Upgrade adclick, or go back with "
+            f"{command('rollback')}."
         )
     document = format_1.upgraded(stored) if stored["format"] == 1 else stored
     is_blank = stored["format"] > 2 and stored.keys() <= Definition.model_fields.keys()
@@ -161,6 +169,7 @@ def _reading(version: str) -> Iterator[None]:
 
 def _damaged(version: str, cause: str) -> ModelError:
     return DamagedModelError(
-        f"Model {version} is damaged or missing ({cause}). Run `adclick versions` and "
-        "`adclick promote VERSION` to use another, or `adclick train FILE` to make a new one."
+        f"Model {version} is damaged or missing ({cause}). {run_command('versions')} and "
+        f"{command('promote VERSION')} to use another, or {command('train FILE')} to make a "
+        "new one."
     )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.errors import DataError, option
+from adclick.errors import DataError, option, switch_on
 from adclick.model.arrays import Bools
 from adclick.model.inputs import FeatureSpec, Numeric, Target
 from adclick.registry.card import Coverage
@@ -321,7 +321,7 @@ def _skip_or_refuse(name: str, faults: Faults, bad: Bools, skip_bad_rows: bool) 
     if skip_bad_rows and not bad.all():
         return f"Skipped {described}"
     can_skip = not bad.all() and WOULD_BIAS not in described
-    way_on = f", or pass {option('skip_bad_rows')} to go on without them" if can_skip else ""
+    way_on = f", or {switch_on('skip_bad_rows')} to go on without them" if can_skip else ""
     raise DataError(f"{name} has {described}\nMend them{way_on}.")
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from adclick.errors import AdclickError, ModelError, option
+from adclick.errors import AdclickError, ModelError, command, option
 from adclick.model.inputs import Categorical, Feature, FeatureSpec, Numeric, Target
 from adclick.model.scorer import Parameters
 from adclick.model.terms import AnyTerm, Levels, Line
@@ -22,7 +22,8 @@ def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
     with folder.locked():
         if trial := folder.trial():
             raise ModelError(
-                f"{trial.version} is on trial. End that with `adclick promote` or `rollback` first."
+                f"{trial.version} is on trial. End that with {command('promote')} or "
+                f"{command('rollback')} first."
             )
         name = folder.next_version()
         files: dict[str, bytes] = {}

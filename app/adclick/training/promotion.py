@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from adclick.errors import option
+from adclick.errors import command, option
 from adclick.model.names import column_key
 from adclick.registry.card import CARD, Card, Definition
 from adclick.registry.folder import ModelFolder
@@ -41,7 +41,7 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
         gives = "gives" if len(verdict.suspects) == 1 else "give"
         return f"it rests on {listed(list(verdict.suspects))}, which {gives} the outcome away"
     if trial := folder.trial():
-        return f"{trial.version} is on trial, until `adclick promote` or `rollback`"
+        return f"{trial.version} is on trial, until {command('promote')} or {command('rollback')}"
     if not promote:
         return f"{option('no_promote')} was given"
     if builds_on and builds_on != folder.current():
