@@ -3,22 +3,30 @@
 A field is an option on the command line, and a keyword in Python.
 """
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from adclick.errors import AdclickError, option
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+# The headings under which `--help` lists these options.
+COLUMNS = "Which columns to use"
+READING = "Reading the table"
+TESTING = "Testing the model"
+THRESHOLD = "Where to cut"
+FITTING = "Fitting"
+
+
+def _option(heading: str, metavar: str | None, help: str, flag: str | None = None) -> Any:
+    """Describes a field for the command line. By default its flag comes from its name."""
+    flags = [flag] if flag else []
+    return Option(*flags, metavar=metavar, help=help, rich_help_panel=heading)
+
 
 Impressions = Annotated[
     str | None,
-    Option(
-        metavar="COLUMN", help="Each row is this many impressions, and the target counts clicks."
-    ),
+    _option(COLUMNS, "COLUMN", "Each row is this many impressions, and the target counts clicks."),
 ]
 
 
@@ -28,15 +36,15 @@ class FileOptions:
 
     sheet: Annotated[
         str | None,
-        Option(metavar="NAME", help="A workbook's sheet, where several hold the columns."),
+        _option(READING, "NAME", "A workbook's sheet, where several hold the columns."),
     ] = None
     encoding: Annotated[
         str | None,
-        Option(metavar="NAME", help="The text encoding, such as cp1250, where it is in doubt."),
+        _option(READING, "NAME", "The text encoding, such as cp1250, where it is in doubt."),
     ] = None
     decimal: Annotated[
         str | None,
-        Option(metavar="CHAR", help='The decimal sign, "." or ",", where it is in doubt.'),
+        _option(READING, "CHAR", 'The decimal sign, "." or ",", where it is in doubt.'),
     ] = None
 
 
@@ -44,19 +52,26 @@ class FileOptions:
 class TableOptions(FileOptions):
     """The options that say which rows to read, of a table whose outcomes are known."""
 
-    table: Annotated[str | None, Option(metavar="NAME", help="The database's table to read.")] = (
-        None
-    )
-    query: Annotated[str | None, Option(metavar="SQL", help="The SELECT that gives the rows.")] = (
-        None
-    )
+    table: Annotated[
+        str | None,
+        _option(READING, "NAME", "The database's table to read."),
+    ] = None
+    query: Annotated[
+        str | None,
+        _option(READING, "SQL", "The SELECT that gives the rows."),
+    ] = None
     max_rows: Annotated[
         int | None,
-        Option(metavar="N", help="Sample a longer table down to N rows. [default: what fits 2 GB]"),
+        _option(READING, "N", "Sample a longer table down to N rows. [default: what fits 2 GB]"),
     ] = None
     skip_bad_rows: Annotated[
         bool,
-        Option("--skip-bad-rows", help="Go on without rows that have unreadable or absurd cells."),
+        _option(
+            READING,
+            None,
+            "Go on without rows that have unreadable or absurd cells.",
+            flag="--skip-bad-rows",
+        ),
     ] = False
 
 
@@ -65,77 +80,85 @@ class TrainingOptions(TableOptions):
     """The options that give columns their roles, and say how a model is fitted, tested and cut."""
 
     target: Annotated[
-        str | None, Option(metavar="COLUMN", help="The outcome's column. [default: Clicked]")
+        str | None, _option(COLUMNS, "COLUMN", "The outcome's column. [default: Clicked]")
     ] = None
     positive: Annotated[
-        str | None, Option(metavar="VALUE", help="The outcome that counts as a click.")
+        str | None, _option(COLUMNS, "VALUE", "The outcome that counts as a click.")
     ] = None
     features: Annotated[
         list[str] | None,
-        Option(
-            "--feature",
-            metavar="[NAME=]COLUMN",
-            help="A column of numbers to learn from; repeat for more. "
+        _option(
+            COLUMNS,
+            "[NAME=]COLUMN",
+            "A column of numbers to learn from; repeat for more. "
             '[default: "Time Spent on Site" and "Salary"; without those, adclick chooses]',
+            flag="--feature",
         ),
     ] = None
     categorical: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]COLUMN", help="A column of categories; repeat for more."),
+        _option(COLUMNS, "[NAME=]COLUMN", "A column of categories; repeat for more."),
     ] = None
     exclude: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Leave it out, where adclick chooses; repeat for more."),
+        _option(COLUMNS, "COLUMN", "Leave it out, where adclick chooses; repeat for more."),
     ] = None
     impressions: Impressions = None
     spend: Annotated[
         str | None,
-        Option(metavar="COLUMN", help="What each row cost. [default: in an export, by its name]"),
+        _option(COLUMNS, "COLUMN", "What each row cost. [default: in an export, by its name]"),
     ] = None
     time_column: Annotated[
-        str | None, Option(metavar="COLUMN", help="Test on the latest rows, by this column.")
+        str | None, _option(TESTING, "COLUMN", "Test on the latest rows, by this column.")
     ] = None
     group: Annotated[
         str | None,
-        Option(
-            metavar="COLUMN",
-            help="Keep rows with one value on one side of every split. "
+        _option(
+            TESTING,
+            "COLUMN",
+            "Keep rows with one value on one side of every split. "
             "[default: a visitor's id that repeats]",
         ),
     ] = None
     test_size: Annotated[
-        float, Option(metavar="SHARE", help="The rows to test on. 0 cross-validates instead.")
+        float, _option(TESTING, "SHARE", "The rows to test on. 0 cross-validates instead.")
     ] = 0.2
-    seed: Annotated[int, Option(metavar="NUMBER", help="Seeds the split.")] = 0
+    seed: Annotated[int, _option(TESTING, "NUMBER", "Seeds the split.")] = 0
     threshold: Annotated[
         str | None,
-        Option(
-            metavar="NUMBER|f1",
-            help="Predict a click from this probability up; f1 tunes it. "
+        _option(
+            THRESHOLD,
+            "NUMBER|f1",
+            "Predict a click from this probability up; f1 tunes it. "
             "[default: 0.5, or the click rate where 0.5 would reach few]",
         ),
     ] = None
     click_value: Annotated[
-        float | None, Option(metavar="AMOUNT", help="What a click earns. Sets the threshold.")
+        float | None, _option(THRESHOLD, "AMOUNT", "What a click earns. Sets the threshold.")
     ] = None
     impression_cost: Annotated[
-        float | None, Option(metavar="AMOUNT", help="What showing the ad once costs.")
+        float | None, _option(THRESHOLD, "AMOUNT", "What showing the ad once costs.")
     ] = None
     negative_sample_rate: Annotated[
-        float, Option(metavar="SHARE", help="The share of its non-clicks that the file kept.")
+        float, _option(READING, "SHARE", "The share of its non-clicks that the file kept.")
     ] = 1
     baseline: Annotated[
         list[str] | None,
-        Option(metavar="NAME=LEVEL", help="Compare a category's other levels with this one."),
+        _option(FITTING, "NAME=LEVEL", "Compare a category's other levels with this one."),
     ] = None
-    scaler: Annotated[Literal["standard", "minmax"], Option(help="How numbers are scaled.")] = (
-        "standard"
-    )
-    solver: Annotated[Literal["lbfgs", "sgd"], Option(help="sgd fits by gradient descent.")] = (
-        "lbfgs"
-    )
+    scaler: Annotated[
+        Literal["standard", "minmax"],
+        _option(FITTING, None, "How numbers are scaled."),
+    ] = "standard"
+    solver: Annotated[
+        Literal["lbfgs", "sgd"],
+        _option(FITTING, None, "sgd fits by gradient descent."),
+    ] = "lbfgs"
     plain: Annotated[
-        bool, Option("--plain", help="Straight lines, no pairs, and the default penalty.")
+        bool,
+        _option(
+            FITTING, None, "Straight lines, no pairs, and the default penalty.", flag="--plain"
+        ),
     ] = False
 
     @property
@@ -159,22 +182,3 @@ class TrainingOptions(TableOptions):
                 f"{option('exclude')} is for when adclick chooses the columns. Where you name "
                 "them, just leave one out."
             )
-
-
-def taking(options: type, annotated: bool = True) -> Callable[[Function], Function]:
-    """Returns a decorator that spells out a function's `**options` as this dataclass's fields.
-
-    Typer, `help` and a notebook's completion all go by that signature. Only Typer needs it
-    `annotated`, since the library takes more types than a command line can give.
-    """
-
-    def spell_out(function: Any) -> Any:
-        signature, fields = inspect.signature(function), inspect.signature(options).parameters
-        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        # A class's own fields matter most, so they come before those that it inherits.
-        added = [fields[name] for kind in options.__mro__ for name in inspect.get_annotations(kind)]
-        added = added if annotated else [p.replace(annotation=p.empty) for p in added]
-        function.__signature__ = signature.replace(parameters=own + added)
-        return function
-
-    return spell_out

@@ -4,38 +4,81 @@ import gc
 import logging
 import os
 import sys
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from adclick.cli import feedback, score, serve, train, versions
-from adclick.cli.terminal import err
+from adclick.cli.terminal import err, out
 from adclick.errors import AdclickError, ShellSpelling, spelled_for
 
+_COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
+    "Make a model": [train.train, train.declare],
+    "Serve it": [serve.serve, serve.demo, serve.ui],
+    "Score a table": [score.predict, score.sql],
+    "Judge it": [versions.report, score.evaluate],
+    "Choose the version that serves": [versions.versions, versions.promote, versions.rollback],
+    "Use recorded feedback": [feedback.retrain, feedback.export, feedback.prune],
+}
+
+
+# Typer groups help only in its boxed style, which cuts long flags short in a narrow terminal.
+# These two classes fill Click's hooks for the plain style.
+class _CommandsByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, functions in _COMMANDS_BY_TASK.items():
+            names = [function.__name__ for function in functions]
+            rows = [(name.ljust(width), self.commands[name].help) for name in names]
+            with formatter.section(task):
+                formatter.write_dl(rows)
+
+
+class _OptionsByHeading(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        rows_by_heading = defaultdict(list)
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            heading = getattr(parameter, "rich_help_panel", None) or usual
+            rows_by_heading[heading].append(parameter.get_help_record(ctx))
+        for heading, rows in rows_by_heading.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
-    help="Train an ad-click model on a table, and serve it over HTTP.",
+    cls=_CommandsByTask,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    train.train,
-    train.declare,
-    serve.serve,
-    serve.demo,
-    serve.ui,
-    score.predict,
-    score.sql,
-    score.evaluate,
-    versions.report,
-    versions.versions,
-    versions.promote,
-    versions.rollback,
-    feedback.retrain,
-    feedback.export,
-    feedback.prune,
-):
-    app.command()(command)
+for functions in _COMMANDS_BY_TASK.values():
+    for function in functions:
+        app.command(cls=_OptionsByHeading)(function)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        out.say(f"adclick {metadata.version('adclick')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _adclick(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print adclick's version."
+        ),
+    ] = False,
+) -> None:
+    """Train an ad-click model on a table, and serve it over HTTP."""
 
 
 def main(arguments: list[str] | None = None) -> None:

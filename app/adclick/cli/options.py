@@ -1,9 +1,13 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFAULT_MODELS = "models"
 
@@ -43,3 +47,22 @@ Column = Annotated[
     list[str] | None,
     Option(metavar="NAME=COLUMN", help="The table's own name for a feature; repeat for more."),
 ]
+
+
+def taking(options: type) -> Callable[[Function], Function]:
+    """Returns a decorator that spells out a command's `**options` as this dataclass's fields.
+
+    Typer makes a command's options from its signature.
+    """
+
+    def spell_out(function: Any) -> Any:
+        signature = inspect.signature(function)
+        parameters = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
+        fields = inspect.signature(options).parameters
+        # A class's own fields matter most, so they come before those that it inherits.
+        for ancestor in options.__mro__:
+            parameters += [fields[name] for name in inspect.get_annotations(ancestor)]
+        function.__signature__ = signature.replace(parameters=parameters)
+        return function
+
+    return spell_out

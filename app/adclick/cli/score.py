@@ -10,7 +10,7 @@ from adclick.cli import options as shared
 from adclick.cli.feedback import evaluate_recorded
 from adclick.cli.terminal import err, out, print_json, progress_bar
 from adclick.errors import AdclickError
-from adclick.options import FileOptions, Impressions, TableOptions, taking
+from adclick.options import FileOptions, Impressions, TableOptions
 from adclick.text import counted, figure
 
 Choose = Annotated[
@@ -18,7 +18,7 @@ Choose = Annotated[
 ]
 
 
-@taking(FileOptions)
+@shared.taking(FileOptions)
 def predict(
     file: shared.File,
     output: Annotated[
@@ -94,7 +94,7 @@ def sql(
     sys.stdout.buffer.write(f"{query}\n".encode())
 
 
-@taking(TableOptions)
+@shared.taking(TableOptions)
 def evaluate(
     file: shared.OptionalData = None,
     recorded: Annotated[

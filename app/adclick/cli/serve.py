@@ -10,7 +10,7 @@ from typer import Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import err, out
-from adclick.options import TrainingOptions, taking
+from adclick.options import TrainingOptions
 
 
 @dataclass(kw_only=True)
@@ -50,7 +50,7 @@ class ServiceOptions:
     click_window: shared.ClickWindow = None
 
 
-@taking(ServiceOptions)
+@shared.taking(ServiceOptions)
 def serve(models: shared.Models = shared.DEFAULT_MODELS, **options: Any) -> None:
     """Serve the current model. Each option is also a variable, such as ADCLICK_PORT."""
     from adclick.api import server
@@ -59,7 +59,7 @@ def serve(models: shared.Models = shared.DEFAULT_MODELS, **options: Any) -> None
     server.serve(Settings.from_options(models=models, **options))
 
 
-@taking(ServiceOptions)
+@shared.taking(ServiceOptions)
 def demo(**options: Any) -> None:
     """Train on generated data in a temporary folder, then serve. Nothing is kept."""
     from adclick.api import server

@@ -10,7 +10,7 @@ from adclick.cli import options as shared
 from adclick.cli.terminal import out, progress_bar
 from adclick.errors import options_with
 from adclick.model.names import column_key
-from adclick.options import TrainingOptions, taking
+from adclick.options import TrainingOptions
 
 # The options that say how to read a table, whichever of its columns is the target.
 _READING = (
@@ -26,7 +26,7 @@ _READING = (
 )
 
 
-@taking(TrainingOptions)
+@shared.taking(TrainingOptions)
 def train(
     file: shared.Data,
     models: shared.Models = shared.DEFAULT_MODELS,
