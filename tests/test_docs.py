@@ -17,7 +17,7 @@ from adclick.cli.main import app
 from adclick.settings import Settings
 from tests.support import ADCLICK, ROOT, Server, free_port, program, run
 
-MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "examples/README.md"]
 
 
@@ -44,8 +44,8 @@ def tokens(page):
 
 def anchors(page):
     """The anchors that GitHub gives the page's headings. A repeated one is numbered."""
-    parsed, found = tokens(page), []
-    for opening, heading in pairwise(parsed):
+    found = []
+    for opening, heading in pairwise(tokens(page)):
         if opening.type == "heading_open":
             text = "".join(part.content for part in heading.children)
             found.append(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-"))
@@ -68,11 +68,22 @@ def test_every_relative_link_resolves(page):
     assert sorted(link for link in links if not resolves(page, link)) == []
 
 
+def assert_holds(answer, shown):
+    """Checks that the answer has each value that a page shows, to the page's four decimals."""
+    for key, value in shown.items():
+        if isinstance(value, dict) and value:
+            assert_holds(answer[key], value)
+        else:
+            assert answer[key] == pytest.approx(value, abs=1e-4), key
+
+
 class Reader:
     """Types a page's examples in order, and compares the output with what the page shows."""
 
     def __init__(self, cli, stopping, monkeypatch):
-        self._cli, self._stopping, self._monkeypatch = cli, stopping, monkeypatch
+        self._cli = cli
+        self._stopping = stopping
+        self._monkeypatch = monkeypatch
         self._server = None
         self._printed = ""
 
@@ -91,10 +102,12 @@ class Reader:
                 answer = json.loads(self._printed)
                 shown = json.loads(block.content)
                 assert answer.keys() == shown.keys()
-                for key, value in shown.items():
-                    assert answer[key] == pytest.approx(value, abs=1e-4), key
+                assert_holds(answer, shown)
+            case "json excerpt":
+                assert_holds(json.loads(self._printed), json.loads(block.content))
             case language:
-                assert language in ("powershell", "sql")
+                # These need Docker, Windows or a warehouse.
+                assert language in ("console", "powershell", "sql")
 
     def _type(self, words):
         match words:
@@ -107,8 +120,8 @@ class Reader:
                 self._start("serve", *options)
             case ["adclick", *arguments]:
                 self._printed = self._cli(*arguments).out
-            case ["python", script]:
-                self._printed = run(sys.executable, script)
+            case ["python", script, *arguments]:
+                self._printed = run(sys.executable, ROOT / script, *arguments)
             case ["export", *variables]:
                 for variable in variables:
                     self._monkeypatch.setenv(*variable.split("="))
