@@ -1,7 +1,7 @@
 """Checked rows with their outcomes, whether from a file, a DataFrame or the database."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,32 @@ class Context:
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
     # Where the target counts clicks: the columns of conversions that could be trained on.
     conversion_columns: list[str] = field(default_factory=list)
+
+
+class KeptShares(NamedTuple):
+    """The share of each outcome's rows that a sample kept."""
+
+    non_clicks: float
+    clicks: float
+
+
+_ALL_KEPT = KeptShares(non_clicks=1, clicks=1)
+
+
+class TableRows(NamedTuple):
+    """The rows as the user's table has them, each with its clicks."""
+
+    features: pd.DataFrame
+    clicks: Floats
+    # A table that lists single visitors has none.
+    impressions: Floats | None
+
+
+class DrawnRows(NamedTuple):
+    """The positions of a sample's rows, and the chance that each had of being drawn."""
+
+    rows: Codes
+    chances: Floats
 
 
 @dataclass(frozen=True)
@@ -43,7 +69,7 @@ class Dataset:
     # of its non-clicks, and feedback covers mostly those who were likely to click.
     chances: Floats | None = None
     # The chances of a non-click and of a click, where `chances` depends on the outcome alone.
-    kept: tuple[float, float] = (1, 1)
+    kept: KeptShares = _ALL_KEPT
     # The number of rows in the whole table, if it was over the budget and so was sampled.
     sampled_from: int | None = None
     # The log-odds that an earlier model gives each row, for a fit that builds on that model.
@@ -55,6 +81,7 @@ class Dataset:
     context: Context = field(default_factory=Context)
     # The table's header for each feature, which may be spelled otherwise than its `column`.
     columns: dict[str, str] = field(default_factory=dict)
+    # The number of rows that were skipped, for a bad cell or for want of an outcome.
     skipped: int = 0
     # The skipped rows and the totals, by reason, and how much of its own total the table lists.
     left_out: dict[str, int] = field(default_factory=dict)
@@ -77,6 +104,7 @@ class Dataset:
 
     @property
     def table_rows(self) -> int:
+        """Returns how many of the table's own rows these come from."""
         return len(self) if self.origins is None else len(pd.unique(self.origins))
 
     @property
@@ -94,83 +122,124 @@ class Dataset:
 
     def empty_cells(self) -> dict[str, int]:
         """Returns how many of the table's cells are empty, for each feature that has any."""
-        empty = self.features.isna()
-        empty = empty[self.starts_a_row] if self.counts_impressions else empty
-        return {name: int(count) for name, count in empty.sum().items() if count}
+        is_empty = self.features.isna()
+        if self.counts_impressions:
+            is_empty = is_empty[self.starts_a_row]
+        counts = is_empty.sum()
+        return {name: int(count) for name, count in counts.items() if count}
 
-    def by_table_row(self) -> tuple[pd.DataFrame, Floats, Floats | None]:
-        """Returns the table's own rows: their features, their clicks and any impressions."""
+    def by_table_row(self) -> TableRows:
+        """Returns the table's own rows. It undoes `counting`."""
         if self.origins is None:
-            return self.features, self.clicked.astype(float), None
-        _, first, row = np.unique(self.origins, return_index=True, return_inverse=True)
-        clicks, shown = (np.bincount(row, self.weights * of) for of in (self.clicked, 1))
-        return self.features.iloc[first], clicks.astype(float), shown.astype(float)
-
-    def thinned(self, most: int) -> tuple[Codes, Floats]:
-        """Draws about `most` rows, and returns their positions and their chances of being drawn.
-
-        Groups stay whole, unless the sample would then lack an outcome. Where single rows are
-        drawn, the rarer outcome gets the higher chance.
-        """
-        generator, share = np.random.default_rng(0), min(1, most / len(self))
-        if self.groups is not None:
-            rows = np.flatnonzero(generator.random(self.groups.max() + 1)[self.groups] < share)
-            if has_both_outcomes(self.clicked[rows]):
-                return rows, np.full(len(rows), share)
-        clicks = np.count_nonzero(self.clicked)
-        shares = np.clip(most / 4 / np.array([clicks, len(self) - clicks]), share, 1)
-        draws = generator.random(len(self), np.float32)
-        rows = np.flatnonzero(np.where(self.clicked, draws < shares[0], draws < shares[1]))
-        return rows, np.where(self.clicked[rows], *shares)
-
-    def halved(self) -> Self:
-        """Returns rows of counts with their impressions dealt at random into two groups."""
-        counts = np.round(self.weights).astype(np.int64)
-        first = np.random.default_rng(0).binomial(counts, 0.5)
-        parts = np.column_stack([first, counts - first])
-        rows, halves = np.nonzero(parts)
-        return replace(
-            self.take(rows), weights=parts[rows, halves] * 1.0, groups=halves, times=None
+            return TableRows(self.features, self.clicked.astype(float), impressions=None)
+        _, first_rows, table_row = np.unique(self.origins, return_index=True, return_inverse=True)
+        clicks = np.bincount(table_row, self.weights * self.clicked)
+        impressions = np.bincount(table_row, self.weights)
+        return TableRows(
+            features=self.features.iloc[first_rows],
+            clicks=clicks.astype(float),
+            impressions=impressions.astype(float),
         )
 
+    def thinned(self, most: int) -> DrawnRows:
+        """Draws about `most` rows, for work that would take too long on all of them.
+
+        Groups stay whole, unless the sample would then lack an outcome. Where single rows are
+        drawn, each outcome gets about a quarter of `most` at least, or else all of its rows.
+        """
+        generator = np.random.default_rng(0)
+        share = min(1, most / len(self))
+        if self.groups is not None:
+            draw_of_group = generator.random(self.groups.max() + 1)
+            rows = np.flatnonzero(draw_of_group[self.groups] < share)
+            if has_both_outcomes(self.clicked[rows]):
+                return DrawnRows(rows, np.full(len(rows), share))
+
+        clicks = np.count_nonzero(self.clicked)
+        non_clicks = len(self) - clicks
+        shares = np.clip(most / 4 / np.array([clicks, non_clicks]), share, 1)
+        click_share: np.float64 = shares[0]
+        non_click_share: np.float64 = shares[1]
+        draws = generator.random(len(self), np.float32)
+        is_drawn = np.where(self.clicked, draws < click_share, draws < non_click_share)
+        rows = np.flatnonzero(is_drawn)
+        chances = np.where(self.clicked[rows], click_share, non_click_share)
+        return DrawnRows(rows, chances)
+
+    def halved(self) -> Self:
+        """Returns rows of counts with their impressions dealt at random into two groups.
+
+        This is binomial thinning: of a row's n impressions, Binomial(n, 1/2) go to the first group.
+        """
+        counts = np.round(self.weights).astype(np.int64)
+        in_first_half = np.random.default_rng(0).binomial(counts, 0.5)
+        # Shape (rows, 2): each row's impressions in either half.
+        by_half = np.column_stack([in_first_half, counts - in_first_half])
+        rows, halves = np.nonzero(by_half)
+        weights = by_half[rows, halves].astype(float)
+        return replace(self.take(rows), weights=weights, groups=halves, times=None)
+
     def every_nth(self, most: int) -> Self:
+        """Returns up to `most` rows, evenly spaced."""
         return self.take(spread_over(len(self), most))
 
     def take(self, rows: Codes | Bools | slice) -> Self:
-        arrays: Any = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        """Returns these rows of the features and of every array."""
+        arrays: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                arrays[name] = value[rows]
         return replace(self, features=self.features.iloc[rows], **arrays)
 
     def counting(self, clicks: Floats, impressions: Floats) -> Self:
         """Splits each row into a row of its clicks and one of its non-clicks, where it has any."""
+        # Shape (rows, 2): the clicks, then the non-clicks.
         counts = np.column_stack([clicks, impressions - clicks])
-        origins, sides = np.nonzero(counts)
-        rows, weights = self.take(origins), counts[origins, sides]
+        origins, outcomes = np.nonzero(counts)
+        weights = counts[origins, outcomes]
+        rows = self.take(origins)
+        spend = rows.spend
+        if spend is not None:
+            # The two rows share the cost by their impressions.
+            spend = spend * weights / impressions[origins]
         return replace(
             rows,
             features=rows.features.reset_index(drop=True),
-            clicked=sides == 0,
+            clicked=outcomes == 0,
             weights=weights,
-            spend=None if rows.spend is None else rows.spend * weights / impressions[origins],
+            spend=spend,
             groups=origins if rows.groups is None else rows.groups,
             origins=origins,
         )
 
     def having_kept(self, non_clicks: float, clicks: float) -> Self:
         """Returns these rows, marked as a sample that kept these shares of the two outcomes."""
-        kept = self.kept[0] * non_clicks, self.kept[1] * clicks
-        if kept == (1, 1):
+        kept = KeptShares(
+            non_clicks=self.kept.non_clicks * non_clicks,
+            clicks=self.kept.clicks * clicks,
+        )
+        if kept == _ALL_KEPT:
             return self
-        return replace(self, kept=kept, chances=np.where(self.clicked, kept[1], kept[0]))
+        chances = np.where(self.clicked, kept.clicks, kept.non_clicks)
+        return replace(self, kept=kept, chances=chances)
 
     def for_all_visitors(self) -> Self:
-        """Returns the rows with inverse probability weights, so they stand for all visitors."""
+        """Returns the rows with inverse probability weights, so they stand for all visitors.
+
+        A row that had the chance p of being here counts 1 / p times.
+        """
         if self.chances is None:
             return self
-        weights, spend = self.weights / self.chances, self.spend
-        spend = None if spend is None else spend / self.chances
-        return replace(self, weights=weights, spend=spend, chances=None, kept=(1, 1))
+        return replace(
+            self,
+            weights=self.weights / self.chances,
+            spend=None if self.spend is None else self.spend / self.chances,
+            chances=None,
+            kept=_ALL_KEPT,
+        )
 
     def scored(self, probabilities: Floats) -> Scores:
+        """Returns the rows' outcomes beside a model's probabilities, ready to be measured."""
         weights = np.ascontiguousarray(self.weights)
         return Scores(probabilities, self.clicked, weights, self.groups, self.table_rows)
 

@@ -1,7 +1,6 @@
 """A model's feature columns in an opened table, and what is wrong with their cells."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -49,37 +48,61 @@ class FeatureColumns:
         if table.decimal not in (None, ".", ","):
             raise DataError(f'{option("decimal")} takes "." or ",".')
         wanted = [Wanted(feature.column, feature.name) for feature in features]
-        wanted = renamed([*wanted, *map(Wanted, others)], table.renamed)
-        features = [
-            feature.model_copy(update={"column": found.column})
-            for feature, found in zip(features, wanted, strict=False)
-        ]
+        wanted += [Wanted(column) for column in others]
+        wanted = renamed(wanted, table.renamed)
         self.source = table.open(wanted)
         if isinstance(table, TableFile):
             check_named(self.source.header, wanted)
-        header = self.source.header
+
+        present: list[FeatureSpec] = []
+        to_find: list[Wanted] = []
         # A trained model's optional features may have no column, which counts as empty cells.
-        self._absent = [
-            feature
-            for feature, column in zip(features, wanted, strict=False)
-            if feature.optional and column.name and not column.places(header)
-        ][: len(features) - 1]
-        wanted = [w for w, f in zip_longest(wanted, features) if f not in self._absent]
-        features = [feature for feature in features if feature not in self._absent]
+        self._absent: list[FeatureSpec] = []
+        for feature, one in zip(features, wanted, strict=False):
+            # A column that the user renamed has no feature's name, and so must be found.
+            is_absent = feature.optional and one.name and not one.places(self.source.header)
+            is_only_one_left = len(self._absent) == len(features) - 1
+            if is_absent and not is_only_one_left:
+                self._absent.append(feature)
+            else:
+                present.append(feature.model_copy(update={"column": one.column}))
+                to_find.append(one)
+        to_find += wanted[len(features) :]
+
+        places = self._find(to_find, advice)
+        # Each feature's place by its name, and the places of the `others` in their order.
+        self.places = {feature.name: places[index] for index, feature in enumerate(present)}
+        self.other_places = places[len(present) :]
+        count_places = [self.other_places[others.index(column)] for column in counts]
+        self.decimal = table.decimal or self._decimal_sign(present, count_places)
+        self._make_readers(present)
+
+    def _find(self, wanted: Sequence[Wanted], advice: str | None) -> list[int]:
+        header = self.source.header
         if any(len(places) > 1 for places in places_of(wanted, header)):
             header = header_without_copies(self.source)
-        places = find_columns(header, wanted, advice)
-        self.places = {feature.name: at for feature, at in zip(features, places, strict=False)}
-        self.other_places = places[len(features) :]
+        return find_columns(header, wanted, advice)
+
+    def _decimal_sign(self, features: Sequence[FeatureSpec], count_places: list[int]) -> str:
         numeric = [feature for feature in features if feature.kind == "numeric"]
-        whole = [self.other_places[others.index(column)] for column in counts]
-        self.decimal = table.decimal or decide_decimal(
-            self.source, [*(self.places[feature.name] for feature in numeric), *whole], whole
-        )
-        self.numbers = {feature.name: number_column(feature, self.decimal) for feature in numeric}
-        self._columns = {f.name: self.numbers.get(f.name) or CategoryColumn(f) for f in features}
+        number_places = [self.places[feature.name] for feature in numeric]
+        return decide_decimal(self.source, number_places + count_places, count_places)
+
+    def _make_readers(self, features: Sequence[FeatureSpec]) -> None:
+        self._readers: dict[str, NumberColumn | CategoryColumn] = {}
+        # The readers of the numeric features, by name.
+        self.numbers: dict[str, NumberColumn] = {}
         # A trained model's categories, by their places.
-        self.categories = {self.places[f.name]: f for f in features if isinstance(f, Categorical)}
+        self.categories: dict[int, Categorical] = {}
+        for feature in features:
+            name = feature.name
+            if feature.kind == "numeric":
+                self.numbers[name] = number_column(feature, self.decimal)
+                self._readers[name] = self.numbers[name]
+            else:
+                self._readers[name] = CategoryColumn(feature)
+            if isinstance(feature, Categorical):
+                self.categories[self.places[name]] = feature
 
     def description(self, spend: NumberColumn | None = None) -> str:
         """Returns a phrase that tells the user how the blocks so far were read."""
@@ -89,30 +112,33 @@ class FeatureColumns:
         return f"{self.source.description}, {sign}{minutes}"
 
     def add(self, block: Block, complain: Complain) -> None:
-        complain(
-            np.isin(block.lines, list(block.misshapen)),
-            lambda row: block.misshapen[block.lines[row]],
-        )
+        complain(block.is_misshapen, lambda row: block.misshapen[block.lines[row]])
         for place in [*self.places.values(), *self.other_places]:
             self._check_types(block, place, complain)
-        for name, column in self._columns.items():
-            column.add(block.columns[self.places[name]], complain)
+        for name, reader in self._readers.items():
+            cells = block.columns[self.places[name]]
+            reader.add(cells, complain)
 
     def take(self) -> dict[str, Any]:
         """Returns floats or a pandas category for each feature, with NaN for no usable value."""
-        values = {name: column.take() for name, column in self._columns.items()}
-        empty = np.full(len(next(iter(values.values()))), np.nan)
-        return values | {
-            f.name: empty if f.kind == "numeric" else pd.Categorical(empty, [])
-            for f in self._absent
-        }
+        values: dict[str, Any] = {name: reader.take() for name, reader in self._readers.items()}
+        first_column = next(iter(values.values()))
+        empty = np.full(len(first_column), np.nan)
+        for feature in self._absent:
+            if feature.kind == "numeric":
+                values[feature.name] = empty
+            else:
+                values[feature.name] = pd.Categorical(empty, categories=[])
+        return values
 
     def _check_types(self, block: Block, place: int, complain: Complain) -> None:
-        cells, column = block.columns[place], quoted(self.source.header[place].strip())
-        if found := cells.first_without_reading():
-            row, kind = found
+        cells = block.columns[place]
+        column = quoted(self.source.header[place].strip())
+        unreadable = cells.first_without_reading()
+        if unreadable:
+            where = self.source.locate(block.lines[unreadable.row])
             raise DataError(
-                f"{column} holds {kind} on {self.source.locate(block.lines[row])}. A cell "
+                f"{column} holds {unreadable.content} on {where}. A cell "
                 "must be one number, text, date, duration, or true or false."
             )
         complain(
@@ -123,13 +149,14 @@ class FeatureColumns:
 
 def renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
     """Returns the wanted columns, under the names that the user's NAME=COLUMN pairs give them."""
+    wanted = list(wanted)
     for pair in pairs:
         name, _, column = pair.partition("=")
-        place = next((n for n, one in enumerate(wanted) if one.places([name])), None)
-        if place is None or not column:
+        is_meant = [bool(one.places([name])) for one in wanted]
+        if not any(is_meant) or not column:
             names = listed([one.name or one.column for one in wanted])
             raise DataError(f"{option('column')} takes NAME=COLUMN, where NAME is one of {names}.")
-        wanted[place] = Wanted(column)
+        wanted[is_meant.index(True)] = Wanted(column)
     return wanted
 
 

@@ -25,15 +25,22 @@ class Wanted:
     name: str = ""
 
     def places(self, header: Sequence[str]) -> list[int]:
+        """Returns where the column stands in the header, which may be nowhere or twice."""
         return places_of([self], header)[0]
 
 
 def places_of(wanted: Sequence[Wanted], header: Sequence[str]) -> list[list[int]]:
-    """Returns the places of each wanted column in the header, which is indexed only once."""
-    by_text, by_key = defaultdict(list), defaultdict(list)
+    """Returns the places of each wanted column in the header, which is indexed only once.
+
+    The exact spelling comes first. Failing that, names are compared by their `column_key`.
+    """
+    by_text = defaultdict(list)
+    by_key = defaultdict(list)
     for place, cell in enumerate(header):
         by_text[cell.strip()].append(place)
-        by_key[column_key(cell) or None].append(place)
+        key = column_key(cell)
+        if key:
+            by_key[key].append(place)
     return [
         by_text[one.column] or by_key[column_key(one.column)] or by_key[column_key(one.name)]
         for one in wanted
@@ -53,72 +60,108 @@ def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> Hea
     """Returns the first row that names the most wanted columns, so titles above it do no harm."""
     guesses = []
     for row, cells in enumerate(rows):
-        filled = sum(bool(cell.strip()) for cell in cells)
-        guesses.append(HeaderGuess(sum(map(bool, places_of(wanted, cells))), filled, row))
-        if guesses[-1].columns_found == len(wanted) > 2:  # No other row would name so many.
+        found = sum(bool(places) for places in places_of(wanted, cells))
+        guesses.append(HeaderGuess(found, len(_names_in(cells)), row))
+        if found == len(wanted) and found > 2:  # No other row would name so many.
             break
-    best = max(guesses, default=HeaderGuess(0, 0, 0))
-    if best.columns_found or not guesses:
+    if not guesses:
+        return HeaderGuess(columns_found=0, filled_cells=0, row=0)
+    best = max(guesses)
+    if best.columns_found:
         return best
-    # With no name to go by, a header may well have an empty corner cell.
-    return next(guess for guess in guesses if guess.filled_cells >= 0.75 * best.filled_cells)
+    # With no name to go by, the first full row is taken. It may well have an empty corner cell.
+    enough_cells = 0.75 * best.filled_cells
+    return next(guess for guess in guesses if guess.filled_cells >= enough_cells)
 
 
 def exported_places(header: Sequence[str]) -> range:
     """Returns the places of the columns in which `export` describes the record, not the visitor."""
-    names, count = [re.sub(r"_\d+$", "", cell.strip()) for cell in header], len(EXPORTED_COLUMNS)
+    names = [re.sub(r"_\d+$", "", cell.strip()) for cell in header]
     for start in range(len(names)):
-        if names[start : start + count] == EXPORTED_COLUMNS:
-            return range(start, start + count)
+        end = start + len(EXPORTED_COLUMNS)
+        if names[start:end] == EXPORTED_COLUMNS:
+            return range(start, end)
     return range(0)
 
 
 def check_named(header: Sequence[str], wanted: Sequence[Wanted]) -> None:
     """Refuses a file that has no header row."""
-    found = [cell.strip() for cell in header if cell.strip()]
-    numbers = sum(bool(re.fullmatch(r"-?[\d.,]+", cell)) for cell in found)
-    if 2 * numbers >= len(found) > 0 and not any(places_of(wanted, header)):
+    names = _names_in(header)
+    numbers = [name for name in names if re.fullmatch(r"-?[\d.,]+", name)]
+    is_mostly_numbers = bool(names) and 2 * len(numbers) >= len(names)
+    if is_mostly_numbers and not any(places_of(wanted, header)):
         raise DataError(
-            f"The first row holds values, not names: {listed(found)}. "
+            f"The first row holds values, not names: {listed(names)}. "
             "Add a row above it that names the columns."
         )
 
 
 def header_without_copies(source: Source) -> list[str]:
     """Returns the header, with no name for a column that copies an earlier one's name and cells."""
-    names = [cell.strip() for cell in source.header]
-    firsts = {name: place for place, name in reversed(list(enumerate(names)))}
-    copies = {at: firsts[name] for at, name in enumerate(names) if name and at != firsts[name]}
-    for block in source.blocks([*copies, *set(copies.values())]) if copies else ():
-        cells = block.columns
-        copies = {at: of for at, of in copies.items() if cells[at].text.equals(cells[of].text)}
-    return ["" if place in copies else cell for place, cell in enumerate(source.header)]
+    header = list(source.header)
+    names = [cell.strip() for cell in header]
+    # For each column that may be a copy, this holds the place of the first one with its name.
+    originals = {}
+    first_places: dict[str, int] = {}
+    for place, name in enumerate(names):
+        first_place = first_places.setdefault(name, place)
+        if name and first_place != place:
+            originals[place] = first_place
+    if not originals:
+        return header
+
+    needed = [*originals, *set(originals.values())]
+    for block in source.blocks(needed):
+        for copy, original in list(originals.items()):
+            if not block.columns[copy].text.equals(block.columns[original].text):
+                del originals[copy]
+    for copy in originals:
+        header[copy] = ""
+    return header
 
 
 def find_columns(header: Sequence[str], wanted: Sequence[Wanted], advice: str | None) -> list[int]:
-    """Returns the place of each wanted column, and refuses one that is missing or stands twice."""
-    found = [cell.strip() for cell in header if cell.strip()]
-    places = places_of(wanted, header)
-    if missing := [column for column, at in zip(wanted, places, strict=True) if not at]:
-        absences = " ".join(_absence(column, found) for column in missing)
-        pairs = [f"{column.name or column.column}=COLUMN" for column in missing[:3]]
-        advice = advice or (
+    """Returns the place of each wanted column, and refuses one that is missing or stands twice.
+
+    `advice` ends the error about a missing column. The default assumes a trained model.
+    """
+    found = list(zip(wanted, places_of(wanted, header), strict=True))
+    missing = [one for one, places in found if not places]
+    if missing:
+        raise _missing_columns(missing, _names_in(header), advice)
+    for one, places in found:
+        if len(places) > 1:
+            raise DataError(
+                f"Columns {places[0] + 1} and {places[1] + 1} are both called "
+                f"{quoted(one.column)}. Rename or remove one."
+            )
+    return [places[0] for _, places in found]
+
+
+def _names_in(header: Sequence[str]) -> list[str]:
+    return [cell.strip() for cell in header if cell.strip()]
+
+
+def _missing_columns(
+    missing: Sequence[Wanted], names: list[str], advice: str | None
+) -> MissingColumnError:
+    if not advice:
+        pairs = [f"{one.name or one.column}=COLUMN" for one in missing[:3]]
+        advice = (
             "The model needs the columns that it was trained on. Where the table calls one "
             f"otherwise, say so: {options_with(column=pairs)}"
         )
-        message = f"{absences}\nThe table's columns are {listed(found)}.\n{advice}"
-        raise MissingColumnError(message, [column.column for column in missing])
-    for column, at in zip(wanted, places, strict=True):
-        if len(at) > 1:
-            raise DataError(
-                f"Columns {at[0] + 1} and {at[1] + 1} are both called {quoted(column.column)}. "
-                "Rename or remove one."
-            )
-    return [at[0] for at in places]
+    columns = [one.column for one in missing]
+    absences = " ".join(_on_absence(column, names) for column in columns)
+    message = f"{absences}\nThe table's columns are {listed(names)}.\n{advice}"
+    return MissingColumnError(message, columns)
 
 
-def _absence(column: Wanted, found: list[str]) -> str:
-    by_key = {column_key(name): name for name in found}
-    closest = get_close_matches(column_key(column.column), by_key, n=1, cutoff=0.5)
-    hint = f"; the closest is {quoted(by_key[closest[0]])}" if closest else ""
-    return f"There is no column {quoted(column.column)}{hint}."
+def _on_absence(column: str, names: list[str]) -> str:
+    """Says that the column is missing, and which of the names is most like it."""
+    name_by_key = {column_key(name): name for name in names}
+    close_keys = get_close_matches(column_key(column), name_by_key, n=1, cutoff=0.5)
+    if not close_keys:
+        return f"There is no column {quoted(column)}."
+    closest = name_by_key[close_keys[0]]
+    return f"There is no column {quoted(column)}; the closest is {quoted(closest)}."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,13 @@ _LABEL = re.compile(
 )
 
 
+class _End(Enum):
+    """An end of a table. Its value is the step of a slice that reads from there inwards."""
+
+    TOP = 1
+    BOTTOM = -1
+
+
 def is_total_label(cell: str) -> bool:
     return bool(_LABEL.fullmatch(cell.strip()))
 
@@ -28,66 +36,104 @@ def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:
     # Two blocks are held back, for the last may be too short to tell what a usual row is.
     held: list[Block] = []
     for block in blocks:
-        if len(block.lines):
-            held += [block] if held else _marked_at_end([block], step=1)
-            if len(held) > 2:
-                yield held.pop(0)
+        if len(block.lines) == 0:
+            continue
+        if held:
+            held.append(block)
+        else:
+            held = _marked_at(_End.TOP, [block])
+        if len(held) > 2:
+            yield held.pop(0)
     if held:
-        yield from _marked_at_end(held, step=-1)
+        yield from _marked_at(_End.BOTTOM, held)
 
 
-def _marked_at_end(blocks: Sequence[Block], step: int) -> list[Block]:
-    """Returns the blocks with their opening totals marked, or the closing ones if `step` is -1."""
-    outermost = np.array([0 if step > 0 else len(blocks[-1].lines) - 1])
-    cells = (column.take(outermost).text[0].as_py() for column in blocks[-1].columns.values())
-    if not any(map(is_total_label, cells)):
-        return list(blocks)
-    columns = [
-        pa.concat_arrays([block.columns[place].text for block in blocks])[::step]
-        for place in blocks[0].columns
-    ]
-    lines = np.concatenate([block.lines for block in blocks])[::step][: _leading_totals(columns)]
-    return [
-        replace(block, totals=(*block.totals, *np.intersect1d(lines, block.lines).tolist()))
-        for block in blocks
-    ]
+def _marked_at(end: _End, blocks: list[Block]) -> list[Block]:
+    """Returns the blocks, with the totals at that end marked."""
+    if end is _End.TOP:
+        has_label = _has_label(blocks[0], row=0)
+    else:
+        has_label = _has_label(blocks[-1], row=len(blocks[-1].lines) - 1)
+    if not has_label:
+        return blocks
+
+    inwards = slice(None, None, end.value)
+    columns = []
+    for place in blocks[0].columns:
+        text = pa.concat_arrays([block.columns[place].text for block in blocks])
+        columns.append(text[inwards])
+    lines = np.concatenate([block.lines for block in blocks])[inwards]
+    total_lines = lines[: _leading_totals(columns)]
+
+    marked = []
+    for block in blocks:
+        own_totals = np.intersect1d(total_lines, block.lines).tolist()
+        marked.append(replace(block, totals=(*block.totals, *own_totals)))
+    return marked
+
+
+def _has_label(block: Block, row: int) -> bool:
+    for column in block.columns.values():
+        cell = column.take(np.array([row])).text[0]
+        if is_total_label(cell.as_py()):
+            return True
+    return False
 
 
 def _leading_totals(columns: Sequence[pa.Array]) -> int:
-    """Returns how many rows, from the first on, are labelled as totals. The columns hold text."""
-    rows = len(columns[0])
-    label_places: list[int] = []
-    for row in range(rows):
-        places = [at for at, column in enumerate(columns) if is_total_label(column[row].as_py())]
-        if not places:
-            break
-        label_places.append(places[0])
-    labelled = len(label_places)
-    if labelled in (0, rows):
-        return 0
+    """Returns how many rows, from the first on, are labelled as totals. The columns hold text.
 
-    usual_lengths = [pc.min_max(pc.utf8_length(column[labelled:])).as_py() for column in columns]
+    A brand may be called Total too. But it comes again, or stands in a row like any other.
+    """
+    label_places = _leading_label_places(columns)
+    labelled = len(label_places)
+    if labelled in (0, len(columns[0])):
+        return 0
+    usual_lengths = [_range_of_lengths(column[labelled:]) for column in columns]
     for row, label_place in enumerate(label_places):
-        # A brand called Total comes again, or stands in a row like any other. A total has a
-        # gap where the others have none, or a sum that is longer than any of its terms.
-        label = columns[label_place][row]
-        is_bare_word = not re.search(r"[:(]", label.as_py())
-        comes_again = is_bare_word and pc.sum(pc.equal(columns[label_place], label)).as_py() > 1
-        is_unusual = any(
-            not usual["min"] <= len(columns[place][row].as_py()) <= usual["max"]
-            for place, usual in enumerate(usual_lengths)
+        if _is_repeated_word(columns[label_place], row):
+            return row
+        # A total has a gap where the others have none, or a sum longer than any of its terms.
+        is_like_any_other = all(
+            len(column[row].as_py()) in usual_lengths[place]
+            for place, column in enumerate(columns)
             if place != label_place
         )
-        if comes_again or not is_unusual:
+        if is_like_any_other:
             return row
     return labelled
+
+
+def _leading_label_places(columns: Sequence[pa.Array]) -> list[int]:
+    """Returns the place of each row's first label, as far as the first row that has none."""
+    label_places = []
+    for row in range(len(columns[0])):
+        is_label = [is_total_label(column[row].as_py()) for column in columns]
+        if not any(is_label):
+            break
+        label_places.append(is_label.index(True))
+    return label_places
+
+
+def _range_of_lengths(text: pa.Array) -> range:
+    extremes = pc.min_max(pc.utf8_length(text)).as_py()
+    return range(extremes["min"], extremes["max"] + 1)
+
+
+def _is_repeated_word(column: pa.Array, row: int) -> bool:
+    """Tells whether the row's label is a bare word, unlike "Total: Search", and comes again."""
+    label = column[row]
+    if re.search(r"[:(]", label.as_py()):
+        return False
+    occurrences: int = pc.sum(pc.equal(column, label)).as_py()
+    return occurrences > 1
 
 
 def sparing_known_levels(block: Block, categories: Mapping[int, Categorical]) -> Block:
     """Unmarks the totals whose label is a level of a model's `categories`, given by place."""
     if not block.totals or not categories:
         return block
-    marked = block.where(np.isin(block.lines, block.totals))
+    marked = block.where(block.is_total)
     has_other_label = np.zeros(len(marked.lines), dtype=bool)
     for place, column in marked.columns.items():
         cells = column.text.to_pylist()
@@ -96,4 +142,5 @@ def sparing_known_levels(block: Block, categories: Mapping[int, Categorical]) ->
             _, is_new = categories[place].read_all(cells)
             is_label &= is_new
         has_other_label |= is_label
-    return replace(block, totals=tuple(marked.lines[has_other_label].tolist()))
+    total_lines = marked.lines[has_other_label].tolist()
+    return replace(block, totals=tuple(total_lines))

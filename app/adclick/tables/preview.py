@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -14,9 +15,17 @@ from adclick.tables.formats.stored import StoredFile
 from adclick.tables.header import Wanted, check_named
 from adclick.tables.source import TableFile
 
-_FIRST_ROWS, _ROWS_LOOKED_AT = 5, 2_000
+_ROWS_SHOWN = 5
+_ROWS_LOOKED_AT = 2_000
 # An outcome has two values. A few more are kept, since some may be slips.
 _FEW_VALUES = 6
+
+
+class LikelyOutcome(NamedTuple):
+    """A guess at the outcome's column, and at the impressions' if the outcome counts clicks."""
+
+    target: str | None
+    impressions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,30 +40,36 @@ class Preview:
     @property
     def columns(self) -> list[str]:
         """Returns the names by which a column can be chosen."""
-        return list(dict.fromkeys(filter(None, self.header)))
+        return [name for name in dict.fromkeys(self.header) if name]
 
     def find(self, column: str, name: str = "") -> str | None:
         """Returns the header that reading the table would take for this column or feature."""
-        return next((self.header[at] for at in Wanted(column, name).places(self.header)), None)
+        places = Wanted(column, name).places(self.header)
+        return self.header[places[0]] if places else None
 
-    def likely_outcome(self) -> tuple[str | None, str | None]:
-        """Returns the likely outcome column, and the impressions column if it counts clicks.
-
-        It is a guess, for a person to confirm.
-        """
-        if usual := self.find(Target().column):
-            return usual, None
-        yes_or_no = list(filter(self._is_yes_or_no, self.columns))
+    def likely_outcome(self) -> LikelyOutcome:
+        """Returns a guess, for a person to confirm."""
+        usual = self.find(Target().column)
+        if usual:
+            return LikelyOutcome(usual)
+        yes_or_no = [column for column in self.columns if self._is_yes_or_no(column)]
         clicks = known_names.likeliest(known_names.counts_clicks, self.columns)
-        shown = known_names.likeliest(known_names.counts_impressions, self.columns)
-        if clicks and shown and clicks not in yes_or_no:
-            return clicks, shown
-        named = [column for column in yes_or_no if known_names.counts_clicks(column)]
-        return next(iter([*named, *reversed(yes_or_no)]), clicks), None
+        impressions = known_names.likeliest(known_names.counts_impressions, self.columns)
+        if clicks and impressions and clicks not in yes_or_no:
+            return LikelyOutcome(clicks, impressions)
+        for column in yes_or_no:
+            if known_names.counts_clicks(column):
+                return LikelyOutcome(column)
+        if yes_or_no:
+            return LikelyOutcome(yes_or_no[-1])
+        return LikelyOutcome(clicks)
 
     def _is_yes_or_no(self, column: str) -> bool:
         values = self.values.get(column, [])
-        return len(values) == 2 and any(choose_target(column, v).positive is None for v in values)
+        if len(values) != 2:
+            return False
+        # A target names no positive value where that is a usual word for yes.
+        return any(choose_target(column, value).positive is None for value in values)
 
 
 def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:
@@ -62,16 +77,26 @@ def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:
     source = table.open(wanted)
     check_named(source.header, wanted)
     header = [name.strip() for name in source.header]
-    block = next(source.blocks(range(len(header))), None)
+    every_place = range(len(header))
+    block = next(source.blocks(every_place), None)
     if block is None:
         return Preview(header)
-    columns = [block.columns[at].text[:_ROWS_LOOKED_AT].to_pylist() for at in range(len(header))]
+
+    first_cells = []
     values = {}
-    for name, cells in zip(header, columns, strict=True):
-        if len(levels := set(filter(None, map(level_of, set(cells))))) <= _FEW_VALUES:
+    for place, name in enumerate(header):
+        cells = block.columns[place].text[:_ROWS_LOOKED_AT].to_pylist()
+        first_cells.append(cells[:_ROWS_SHOWN])
+        levels = _levels_in(cells)
+        if len(levels) <= _FEW_VALUES:
             values[name] = sorted(levels)
-    rows = zip(*(cells[:_FIRST_ROWS] for cells in columns), strict=True)
-    return Preview(header, list(map(list, rows)), values)
+    rows = [list(row) for row in zip(*first_cells, strict=True)]
+    return Preview(header, rows, values)
+
+
+def _levels_in(cells: Sequence[str]) -> set[str]:
+    levels = map(level_of, set(cells))
+    return {level for level in levels if level}
 
 
 def sheet_names(table: TableFile) -> list[str]:

@@ -9,27 +9,34 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adclick.errors import AdclickError, DataError, option
-from adclick.model.arrays import Bools, Codes
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import FeatureSpec
 from adclick.tables.blocks import Block, Cells
 from adclick.tables.columns.outcome import meaning_of
 from adclick.tables.dataset import Dataset
 from adclick.text import percent
 
-# The bytes that training takes for a row, may take in all, and takes for each term of a row.
-_ROW_BYTES, _ALL_BYTES = 70, 1_450_000_000
-_LEVEL_BYTES, _LINE_BYTES, _CURVE_BYTES, _PAIR_BYTES = 19, 35, 75, 14
+# The memory that training may take for its rows, and what it takes for each row.
+_ALL_BYTES = 1_450_000_000
+_BYTES_OF_ROW = 70
+# What a row takes besides for each term of the model.
+_BYTES_OF_CATEGORY = 19
+_BYTES_OF_LINE = 35
+_BYTES_OF_CURVE = 75
+_BYTES_OF_PAIR = 14
 _MOST_PAIRS = 10
+
 _FEWEST_ROWS = 100
 # Counting stops at this many distinct values, since no real outcome has so many.
 MOST_OUTCOMES = 1_000
 # A prime and its golden section, whose multiples spread evenly whatever period a table has.
-_MODULUS, _STEP = 2**31 - 1, 1_327_217_884
+_MODULUS = 2**31 - 1
+_STEP = 1_327_217_884
 
 
 class OverBudgetError(Exception):
@@ -38,6 +45,8 @@ class OverBudgetError(Exception):
 
 @dataclass(frozen=True)
 class Budget:
+    """The most rows to read, and the seed by which a longer table is sampled."""
+
     rows: int
     seed: int = 0
 
@@ -48,116 +57,195 @@ class Budget:
         """Returns a budget of `max_rows`, or else of as many rows as train within 2 GB."""
         if max_rows is not None and max_rows < _FEWEST_ROWS:
             raise AdclickError(f"{option('max_rows')} takes {_FEWEST_ROWS} or more.")
-        number = _LINE_BYTES if plain else _CURVE_BYTES
-        row = _ROW_BYTES + sum(number if f.kind == "numeric" else _LEVEL_BYTES for f in features)
-        row += 0 if plain else _PAIR_BYTES * min(math.comb(len(features), 2), _MOST_PAIRS)
-        return cls(max_rows or _ALL_BYTES // row, seed)
+        rows = max_rows or _ALL_BYTES // _bytes_of_row(features, plain)
+        return cls(rows, seed)
 
     def enforced(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Yields the blocks, but raises `OverBudgetError` as soon as the table looks too long."""
         rows = 0
         for block in blocks:
             rows += len(block.lines)
-            if rows > self.rows or rows > 1.1 * self.rows * block.share_read:
+            # The share of a file that has been read only roughly tells the share of its rows.
+            will_not_fit = rows > 1.1 * self.rows * block.share_read
+            if rows > self.rows or will_not_fit:
                 raise OverBudgetError
             yield block
 
 
+def _bytes_of_row(features: Sequence[FeatureSpec], plain: bool) -> int:
+    """Returns the memory that training takes for a row. A plain model has no curves or pairs."""
+    total = _BYTES_OF_ROW
+    for feature in features:
+        if feature.kind != "numeric":
+            total += _BYTES_OF_CATEGORY
+        elif plain:
+            total += _BYTES_OF_LINE
+        else:
+            total += _BYTES_OF_CURVE
+    if not plain:
+        pairs = min(math.comb(len(features), 2), _MOST_PAIRS)
+        total += _BYTES_OF_PAIR * pairs
+    return total
+
+
 def is_drawn(row: Any, seed: int, share: Any) -> Any:
-    """Tells whether a row's number falls in a sample of that share, in NumPy and in SQL alike."""
-    return (row + seed) % _MODULUS * _STEP % _MODULUS < share * _MODULUS
+    """Tells whether a row's number falls in a sample of that share, in NumPy and in SQL alike.
+
+    This is Fibonacci hashing, in whole numbers. With g the golden section, a row is drawn if the
+    fractional part of (row + seed) * g is below the share.
+    """
+    hashed = (row + seed) % _MODULUS * _STEP % _MODULUS
+    return hashed < share * _MODULUS
+
+
+class _EncodedOutcomes(NamedTuple):
+    """The distinct values of the outcome's column, and each row's position among them."""
+
+    values: list[str | None]
+    codes: Codes
+
+
+def _encoded_outcomes(block: Block, place: int | None) -> _EncodedOutcomes:
+    if place is None:
+        return _EncodedOutcomes([None], np.zeros(len(block.lines), np.intp))
+    encoded = block.columns[place].encoded
+    return _EncodedOutcomes(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
 
 
 def count_outcomes(blocks: Iterable[Block], place: int | None) -> Counter[Any]:
     """Counts the rows for each value of the outcome. With no column, all count as one value."""
     counts: Counter[Any] = Counter()
     for block in blocks:
-        values, codes = _values(block, place)
-        rows = np.bincount(codes, minlength=len(values)).tolist()
-        counts.update(dict(zip(values, rows, strict=True)))
+        values, codes = _encoded_outcomes(block, place)
+        rows_by_value = np.bincount(codes, minlength=len(values)).tolist()
+        for value, rows in zip(values, rows_by_value, strict=True):
+            counts[value] += rows
         if len(counts) >= MOST_OUTCOMES:
             break
     return counts
 
 
 class Sample:
-    """A sample that keeps a share of each outcome, set by how many rows have each value."""
+    """A stratified sample, which keeps a share of each outcome.
+
+    The values that mean the same, such as "1" and "yes", form a stratum. One more stratum is for
+    values that were not counted, such as one that a live table gains. It is kept whole.
+    """
 
     def __init__(self, counts: Mapping[Any, int], place: int | None, budget: Budget) -> None:
+        """Plans the sample. `counts` has the rows for each value of the column at `place`."""
         if len(counts) >= MOST_OUTCOMES:
             raise DataError(
                 f"The outcome's column holds {MOST_OUTCOMES:,} different values or more, and must "
                 f"hold yes or no. If it counts clicks, name {option('impressions')} too."
             )
-        self._place, self._seed, self._values = place, budget.seed, list(counts)
-        meanings = list(map(meaning_of, Cells(self._values).text.to_pylist()))
-        self._numbers = {meaning: number for number, meaning in enumerate(dict.fromkeys(meanings))}
-        self._of_values = np.array([self._numbers[meaning] for meaning in meanings], np.intp)
-        # The last total is for values that were not counted, such as one that a live table gains.
-        self._totals = np.bincount(self._of_values, [*counts.values()], len(self._numbers) + 1)
-        self._quotas, room = np.zeros_like(self._totals), budget.rows
-        for done, outcome in enumerate(self._totals.argsort()):
-            equal_part = max(1, room // (len(self._totals) - done))
-            self._quotas[outcome] = min(self._totals[outcome], equal_part)
-            room -= int(self._quotas[outcome])
-        self._shares = np.where(self._totals, self._quotas / self._totals.clip(1), 1)
-        self.table_rows, self.is_whole = int(self._totals.sum()), bool(self._shares.min() == 1)
-        self._kept = np.zeros_like(self._totals)
-        self._outcomes_kept: list[Codes] = []
+        self._place = place
+        self._seed = budget.seed
+
+        self._stratum_of_meaning: dict[Any, int] = {}
+        self._stratum_of_value: dict[Any, int] = {}
+        texts = Cells(list(counts)).text.to_pylist()
+        for value, text in zip(counts, texts, strict=True):
+            next_stratum = len(self._stratum_of_meaning)
+            stratum = self._stratum_of_meaning.setdefault(meaning_of(text), next_stratum)
+            self._stratum_of_value[value] = stratum
+        self._uncounted_stratum = len(self._stratum_of_meaning)
+
+        # These four arrays have an entry for each stratum.
+        self._sizes = np.zeros(self._uncounted_stratum + 1)
+        for value, rows in counts.items():
+            self._sizes[self._stratum_of_value[value]] += rows
+        self._quotas = _fair_quotas(self._sizes, budget.rows)
+        self._shares = np.where(self._sizes > 0, self._quotas / self._sizes.clip(1), 1)
+        self._rows_kept = np.zeros_like(self._sizes)
+
+        # The stratum of each row that `capped` has yielded, block by block.
+        self._strata_kept: list[Codes] = []
+        self.table_rows = int(self._sizes.sum())
+        self.is_whole = bool(self._shares.min() == 1)
 
     @property
     def shares(self) -> dict[Any, float]:
         """Returns the share to keep of each of the outcome's values that is not kept whole."""
-        shares = zip(self._values, self._shares[self._of_values].tolist(), strict=True)
-        return {value: share for value, share in shares if share < 1}
+        return {
+            value: float(self._shares[stratum])
+            for value, stratum in self._stratum_of_value.items()
+            if self._shares[stratum] < 1
+        }
 
     def drawn(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Yields the rows that fall in the sample, drawn by the same rule as in a database."""
-        before = 0
+        next_number = 1
         for block in blocks:
-            numbers = before + 1 + np.arange(len(block.lines))
-            before += len(numbers)
-            yield block.where(is_drawn(numbers, self._seed, self._shares[self._outcomes(block)]))
+            row_numbers = next_number + np.arange(len(block.lines))
+            next_number += len(row_numbers)
+            shares = self._shares[self._strata(block)]
+            yield block.where(is_drawn(row_numbers, self._seed, shares))
 
     def capped(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Yields the drawn rows, without the few that chance has put over an outcome's quota."""
         for block in blocks:
-            outcomes, keep = self._outcomes(block), np.ones(len(block.lines), bool)
-            for outcome in np.flatnonzero(self._shares < 1):
-                rows = np.flatnonzero(outcomes == outcome)
-                room = int(self._quotas[outcome] - self._kept[outcome])
+            strata = self._strata(block)
+            keep = np.ones(len(block.lines), bool)
+            for stratum in np.flatnonzero(self._shares < 1):
+                rows = np.flatnonzero(strata == stratum)
+                room = int(self._quotas[stratum] - self._rows_kept[stratum])
                 keep[rows[room:]] = False
-                self._kept[outcome] += len(rows[:room])
+                self._rows_kept[stratum] += min(len(rows), room)
             if keep.any():
-                self._outcomes_kept.append(outcomes[keep])
+                self._strata_kept.append(strata[keep])
                 yield block if keep.all() else block.where(keep)
 
     def share_kept(self, rows: Bools) -> float:
-        """Returns the share that was kept of the outcome that all these `rows` have."""
-        outcome = np.concatenate(self._outcomes_kept)[rows.argmax()]
-        return 1 if self._shares[outcome] == 1 else self._kept[outcome] / self._totals[outcome]
+        """Returns the share that was kept of the outcome that all these `rows` have.
 
-    def _outcomes(self, block: Block) -> Codes:
-        values, codes = _values(block, self._place)
-        numbers = [self._numbers.get(meaning_of(value), len(self._numbers)) for value in values]
-        return np.array(numbers, np.intp)[codes]
+        `rows` is a mask over all the rows that `capped` has yielded.
+        """
+        first_row = rows.argmax()
+        stratum = np.concatenate(self._strata_kept)[first_row]
+        if self._shares[stratum] == 1:
+            return 1
+        return float(self._rows_kept[stratum] / self._sizes[stratum])
+
+    def _strata(self, block: Block) -> Codes:
+        """Returns each row's stratum."""
+        values, codes = _encoded_outcomes(block, self._place)
+        strata = [
+            self._stratum_of_meaning.get(meaning_of(value), self._uncounted_stratum)
+            for value in values
+        ]
+        return np.array(strata, np.intp)[codes]
 
 
-def _values(block: Block, place: int | None) -> tuple[list[str | None], Codes]:
-    """Returns the distinct values of the outcome's column, and each row's place among them."""
-    if place is None:
-        return [None], np.zeros(len(block.lines), np.intp)
-    encoded = block.columns[place].encoded
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+def _fair_quotas(sizes: Floats, budget: int) -> Floats:
+    """Returns how many rows to keep of each stratum, by max-min fairness.
+
+    From the smallest stratum up, each takes an equal part of what is left, or all its rows.
+    """
+    quotas = np.zeros_like(sizes)
+    rows_left = budget
+    strata_left = len(sizes)
+    for stratum in sizes.argsort():
+        equal_part = max(1, rows_left // strata_left)
+        quotas[stratum] = min(sizes[stratum], equal_part)
+        rows_left -= int(quotas[stratum])
+        strata_left -= 1
+    return quotas
 
 
 def on_sample(data: Dataset, negative_sample_rate: float = 1) -> str:
     """Returns the note that says how a table was sampled."""
-    shares = data.kept[1], data.kept[0] / negative_sample_rate
-    clicks, others = ("all" if share > 1 - 1e-9 else percent(share) for share in shares)
-    parts = f", with {clicks} of the clicks and {others} of the other rows"
-    parts = "" if data.counts_impressions else parts
+    by_outcome = ""
+    if not data.counts_impressions:
+        clicks = _in_words(data.kept.clicks)
+        # The note leaves out the sampling that the user did before saving the table.
+        others = _in_words(data.kept.non_clicks / negative_sample_rate)
+        by_outcome = f", with {clicks} of the clicks and {others} of the other rows"
     return (
         f"The table has {data.sampled_from:,} rows, so a sample of {data.table_rows:,} was read"
-        f"{parts}. The probabilities and figures are weighted to hold for the whole table."
+        f"{by_outcome}. The probabilities and figures are weighted to hold for the whole table."
     )
+
+
+def _in_words(share: float) -> str:
+    return "all" if share > 1 - 1e-9 else percent(share)

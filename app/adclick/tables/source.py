@@ -24,6 +24,12 @@ from adclick.tables.formats.stored import StoredFile, TextFile, is_table
 from adclick.tables.formats.workbook import WorkbookFile
 from adclick.tables.header import Wanted
 
+# These patterns tell a format from the start of its text.
+_MARKUP = re.compile(r"%PDF|<(\?xml|!doctype|html|table)", re.IGNORECASE)
+_JSON_RECORD = re.compile(r'^(\[\s*)?\{\s*"[^"]', re.MULTILINE)
+# A scheme has two letters or more, unlike a Windows drive.
+_URL = re.compile(r"[\w+]{2,}://")
+
 # A function that is told the step under way, and the share of it that is done, if that is known.
 Progress = Callable[[str, float | None], None]
 
@@ -49,14 +55,17 @@ class TableFile:
 
     def checksum(self) -> str:
         """Returns a file's SHA-256, or for a folder the SHA-256 of its parts' checksums."""
-        sums = "".join(map(checksum, self.files()))
-        return hashlib.sha256(sums.encode()).hexdigest() if self.path.is_dir() else sums
+        of_files = "".join(map(checksum, self.files()))
+        if self.path.is_dir():
+            return hashlib.sha256(of_files.encode()).hexdigest()
+        return of_files
 
     def open(self, wanted: Sequence[Wanted]) -> Source:
         """Opens the table. The `wanted` columns help to find its sheet, separator and header."""
         try:
             files = self.files()
-            limits.check_size(self.name, sum(f.stat().st_size for f in files), limits.FILE_BYTES)
+            size = sum(file.stat().st_size for file in files)
+            limits.check_size(self.name, size, limits.FILE_BYTES)
             parts = {file: self._reader(StoredFile(file), wanted) for file in files}
         except OSError as error:
             raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
@@ -65,6 +74,7 @@ class TableFile:
         return source
 
     def files(self) -> list[Path]:
+        """Returns the file itself, or a folder's parts in the order of their paths."""
         refuse_url(self.path, "The table", ". `adclick sql` scores a table in a database")
         if not self.path.exists():
             raise DataError(f"There is no file {self.path}.")
@@ -72,10 +82,15 @@ class TableFile:
             return [self.path]
         if not self.path.is_dir():
             raise DataError(f"{self.path} is a pipe or a device. Name a saved file.")
-        found = (file for file in self.path.rglob("*") if is_table(file.relative_to(self.path)))
-        if files := sorted(file for file in found if file.is_file() and file.stat().st_size):
-            return files
-        raise DataError(f"The folder {self.path} holds no table.")
+        parts = sorted(filter(self._is_part, self.path.rglob("*")))
+        if not parts:
+            raise DataError(f"The folder {self.path} holds no table.")
+        return parts
+
+    def _is_part(self, file: Path) -> bool:
+        if not is_table(file.relative_to(self.path)):
+            return False
+        return file.is_file() and file.stat().st_size > 0
 
     def _reader(self, file: StoredFile, wanted: Sequence[Wanted]) -> Source:
         # The first bytes decide, for exports often have the wrong ending.
@@ -87,9 +102,9 @@ class TableFile:
             return ParquetFile(file)
         text = TextFile(file, self.encoding)
         start = file.start.decode(text.encoding, "replace").lstrip("\ufeff \t\r\n")
-        if re.match(r"%PDF|<(\?xml|!doctype|html|table)", start, re.IGNORECASE):
+        if _MARKUP.match(start):
             raise DataError(f"{file.name} is a web page, XML or PDF. Save its table as CSV.")
-        if re.search(r'^(\[\s*)?\{\s*"[^"]', start, re.MULTILINE):
+        if _JSON_RECORD.search(start):
             return JsonLinesFile(text)
         return DelimitedFile(text, wanted)
 
@@ -116,31 +131,41 @@ Table = TableFile | TableFrame | TableInEngine
 
 def table_of(data: Any, options: TableOptions) -> Table:
     """Returns the table that a path, a database's URL or a DataFrame stands for."""
-    sheet, encoding, decimal = options.sheet, options.encoding, options.decimal
-    table, query = options.table, options.query
-    is_url = isinstance(data, str) and bool(re.match(r"[\w+]{2,}://", data))
-    named, choice = 2 - [table, query].count(None), f"{option('table')} or {option('query')}"
-    if is_url and named != 1:
-        raise AdclickError(f"For a database, give either {choice}. For a file, give a local path.")
-    if named and not is_url:
-        raise AdclickError(f"{choice} needs a database's URL, such as sqlite:///shop.db.")
+    is_url = isinstance(data, str) and bool(_URL.match(data))
+    _check_database_options(options, is_url)
     if isinstance(data, str | os.PathLike) and not is_url:
-        return TableFile(Path(data).expanduser(), sheet, encoding, decimal)
-    if sheet is not None or encoding is not None:
+        path = Path(data).expanduser()
+        return TableFile(path, options.sheet, options.encoding, options.decimal)
+    if options.sheet is not None or options.encoding is not None:
         raise AdclickError(f"{option('sheet')} and {option('encoding')} are only for files.")
     if isinstance(data, pd.DataFrame):
-        return TableFrame(data, decimal)
+        return TableFrame(data, options.decimal)
     if is_url:
         from adclick.tables.formats.database import DatabaseTable
 
-        engine = DatabaseTable(data, table, query)
-        return TableInEngine(engine, table or "The query's result", decimal)
-    kind = f"{type(data).__module__}.{type(data).__name__}".removeprefix("builtins.")
-    if re.fullmatch(r"pyspark\.sql\..*\.DataFrame", kind):
+        engine = DatabaseTable(data, options.table, options.query)
+        name = options.table or "The query's result"
+        return TableInEngine(engine, name, options.decimal)
+
+    # Spark may not be installed, so its DataFrame is known by the name of its class.
+    kind = type(data)
+    class_name = f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
+    if re.fullmatch(r"pyspark\.sql\..*\.DataFrame", class_name):
         from adclick.tables.formats.spark import SparkTable
 
-        return TableInEngine(SparkTable(data), "Spark DataFrame", decimal)
+        return TableInEngine(SparkTable(data), "Spark DataFrame", options.decimal)
     raise AdclickError(
-        f"The table must be a pandas DataFrame or a path, a database's URL or a Spark DataFrame, "
-        f"not {kind}."
+        "The table must be a pandas DataFrame or a path, a database's URL or a Spark DataFrame, "
+        f"not {class_name}."
     )
+
+
+def _check_database_options(options: TableOptions, is_url: bool) -> None:
+    """Refuses a database that lacks its one table or query, and either of them for a file."""
+    has_table = options.table is not None
+    has_query = options.query is not None
+    choice = f"{option('table')} or {option('query')}"
+    if is_url and has_table == has_query:
+        raise AdclickError(f"For a database, give either {choice}. For a file, give a local path.")
+    if not is_url and (has_table or has_query):
+        raise AdclickError(f"{choice} needs a database's URL, such as sqlite:///shop.db.")

@@ -22,8 +22,25 @@ import pyarrow.compute as pc
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import EMPTY_WORDS
 
-# A column as codes, with what the search for totals asks of its cells.
+# The columns of an array of counts. A sum also has the number of rows that it adds up.
+IMPRESSIONS = 0
+CLICKS = 1
+TERMS = 2
+# Platforms' own totals can be this far from the sum of their rows.
+TOLERANCE = 0.01
 
+# A pivot repeats a lone row as a total at each of its levels, and has no more levels than this.
+_MOST_TOTALS_FOR_A_PART = 8
+_MOST_CLOSING_ROWS = 100
+_MOST_GROUPINGS = 32
+# Among round figures, one row is often the sum of two or three others.
+_MANY_ADDITIONS = 4
+
+# `_evidence` explains these.
+_BITS_OF_NEAR_SUM = 4
+_MOST_BITS_OF_LONG_SUM = 8
+
+# The code of an empty cell.
 GAP = -1
 _NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
 # A label's first part ends at a colon or a bracket, of either width, or at a dash between spaces.
@@ -32,7 +49,10 @@ _PREFIX = r"^(?P<prefix>\D+?)(?:[:(\x{ff1a}\x{ff08}]| [-\x{2013}\x{2014}] )"
 
 @dataclass(frozen=True)
 class CodedColumn:
-    """Each array has a value for each row. A gap is an empty cell, or one such as "--"."""
+    """A column as codes, with what the search asks of its cells.
+
+    Each array has a value for each row. A gap is an empty cell, or one such as "--".
+    """
 
     # Equal cells have equal codes, and a gap has `GAP`.
     codes: Codes
@@ -79,23 +99,6 @@ class CodedColumn:
     def foreign_to(self, rows: Bools) -> Bools:
         """Returns which rows have a text or a gap that none of the `rows` has."""
         return ~np.isin(self.codes, self.codes[rows]) & ~self.is_number
-
-
-# The columns of an array of counts. A sum also has the number of rows that it adds up.
-IMPRESSIONS, CLICKS, TERMS = 0, 1, 2
-# Platforms' own totals can be this far from the sum of their rows.
-TOLERANCE = 0.01
-
-# A pivot repeats a lone row as a total at each of its levels, and has no more levels than this.
-_MOST_TOTALS_FOR_A_PART = 8
-_MOST_CLOSING_ROWS = 100
-_MOST_GROUPINGS = 32
-# Among round figures, one row is often the sum of two or three others.
-_MANY_ADDITIONS = 4
-
-# `_evidence` explains these.
-_BITS_OF_NEAR_SUM = 4
-_MOST_BITS_OF_LONG_SUM = 8
 
 
 @dataclass(frozen=True)
@@ -197,7 +200,9 @@ class _Search:
         """
         totals = self._no_rows.copy()
         largest = self._impressions.max()
-        impressions_so_far = clicks_so_far = since_last_total = 0.0
+        impressions_so_far = 0.0
+        clicks_so_far = 0.0
+        since_last_total = 0.0
         starts = {(0.0, 0.0)}
         for row in range(len(totals))[::step]:
             impressions, clicks = self._counts[row].tolist()
@@ -297,7 +302,7 @@ class _Search:
 
     def _sums_by_name(self, terms: Floats, parts: Bools, suspects: Bools) -> Floats:
         """Returns for each suspect the sum of all the parts that share its names."""
-        columns = [column for column in self._name_columns if column.is_mostly_filled_in(parts)]
+        columns = self._filled_name_columns(parts)
         rows = np.flatnonzero(suspects)
         # Shape (suspects, columns): whether the suspect has there a name that some part has too.
         shares_name = np.zeros((len(rows), len(columns)), dtype=bool)
@@ -334,7 +339,7 @@ class _Search:
             return self._nothing
 
         largest = outweighs & (self._impressions == self._impressions[outweighs].max())
-        columns = [c for c in self._name_columns if c.is_mostly_filled_in(shown_parts)]
+        columns = self._filled_name_columns(shown_parts)
         has_gap = self._has_gap(shown_parts, columns)
         has_label = end & self._has_closing_label & ~self._has_closing_label[parts].any()
         has_own_name = any(column.foreign_to(shown_parts)[largest].all() for column in columns)
@@ -364,6 +369,9 @@ class _Search:
         return np.asarray((is_close | (lacks_term & (self._counts > whole))).all(axis=1))
 
     # What sets a row apart
+
+    def _filled_name_columns(self, rows: Bools) -> list[CodedColumn]:
+        return [column for column in self._name_columns if column.is_mostly_filled_in(rows)]
 
     def _has_gap(self, parts: Bools, columns: list[CodedColumn] | None = None) -> Bools:
         """Returns which rows have a gap in a column that every part fills."""

@@ -1,5 +1,10 @@
-"""Reading an export so that each impression counts once. `sums.py` finds the totals."""
+"""Reading an export so that each impression counts once.
 
+Total rows are marked, to be left out; `sums.py` and `labels.py` find them. Several tables in one
+file may count the same impressions, so such a file is refused.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -25,87 +30,11 @@ from adclick.tables.sums import (
     find_totals,
 )
 
-# Several tables in one file. Each may count the same impressions, so they are never added up.
-
+# A longer table is searched whole only if these first rows, or a very large row, give cause.
+_FIRST_ROWS = 5_000
 _LINES_SHOWN = 10
 # Among more tables than this, two may have the same sums by chance.
 _MOST_BREAKDOWNS = 30
-
-
-def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[int]) -> Lines:
-    """Returns the lines that hold two or more of the header's names, or words for every count.
-
-    An exact copy of the header is gone by now, so such a line starts a table of another kind.
-    """
-    names = pa.array({name.strip() for name in header} - {""}, pa.string())
-    holds_counts = len(outcome_places) > 1
-    # The outcome's cells rule out nearly every row, which spares a look at the other columns.
-    is_candidate = np.isin(block.lines, list(block.misshapen))
-    for cells in (block.columns[place] for place in outcome_places):
-        if cells.are_numbers:
-            continue
-        text = pc.utf8_trim_whitespace(cells.text)
-        is_odd = pc.match_substring_regex(text, r"^\pL") if holds_counts else pc.is_in(text, names)
-        is_candidate |= np.asarray(is_odd)
-    if not is_candidate.any():
-        return block.lines[:0]
-
-    candidates = block.where(is_candidate)
-    names_held = np.zeros(len(candidates.lines), dtype=int)
-    for cells in candidates.columns.values():
-        names_held += np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells.text), names))
-    is_header = names_held >= 2
-    if holds_counts:
-        # A table of other figures shares no name with the first, but an empty line sets it off.
-        follows_empty_line = np.diff(block.lines, prepend=block.lines[0]) > 1
-        counts = [CodedColumn.of(candidates.columns[place].encoded) for place in outcome_places]
-        are_words = np.all([column.is_word for column in counts], axis=0)
-        is_header |= are_words & (follows_empty_line[is_candidate] | (names_held > 0))
-    return candidates.lines[is_header]
-
-
-def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
-    """Returns where each further table starts, if two split the same counts by other names.
-
-    Such tables can have the very same header, like files that were joined end to end. The header
-    and the empty lines are gone by now, so a table starts wherever a line's number is missing.
-    """
-    section = np.cumsum(np.diff(lines, prepend=lines[0]) > 1)
-    is_part = ~totals & (table.cells[:, IMPRESSIONS] > 0)
-    by_section = pd.DataFrame(table.cells[is_part]).groupby(section[is_part])
-    sums = by_section.sum()[by_section.size() > 1]
-    if len(sums) > _MOST_BREAKDOWNS:
-        return lines[:0]
-    # Small sums are often equal by chance.
-    sums = sums[(sums[IMPRESSIONS] * sums[CLICKS]) > 10_000]
-    columns = [column for column in table.columns if column.holds_names]
-    for one, other in combinations(sums.index, 2):
-        if not sums.loc[one].equals(sums.loc[other]):
-            continue
-        rows = is_part & (section == one)
-        other_rows = is_part & (section == other)
-        for column in columns:
-            has_new_name = column.is_word & column.foreign_to(rows)
-            if column.varies_in(rows) and has_new_name[other_rows].mean() > 0.5:
-                _, first_rows = np.unique(section[is_part], return_index=True)
-                return lines[is_part][first_rows[1:]]
-    return lines[:0]
-
-
-def refuse_stacked(source: Source, starts: Sequence[int]) -> None:
-    """Refuses the table if further ones start on these lines."""
-    if not starts:
-        return
-    places = ", ".join(map(source.locate, starts[:_LINES_SHOWN]))
-    raise DataError(
-        f"The file holds {len(starts) + 1:,} tables, one below another. A new one starts at: "
-        f"{places}.\nThey may count the same impressions, so they cannot be added up. Save each "
-        "table as a file of its own, and use one at a time."
-    )
-
-
-# A longer table is searched whole only if these first rows, or a very large row, give cause.
-_FIRST_ROWS = 5_000
 
 
 def without_double_counts(
@@ -186,6 +115,11 @@ class CountedOnce(_Wrapper):
         self.coverage: Coverage | None = None
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        """Yields the blocks with their totals marked.
+
+        A long table whose first rows are plain is passed on as it is read. Only if a later block
+        hints at a total is the whole table searched, and then read on from that block.
+        """
         # A file allows one reading at a time, so each loop ends before the next starts.
         needed = list(dict.fromkeys([*needed, *self._count_places]))
         first_blocks = self._first_blocks()
@@ -195,18 +129,19 @@ class CountedOnce(_Wrapper):
         is_long = len(layout.lines) > _FIRST_ROWS
         last_line_passed = -1
         if is_long and layout.is_plain:
-            impressions_before = 0.0
+            in_block_before = 0.0
             for block in self._source.blocks(needed):
                 impressions = np.nan_to_num(self._counts(block, self._impressions))
+                in_block = impressions.sum()
                 # A total that the first rows did not show adds up thousands of others.
-                has_huge_row = 4 * impressions.max() > impressions_before + impressions.sum()
+                has_huge_row = 4 * impressions.max() > in_block_before + in_block
                 if has_huge_row or block.totals or len(self._header_lines(block)):
                     break
-                impressions_before = impressions.sum()
+                in_block_before = in_block
                 last_line_passed = int(block.lines[-1])
                 yield block
             else:
-                return
+                return  # Every block was plain.
         if is_long:
             layout = self._layout(self._whole_blocks())
         if self._refuses_doubt:
@@ -218,6 +153,7 @@ class CountedOnce(_Wrapper):
                 yield layout.applied_to(block)
 
     def _whole_blocks(self) -> Iterator[Block]:
+        """Returns the blocks with every column whose name is its own."""
         unique = [place for place, name in enumerate(self.header) if self.header.count(name) == 1]
         return self._source.blocks(unique)
 
@@ -233,24 +169,31 @@ class CountedOnce(_Wrapper):
         return blocks
 
     def _layout(self, blocks: Iterable[Block]) -> _Layout:
+        """Searches the blocks, which it holds in memory as counts and codes."""
         faults = Faults(self.locate)
         lines_by_block = []
         counts_by_block = []
-        texts_by_place: dict[int, list[pa.Array]] = {}
+        texts_by_place: dict[int, list[pa.Array]] = defaultdict(list)
         labelled: list[int] = []
         headers: list[int] = []
         for block in blocks:
             lines_by_block.append(block.lines)
-            counts_by_block.append([self._counts(block, at, faults) for at in self._count_places])
+            counts = [self._counts(block, place, faults) for place in self._count_places]
+            counts_by_block.append(counts)
             labelled += block.totals
             headers += self._header_lines(block).tolist()
             for place in sorted(block.columns.keys() - set(self._count_places)):
-                texts_by_place.setdefault(place, []).append(block.columns[place].encoded)
+                texts_by_place[place].append(block.columns[place].encoded)
 
         lines = np.concatenate(lines_by_block)
-        texts = {at: pa.chunked_array(text).combine_chunks() for at, text in texts_by_place.items()}
+        texts = {
+            place: pa.chunked_array(chunks).combine_chunks()
+            for place, chunks in texts_by_place.items()
+        }
+        # Shape (rows, 2): the impressions and the clicks.
         cells = np.hstack(counts_by_block).T
-        last_row = int(np.flatnonzero(~np.isnan(cells[:, IMPRESSIONS])).max(initial=-1))
+        counted_rows = np.flatnonzero(~np.isnan(cells[:, IMPRESSIONS]))
+        last_row = int(counted_rows.max(initial=-1))
         columns = {place: CodedColumn.of(text, last_row) for place, text in texts.items()}
         is_labelled = np.isin(lines, labelled)
         table = CountedTable(
@@ -259,10 +202,10 @@ class CountedOnce(_Wrapper):
             unreadable=faults.among(lines) & ~is_labelled,
         )
         found = find_totals(table, is_labelled)
-        filled = {
-            place: Cells(texts[place].take(_rows_that_name(columns[place])))
-            for place in _outline(columns, found.totals, min(self._count_places))
-        }
+        filled = {}
+        for place in _outer_columns(columns, found.totals, min(self._count_places)):
+            named_rows = _rows_that_name(columns[place])
+            filled[place] = Cells(texts[place].take(named_rows))
         return _Layout(
             lines=lines,
             is_total=found.totals,
@@ -318,13 +261,17 @@ def _coverage(counts: Floats, totals: Bools) -> Coverage | None:
     )
 
 
-def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
+def _outer_columns(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
     """Returns the places of a pivot's outer columns, which name only a group's first row."""
     if totals.sum() < 2:
         return []
     parts = ~totals
     continues_group = parts & np.append(False, parts[:-1])
-    complete = [at for at in columns if at < first_count and not columns[at].gaps[parts].any()]
+    complete = [
+        place
+        for place, column in columns.items()
+        if place < first_count and not column.gaps[parts].any()
+    ]
     innermost = max(complete, default=0)
     places = []
     for place, column in columns.items():
@@ -337,4 +284,81 @@ def _outline(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -
 
 def _rows_that_name(column: CodedColumn) -> Lines:
     """Returns for each row the nearest row at or above it that has no gap."""
-    return np.maximum.accumulate(np.where(column.gaps, 0, np.arange(len(column.codes))))
+    rows = np.arange(len(column.codes))
+    return np.maximum.accumulate(np.where(column.gaps, 0, rows))
+
+
+# Several tables in one file
+
+
+def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[int]) -> Lines:
+    """Returns the lines that hold two or more of the header's names, or words for every count.
+
+    An exact copy of the header is gone by now, so such a line starts a table of another kind.
+    """
+    names = pa.array({name.strip() for name in header} - {""}, pa.string())
+    holds_counts = len(outcome_places) > 1
+    # The outcome's cells rule out nearly every row, which spares a look at the other columns.
+    is_candidate = block.is_misshapen
+    for place in outcome_places:
+        cells = block.columns[place]
+        if cells.are_numbers:
+            continue
+        text = pc.utf8_trim_whitespace(cells.text)
+        is_odd = pc.match_substring_regex(text, r"^\pL") if holds_counts else pc.is_in(text, names)
+        is_candidate |= np.asarray(is_odd)
+    if not is_candidate.any():
+        return block.lines[:0]
+
+    candidates = block.where(is_candidate)
+    names_held = np.zeros(len(candidates.lines), dtype=int)
+    for cells in candidates.columns.values():
+        names_held += np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells.text), names))
+    is_header = names_held >= 2
+    if holds_counts:
+        # A table of other figures shares no name with the first, but an empty line sets it off.
+        follows_empty_line = np.diff(block.lines, prepend=block.lines[0]) > 1
+        counts = [CodedColumn.of(candidates.columns[place].encoded) for place in outcome_places]
+        are_words = np.all([column.is_word for column in counts], axis=0)
+        is_header |= are_words & (follows_empty_line[is_candidate] | (names_held > 0))
+    return candidates.lines[is_header]
+
+
+def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
+    """Returns where each further table starts, if two split the same counts by other names.
+
+    Such tables can have the very same header, like files that were joined end to end. The header
+    and the empty lines are gone by now, so a table starts wherever a line's number is missing.
+    """
+    section = np.cumsum(np.diff(lines, prepend=lines[0]) > 1)
+    is_part = ~totals & (table.cells[:, IMPRESSIONS] > 0)
+    by_section = pd.DataFrame(table.cells[is_part]).groupby(section[is_part])
+    sums = by_section.sum()[by_section.size() > 1]
+    if len(sums) > _MOST_BREAKDOWNS:
+        return lines[:0]
+    # Small sums are often equal by chance.
+    sums = sums[(sums[IMPRESSIONS] * sums[CLICKS]) > 10_000]
+    columns = [column for column in table.columns if column.holds_names]
+    for one, other in combinations(sums.index, 2):
+        if not sums.loc[one].equals(sums.loc[other]):
+            continue
+        rows = is_part & (section == one)
+        other_rows = is_part & (section == other)
+        for column in columns:
+            has_new_name = column.is_word & column.foreign_to(rows)
+            if column.varies_in(rows) and has_new_name[other_rows].mean() > 0.5:
+                _, first_rows = np.unique(section[is_part], return_index=True)
+                return lines[is_part][first_rows[1:]]
+    return lines[:0]
+
+
+def refuse_stacked(source: Source, starts: Sequence[int]) -> None:
+    """Refuses the table if further ones start on these lines."""
+    if not starts:
+        return
+    places = ", ".join(map(source.locate, starts[:_LINES_SHOWN]))
+    raise DataError(
+        f"The file holds {len(starts) + 1:,} tables, one below another. A new one starts at: "
+        f"{places}.\nThey may count the same impressions, so they cannot be added up. Save each "
+        "table as a file of its own, and use one at a time."
+    )
