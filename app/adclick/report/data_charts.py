@@ -8,19 +8,34 @@ from matplotlib.axes import Axes
 from adclick.model.arrays import Floats, are_alike, spread_over
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
-from adclick.report.chart import OUTCOMES, PERCENTS, Bar, Bars, Chart, Keys, Points, new_axes, plot
+from adclick.report.chart import (
+    OUTCOME_STYLES,
+    PERCENTS,
+    Bar,
+    BarRow,
+    Bars,
+    Chart,
+    Keys,
+    OutcomeStyle,
+    Points,
+    new_axes,
+    plot,
+)
 from adclick.text import percent
 
 MOST_LEVELS = 10
 _MOST_BOX_ROWS = 100_000
+_HISTOGRAM_BINS = 20
 
 
 def data_charts(card: Card, features: Sequence[Feature], table: Points) -> Iterator[Chart]:
+    """Yields the class balance, a scatter plot of two numbers, and each feature by outcome."""
     keys = outcome_keys(card)
-    yield _balance(card, keys)
+    yield _class_balance(card, keys)
     numbers = [feature for feature in features if isinstance(feature, Numeric)]
     if len(numbers) >= 2:
-        across, up = numbers[:2]
+        across = numbers[0]
+        up = numbers[1]
         caption = (
             "Each mark is a training row. The less the two kinds overlap, the easier the task."
         )
@@ -34,63 +49,55 @@ def data_charts(card: Card, features: Sequence[Feature], table: Points) -> Itera
 
 
 def outcome_keys(card: Card) -> Keys:
+    """Returns the legend of a chart by outcome, with the non-clicks first."""
     words = card.target.words
     return [("no", words.no), ("yes", words.yes)]
 
 
 def scatter(across: Numeric, up: Numeric, points: Points) -> Axes:
     axes = new_axes()
-    for outcome, colour, marker in OUTCOMES:
-        rows = points.features[points.clicked == outcome]
-        axes.plot(rows[across.name], rows[up.name], marker, color=colour, ms=3, alpha=0.6)
+    for style in OUTCOME_STYLES:
+        rows = points.features[points.clicked == style.clicked]
+        x = rows[across.name]
+        y = rows[up.name]
+        axes.plot(x, y, style.marker, color=style.colour, markersize=3, alpha=0.6)
     return axes
 
 
-def _balance(card: Card, keys: Keys) -> Chart:
+def _class_balance(card: Card, keys: Keys) -> Chart:
     counts = np.array([card.data.non_clicks, card.data.clicks])
-    rows = [
-        (
-            words,
-            [Bar(0, count / counts.max(), f"{count:,} ({percent(count / counts.sum())})", kind)],
-        )
-        for (kind, words), count in zip(keys, counts, strict=True)
-    ]
+    rows = []
+    for (kind, label), count in zip(keys, counts, strict=True):
+        share = percent(count / counts.sum())
+        bar = Bar(0, count / counts.max(), f"{count:,} ({share})", kind)
+        rows.append(BarRow(label, [bar]))
     return Bars("Class balance", "How many impressions have each outcome.", (), rows)
 
 
 def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
+    """Draws a histogram for each outcome, with its box plot above."""
+    edges = _bin_edges(feature, table.sample)
+    span = (edges[0], edges[-1])
+    column = table.features[feature.name].to_numpy()
+    histograms = []
+    boxes = []
+    for style in OUTCOME_STYLES:
+        has_outcome = table.clicked == style.clicked
+        is_drawn = has_outcome & ~np.isnan(column)
+        values = column[is_drawn].clip(*span)
+        weights = table.weights[is_drawn]
+        counts, _ = np.histogram(values, _HISTOGRAM_BINS, span, weights=weights)
+        impressions = table.weights @ has_outcome
+        histograms.append(counts / impressions)
+        boxes.append(_percentiles(values, weights))
+
     axes = new_axes()
-    # The bins span the sample, since the table's farthest value could squeeze all into one bar.
-    drawn = table.sample.features[feature.name].dropna()
-    low, high = (drawn.min(), drawn.max()) if len(drawn) else (0, 1)
-    margin = max(abs(low) / 100, 0.5) if are_alike(low, high) else 0
-    edges = np.linspace(low - margin, high + margin, 21)
-    values, shares, boxes = table.features[feature.name].to_numpy(), [], []
-    for outcome, _, _ in OUTCOMES:
-        of_outcome = table.clicked == outcome
-        rows = of_outcome & ~np.isnan(values)
-        group, weights = values[rows].clip(edges[0], edges[-1]), table.weights[rows]
-        counts, _ = np.histogram(group, 20, (edges[0], edges[-1]), weights=weights)
-        shares.append(counts / (table.weights @ of_outcome))
-        boxes.append(_percentiles(group, weights))
-    top = np.max(shares) or 1
-    for (outcome, colour, _), box, heights in zip(OUTCOMES, boxes, shares, strict=True):
-        axes.stairs(heights, edges, color=colour, lw=1.5, ls="-" if outcome else "--")
-        axes.stairs(heights, edges, color=colour, fill=True, alpha=0.15)
-        line = {"color": colour}
-        axes.boxplot(
-            box,
-            positions=[top * (1.1 + 0.1 * outcome)],
-            widths=0.06 * top,
-            orientation="horizontal",
-            manage_ticks=False,
-            showfliers=False,
-            boxprops=line,
-            whiskerprops=line,
-            capprops=line,
-            medianprops=line,
-        )
-    axes.set_ylim(0, 1.28 * top)
+    tallest = np.max(histograms) or 1
+    for style, heights, box in zip(OUTCOME_STYLES, histograms, boxes, strict=True):
+        axes.stairs(heights, edges, color=style.colour, linewidth=1.5, linestyle=style.line)
+        axes.stairs(heights, edges, color=style.colour, fill=True, alpha=0.15)
+        _draw_box(axes, box, style, above=tallest)
+    axes.set_ylim(0, 1.28 * tallest)
     axes.yaxis.set_major_formatter(PERCENTS)
     title = f"{feature.column}, by outcome"
     caption = (
@@ -100,24 +107,60 @@ def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
     return plot(axes, title, caption, feature.column, "Share of the outcome's rows", keys)
 
 
+def _bin_edges(feature: Numeric, sample: Points) -> Floats:
+    """Returns even bins over the sample. The table's farthest value could squeeze all into one."""
+    values = sample.features[feature.name].dropna()
+    low = values.min() if len(values) else 0
+    high = values.max() if len(values) else 1
+    margin = max(abs(low) / 100, 0.5) if are_alike(low, high) else 0
+    return np.linspace(low - margin, high + margin, _HISTOGRAM_BINS + 1)
+
+
 def _percentiles(values: Floats, weights: Floats) -> Floats:
     """Returns weighted percentiles, to stand in for the rows: a box plot takes no weights."""
     if not len(values):
         return values
-    some, shares = spread_over(len(values), _MOST_BOX_ROWS), np.linspace(0, 1, 101)
-    return np.quantile(values[some], shares, weights=weights[some], method="inverted_cdf")
+    rows = spread_over(len(values), _MOST_BOX_ROWS)
+    shares = np.linspace(0, 1, 101)
+    return np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")
+
+
+def _draw_box(axes: Axes, values: Floats, style: OutcomeStyle, above: float) -> None:
+    """Draws a horizontal box plot over the height `above`. That of the clicks lies higher."""
+    height = above * (1.1 + 0.1 * style.clicked)
+    line = {"color": style.colour}
+    axes.boxplot(
+        values,
+        positions=[height],
+        widths=0.06 * above,
+        orientation="horizontal",
+        manage_ticks=False,
+        showfliers=False,
+        boxprops=line,
+        whiskerprops=line,
+        capprops=line,
+        medianprops=line,
+    )
 
 
 def _level_shares(feature: Categorical, table: Points, keys: Keys) -> Chart:
-    levels, shares = feature.levels[:MOST_LEVELS], {}
+    """Draws each common level's share of the non-clicks, and of the clicks."""
+    levels = feature.levels[:MOST_LEVELS]
     codes, _ = feature.read_all(table.features[feature.name])
-    for (kind, _), of_kind in zip(keys, (~table.clicked, table.clicked), strict=True):
-        impressions = np.bincount(codes[of_kind], table.weights[of_kind], len(levels))
-        shares[kind] = impressions[: len(levels)] / impressions.sum()
-    top = max(of_kind.max() for of_kind in shares.values()) or 1
-    rows = [
-        (level, [Bar(0, of[code] / top, percent(of[code]), kind) for kind, of in shares.items()])
-        for code, level in enumerate(levels)
-    ]
+    shares_by_kind = {}
+    for (kind, _), style in zip(keys, OUTCOME_STYLES, strict=True):
+        has_outcome = table.clicked == style.clicked
+        weights = table.weights[has_outcome]
+        impressions = np.bincount(codes[has_outcome], weights, minlength=len(levels))
+        shares_by_kind[kind] = impressions[: len(levels)] / impressions.sum()
+
+    longest = max(shares.max() for shares in shares_by_kind.values()) or 1
+    rows = []
+    for code, level in enumerate(levels):
+        bars = []
+        for kind, shares in shares_by_kind.items():
+            share = shares[code]
+            bars.append(Bar(0, share / longest, percent(share), kind))
+        rows.append(BarRow(level, bars))
     caption = "The commonest levels, with their share of each outcome's rows."
     return Bars(f"{feature.column}, by outcome", caption, keys, rows)

@@ -1,7 +1,7 @@
 """Charts of the model: what its features do, its boundary, its odds ratios and its loss."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,12 @@ from adclick.report.chart import (
     GREY,
     PERCENTS,
     Bar,
+    BarRow,
     Bars,
+    Cell,
     Chart,
     Grid,
+    GridRow,
     Points,
     new_axes,
     plot,
@@ -27,103 +30,187 @@ from adclick.report.chart import (
 from adclick.report.data_charts import MOST_LEVELS, outcome_keys, scatter
 from adclick.text import figure, percent
 
-_MOST_PAIRS, _MOST_GRID_COLUMNS = 4, 4
-_HOW = "The average answer, had every visitor this value."
+_MOST_PAIRS = 4
+_MOST_GRID_COLUMNS = 4
+_CURVE_POINTS = 50
+_BOUNDARY_POINTS = 80
+_PALE_ORANGE = "#fbe8db"
+_DEPENDENCE_CAPTION = "The average answer, had every visitor this value."
+
+
+class _GridAxis(NamedTuple):
+    """One feature of a pair, with the values at which a heat map shows it."""
+
+    feature: Feature
+    labels: list[str]
+    values: list[Any]
+
+    def first(self, count: int) -> "_GridAxis":
+        return _GridAxis(self.feature, self.labels[:count], self.values[:count])
 
 
 class FeatureCharts:
-    """Partial dependence plots (Friedman, 2001) of features and of pairs, over sampled `points`."""
+    """Partial dependence plots (Friedman, 2001) of features and of pairs, over sampled `points`.
+
+    The partial dependence at a value is the points' mean probability, had each of them that value:
+
+        dependence(value) = Σ weight_i · probability(point_i, with the feature set to value)
+    """
 
     def __init__(self, card: Card, scorer: Scorer, points: Points) -> None:
-        self._card, self._points, self._log_odds = card, points, scorer.log_odds(points.features)
-        # The points are sampled from each outcome on its own. These weights undo that.
-        rate, clicked = card.evaluation.baseline.click_rate, points.clicked
-        self._weights = (
-            np.where(clicked, rate, 1 - rate) / np.bincount(clicked)[clicked.astype(int)]
-        )
+        self._card = card
+        self._points = points
+        self._log_odds = scorer.log_odds(points.features)
+        self._weights = _population_weights(points, card.evaluation.baseline.click_rate)
         self._keys = [("line", f"Threshold {figure(card.threshold)}")]
+        self._probability_label = f"Probability of {card.target.words.one}"
 
     def of(self, features: Sequence[Feature]) -> Iterator[Chart]:
+        """Yields a chart for each of the features, and then for the model's first pairs."""
         for feature in features:
             if isinstance(feature, Numeric):
                 yield self._curve(feature)
             elif feature.levels:
-                yield self._levels(feature)
+                yield self._level_bars(feature)
         pairs = [term for term in self._card.parameters.terms if isinstance(term, Pair)]
-        yield from filter(None, map(self._grid, pairs[:_MOST_PAIRS]))
+        for pair in pairs[:_MOST_PAIRS]:
+            heat_map = self._heat_map(pair)
+            if heat_map:
+                yield heat_map
 
-    def _averages(self, varied: Mapping[str, Any]) -> Floats:
-        """Returns the points' mean probability, given the values in each row of `varied`."""
-        rows, count = self._points.features, len(next(iter(varied.values())))
-        # Only the terms of the varied features differ from one of those rows to the next.
-        terms = [t for t in self._card.parameters.terms if not varied.keys().isdisjoint(t.inputs)]
-        names = {name for term in terms for name in term.inputs}
-        features = [feature for feature in self._card.features if feature.name in names]
-        varying = Scorer(features, Parameters(intercept=0, terms=terms))
-        columns = dict(rows[list(names)].iloc[np.tile(np.arange(len(rows)), count)].items())
-        columns |= {name: np.repeat(values, len(rows)) for name, values in varied.items()}
-        rest = np.tile(self._log_odds - varying.log_odds(rows), count)
-        probabilities = probabilities_of(rest + varying.log_odds(columns))
-        return np.asarray(probabilities.reshape(count, -1) @ self._weights)
+    def _dependence(self, varied: Mapping[str, Any]) -> Floats:
+        """Returns the partial dependence at each of several settings, with shape (settings,).
+
+        `varied` holds an array of that shape for each feature that is set.
+        """
+        rows = self._points.features
+        setting_count = len(next(iter(varied.values())))
+
+        # Only the terms of the varied features differ from one setting to the next.
+        all_terms = self._card.parameters.terms
+        terms = [term for term in all_terms if varied.keys() & set(term.inputs)]
+        inputs: set[str] = set()
+        for term in terms:
+            inputs.update(term.inputs)
+        features = [feature for feature in self._card.features if feature.name in inputs]
+        scorer = Scorer(features, Parameters(intercept=0, terms=terms))
+        fixed_log_odds = self._log_odds - scorer.log_odds(rows)
+
+        # Each column has shape (settings · rows,): all rows under one setting, then the next.
+        repeated_rows = np.tile(np.arange(len(rows)), setting_count)
+        columns: dict[str, Any] = {}
+        for name in inputs:
+            columns[name] = rows[name].iloc[repeated_rows]
+        for name, values in varied.items():
+            columns[name] = np.repeat(values, len(rows))
+
+        log_odds = np.tile(fixed_log_odds, setting_count) + scorer.log_odds(columns)
+        probabilities = probabilities_of(log_odds).reshape(setting_count, len(rows))
+        return np.asarray(probabilities @ self._weights)
 
     def _curve(self, feature: Numeric) -> Chart:
-        values, axes = np.linspace(feature.minimum, feature.maximum, 50), new_axes()
+        values = np.linspace(feature.minimum, feature.maximum, _CURVE_POINTS)
+        # A curve bends at its knots, so the line must pass through them.
         for term in self._card.parameters.terms:
             if isinstance(term, Curve) and feature.name in term.inputs:
                 values = np.union1d(values, term.knots)
-        axes.plot(values, self._averages({feature.name: values}), color=BLUE, lw=2)
-        axes.axhline(self._card.threshold, color=GREY, ls="--")
+        probabilities = self._dependence({feature.name: values})
+
+        axes = new_axes()
+        axes.plot(values, probabilities, color=BLUE, linewidth=2)
+        axes.axhline(self._card.threshold, color=GREY, linestyle="--")
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(PERCENTS)
-        up = f"Probability of {self._card.target.words.one}"
-        return plot(axes, f"Probability by {feature.column}", _HOW, feature.column, up, self._keys)
-
-    def _levels(self, feature: Categorical) -> Chart:
-        levels = feature.levels[:MOST_LEVELS]
-        heights = self._averages({feature.name: np.array(levels, object)})
-        top = max(heights.max(), self._card.threshold)
-        rows = [
-            (levels[place], [Bar(0, heights[place] / top, percent(heights[place]))])
-            for place in np.argsort(-heights)
-        ]
-        caption = _HOW + _which_levels(feature, len(levels))
-        title = f"Probability by {feature.column}"
-        return Bars(title, caption, self._keys, rows, self._card.threshold / top)
-
-    def _grid(self, pair: Pair) -> Chart | None:
-        features = {feature.name: feature for feature in self._card.features}
-        sides = [(features[s.input], self._examples(s, features[s.input])) for s in pair.sides]
-        (across, columns), (down, rows) = sorted(sides, key=lambda side: len(side[1]))
-        if len(columns) > _MOST_GRID_COLUMNS + 1:
-            columns = dict(list(columns.items())[:_MOST_GRID_COLUMNS])
-        if not columns:
-            return None
-        x, y = np.meshgrid(*(np.array(list(side.values()), object) for side in (columns, rows)))
-        cells = self._averages({across.name: x.ravel(), down.name: y.ravel()}).reshape(x.shape)
-        return Grid(
-            f"{down.column} together with {across.column}",
-            f"Probability of {self._card.target.words.one}, with {across.column} across. What one "
-            "of them does depends on the other."
-            + _which_levels(down, len(rows))
-            + _which_levels(across, len(columns)),
-            down.column,
-            list(columns),
-            [
-                (name, [(percent(float(f"{cell:.2g}")), cell / cells.max()) for cell in line])
-                for name, line in zip(rows, cells, strict=True)
-            ],
+        return plot(
+            axes,
+            title=f"Probability by {feature.column}",
+            caption=_DEPENDENCE_CAPTION,
+            across=feature.column,
+            up=self._probability_label,
+            keys=self._keys,
         )
 
-    def _examples(self, side: Side, feature: Feature) -> dict[str, Any]:
-        """Returns values to show, by label: the commonest levels, or each range's median."""
+    def _level_bars(self, feature: Categorical) -> Chart:
+        levels = feature.levels[:MOST_LEVELS]
+        probabilities = self._dependence({feature.name: np.array(levels, object)})
+        longest = max(probabilities.max(), self._card.threshold)
+        rows = []
+        for place in np.argsort(-probabilities):
+            probability = probabilities[place]
+            bar = Bar(0, probability / longest, percent(probability))
+            rows.append(BarRow(levels[place], [bar]))
+        return Bars(
+            title=f"Probability by {feature.column}",
+            caption=_DEPENDENCE_CAPTION + _note_on_levels(feature, len(levels)),
+            keys=self._keys,
+            rows=rows,
+            line=self._card.threshold / longest,
+        )
+
+    def _heat_map(self, pair: Pair) -> Grid | None:
+        """Draws a pair, with the feature that has fewer values across. None if that has none."""
+        sides = [self._grid_axis(side) for side in pair.sides]
+        across, down = sorted(sides, key=lambda side: len(side.values))
+        # A number's five ranges are all shown.
+        if len(across.values) > _MOST_GRID_COLUMNS + 1:
+            across = across.first(_MOST_GRID_COLUMNS)
+        if not across.values:
+            return None
+
+        # These have shape (down, across).
+        x, y = np.meshgrid(np.array(across.values, object), np.array(down.values, object))
+        varied = {across.feature.name: x.ravel(), down.feature.name: y.ravel()}
+        probabilities = self._dependence(varied).reshape(x.shape)
+
+        highest = probabilities.max()
+        rows = []
+        for label, row in zip(down.labels, probabilities, strict=True):
+            cells = [_shaded_cell(probability, highest) for probability in row]
+            rows.append(GridRow(label, cells))
+        caption = (
+            f"{self._probability_label}, with {across.feature.column} across. What one "
+            "of them does depends on the other."
+        )
+        caption += _note_on_levels(down.feature, len(down.values))
+        caption += _note_on_levels(across.feature, len(across.values))
+        return Grid(
+            title=f"{down.feature.column} together with {across.feature.column}",
+            caption=caption,
+            corner=down.feature.column,
+            columns=across.labels,
+            rows=rows,
+        )
+
+    def _grid_axis(self, side: Side) -> _GridAxis:
+        """Returns a category's commonest levels, or the median of each range of a number."""
+        feature = next(one for one in self._card.features if one.name == side.input)
         if isinstance(feature, Categorical):
-            return {level: level for level in feature.levels[:MOST_LEVELS]}
-        values, names = self._points.features[feature.name].dropna(), side.names(feature)
-        medians = values.groupby(side.places({feature.name: values})).median()
-        return {names[place].removeprefix("is "): value for place, value in medians.items()}
+            levels = list(feature.levels[:MOST_LEVELS])
+            return _GridAxis(feature, labels=levels, values=levels)
+        values = self._points.features[feature.name].dropna()
+        ranges = side.places({feature.name: values})
+        names = side.names(feature)
+        medians = {}
+        for place, median in values.groupby(ranges).median().items():
+            label = names[place].removeprefix("is ")
+            medians[label] = median
+        return _GridAxis(feature, labels=list(medians), values=list(medians.values()))
 
 
-def _which_levels(feature: Feature, shown: int) -> str:
+def _population_weights(points: Points, click_rate: float) -> Floats:
+    """Returns weights that sum to 1, and undo the sampling of each outcome on its own."""
+    outcomes = points.clicked.astype(int)
+    share_of_population = np.where(points.clicked, click_rate, 1 - click_rate)
+    count_in_sample = np.bincount(outcomes)[outcomes]
+    return np.asarray(share_of_population / count_in_sample)
+
+
+def _shaded_cell(probability: float, highest: float) -> Cell:
+    two_digits = float(f"{probability:.2g}")
+    return Cell(percent(two_digits), shade=probability / highest)
+
+
+def _note_on_levels(feature: Feature, shown: int) -> str:
     """Returns a sentence to end a caption with, where its chart leaves levels out."""
     if isinstance(feature, Numeric) or shown == len(feature.levels):
         return ""
@@ -134,42 +221,48 @@ def _which_levels(feature: Feature, shown: int) -> str:
 def model_charts(
     card: Card, scorer: Scorer, effects: Sequence[Effect], train: Points, test: Points
 ) -> Iterator[Chart]:
+    """Yields the decision boundaries, the odds ratios and the loss curve, where each applies."""
     numbers = [feature for feature in card.features if isinstance(feature, Numeric)]
     if len(numbers) == 2:
-        for name, points in (("training", train.sample), ("test", test.sample)):
+        samples = {"training": train.sample, "test": test.sample}
+        for name, points in samples.items():
             if len(points.clicked):
-                yield _boundary(card, scorer, numbers, points, name)
-    if estimated := [effect for effect in effects if all(effect.per_step())]:
+                yield _decision_boundary(card, scorer, numbers, points, name)
+    estimated = [effect for effect in effects if all(effect.per_step())]
+    if estimated:
         yield _odds_ratios(estimated, card.features)
-    if losses := card.training.loss_by_epoch:
-        axes = new_axes()
-        axes.plot(losses, ".-", color=BLUE)
-        caption = (
-            "Gradient descent ran while its epochs gained. The last point is the minimum, which "
-            "L-BFGS reached from there."
-        )
-        yield plot(axes, "Loss curve", caption, "Epoch", "Penalised log loss on the training rows")
+    if card.training.loss_by_epoch:
+        yield _loss_curve(card.training.loss_by_epoch)
 
 
-def _boundary(
+def _decision_boundary(
     card: Card, scorer: Scorer, numbers: Sequence[Numeric], points: Points, name: str
 ) -> Chart:
+    """Shades where the model predicts a click, in the plane of its two numbers."""
     across, up = numbers
     axes = scatter(across, up, points)
-    x, y = np.meshgrid(np.linspace(*axes.get_xlim(), 80), np.linspace(*axes.get_ylim(), 80))
+    x_steps = np.linspace(*axes.get_xlim(), _BOUNDARY_POINTS)
+    y_steps = np.linspace(*axes.get_ylim(), _BOUNDARY_POINTS)
+    x, y = np.meshgrid(x_steps, y_steps)
+
     parts = scorer.parts({across.name: x, up.name: y})
-    held = sum(part for other, part in card.average_parts.items() if other not in parts)
-    grid = probabilities_of(np.asarray(card.parameters.intercept + held + sum(parts.values())))
-    if grid.max() >= card.threshold:
-        axes.contourf(x, y, grid, [card.threshold, 1.01], colors=["#fbe8db"])
-    if grid.min() < card.threshold < grid.max():
-        axes.contour(x, y, grid, [card.threshold], colors=[GREY], linewidths=1)
-    caption = f"the model predicts {card.target.words.one}, at threshold {figure(card.threshold)}."
+    # Every other term stays at its average.
+    other_parts = [part for term, part in card.average_parts.items() if term not in parts]
+    log_odds = card.parameters.intercept + sum(other_parts) + sum(parts.values())
+    probabilities = probabilities_of(np.asarray(log_odds))
+
+    threshold = card.threshold
+    if probabilities.max() >= threshold:
+        axes.contourf(x, y, probabilities, [threshold, 1.01], colors=[_PALE_ORANGE])
+    if probabilities.min() < threshold < probabilities.max():
+        axes.contour(x, y, probabilities, [threshold], colors=[GREY], linewidths=1)
+
+    prediction = f"the model predicts {card.target.words.one}, at threshold {figure(threshold)}."
     if len(card.features) == 2:
-        caption = f"In the shaded area {caption}"
+        caption = f"In the shaded area {prediction}"
     else:
         caption = (
-            f"For an otherwise average visitor, the shaded area is where {caption} A row's own "
+            f"For an otherwise average visitor, the shaded area is where {prediction} A row's own "
             "categories move its boundary, so some marks get the other prediction."
         )
     title = f"Decision boundary over {name} rows"
@@ -177,19 +270,37 @@ def _boundary(
 
 
 def _odds_ratios(effects: Sequence[Effect], features: Sequence[Feature]) -> Chart:
+    """Draws a forest plot: each effect's interval, on a logarithmic scale that takes in 1."""
+    # The shape is (effects, 3): the odds ratio, and the two ends of its interval.
     ratios = np.array([effect.per_step() for effect in effects], float)
     logarithms = np.log(ratios.clip(1e-6, 1e6))
-    low, high = min(logarithms.min(), 0), max(logarithms.max(), 0)
-    rows = [
-        (
-            term_label(effect.term, features)
-            + (f", against {effect.baseline}" if effect.baseline else f" +{figure(effect.step)}"),
-            [Bar(start, end, figure(ratio, 3))],
-        )
-        for effect, (ratio, _, _), (_, start, end) in zip(
-            effects, ratios, (logarithms - low) / (high - low), strict=True
-        )
-    ]
-    caption = "Right of 1 raises the odds. A bar that crosses 1 may be noise."
-    keys = [("line", "1: no effect")]
-    return Bars("Odds ratios, with 95% intervals", caption, keys, rows, -low / (high - low))
+    left = min(logarithms.min(), 0)
+    right = max(logarithms.max(), 0)
+    span = right - left
+    intervals = (logarithms[:, 1:] - left) / span
+
+    rows = []
+    for effect, ratio, (start, end) in zip(effects, ratios[:, 0], intervals, strict=True):
+        label = term_label(effect.term, features)
+        if effect.baseline:
+            label += f", against {effect.baseline}"
+        else:
+            label += f" +{figure(effect.step)}"
+        rows.append(BarRow(label, [Bar(start, end, figure(ratio, 3))]))
+    return Bars(
+        title="Odds ratios, with 95% intervals",
+        caption="Right of 1 raises the odds. A bar that crosses 1 may be noise.",
+        keys=[("line", "1: no effect")],
+        rows=rows,
+        line=-left / span,
+    )
+
+
+def _loss_curve(loss_by_epoch: Sequence[float]) -> Chart:
+    axes = new_axes()
+    axes.plot(loss_by_epoch, ".-", color=BLUE)
+    caption = (
+        "Gradient descent ran while its epochs gained. The last point is the minimum, which "
+        "L-BFGS reached from there."
+    )
+    return plot(axes, "Loss curve", caption, "Epoch", "Penalised log loss on the training rows")

@@ -14,10 +14,12 @@ from adclick.report import summary
 from adclick.report.chart import MOST_OF_EACH_OUTCOME, STYLE, Points
 from adclick.report.data_charts import data_charts
 from adclick.report.model_charts import FeatureCharts, model_charts
-from adclick.report.quality import cuts, quality_charts
+from adclick.report.quality import quality_charts, slider_data
 from adclick.text import figure, percent, printable
 
-_MOST_FEATURES, _MOST_EFFECTS = 6, 12
+_MOST_FEATURES = 6
+_MOST_EFFECTS = 12
+# A figure in a table, which must not be broken across lines.
 _NUMERAL = re.compile(r"[-+\d.,e%:]{1,20}")
 
 
@@ -27,7 +29,7 @@ def template_environment() -> Environment:
         loader=PackageLoader("adclick.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_printable_text,
     )
     environment.filters.update(figure=figure, percent=percent, share="{:.1%}".format)
     environment.globals.update(wording=wording, summary=summary)
@@ -35,12 +37,19 @@ def template_environment() -> Environment:
     return environment
 
 
+def _printable_text(value: object) -> object:
+    """Makes plain text printable. Markup is a subclass of `str`, and must stay as it is."""
+    return printable(value) if type(value) is str else value
+
+
 def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> str:
-    scorer, effects = (
-        Scorer(card.features, card.parameters),
-        summary.clearest_effects(card, _MOST_EFFECTS),
-    )
+    """Returns the report as one HTML page, with its images and its script inside."""
+    scorer = Scorer(card.features, card.parameters)
+    effects = summary.clearest_effects(card, _MOST_EFFECTS)
     strongest = card.by_sway()[:_MOST_FEATURES]
+    strongest_in_card_order = [feature for feature in card.features if feature in strongest]
+    is_sampled = train.is_sampled or test.is_sampled
+    has_holdout = len(holdout.clicked) > 0
     template = template_environment().get_template("report.html")
     with matplotlib.rc_context(STYLE):
         return template.render(
@@ -48,12 +57,12 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             effects=effects,
             sales_warning=summary.clicks_are_not_sales(card, _option_for),
             features_drawn=len(strongest),
-            sample_size=MOST_OF_EACH_OUTCOME if train.is_sampled or test.is_sampled else None,
+            sample_size=MOST_OF_EACH_OUTCOME if is_sampled else None,
             feature_charts=FeatureCharts(card, scorer, train.sample).of(strongest),
-            data_charts=data_charts(card, [f for f in card.features if f in strongest], train),
+            data_charts=data_charts(card, strongest_in_card_order, train),
             model_charts=model_charts(card, scorer, effects, train, test),
             quality_charts=quality_charts(holdout, card.target.words),
-            cuts=cuts(card, scorer, holdout, train) if len(holdout.clicked) else None,
+            cuts=slider_data(card, scorer, holdout, train) if has_holdout else None,
         )
 
 

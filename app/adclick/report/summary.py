@@ -7,10 +7,16 @@ from adclick.evaluation.wording import Rows
 from adclick.registry.card import Card, Coverage, Effect, Segment
 from adclick.text import counted, percent, quoted
 
+_MOST_CONVERSION_COLUMNS = 3
+_SIGNIFICANCE = 0.05
+
 
 @dataclass(frozen=True)
 class CostTable:
+    """What one outcome cost in each level of a feature."""
+
     title: str
+    # The cheapest and the dearest levels.
     extremes: Rows
     # The whole table, where `extremes` leaves some levels out.
     every_level: Rows | None
@@ -25,35 +31,48 @@ def rows_left_out(card: Card) -> list[str]:
 
 
 def on_rows_left_out(left_out: Mapping[str, int], coverage: Coverage | None) -> list[str]:
+    """Returns those sentences for any table. `left_out` counts its rows by the reason."""
     sentences = []
     if len(left_out) == 1:
         [(reason, rows)] = left_out.items()
         sentences.append(f"Left out {counted(rows, 'row')} {reason}.")
     elif left_out:
+        total = sum(left_out.values())
         reasons = "; ".join(f"{rows:,} {reason}" for reason, rows in left_out.items())
-        sentences.append(f"Left out {sum(left_out.values()):,} rows: {reasons}.")
+        sentences.append(f"Left out {total:,} rows: {reasons}.")
     if coverage:
-        share = percent(coverage.impressions / coverage.total_impressions)
-        outcomes = f", and {coverage.clicks:,.0f} of its {coverage.total_clicks:,.0f} outcomes"
-        sentences.append(
-            f"The rows cover only part of the table's own total: {coverage.impressions:,.0f} of "
-            f"its {coverage.total_impressions:,.0f} impressions ({share})"
-            f"{outcomes if coverage.total_clicks else ''}. These figures say nothing of the rest."
-        )
+        sentences.append(_on_coverage(coverage))
     return sentences
 
 
+def _on_coverage(coverage: Coverage) -> str:
+    share = percent(coverage.impressions / coverage.total_impressions)
+    covered = (
+        f"{coverage.impressions:,.0f} of its {coverage.total_impressions:,.0f} impressions "
+        f"({share})"
+    )
+    if coverage.total_clicks:
+        covered += f", and {coverage.clicks:,.0f} of its {coverage.total_clicks:,.0f} outcomes"
+    return (
+        f"The rows cover only part of the table's own total: {covered}. These figures say "
+        "nothing of the rest."
+    )
+
+
 def row_summary(card: Card) -> str:
-    data, rows = card.data, card.rows
-    total, table = data.clicks + data.non_clicks, counted(rows.read - rows.skipped, "row")
+    """Returns two sentences: how many clicked, and how the rows were split."""
+    data = card.data
+    rows = card.rows
+    total = data.clicks + data.non_clicks
+    table = counted(rows.read - rows.skipped, "row")
     if card.training.builds_on:
         table += " with feedback"
     elif card.training.impressions_column:
         table = f"{counted(total, 'impression')} in {table}"
     words = card.target.words
-    had = "clicked" if words.are_clicks else f"had {words.one}"
+    verb = "clicked" if words.are_clicks else f"had {words.one}"
     return (
-        f"Of {table}, {data.clicks:,} {had} ({percent(data.clicks / total)}) and "
+        f"Of {table}, {data.clicks:,} {verb} ({percent(data.clicks / total)}) and "
         f"{data.non_clicks:,} did not. {counted(rows.train, 'row')} trained the model and "
         f"{rows.test:,} were held out."
     )
@@ -63,7 +82,8 @@ def findings(card: Card) -> list[str]:
     """Returns what an export's outcomes cost, then the period, and what cannot be compared."""
     outcome = card.target.column
     sentences = card.spending.findings(outcome) if card.spending else []
-    if period := card.data.period:
+    period = card.data.period
+    if period:
         days = period.first if period.first == period.last else f"{period.first} to {period.last}"
         sentences.append(f"The rows are dated {days}.")
     if card.data.mixes_results:
@@ -92,7 +112,8 @@ def cost_tables(card: Card, most_levels: int) -> list[CostTable]:
             notes = []
             if levels > most_levels:
                 notes.append(f"These are the cheapest and the dearest of {levels:,} levels.")
-            if unrewarded := costing.unrewarded(column):
+            unrewarded = costing.unrewarded(column)
+            if unrewarded:
                 notes.append(unrewarded)
             table = CostTable(
                 title=f"The cost of {costing.name(card.target.column)} by {column}",
@@ -107,30 +128,49 @@ def cost_tables(card: Card, most_levels: int) -> list[CostTable]:
 
 def clicks_are_not_sales(card: Card, command: Callable[[str], str]) -> list[str]:
     """Returns a warning, and the `command` for each column, if the table counts conversions too."""
-    if not (columns := card.data.conversion_columns):
+    columns = card.data.conversion_columns[:_MOST_CONVERSION_COLUMNS]
+    if not columns:
         return []
+    choices = " or ".join(quoted(column) for column in columns)
     warning = (
         "Clicks are not sales: those who click most, or most cheaply, may buy least. Before "
-        f"you move money, train on {' or '.join(map(quoted, columns[:3]))}:"
+        f"you move money, train on {choices}:"
     )
-    return [warning, *map(command, columns[:3])]
+    commands = [command(column) for column in columns]
+    return [warning, *commands]
 
 
 def segment_table(card: Card, segments: Sequence[Segment]) -> list[list[str]]:
-    rate = "Click rate" if card.target.words.are_clicks else "Rate"
+    """Returns a header, and a row for each segment, the highest click rate first."""
     is_export = card.training.impressions_column is not None
-    rows = [["Segment", "Impressions" if is_export else "Rows", rate, "95% interval"]]
-    for one in sorted(segments, key=lambda one: -one.click_rate):
-        figures = f"{one.impressions if is_export else one.rows:,}", percent(one.click_rate)
-        rows.append([one.name, *figures, " to ".join(map(percent, one.interval))])
+    size_heading = "Impressions" if is_export else "Rows"
+    rate_heading = "Click rate" if card.target.words.are_clicks else "Rate"
+    rows = [["Segment", size_heading, rate_heading, "95% interval"]]
+    for segment in sorted(segments, key=lambda segment: -segment.click_rate):
+        size = segment.impressions if is_export else segment.rows
+        low, high = segment.interval
+        interval = f"{percent(low)} to {percent(high)}"
+        rows.append([segment.name, f"{size:,}", percent(segment.click_rate), interval])
     return rows
 
 
 def clearest_effects(card: Card, most: int) -> list[Effect]:
-    """Returns all effects if they are few, or else the `most` clearest of those with p < 0.05."""
+    """Returns all effects if they are few, or else the `most` clearest of the significant ones."""
     if card.data.mixes_results:  # An effect would compare one kind of result with another.
         return []
     if len(card.effects) <= most:
         return card.effects
-    clear = [e for e in card.effects if e.p_value is not None and e.p_value < 0.05]
-    return sorted(clear, key=lambda e: -abs((e.coefficient or 0) / (e.std_error or 1)))[:most]
+    significant = [effect for effect in card.effects if _is_significant(effect)]
+    significant.sort(key=_wald_statistic, reverse=True)
+    return significant[:most]
+
+
+def _is_significant(effect: Effect) -> bool:
+    return effect.p_value is not None and effect.p_value < _SIGNIFICANCE
+
+
+def _wald_statistic(effect: Effect) -> float:
+    """Returns |z|: how many standard errors the coefficient lies from zero."""
+    coefficient = effect.coefficient or 0
+    std_error = effect.std_error or 1
+    return abs(coefficient / std_error)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from adclick.model.names import Value
 from adclick.registry.version import Version
-from adclick.report.chart import Bar, Bars
+from adclick.report.chart import Bar, BarRow, Bars
+
+# The bars start here, and reach to either side.
+_MIDDLE = 0.5
 
 
 @dataclass(frozen=True)
@@ -17,18 +20,24 @@ class Explanation:
 
 
 def explain(version: Version, visitor: Mapping[str, Value]) -> Explanation:
-    card, parts = version.card, version.explained(visitor)["contributions"]
-    probability, outside = version.scorer.score_row(visitor)
-    added = {feature.column: parts[feature.name] for feature in card.features}
-    # The bars start in the middle. Slight effects must not fill the chart.
-    width = 2 * max(1, *map(abs, added.values()))
+    features = version.card.features
+    contributions = version.explained(visitor)["contributions"]
+    by_column = {feature.column: contributions[feature.name] for feature in features}
+    probability, out_of_range = version.scorer.score_row(visitor)
+    columns = [feature.column for feature in features if feature.name in out_of_range]
+    return Explanation(probability, columns, _contribution_bars(by_column))
+
+
+def _contribution_bars(contributions: Mapping[str, float]) -> Bars:
+    """Draws what each column adds to the log-odds, the largest first."""
+    sizes = {column: abs(added) for column, added in contributions.items()}
+    # Each half of the chart spans at least 1, so that slight effects do not fill it.
+    width = 2 * max(1, *sizes.values())
     rows = []
-    for column, part in sorted(added.items(), key=lambda item: -abs(item[1])):
-        start, end = sorted([0.5, 0.5 + part / width])
-        rows.append((column, [Bar(start, end, f"{part:+.2f}", "yes" if part > 0 else "plain")]))
+    for column in sorted(sizes, key=lambda column: -sizes[column]):
+        added = contributions[column]
+        start, end = sorted([_MIDDLE, _MIDDLE + added / width])
+        kind = "yes" if added > 0 else "plain"
+        rows.append(BarRow(column, [Bar(start, end, f"{added:+.2f}", kind)]))
     caption = "In log-odds, against the average visitor. Bars to the right raise the probability."
-    return Explanation(
-        probability,
-        [feature.column for feature in card.features if feature.name in outside],
-        Bars("What each feature adds", caption, (), rows, line=0.5),
-    )
+    return Bars("What each feature adds", caption, (), rows, line=_MIDDLE)

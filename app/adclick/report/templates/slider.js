@@ -1,3 +1,4 @@
+// Drives "Where to cut". A cut is a threshold with its figures, from slider_data in quality.py.
 const element = (id) => document.getElementById(id);
 const { stops, budgets } = JSON.parse(element("cuts").textContent);
 const slider = element("slider");
@@ -10,6 +11,7 @@ const short = (value) => Number(value.toPrecision(4));
 const named = (cut) => (cut === stops[slider.defaultValue] ? short(cut.threshold) : cut.threshold);
 const entered = (id) => (element(id).validity.valid ? element(id).valueAsNumber : NaN);
 
+// A budget, where one is entered, wins over the slider and moves it.
 function chosenCut() {
   const budget = entered("budget") / 100;
   if (Number.isNaN(budget)) return stops[slider.value];
@@ -19,7 +21,10 @@ function chosenCut() {
 }
 
 function update() {
-  const [cut, value, cost] = [chosenCut(), entered("value"), entered("cost")];
+  const cut = chosenCut();
+  const value = entered("value");
+  const cost = entered("cost");
+  // For 1,000 visitors: what the clicks are worth, less what the impressions cost.
   const profit = (at) => (1000 * (at.tp * value - (at.tp + at.fp) * cost)) / visitors(at);
   const figures = {
     threshold: named(cut),
