@@ -18,19 +18,26 @@ from adclick.model.names import EMPTY_LEVEL, Value, level_of
 from adclick.registry.card import Definition
 from adclick.text import exact
 
-DAYS, LATEST_ROWS = 14, 50_000
-_PERIODS, _MOST_ADS, _MOST_LEVELS = 12, 6, 6
+DAYS = 14
+LATEST_ROWS = 50_000
+_PERIODS = 12
+_MOST_ADS = 6
+_MOST_LEVELS = 6
 # With fewer impressions, a click rate says too little to show.
 _FEWEST_SHOWN = 20
 
 
 class Count(NamedTuple):
+    """An ad's impressions, and the clicks among them."""
+
     shown: int = 0
     clicks: int = 0
 
     @property
     def click_rate(self) -> float | None:
-        return self.clicks / self.shown if self.shown >= _FEWEST_SHOWN else None
+        if self.shown < _FEWEST_SHOWN:
+            return None
+        return self.clicks / self.shown
 
     @property
     def interval(self) -> Interval:
@@ -56,12 +63,16 @@ class VisitorKind:
     @property
     def winner(self) -> int | None:
         """Returns the index of the ad whose interval lies above every other shown ad's, if any."""
-        intervals = {at: count.interval for at, count in enumerate(self.counts) if count.shown}
-        if len(intervals) < 2:
+        lows = {}
+        highs = {}
+        for ad, count in enumerate(self.counts):
+            if count.shown:
+                lows[ad], highs[ad] = count.interval
+        if len(lows) < 2:
             return None
-        best = max(intervals, key=lambda at: intervals[at][0])
-        lowest, _ = intervals.pop(best)
-        return best if all(high < lowest for _, high in intervals.values()) else None
+        best = max(lows, key=lambda ad: lows[ad])
+        del highs[best]
+        return best if lows[best] > max(highs.values()) else None
 
 
 @dataclass(frozen=True)
@@ -74,92 +85,156 @@ class History:
     kinds: dict[str, list[VisitorKind]] = field(default_factory=dict)
 
 
+class _Grouping(NamedTuple):
+    """A division of the rows by one feature."""
+
+    # The names of the kinds to show. A row may be of another kind.
+    names: list[str]
+    name_of_row: list[str]
+
+
 def read_history(database: Database, card: Definition) -> History:
     """Returns the choices of the last `DAYS` days, over every version with these features."""
     row = predictions.c
     since = database.now() - DAYS * 24 * 3600
     choices = select().where(
-        WAS_RANKED, row.contract == card.feedback_key, row.predicted_at >= since
+        WAS_RANKED,
+        row.contract == card.feedback_key,
+        row.predicted_at >= since,
     )
-    by_ad = choices.add_columns(row.candidate).group_by(row.candidate)
-    most_chosen = by_ad.order_by(func.count().desc(), row.candidate).limit(_MOST_ADS)
+    most_chosen = (
+        choices.add_columns(row.candidate)
+        .group_by(row.candidate)
+        .order_by(func.count().desc(), row.candidate)
+        .limit(_MOST_ADS)
+    )
     with database.transaction(patience=LONG_PATIENCE) as connection:
-        # The ads are sorted by name, so that each keeps its colour from one look to the next.
-        if not (ads := sorted(connection.scalars(most_chosen))):
+        # An ad is its features as JSON. Sorted, each keeps its colour from one look to the next.
+        ads = sorted(connection.scalars(most_chosen))
+        if not ads:
             return History()
-        periods = _periods(connection, choices, ads)
-        kinds = _kinds(connection, choices, ads, card.features)
-    return History(list(map(orjson.loads, ads)), periods, kinds)
+        return History(
+            ads=[orjson.loads(ad) for ad in ads],
+            periods=_periods(connection, choices, ads),
+            kinds=_kinds(connection, choices, ads, card.features),
+        )
 
 
 def _periods(connection: Connection, choices: Select[Any], ads: list[str]) -> list[Period]:
+    """Cuts the time from the first choice to the last into equal periods, less any empty ones."""
     row = predictions.c
     ends = choices.add_columns(func.min(row.predicted_at), func.max(row.predicted_at))
     first, last = connection.execute(ends).one()
+    # The extra millisecond puts the last choice inside the last period.
     length = (last - first + 0.001) / _PERIODS
     period = func.floor((row.predicted_at - first) / length).label("period")
-    rows = choices.add_columns(period, row.candidate, row.clicked).subquery().c
-    sums = func.count(), func.count(rows.clicked), func.count().filter(rows.clicked)
-    query = select(rows.period, rows.candidate, *sums).group_by(rows.period, rows.candidate)
-    chosen: dict[float, Counter[str]] = defaultdict(Counter)
-    counts: dict[tuple[float, str], Count] = defaultdict(Count)
-    for number, ad, times, shown, clicks in connection.execute(query):
-        chosen[number][ad], counts[number, ad] = times, Count(shown, clicks)
-    return [
-        Period(
-            middle=first + (number + 0.5) * length,
-            shares=[times[ad] / times.total() for ad in ads],
-            counts=[counts[number, ad] for ad in ads],
+    dated = choices.add_columns(period, row.candidate, row.clicked).subquery().c
+    query = select(
+        dated.period,
+        dated.candidate,
+        func.count().label("chosen"),
+        func.count(dated.clicked).label("shown"),
+        func.count().filter(dated.clicked).label("clicks"),
+    ).group_by(dated.period, dated.candidate)
+
+    # Both are by the period's number, and then by the ad.
+    times_chosen: dict[float, Counter[str]] = defaultdict(Counter)
+    counts: dict[float, dict[str, Count]] = defaultdict(dict)
+    for sums in connection.execute(query):
+        times_chosen[sums.period][sums.candidate] = sums.chosen
+        counts[sums.period][sums.candidate] = Count(sums.shown, sums.clicks)
+
+    periods = []
+    for number, chosen in sorted(times_chosen.items()):
+        periods.append(
+            Period(
+                middle=first + (number + 0.5) * length,
+                shares=[chosen[ad] / chosen.total() for ad in ads],
+                counts=[counts[number].get(ad, Count()) for ad in ads],
+            )
         )
-        for number, times in sorted(chosen.items())
-    ]
+    return periods
 
 
 def _kinds(
     connection: Connection, choices: Select[Any], ads: list[str], features: Sequence[FeatureSpec]
 ) -> dict[str, list[VisitorKind]]:
+    """Counts the latest impressions of each ad, by each of the visitors' own features."""
     row = predictions.c
-    shown = choices.where(row.clicked.is_not(None), row.candidate.in_(ads))
-    latest = shown.order_by(row.predicted_at.desc()).limit(LATEST_ROWS)
-    query = latest.add_columns(row.features, row.candidate, row.clicked)
-    if not (rows := connection.execute(query).all()):
+    latest = (
+        choices.add_columns(row.features, row.candidate, row.clicked)
+        .where(row.clicked.is_not(None), row.candidate.in_(ads))
+        .order_by(row.predicted_at.desc())
+        .limit(LATEST_ROWS)
+    )
+    impressions = connection.execute(latest).all()
+    if not impressions:
         return {}
-    stored, chosen, clicked = zip(*rows, strict=True)
-    columns = feature_columns(features, stored)
-    of_the_ads = {name for ad in ads for name in orjson.loads(ad)}
+    visitors, chosen, clicked = zip(*impressions, strict=True)
+    columns = feature_columns(features, visitors)
+    ad_features: set[str] = set()
+    for ad in ads:
+        ad_features.update(orjson.loads(ad))
+
     kinds = {}
-    for feature in (feature for feature in features if feature.name not in of_the_ads):
-        split = _ranges if feature.kind == "numeric" else _levels
-        names, of_each_row = split(columns[feature.name])
-        seen = Counter(zip(of_each_row, chosen, clicked, strict=True))
-        kinds[feature.column] = [
-            VisitorKind(name, [_count(seen[name, ad, True], seen[name, ad, False]) for ad in ads])
-            for name in names
-        ]
+    for feature in features:
+        if feature.name in ad_features:
+            continue
+        cells = columns[feature.name]
+        grouping = _by_tercile(cells) if feature.kind == "numeric" else _by_level(cells)
+        kinds[feature.column] = _count_by_kind(grouping, chosen, clicked, ads)
     return kinds
 
 
-def _count(clicks: int, others: int) -> Count:
-    return Count(clicks + others, clicks)
+def _count_by_kind(
+    grouping: _Grouping, chosen: Sequence[str], clicked: Sequence[bool], ads: list[str]
+) -> list[VisitorKind]:
+    tally = Counter(zip(grouping.name_of_row, chosen, clicked, strict=True))
+    kinds = []
+    for name in grouping.names:
+        counts = []
+        for ad in ads:
+            clicks = tally[name, ad, True]
+            non_clicks = tally[name, ad, False]
+            counts.append(Count(shown=clicks + non_clicks, clicks=clicks))
+        kinds.append(VisitorKind(name, counts))
+    return kinds
 
 
-def _levels(cells: list[Value]) -> tuple[list[str], list[str]]:
-    """Returns the commonest levels, and each row's level. As in the model, case is ignored."""
+def _by_level(cells: list[Value]) -> _Grouping:
+    """Groups the rows by level, and shows the commonest. As in the model, case is ignored."""
     spellings: dict[str, str] = {}
-    levels = [level_of(cell) or EMPTY_LEVEL for cell in cells]
-    levels = [spellings.setdefault(level.casefold(), level) for level in levels]
-    return sorted(level for level, _ in Counter(levels).most_common(_MOST_LEVELS)), levels
+    levels = []
+    for cell in cells:
+        level = level_of(cell) or EMPTY_LEVEL
+        first_spelling = spellings.setdefault(level.casefold(), level)
+        levels.append(first_spelling)
+    commonest = Counter(levels).most_common(_MOST_LEVELS)
+    names = sorted(level for level, _ in commonest)
+    return _Grouping(names, levels)
 
 
-def _ranges(cells: list[Value]) -> tuple[list[str], list[str]]:
-    """Returns the names of a number's terciles, and each row's tercile."""
+def _by_tercile(cells: list[Value]) -> _Grouping:
+    """Groups the rows by a number's terciles, and shows those that hold a row."""
     values = np.array(cells, float)
-    if not len(present := values[~np.isnan(values)]):
-        return [], [EMPTY_LEVEL] * len(cells)
-    thirds = np.quantile(present, [1 / 3, 2 / 3], method="lower")
-    edges = sorted({rounded(edge, span=float(np.ptp(present))) for edge in thirds})
-    low, high = exact(edges[0]), exact(edges[-1])
-    middle = [f"over {low}, up to {high}"] if len(edges) > 1 else []
-    names = [f"up to {low}", *middle, f"over {high}", EMPTY_LEVEL]
-    places = np.where(np.isnan(values), len(names) - 1, np.searchsorted(edges, values))
-    return [names[at] for at in np.unique(places)], [names[at] for at in places]
+    is_empty = np.isnan(values)
+    present = values[~is_empty]
+    if not len(present):
+        return _Grouping([], [EMPTY_LEVEL] * len(cells))
+
+    terciles = np.quantile(present, [1 / 3, 2 / 3], method="lower")
+    span = float(np.ptp(present))
+    edges = sorted({rounded(tercile, span=span) for tercile in terciles})
+    low = exact(edges[0])
+    high = exact(edges[-1])
+    names = [f"up to {low}"]
+    if len(edges) > 1:
+        names.append(f"over {low}, up to {high}")
+    names += [f"over {high}", EMPTY_LEVEL]
+
+    codes = np.searchsorted(edges, values)
+    codes[is_empty] = len(names) - 1
+    return _Grouping(
+        names=[names[code] for code in np.unique(codes)],
+        name_of_row=[names[code] for code in codes],
+    )

@@ -17,6 +17,7 @@ from adclick.loop.results.winnings import floats, joined, read_ads, read_arms, r
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.loop.store.settled import feature_columns
+from adclick.model.arrays import Floats
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import Trial
 
@@ -25,10 +26,14 @@ PERIOD = 24 * 3600
 EVALUATION_ROWS = 100_000
 DRIFT_ROWS = 10_000
 CHECKED_ROWS = 20_000
+# This stands for a null outcome, which `joined` would skip. A click is 1, and a non-click is 0.
+_NO_FEEDBACK = -1
 
 
 @dataclass(frozen=True)
 class Recent:
+    """A version's live figures. A row is settled once its click window has passed."""
+
     card: Definition
     since: datetime
     until: datetime
@@ -53,82 +58,132 @@ def read_recent(
     row = predictions.c
     now = database.now()
     settled_by = now - click_window
+    period_start = settled_by - PERIOD
     # An older row of this name came from a model folder that has since been replaced.
-    since = max(settled_by - PERIOD, card.created_at.timestamp())
+    since = max(period_start, card.created_at.timestamp())
     recent = select().where(
-        row.contract == card.feedback_key, row.version == card.version, row.predicted_at >= since
+        row.contract == card.feedback_key,
+        row.version == card.version,
+        row.predicted_at >= since,
     )
-    newest_first = recent.order_by(row.predicted_at.desc())
+    settled = recent.where(row.predicted_at <= settled_by)
     with database.transaction(patience=LONG_PATIENCE) as connection:
-        counts = connection.execute(
-            recent.add_columns(
-                func.count().label("predictions"),
-                func.count(row.clicked).label("shown"),
-                func.count().filter(row.clicked).label("clicked"),
-                func.count(row.clicked).filter(row.predicted_at > settled_by).label("pending"),
-            )
-        ).one()
         return Recent(
             card=card,
             since=datetime.fromtimestamp(since, UTC),
             until=datetime.fromtimestamp(now, UTC),
-            counts=counts._asdict(),
-            settled=_scores(connection, recent.where(row.predicted_at <= settled_by), card),
-            drift=_drift(connection, newest_first, card),
+            counts=_counts(connection, recent, settled_by),
+            settled=_scores(connection, settled, card.threshold),
+            drift=_drift(connection, recent, card),
             click_only=_click_only(connection, card, settled_by),
-            earned=read_earned(connection, card, settled_by - PERIOD, settled_by),
-            ads=read_ads(connection, card, settled_by - PERIOD),
+            earned=read_earned(connection, card, period_start, settled_by),
+            ads=read_ads(connection, card, period_start),
             trial=trial,
             arms=read_arms(connection, trial, card, tried, settled_by) if trial and tried else None,
         )
 
 
-def _scores(connection: Connection, settled: Select[Any], card: Definition) -> Scores:
+def _counts(connection: Connection, recent: Select[Any], settled_by: float) -> dict[str, int]:
+    row = predictions.c
+    with_feedback = func.count(row.clicked)
+    query = recent.add_columns(
+        func.count().label("predictions"),
+        with_feedback.label("shown"),
+        func.count().filter(row.clicked).label("clicked"),
+        with_feedback.filter(row.predicted_at > settled_by).label("pending"),
+    )
+    return connection.execute(query).one()._asdict()
+
+
+def _scores(connection: Connection, settled: Select[Any], threshold: float) -> Scores:
     """Returns the latest rows with feedback, each weighted by the inverse of its chance of any."""
     row = predictions.c
-    rows = settled.add_columns(row.probability, row.clicked)
-    rows = rows.order_by(row.predicted_at.desc()).limit(EVALUATION_ROWS)
-    visitors = rows.subquery().c
-    sides = visitors.probability < card.threshold, visitors.probability >= card.threshold
-    counts = func.count(), func.count(visitors.clicked)
-    by_side = select(*(count.filter(side) for count in counts for side in sides))
-    by_prediction = np.array(connection.execute(by_side).one(), float)
-    latest = rows.where(row.clicked.is_not(None)).subquery().c
-    text = joined(latest.probability)
-    query = select(text.filter(latest.clicked), text.filter(~latest.clicked))
-    clicks, others = map(floats, connection.execute(query).one())
-    probabilities = np.r_[clicks, others]
-    chances = chances_of_feedback(*by_prediction.reshape(2, 2))
-    weights = 1 / chances[(probabilities >= card.threshold).astype(np.intp)]
-    return Scores(probabilities, np.arange(len(probabilities)) < len(clicks), weights)
+    latest = (
+        settled.add_columns(row.probability, row.clicked)
+        .order_by(row.predicted_at.desc())
+        .limit(EVALUATION_ROWS)
+    )
+    chances = _chances_of_feedback(connection, latest, threshold)
+
+    labelled = latest.where(row.clicked.is_not(None)).subquery().c
+    joined_probabilities = joined(labelled.probability)
+    query = select(
+        joined_probabilities.filter(labelled.clicked).label("clicks"),
+        joined_probabilities.filter(~labelled.clicked).label("non_clicks"),
+    )
+    found = connection.execute(query).one()
+    of_clicks = floats(found.clicks)
+    probabilities = np.append(of_clicks, floats(found.non_clicks))
+    clicked = np.arange(len(probabilities)) < len(of_clicks)
+    predicted = (probabilities >= threshold).astype(np.intp)
+    return Scores(probabilities, clicked, weights=1 / chances[predicted])
+
+
+def _chances_of_feedback(connection: Connection, rows: Select[Any], threshold: float) -> Floats:
+    """Returns the relative chances of feedback where the prediction was 0, and where it was 1."""
+    row = rows.subquery().c
+    predicted_0 = row.probability < threshold
+    predicted_1 = row.probability >= threshold
+    query = select(
+        func.count().filter(predicted_0),
+        func.count().filter(predicted_1),
+        func.count(row.clicked).filter(predicted_0),
+        func.count(row.clicked).filter(predicted_1),
+    )
+    counts = np.array(connection.execute(query).one(), float)
+    all_rows, with_feedback = counts.reshape(2, 2)
+    return chances_of_feedback(all_rows, with_feedback)
 
 
 def _click_only(connection: Connection, card: Definition, settled_by: float) -> list[ClickOnly]:
-    """Looks in the latest rows for kinds of visitor whose feedback is only ever a click.
+    """Looks in the latest rows for kinds of visitor whose feedback is only ever a click."""
+    versions = [card.version]
+    # The version before counts too, so that a retraining does not hide them.
+    if isinstance(card, Card) and card.training.builds_on:
+        versions.append(card.training.builds_on)
+    parts = []
+    for version in versions:
+        query = _rows_to_check(card.feedback_key, version, settled_by)
+        parts.append(connection.execute(query).one())
 
-    The version before counts too, so that a retraining does not hide them.
-    """
-    row, rows = predictions.c, list[Any]()
-    outcome = case((row.clicked, "1"), (~row.clicked, "0"), else_="-1")
-    before = card.training.builds_on if isinstance(card, Card) else None
-    for version in filter(None, [card.version, before]):
-        latest = (
-            select(row.features, row.probability, outcome.label("outcome"), row.predicted_at)
-            .where(row.version == version, row.contract == card.feedback_key)
-            .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
-            .order_by(row.predicted_at.desc())
-            .limit(CHECKED_ROWS)
-        )
-        rows.append(connection.execute(select(*map(joined, latest.subquery().c))).one())
-    features, *numbers = (",".join(filter(None, column)) for column in zip(*rows, strict=True))
-    probabilities, outcomes, times = map(floats, numbers)
-    order = np.argsort(times, kind="stable")[-CHECKED_ROWS:]
-    columns = {
-        name: np.array(cells, object)[order]
-        for name, cells in feature_columns(card.features, [features]).items()
-    }
-    probabilities, outcomes = probabilities[order], outcomes[order]
-    return find_click_only(card.features, columns, probabilities, outcomes > 0, outcomes >= 0)[0]
+    def of_all_versions(column: str) -> str:
+        texts = [getattr(part, column) for part in parts]
+        return ",".join(filter(None, texts))
+
+    times = floats(of_all_versions("times"))
+    latest = np.argsort(times, kind="stable")[-CHECKED_ROWS:]
+    probabilities = floats(of_all_versions("probabilities"))[latest]
+    outcomes = floats(of_all_versions("outcomes"))[latest]
+    visitors = feature_columns(card.features, [of_all_versions("features")])
+    columns = {name: np.array(cells, object)[latest] for name, cells in visitors.items()}
+    findings = find_click_only(
+        card.features,
+        columns,
+        probabilities,
+        clicked=outcomes == 1,
+        has_feedback=outcomes != _NO_FEEDBACK,
+    )
+    return findings.kinds
+
+
+def _rows_to_check(key: str, version: str, settled_by: float) -> Select[Any]:
+    """Selects a version's latest settled rows, with each column joined into one string."""
+    row = predictions.c
+    outcome = case((row.clicked, "1"), (~row.clicked, "0"), else_=str(_NO_FEEDBACK))
+    query = (
+        select(row.features, row.probability, outcome.label("outcome"), row.predicted_at)
+        .where(row.version == version, row.contract == key)
+        .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
+        .order_by(row.predicted_at.desc())
+        .limit(CHECKED_ROWS)
+    )
+    latest = query.subquery().c
+    return select(
+        joined(latest.features).label("features"),
+        joined(latest.probability).label("probabilities"),
+        joined(latest.outcome).label("outcomes"),
+        joined(latest.predicted_at).label("times"),
+    )
 
 
 def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dict[str, Drift]:
@@ -140,23 +195,32 @@ def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dic
     if not isinstance(card, Card):
         return {}
     row = predictions.c
-    rows = recent.add_columns(row.features, row.probability, row.candidate)
-    latest = rows.where(WAS_RECORDED_IN_FULL).limit(DRIFT_ROWS).subquery().c
-    query = select(
-        joined(latest.features),
-        joined(func.coalesce(latest.candidate, "{}")),
-        joined(latest.probability).filter(latest.candidate.is_(None)),
+    rows = (
+        recent.add_columns(row.features, row.probability, row.candidate)
+        .where(WAS_RECORDED_IN_FULL)
+        .order_by(row.predicted_at.desc())
+        .limit(DRIFT_ROWS)
     )
-    features, candidates, probabilities = connection.execute(query).one()
-    chosen = orjson.loads(f"[{candidates or ''}]")
+    latest = rows.subquery().c
+    query = select(
+        joined(latest.features).label("features"),
+        joined(func.coalesce(latest.candidate, "{}")).label("candidates"),
+        joined(latest.probability).filter(latest.candidate.is_(None)).label("probabilities"),
+    )
+    found = connection.execute(query).one()
+    columns = feature_columns(card.features, [found.features or ""])
+    # Each row's chosen candidate. It has no features where the row is not from `/rank`.
+    candidates = orjson.loads(f"[{found.candidates or ''}]")
+
     drift = {}
-    columns = feature_columns(card.features, [features or ""])
     for feature in card.features:
         name = feature.name
-        cells = zip(columns[name], chosen, strict=True)
-        of_visitors: Any = [cell for cell, ad in cells if name not in ad]
+        if name not in card.histograms:
+            continue  # A declared feature has no reference until it is trained on.
+        cells = zip(columns[name], candidates, strict=True)
+        of_visitors: Any = [cell for cell, candidate in cells if name not in candidate]
         if feature.kind == "numeric":
             of_visitors = feature.without_codes(np.asarray(of_visitors, float))
-        if name in card.histograms:  # A declared feature has no reference until it is trained on.
-            drift[name] = card.histograms[name].drift(of_visitors)
-    return drift | {"probability": card.histograms["probability"].drift(floats(probabilities))}
+        drift[name] = card.histograms[name].drift(of_visitors)
+    drift["probability"] = card.histograms["probability"].drift(floats(found.probabilities))
+    return drift

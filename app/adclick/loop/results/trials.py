@@ -1,4 +1,11 @@
-"""An A/B trial: its two saved models and its two arms compared, and the result in words."""
+"""An A/B trial: its two saved models and its two arms compared, and the result in words.
+
+The arms are compared by what each won per visitor. They can tie though one model is bad, since
+`/rank` corrects both by the feedback. `/predict` does not, so the two saved models also meet in a
+duel: a comparison of their log losses on the same rows.
+
+People look at a running trial again and again, so each interval holds over all looks together.
+"""
 
 import math
 from collections.abc import Mapping
@@ -16,6 +23,7 @@ from adclick.model.record import Record
 from adclick.text import counted, figure, percent
 
 Result = Literal["better", "not_shown", "worse"]
+Measure = Literal["clicks", "value", "profit"]
 
 
 class Gain(Record):
@@ -43,33 +51,55 @@ def compare_models(tried: Scores, current: Scores) -> Duel | None:
 
 
 def _gain(tried: Scores, current: Scores) -> Gain:
+    """Returns the mean of the paired differences in log loss.
+
+    While clicks are few, the differences may vary less than they will. So their variance is at
+    least what the models expect: p (1 - p) d², for the mean probability p and log-odds d apart.
+    """
     gains = current.losses - tried.losses
     gain = float(gains.mean())
-    # While clicks are few, the gains may vary less than they will. So the variance is at least what
-    # the models expect: p (1 - p) d² for a row with the mean probability p, and log-odds d apart.
-    chances = (tried.probabilities + current.probabilities) / 2
-    apart = tried.log_odds - current.log_odds
-    variance = max(gains.var(), np.mean(chances * (1 - chances) * apart**2))
+
+    probabilities = (tried.probabilities + current.probabilities) / 2
+    distances = tried.log_odds - current.log_odds
+    expected_variance = np.mean(probabilities * (1 - probabilities) * distances**2)
+    variance = max(gains.var(), expected_variance)
     standard_error = math.sqrt(variance / len(gains))
     margin = anytime_margin(standard_error, events=min(tried.clicks, tried.non_clicks))
+
+    negligible = NEGLIGIBLE_GAIN * current.losses.mean()
     result: Result = "not_shown"
-    if abs(gain) - margin > NEGLIGIBLE_GAIN * current.losses.mean():
+    if abs(gain) - margin > negligible:
         result = "better" if gain > 0 else "worse"
     return Gain(result=result, gain=gain, interval=(gain - margin, gain + margin))
 
 
-Measure = Literal["clicks", "value", "profit"]
-
-
 class Requests(NamedTuple):
-    """An arm's requests. Those with equal counts share an entry, and a batch is one request."""
+    """An arm's requests. Those with equal counts share an entry, and a batch is one request.
 
+    Each array has the shape (entries,).
+    """
+
+    # How many requests the entry stands for.
     repeats: Floats
     visitors: Floats
     shown: Floats
     clicks: Floats
     # The total value of the request's clicks.
     value: Floats
+
+    def total(self, per_request: Floats) -> float:
+        """Returns the sum of a figure over all the requests."""
+        return float(self.repeats @ per_request)
+
+    def won(self, impression_cost: float) -> Floats:
+        """Returns each request's value, less the cost of its impressions."""
+        return self.value - impression_cost * self.shown
+
+    def residuals(self, impression_cost: float) -> Floats:
+        """Returns what each request won beyond the average for as many visitors."""
+        won = self.won(impression_cost)
+        per_visitor = self.total(won) / self.total(self.visitors)
+        return won - per_visitor * self.visitors
 
 
 class Arm(Record):
@@ -92,25 +122,35 @@ class Arms(Record):
 
 
 def compare_arms(requests: Mapping[str, Requests], costs: Costs | None, has_values: bool) -> Arms:
-    """Compares the current version with the second."""
+    """Compares two versions' requests. The current version comes first."""
     cost = costs.impression_cost if costs else 0
-    won = [arm.value - cost * arm.shown for arm in requests.values()]
-    old, new = map(_arm, requests, requests.values(), won)
-    difference = interval = None
-    if old.won_per_visitor is not None and new.won_per_visitor is not None:
-        difference = new.won_per_visitor - old.won_per_visitor
-        margin = _margin(list(requests.values()), won)
+    current, tried = (_arm(version, arm, cost) for version, arm in requests.items())
+    difference = None
+    interval = None
+    if current.won_per_visitor is not None and tried.won_per_visitor is not None:
+        difference = tried.won_per_visitor - current.won_per_visitor
+        margin = _margin(list(requests.values()), cost)
         if margin:
-            interval = difference - margin, difference + margin
-    measure: Measure = "profit" if costs else "value" if has_values else "clicks"
-    return Arms(arms=(old, new), measure=measure, difference=difference, interval=interval)
-
-
-def _arm(version: str, requests: Requests, won: Floats) -> Arm:
-    visitors, shown, clicks = (
-        int(requests.repeats @ counts)
-        for counts in (requests.visitors, requests.shown, requests.clicks)
+            interval = (difference - margin, difference + margin)
+    return Arms(
+        arms=(current, tried),
+        measure=_measure(costs, has_values),
+        difference=difference,
+        interval=interval,
     )
+
+
+def _measure(costs: Costs | None, has_values: bool) -> Measure:
+    if costs:
+        return "profit"
+    return "value" if has_values else "clicks"
+
+
+def _arm(version: str, requests: Requests, impression_cost: float) -> Arm:
+    visitors = int(requests.total(requests.visitors))
+    shown = int(requests.total(requests.shown))
+    clicks = int(requests.total(requests.clicks))
+    won = requests.total(requests.won(impression_cost))
     return Arm(
         version=version,
         visitors=visitors,
@@ -119,42 +159,50 @@ def _arm(version: str, requests: Requests, won: Floats) -> Arm:
         click_rate=clicks / shown if shown else None,
         shown_per_visitor=shown / visitors if visitors else None,
         clicks_per_visitor=clicks / visitors if visitors else None,
-        won_per_visitor=requests.repeats @ won / visitors if visitors else None,
+        won_per_visitor=won / visitors if visitors else None,
     )
 
 
-def _margin(arms: list[Requests], won: list[Floats]) -> float | None:
+def _margin(arms: list[Requests], impression_cost: float) -> float | None:
     """Returns half the interval's width, or None before a click and two requests in each arm.
 
-    It takes the larger of two cluster-robust variances. The pooled one is right for equal arms,
-    however few requests one has had. The arms' own is right where one varies more than the other.
+    It takes the larger of two cluster-robust variances, with each request as a cluster. With e for
+    a request's residual, n for an arm's visitors and N for those of both, each arm adds
+
+        pooled:    (Σ e² over both arms / N) / n
+        unpooled:  (Σ e² over this arm) / n²
+
+    The pooled one is right for equal arms, however few requests one has had. The unpooled one is
+    right where one arm varies more than the other.
     """
-    both = Requests(*map(np.concatenate, zip(*arms, strict=True)))
-    if min(arm.repeats.sum() for arm in arms) < 2 or not both.repeats @ both.value:
+    if any(arm.repeats.sum() < 2 for arm in arms):
         return None
-    squares = _surplus(both, np.concatenate(won)) ** 2
+    fields = zip(*arms, strict=True)
+    both = Requests(*map(np.concatenate, fields))
+    if not both.total(both.value):
+        return None
+    squares = both.residuals(impression_cost) ** 2
     if not squares.any():
         return None
-    pooled_per_visitor = float(both.repeats @ squares / (both.repeats @ both.visitors))
-    usual_click = float(both.repeats @ both.value / (both.repeats @ both.clicks))
-    pooled_variance = own_variance = 0.0
-    for arm, arm_won in zip(arms, won, strict=True):
-        visitors = float(arm.repeats @ arm.visitors)
-        pooled_variance += pooled_per_visitor / visitors
+
+    variance_per_visitor = both.total(squares) / both.total(both.visitors)
+    usual_click_value = both.total(both.value) / both.total(both.clicks)
+    pooled = 0.0
+    unpooled = 0.0
+    for arm in arms:
+        visitors = arm.total(arm.visitors)
+        pooled += variance_per_visitor / visitors
+        sum_of_squares = arm.total(arm.residuals(impression_cost) ** 2)
         # One more click is added, since an arm that has had none would otherwise look certain.
-        own_squares = float(arm.repeats @ _surplus(arm, arm_won) ** 2) + usual_click**2
-        own_variance += own_squares / visitors**2
-    # Kish's formula counts the requests that the variance comes from: about the clicks of single
-    # visitors, or else the largest batches.
-    parts = squares / squares.max()
-    events = (both.repeats @ parts) ** 2 / (both.repeats @ parts**2)
-    return anytime_margin(math.sqrt(max(pooled_variance, own_variance)), float(events))
+        sum_of_squares += usual_click_value**2
+        unpooled += sum_of_squares / visitors**2
+    standard_error = math.sqrt(max(pooled, unpooled))
 
-
-def _surplus(requests: Requests, won: Floats) -> Floats:
-    """Returns what each request won beyond the average for as many visitors."""
-    average = requests.repeats @ won / (requests.repeats @ requests.visitors)
-    return np.asarray(won - average * requests.visitors)
+    # Kish's formula, (Σ e²)² / Σ e⁴, counts the requests that the variance comes from: about the
+    # clicks of single visitors, or else the largest batches.
+    scaled = squares / squares.max()
+    events = both.total(scaled) ** 2 / both.total(scaled**2)
+    return anytime_margin(standard_error, events)
 
 
 def trial_findings(arms: Arms) -> list[str]:
@@ -164,7 +212,9 @@ def trial_findings(arms: Arms) -> list[str]:
         return of_arms
     current, tried = (arm.version for arm in arms.arms)
     of_models = _model_finding(arms.models, tried, current)
-    return [of_models, *of_arms] if arms.models.result == "worse" else [*of_arms, of_models]
+    if arms.models.result == "worse":
+        return [of_models, *of_arms]
+    return [*of_arms, of_models]
 
 
 def _model_finding(duel: Duel, tried: str, current: str) -> str:
@@ -192,8 +242,15 @@ def _arm_findings(arms: Arms) -> list[str]:
     if arms.difference is None or not arms.interval:
         return ["There are too few requests or clicks yet to compare them."]
     low, high = arms.interval
-    finding = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
-    difference, lowest, highest = map(_signed_per_hundred, (arms.difference, low, high))
+    if low > 0:
+        finding = "better"
+    elif high < 0:
+        finding = "worse"
+    else:
+        finding = "not shown to differ"
+    difference = _signed_per_hundred(arms.difference)
+    lowest = _signed_per_hundred(low)
+    highest = _signed_per_hundred(high)
     unit = "clicks" if arms.measure == "clicks" else f"in {arms.measure}"
     findings = [
         f"{arms.arms[1].version} is {finding}: the difference is {difference} {unit} for each 100 "
@@ -206,16 +263,24 @@ def _arm_findings(arms: Arms) -> list[str]:
 
 def trial_table(arms: Arms) -> Rows:
     in_money = arms.measure != "clicks"
-    rows = [["Version", "Visitors", "Shown an ad", "Clicked"]]
+    header = ["Version", "Visitors", "Shown an ad", "Clicked"]
     if in_money:
-        rows[0].append(f"{arms.measure.capitalize()} for each 100")
+        header.append(f"{arms.measure.capitalize()} for each 100")
+    rows = [header]
     for arm in arms.arms:
-        shares = percent(arm.shown_per_visitor), percent(arm.clicks_per_visitor)
-        rows.append([arm.version, f"{arm.visitors:,}", *shares])
+        row = [
+            arm.version,
+            f"{arm.visitors:,}",
+            percent(arm.shown_per_visitor),
+            percent(arm.clicks_per_visitor),
+        ]
         if in_money:
-            rows[-1].append(figure(arm.won_per_visitor and 100 * arm.won_per_visitor))
+            won = arm.won_per_visitor
+            row.append(figure(None if won is None else 100 * won))
+        rows.append(row)
     return rows
 
 
 def _signed_per_hundred(per_visitor: float) -> str:
-    return f"{'+' if per_visitor >= 0 else ''}{figure(100 * per_visitor, 3)}"
+    sign = "+" if per_visitor >= 0 else ""
+    return sign + figure(100 * per_visitor, 3)

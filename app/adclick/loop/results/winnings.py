@@ -1,6 +1,6 @@
-"""What recorded choices won: the sums behind `earned`, each ad's figures, and a trial's arms."""
+"""The queries for what recorded choices won: in all, for each ad, and in a trial's arms."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -35,6 +35,13 @@ _LATEST_CHOICES = 1_000
 DUEL_ROWS = 50_000
 
 
+class _Valued(NamedTuple):
+    """The rows that count toward a sum of values, and what a click on each is worth."""
+
+    rows: Select[Any]
+    click_value: ColumnElement[float]
+
+
 def read_earned(
     connection: Connection, card: Definition, since: float, until: float
 ) -> Earned | None:
@@ -44,32 +51,48 @@ def read_earned(
     """
     row = predictions.c
     choices = select().where(
-        WAS_A_CHOICE, row.contract == card.feedback_key, row.predicted_at.between(since, until)
+        WAS_A_CHOICE,
+        row.contract == card.feedback_key,
+        row.predicted_at.between(since, until),
     )
     has_values = _has_values(connection, choices)
-    choices, value = _valued(choices, 1.0, has_values)
+    valued = _valued(choices, usual_value=1.0, has_values=has_values)
     weight = 1.0 / (row.propensity * row.candidates)
-    sums = func.count(), func.sum(weight), func.sum(weight * weight), func.max(weight)
-    others = Unclicked(*connection.execute(choices.where(~row.clicked).add_columns(*sums)).one())
-    if not others.rows:
+
+    sums = valued.rows.where(~row.clicked).add_columns(
+        func.count().label("rows"),
+        func.sum(weight).label("weights"),
+        func.sum(weight * weight).label("squared_weights"),
+        func.max(weight).label("heaviest"),
+    )
+    unclicked = Unclicked(**connection.execute(sums).one()._asdict())
+    if not unclicked.rows:
         return None
-    clicks = choices.where(row.clicked).add_columns(joined(weight), joined(value))
-    weights, values = map(floats, connection.execute(clicks).one())
-    return earned(weights, values if has_values else None, others)
+
+    query = valued.rows.where(row.clicked).add_columns(
+        joined(weight).label("weights"),
+        joined(valued.click_value).label("click_values"),
+    )
+    clicks = connection.execute(query).one()
+    values = floats(clicks.click_values) if has_values else None
+    return earned(floats(clicks.weights), values, unclicked)
 
 
 def read_ads(connection: Connection, card: Definition, since: float) -> list[Ad]:
     """Returns the candidates shown most since then, over every version with these features."""
     row = predictions.c
-    own = select(row.candidate).where(WAS_RANKED, row.contract == card.feedback_key)
-    choices = own.where(row.predicted_at >= since)
-    latest = choices.order_by(row.predicted_at.desc()).limit(_LATEST_CHOICES).subquery().c
-    shares = dict(
-        connection.execute(select(latest.candidate, func.count()).group_by(latest.candidate)).all()
+    choices = select(row.candidate).where(
+        WAS_RANKED,
+        row.contract == card.feedback_key,
+        row.predicted_at >= since,
     )
+    shares = _latest_shares(connection, choices)
     impressions = func.count(row.clicked)
-    counts = choices.add_columns(impressions, func.count().filter(row.clicked)).group_by(
-        row.candidate
+    most_shown = (
+        choices.add_columns(impressions, func.count().filter(row.clicked))
+        .group_by(row.candidate)
+        .order_by(impressions.desc(), row.candidate)
+        .limit(_MOST_ADS)
     )
     return [
         Ad(
@@ -78,12 +101,20 @@ def read_ads(connection: Connection, card: Definition, since: float) -> list[Ad]
             clicks=clicks,
             click_rate=clicks / shown if shown else None,
             interval=wilson_interval(clicks / shown, shown) if shown else None,
-            share=shares.get(candidate, 0) / (sum(shares.values()) or 1),
+            share=shares.get(candidate, 0.0),
         )
-        for candidate, shown, clicks in connection.execute(
-            counts.order_by(impressions.desc(), row.candidate).limit(_MOST_ADS)
-        )
+        for candidate, shown, clicks in connection.execute(most_shown)
     ]
+
+
+def _latest_shares(connection: Connection, choices: Select[Any]) -> dict[str, float]:
+    """Returns each candidate's part of the latest choices."""
+    newest_first = choices.order_by(predictions.c.predicted_at.desc())
+    latest = newest_first.limit(_LATEST_CHOICES).subquery().c
+    query = select(latest.candidate, func.count()).group_by(latest.candidate)
+    counts = dict(connection.execute(query).all())
+    total = sum(counts.values())
+    return {candidate: count / total for candidate, count in counts.items()}
 
 
 def read_arms(
@@ -91,63 +122,79 @@ def read_arms(
 ) -> Arms:
     """Compares a trial's arms over every recorded visitor, and its models on the same rows."""
     row = predictions.c
-    period = select().where(row.predicted_at.between(trial.since.timestamp(), until))
-    # Another model folder may share the database, and have versions of the same names.
-    arms = {
-        model.version: period.where(
-            row.version == model.version, row.contract == model.feedback_key
+    arms = {}
+    for model in (current, tried):
+        arms[model.version] = select().where(
+            row.predicted_at.between(trial.since.timestamp(), until),
+            row.version == model.version,
+            # Another model folder may share the database, and have versions of the same names.
+            row.contract == model.feedback_key,
         )
-        for model in (current, tried)
-    }
     costs = tried.costs or current.costs
-    has_values = any(_has_values(connection, arm) for arm in arms.values())
     usual_value = costs.click_value if costs else 1.0
-    requests = {
-        version: _requests(connection, *_valued(arm, usual_value, has_values))
-        for version, arm in arms.items()
-    }
-    duel = _duel(connection, list(arms.values()), current, tried)
+    has_values = any(_has_values(connection, arm) for arm in arms.values())
+    requests = {}
+    for version, arm in arms.items():
+        valued = _valued(arm, usual_value, has_values)
+        requests[version] = _read_requests(connection, valued)
+    duel = _read_duel(connection, list(arms.values()), current, tried)
     return compare_arms(requests, costs, has_values).replacing(models=duel)
 
 
-def _requests(connection: Connection, arm: Select[Any], value: ColumnElement[float]) -> Requests:
+def _read_requests(connection: Connection, arm: _Valued) -> Requests:
+    """Sums the rows of each request, and then counts the requests whose sums are alike."""
     row = predictions.c
-    requests = arm.add_columns(
+    total_value = func.sum(arm.click_value).filter(row.clicked)
+    sums = arm.rows.add_columns(
         func.count().label("visitors"),
         func.count(row.clicked).label("shown"),
         func.count().filter(row.clicked).label("clicks"),
-        func.coalesce(func.sum(value).filter(row.clicked), 0.0).label("value"),
+        func.coalesce(total_value, 0.0).label("value"),
     )
     # A batch's rows share their time too, which is all that marks a batch before schema 0003.
-    outcome = requests.group_by(row.predicted_at, row.batch).subquery().c
-    alike = connection.execute(select(func.count(), *outcome).group_by(*outcome).order_by(*outcome))
-    table = np.array(list(map(tuple, alike)), dtype=float).reshape(-1, len(Requests._fields))
+    request = sums.group_by(row.predicted_at, row.batch).subquery().c
+    query = select(func.count(), *request).group_by(*request).order_by(*request)
+    entries = [tuple(entry) for entry in connection.execute(query)]
+    # The shape is (entries, fields), also where there is no entry.
+    table = np.array(entries, dtype=float).reshape(-1, len(Requests._fields))
     return Requests(*table.T)
 
 
-def _duel(
+def _read_duel(
     connection: Connection, arms: list[Select[Any]], current: Definition, tried: Definition
 ) -> Duel | None:
     """Scores both saved models on the first impressions of the two arms."""
-    row = predictions.c
-    columns = row.predicted_at, row.id, row.features, row.clicked
-    shown = (arm.where(row.clicked.is_not(None)).add_columns(*columns) for arm in arms)
-    # Each arm is cut short by itself, since an index has its rows in order of time.
-    firsts = (arm.order_by(row.predicted_at, row.id).limit(DUEL_ROWS).subquery() for arm in shown)
-    both = union_all(*map(select, firsts)).subquery().c
-    first = select(*both).order_by(both.predicted_at, both.id).limit(DUEL_ROWS).subquery().c
-    query = select(joined(first.features), joined(case((first.clicked, 1), else_=0)))
-    stored, outcomes = connection.execute(query).one()
-    if not stored:
+    first = _first_impressions(arms).subquery().c
+    outcome = case((first.clicked, 1), else_=0)
+    query = select(joined(first.features), joined(outcome))
+    features, outcomes = connection.execute(query).one()
+    if not features:
         return None
-    visitors = feature_columns(current.features, [stored])
+    visitors = feature_columns(current.features, [features])
     clicked = floats(outcomes) > 0
 
     def scores(model: Definition) -> Scores:
-        probabilities, _ = Scorer(model.features, model.parameters).score_columns(visitors)
+        scorer = Scorer(model.features, model.parameters)
+        probabilities, _ = scorer.score_columns(visitors)
         return Scores(probabilities, clicked)
 
     return compare_models(scores(tried), scores(current))
+
+
+def _first_impressions(arms: list[Select[Any]]) -> Select[Any]:
+    row = predictions.c
+    # Each arm is cut short by itself, since an index has its rows in order of time.
+    firsts = []
+    for arm in arms:
+        first_of_arm = (
+            arm.add_columns(row.predicted_at, row.id, row.features, row.clicked)
+            .where(row.clicked.is_not(None))
+            .order_by(row.predicted_at, row.id)
+            .limit(DUEL_ROWS)
+        )
+        firsts.append(select(first_of_arm.subquery()))
+    both = union_all(*firsts).subquery().c
+    return select(*both).order_by(both.predicted_at, both.id).limit(DUEL_ROWS)
 
 
 def joined(column: Any) -> Any:
@@ -156,19 +203,21 @@ def joined(column: Any) -> Any:
 
 
 def floats(joined_column: str | None) -> Floats:
+    """Parses what `joined` gave, which is None where there were no rows."""
     return np.fromstring(joined_column or "", sep=",")
 
 
 def _has_values(connection: Connection, rows: Select[Any]) -> bool:
     """Tells whether `/rank` was given a value for any of these rows."""
     value = predictions.c.value
-    return connection.scalar(rows.add_columns(value).where(value.is_not(None)).limit(1)) is not None
+    with_value = rows.add_columns(value).where(value.is_not(None))
+    return connection.scalar(with_value.limit(1)) is not None
 
 
-def _valued(
-    rows: Select[Any], usual: float, has_values: bool
-) -> tuple[Select[Any], ColumnElement[float]]:
-    """Returns the rows that count, and a click's value on each."""
+def _valued(rows: Select[Any], usual_value: float, has_values: bool) -> _Valued:
     if not has_values:
-        return rows, literal(usual)
-    return rows.where(WAS_RECORDED_IN_FULL), func.coalesce(predictions.c.value, usual)
+        return _Valued(rows, literal(usual_value))
+    return _Valued(
+        rows=rows.where(WAS_RECORDED_IN_FULL),
+        click_value=func.coalesce(predictions.c.value, usual_value),
+    )
