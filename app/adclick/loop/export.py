@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,27 +21,27 @@ from adclick.tables.header import EXPORTED_COLUMNS
 from adclick.text import unused_name
 
 
-def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> tuple[int, str]:
-    """Writes the rows, and returns their count and the arguments that `train` needs for them."""
+class Export(NamedTuple):
+    rows: int
+    # What `adclick train` needs on its command line to read the file.
+    training_arguments: str
+
+
+def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> Export:
+    """Writes the rows to a new file, one part at a time."""
     if path.exists():  # Its rows may have been pruned from the database since.
         raise DataError(f"{path} exists already. Give another name, or remove it first.")
-    written, moments = 0, set[float]()
+    written = 0
+    # The first and the last time of each part show whether the rows differ in time at all.
+    times: set[float] = set()
 
     def blocks() -> Iterator[list[Cells]]:
         nonlocal written
         for part in parts:
             written += len(part.clicked)
-            moments.update(part.times[[0, -1]])
-            columns = [
-                pa.array(part.columns[f.name], pa.float64() if f.kind == "numeric" else pa.string())
-                for f in card.features
-            ]
-            times = pd.to_datetime(part.times, unit="s").round("us")
-            outcomes = pa.array(_outcomes(part.clicked, card.target))
-            columns += [outcomes, pa.array(times, pa.timestamp("us"))]
-            propensities = pa.array(part.propensities, pa.float64())
-            # In a list, an id such as "12" stays text in a workbook too.
-            yield [*map(Cells, columns), Cells(part.ids), Cells(propensities)]
+            times.add(part.times[0])
+            times.add(part.times[-1])
+            yield _columns(part, card)
         if not written:
             raise DataError(
                 "No recorded row has settled. A row settles once it has feedback and "
@@ -49,24 +50,49 @@ def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> t
 
     # The rows are personal data, and as private in the file as in the database.
     write_table(path, _header(card), blocks(), mode=0o600)
-    return written, _training_arguments(path, card, by_time=len(moments) > 1)
-
-
-def _training_arguments(path: Path, card: Definition, by_time: bool) -> str:
-    *_, time_column, _, _ = _header(card)
-    words = [str(path), "--time-column", time_column] if by_time else [str(path)]
-    if [FeatureSpec.model_validate(f.model_dump()) for f in card.features] != [*DEFAULT_FEATURES]:
-        words += shlex.split(as_options(card.features))
-    if card.target.column != Target().column:
-        words += ["--target", card.target.column]
-    if card.target.positive:
-        words += ["--positive", card.target.positive]
-    return shlex.join(words)
+    return Export(written, _training_arguments(path, card, by_time=len(times) > 1))
 
 
 def _header(card: Definition) -> list[str]:
-    header = [*(feature.column for feature in card.features), card.target.column]
-    return [*header, *(unused_name(name, header) for name in EXPORTED_COLUMNS)]
+    """Returns the names of the features, the outcome, the time, the id and the propensity."""
+    header = [feature.column for feature in card.features]
+    header.append(card.target.column)
+    added = [unused_name(name, header) for name in EXPORTED_COLUMNS]
+    return header + added
+
+
+def _columns(part: SettledRows, card: Definition) -> list[Cells]:
+    """Returns the cells of these rows, in the header's order."""
+    features = []
+    for feature in card.features:
+        cell_type = pa.float64() if feature.kind == "numeric" else pa.string()
+        cells = pa.array(part.columns[feature.name], cell_type)
+        features.append(Cells(cells))
+    outcomes = _outcomes(part.clicked, card.target)
+    times = pd.to_datetime(part.times, unit="s").round("us")
+    return [
+        *features,
+        Cells(pa.array(outcomes)),
+        Cells(pa.array(times, pa.timestamp("us"))),
+        Cells(part.ids),  # In a list, an id such as "12" stays text in a workbook too.
+        Cells(pa.array(part.propensities, pa.float64())),
+    ]
+
+
+def _training_arguments(path: Path, card: Definition, by_time: bool) -> str:
+    words = [str(path)]
+    if by_time:
+        *_, time_column, _id_column, _propensity_column = _header(card)
+        words += ["--time-column", time_column]
+    specs = [FeatureSpec.model_validate(feature.model_dump()) for feature in card.features]
+    if specs != list(DEFAULT_FEATURES):
+        words += shlex.split(as_options(card.features))
+    target = card.target
+    if target.column != Target().column:
+        words += ["--target", target.column]
+    if target.positive:
+        words += ["--positive", target.positive]
+    return shlex.join(words)
 
 
 def _outcomes(clicked: Bools, target: Target) -> np.ndarray:

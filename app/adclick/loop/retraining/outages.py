@@ -47,20 +47,25 @@ def find_outages(clicked: Bools, probabilities: Floats, knows_the_rate: bool) ->
     is_lost = _lacks_clicks(clicked, expected, lowest_usual)
     # A model that misjudges some ads must not make their turn an outage, so the plain count of
     # clicks has to agree.
-    is_lost &= _lacks_clicks(clicked, np.full(len(clicked), expected.mean()), lowest_usual)
-    edges = np.flatnonzero(np.diff(is_lost, prepend=False, append=False))
-    return [Outage(start, end) for start, end in edges.reshape(-1, 2).tolist()]
+    evenly_expected = np.full(len(clicked), expected.mean())
+    is_lost &= _lacks_clicks(clicked, evenly_expected, lowest_usual)
+    changes = np.diff(is_lost, prepend=False, append=False)
+    # The shape is (outages, 2), since each outage begins at one change and ends at the next.
+    bounds = np.flatnonzero(changes).reshape(-1, 2)
+    return [Outage(start, end) for start, end in bounds.tolist()]
 
 
 def _lacks_clicks(clicked: Bools, expected: Floats, lowest_usual: float) -> Bools:
     """Tells for each impression whether its block has next to none of its usual clicks."""
     edges = _block_edges(clicked, expected)
-    # These arrays have an entry for each block.
-    clicks = np.add.reduceat(clicked.astype(float), edges[:-1])
-    exposure = np.add.reduceat(expected, edges[:-1])
+    starts = edges[:-1]
+    # These arrays have the shape (blocks,). The exposure is the clicks that the model expects.
+    clicks = np.add.reduceat(clicked.astype(float), starts)
+    exposure = np.add.reduceat(expected, starts)
     other_clicks = clicks.sum() - clicks
     other_exposure = (exposure.sum() - exposure).clip(1e-9)
-    usual_clicks = exposure * np.clip(other_clicks / other_exposure, lowest_usual, _HIGHEST_USUAL)
+    usual_rate = np.clip(other_clicks / other_exposure, lowest_usual, _HIGHEST_USUAL)
+    usual_clicks = exposure * usual_rate
     is_lost = clicks + _CLICKS_BY_CHANCE < _LOST_SHARE * usual_clicks
     return np.repeat(is_lost, np.diff(edges))
 
@@ -72,8 +77,8 @@ def _block_edges(clicked: Bools, expected: Floats) -> Codes:
     a constant. Dynamic programming finds the blocks with the highest sum, less a penalty for each.
     """
     edges = _possible_edges(clicked, expected)
-    clicks_before = np.append(0, clicked.cumsum())[edges]
-    exposure_before = np.append(0, expected.cumsum())[edges]
+    clicks_before = _sums_before(clicked)[edges]
+    exposure_before = _sums_before(expected)[edges]
     penalty = _BLOCK_PENALTY + np.log(clicked.sum())
     # For the impressions before each edge: the best sum, and where its last block starts.
     best = np.zeros(len(edges))
@@ -84,10 +89,15 @@ def _block_edges(clicked: Bools, expected: Floats) -> Codes:
         sums = best[:end] + xlogy(clicks, clicks / exposure) - penalty
         last_start[end] = sums.argmax()
         best[end] = sums.max()
-    chosen = [len(edges) - 1]
-    while chosen[-1]:
-        chosen.append(int(last_start[chosen[-1]]))
-    return edges[chosen[::-1]]
+
+    # The best blocks are traced back from the last edge to the first.
+    edge = len(edges) - 1
+    chosen = [edge]
+    while edge > 0:
+        edge = int(last_start[edge])
+        chosen.append(edge)
+    chosen.reverse()
+    return edges[chosen]
 
 
 def _possible_edges(clicked: Bools, expected: Floats) -> Codes:
@@ -95,8 +105,16 @@ def _possible_edges(clicked: Bools, expected: Floats) -> Codes:
     click_rows = np.flatnonzero(clicked)
     gap_starts = np.append(0, click_rows + 1)
     gap_ends = np.append(click_rows, len(clicked))
-    exposure_before = np.append(0, expected.cumsum())
+    exposure_before = _sums_before(expected)
     gap_lengths = exposure_before[gap_ends] - exposure_before[gap_starts]
     longest = np.argsort(gap_lengths)[-_MOST_GAPS:]
-    spread = click_rows[:: 1 + len(click_rows) // _MOST_GAPS]
-    return np.unique(np.r_[0, gap_starts[longest], gap_ends[longest], spread, len(clicked)])
+    stride = 1 + len(click_rows) // _MOST_GAPS
+    spread_clicks = click_rows[::stride]
+    ends = [0, len(clicked)]
+    edges = np.concatenate([ends, gap_starts[longest], gap_ends[longest], spread_clicks])
+    return np.unique(edges)
+
+
+def _sums_before(values: Floats | Bools) -> Floats:
+    """Returns the sum of the values before each place, and then the sum of all."""
+    return np.append(0, values.cumsum())

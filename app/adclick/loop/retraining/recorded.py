@@ -1,8 +1,9 @@
-"""Recorded predictions as a dataset, and two versions side by side on it."""
+"""Recorded predictions as a dataset, less the feedback that cannot be trusted."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,8 +27,20 @@ from adclick.text import counted
 from adclick.training.testing import Rival, rival_on
 
 FEWEST_TEST_ROWS = 40
+# A value is absurd at so many times the largest that was trained on, while only this share are.
 _FARTHEST = 10
 _FEW_ROWS = 0.01
+# For a blank version, the feedback's own click rate is taken as the probability, up to this.
+_HIGHEST_BLANK_RATE = 0.2
+
+# Kinds of visitor that get no feedback are looked for among so many of the latest.
+_LATEST_VISITORS = 50_000
+# They count once they are this share of all, and would usually have had so many rows of feedback.
+_SMALLEST_SHARE = 0.05
+_FEWEST_EXPECTED = 14
+# With so many rows of feedback, they are covered after all.
+_ENOUGH_FEEDBACK = 15
+
 # A reader gives the rows since a time, with or without feedback.
 ReadRows = Callable[[float], Iterable[SettledRows]]
 
@@ -61,6 +74,12 @@ class _Log:
     absurd_rows: int
 
 
+class ShadowTest(NamedTuple):
+    rows: Dataset
+    evaluation: Evaluation
+    rival: Rival | None
+
+
 def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, need: str) -> Recorded:
     """Reads recorded rows for a model. `need` opens the error where too few have feedback."""
     card = model.model
@@ -71,52 +90,70 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
 
     probabilities, _ = model.scorer.score_columns(log.features)
     if not isinstance(card, Card):  # A blank version expects nothing, so the feedback stands in.
-        probabilities[:] = min(log.clicked.sum() / log.has_feedback.sum(), 0.2)
-    kinds, is_untrusted = find_click_only(
+        click_rate = log.clicked.sum() / log.has_feedback.sum()
+        probabilities[:] = min(click_rate, _HIGHEST_BLANK_RATE)
+    click_only, is_untrusted = find_click_only(
         card.features, log.features, probabilities, log.clicked, log.has_feedback
     )
-    notes += [kind.message for kind in kinds]
+    notes += [kind.message for kind in click_only]
 
     shown = np.flatnonzero(log.has_feedback & ~is_untrusted)
     knows_the_rate = isinstance(card, Card) and bool(card.training.builds_on)
-    outages = find_outages(log.clicked[shown], probabilities[shown], knows_the_rate)
-    for outage in outages:
+    for outage in find_outages(log.clicked[shown], probabilities[shown], knows_the_rate):
         rows = shown[outage.start : outage.end]
         is_untrusted[rows[0] : rows[-1] + 1] = True
-        notes.append(_on_outage(log, rows, is_over=outage.end < len(shown)))
+        notes.append(_outage_note(log, rows, is_over=outage.end < len(shown)))
 
     is_labelled = log.has_feedback & ~is_untrusted
     if is_labelled.sum() < fewest and is_untrusted.any():
         raise DataError("\n".join([f"Too few rows: {need} that can be trusted.", *notes]))
-    chances = chances_of_feedback(
-        np.bincount(log.predictions, ~is_untrusted, 2).astype(float),
-        np.bincount(log.predictions, is_labelled, 2).astype(float),
+    return Recorded(
+        visitors=_as_dataset(log, card, is_untrusted, notes),
+        is_labelled=is_labelled,
+        is_untrusted=is_untrusted,
     )
-    numbers = [feature for feature in card.features if isinstance(feature, Numeric)]
-    visitors = Dataset(
+
+
+def _as_dataset(log: _Log, card: Definition, is_untrusted: Bools, notes: list[str]) -> Dataset:
+    is_trusted = ~is_untrusted
+    # These count the rows that were predicted 0, and those that were predicted 1.
+    trusted = np.bincount(log.predictions[is_trusted], minlength=2)
+    labelled = np.bincount(log.predictions[is_trusted & log.has_feedback], minlength=2)
+    chances = chances_of_feedback(trusted.astype(float), labelled.astype(float))
+    untrusted_feedback = int((is_untrusted & log.has_feedback).sum())
+
+    numbers = _numeric_features(card)
+    plausible = {}
+    for number in numbers:
+        plausible[number.name] = plausible_bounds(log.features[number.name].to_numpy())
+    return Dataset(
         features=log.features,
         clicked=log.clicked,
         weights=np.ones(len(log.clicked)),
         times=log.times,
         chances=chances[log.predictions],
-        skipped=log.absurd_rows + int((is_untrusted & log.has_feedback).sum()),
+        skipped=log.absurd_rows + untrusted_feedback,
         click_word=card.target.written_as,
         units={number.name: number.unit for number in numbers},
         unknown_codes={number.name: number.unknown_codes for number in numbers},
-        plausible={n.name: plausible_bounds(log.features[n.name].to_numpy()) for n in numbers},
+        plausible=plausible,
         notes=notes,
     )
-    return Recorded(visitors, is_labelled, is_untrusted)
 
 
 def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need: str) -> _Log:
-    levels = {f.name: LevelReader(f.column) for f in card.features if f.kind == "categorical"}
+    numbers = _numeric_features(card)
+    level_readers = {
+        feature.name: LevelReader(feature.column)
+        for feature in card.features
+        if feature.kind == "categorical"
+    }
     frames = []
     outcomes = []
     for part in parts:
-        numbers = {name: cells for name, cells in part.columns.items() if name not in levels}
-        frames.append(pd.DataFrame(numbers, index=range(len(part.clicked)), dtype=float))
-        for name, reader in levels.items():
+        columns = {number.name: part.columns[number.name] for number in numbers}
+        frames.append(pd.DataFrame(columns, index=range(len(part.clicked)), dtype=float))
+        for name, reader in level_readers.items():
             reader.add(Cells(part.columns[name]))
         # Only the arrays are kept, since the lists would take many times their memory.
         outcomes.append(replace(part, columns={}, ids=[], propensities=[]))
@@ -126,34 +163,47 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
             f"Too few rows: {need} that are settled, and has {count}. A row settles once it has "
             f"feedback and {option('click_window')} has passed since its prediction."
         )
+
     frame = pd.concat(frames, ignore_index=True)
     # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
-    keep = np.ones(len(frame), dtype=bool)
-    for number in (feature for feature in card.features if isinstance(feature, Numeric)):
+    is_absurd = np.zeros(len(frame), dtype=bool)
+    for number in numbers:
         values = number.without_codes(frame[number.name].to_numpy())
         frame[number.name] = values
-        keep &= ~(absurd_values(values) | _are_far_from_training(values, number))
-    for name, reader in levels.items():
+        is_absurd |= absurd_values(values)
+        is_absurd |= _are_far_from_training(values, number)
+    for name, reader in level_readers.items():
         frame[name] = reader.levels()
+
+    is_kept = ~is_absurd
+    names = [feature.name for feature in card.features]
     return _Log(
-        features=frame.loc[keep, [feature.name for feature in card.features]],
-        clicked=np.concatenate([part.clicked for part in outcomes])[keep],
-        has_feedback=np.concatenate([part.has_feedback for part in outcomes])[keep],
-        predictions=np.concatenate([part.predictions for part in outcomes])[keep],
-        times=np.concatenate([part.times for part in outcomes])[keep],
-        absurd_rows=int((~keep).sum()),
+        features=frame.loc[is_kept, names],
+        clicked=np.concatenate([part.clicked for part in outcomes])[is_kept],
+        has_feedback=np.concatenate([part.has_feedback for part in outcomes])[is_kept],
+        predictions=np.concatenate([part.predictions for part in outcomes])[is_kept],
+        times=np.concatenate([part.times for part in outcomes])[is_kept],
+        absurd_rows=int(is_absurd.sum()),
     )
 
 
-def _on_outage(log: _Log, rows: Codes, is_over: bool) -> str:
-    start = datetime.fromtimestamp(log.times[rows[0]], UTC)
-    end = datetime.fromtimestamp(log.times[rows[-1]], UTC)
+def _numeric_features(card: Definition) -> list[Numeric]:
+    return [feature for feature in card.features if isinstance(feature, Numeric)]
+
+
+def _outage_note(log: _Log, rows: Codes, is_over: bool) -> str:
+    times = log.times[rows]
+    start = datetime.fromtimestamp(times[0], UTC)
+    end = datetime.fromtimestamp(times[-1], UTC)
+    clicks = int(log.clicked[rows].sum())
     note = (
         f"Left out {counted(len(rows), 'impression')} from {start:%Y-%m-%d %H:%M} to "
         f"{end:%Y-%m-%d %H:%M} UTC, whose clicks were lost: they have "
-        f"{counted(int(log.clicked[rows].sum()), 'click')}, under a tenth of the usual."
+        f"{counted(clicks, 'click')}, under a tenth of the usual."
     )
-    return note if is_over else f"{note} Clicks have stopped arriving: check the click tracking."
+    if not is_over:
+        note += " Clicks have stopped arriving: check the click tracking."
+    return note
 
 
 def _are_far_from_training(values: Floats, number: Numeric) -> Bools:
@@ -161,36 +211,11 @@ def _are_far_from_training(values: Floats, number: Numeric) -> Bools:
 
     The new rows alone cannot show that, where nearly all of them have one value.
     """
-    far = np.abs(values) > _FARTHEST * max(abs(number.minimum), abs(number.maximum), 1)
-    return np.asarray(far & (not number.untrained and far.mean() <= _FEW_ROWS))
-
-
-def shadow_test(
-    tested: Version, current: Version, read: ReadRows
-) -> tuple[Dataset, Evaluation, Rival | None]:
-    """Tests a version on feedback newer than itself, beside the current one if that is a rival.
-
-    A rival must have the same contract, and the rows are then newer than both.
-    """
-    card = tested.card
-    other = current.model if isinstance(current.model, Card) else card
-    has_rival = card.version != other.version and card.contract == other.contract
-    # A version may have learned from any row that is older than itself.
-    newest = max(card, other, key=lambda one: one.created_at) if has_rival else card
-    need = f"a fair test needs {FEWEST_TEST_ROWS} newer than {newest.version}, of its features,"
-    parts = read(newest.created_at.timestamp())
-    rows = read_recorded(current if has_rival else tested, parts, FEWEST_TEST_ROWS, need).labelled
-    scores = rows.for_all_visitors().scored(tested.scorer.score_columns(rows.features)[0])
-    evaluation = card.evaluate(scores, card.threshold, "live")
-    return rows, evaluation, rival_on(rows, other, scores, evaluation) if has_rival else None
-
-
-# Signs that the feedback cannot be trusted, or does not cover every kind of visitor.
-
-_LATEST_VISITORS = 50_000
-_REAL_SHARE = 0.05
-_FEWEST_EXPECTED = 14
-_ENOUGH_FEEDBACK = 15
+    largest_trained = max(abs(number.minimum), abs(number.maximum), 1)
+    is_far = np.abs(values) > _FARTHEST * largest_trained
+    if number.untrained or is_far.mean() > _FEW_ROWS:
+        return np.zeros_like(is_far)
+    return is_far
 
 
 def check_outcomes(clicked: Bools) -> None:
@@ -204,40 +229,79 @@ def check_outcomes(clicked: Bools) -> None:
 
 
 def share_without_feedback(recorded: Recorded, current: Version) -> float:
-    """Returns the share of the latest visitors who are of a kind that never gets feedback."""
+    """Returns the share of the latest visitors whose kind gets no feedback, or 0 if it is slight.
+
+    A small regression tree looks for such kinds in half of the rows, and the other half checks what
+    it found. Most callers show the ad by the probability, so the tree may split on that too.
+    """
     latest = np.flatnonzero(~recorded.is_untrusted)[-_LATEST_VISITORS:]
     visitors = recorded.visitors.features.iloc[latest]
-    probabilities, _ = current.scorer.score_columns(visitors)
-    return _uncovered_share(visitors, probabilities, recorded.is_labelled[latest])
-
-
-def _uncovered_share(traffic: pd.DataFrame, probabilities: Floats, has_feedback: Bools) -> float:
-    """Returns the share of the traffic whose kind gets no feedback, or 0 where it is slight.
-
-    A small tree looks for such kinds in half of the rows, and the other half checks what it found.
-    Most callers show the ad by the probability, so the tree may split on that too.
-    """
-    seen = np.random.default_rng(0).random(len(traffic)) < 0.5
-    if has_feedback.all() or has_feedback[seen].sum() < _FEWEST_EXPECTED:
+    has_feedback = recorded.is_labelled[latest]
+    is_training = np.random.default_rng(0).random(len(visitors)) < 0.5
+    if has_feedback.all() or has_feedback[is_training].sum() < _FEWEST_EXPECTED:
         return 0.0
-    columns = [_as_numbers(traffic[name], has_feedback, seen) for name in traffic]
+
+    probabilities, _ = current.scorer.score_columns(visitors)
+    columns = [_as_numbers(visitors[name], has_feedback, is_training) for name in visitors]
+    # The tree works in 32-bit floats, which a larger number could overflow.
     inputs = np.column_stack([probabilities, *columns]).clip(-1e30, 1e30)
     tree = DecisionTreeRegressor(max_leaf_nodes=16, min_samples_leaf=0.02, random_state=0)
-    chances = tree.fit(inputs[seen], has_feedback[seen]).predict(inputs[~seen])
+    tree.fit(inputs[is_training], has_feedback[is_training])
 
-    usual = has_feedback.mean()
-    hardly_any = min(0.01, usual / 20)
-    found = has_feedback[~seen][chances < hardly_any]
+    is_held_out = ~is_training
+    chances = tree.predict(inputs[is_held_out])
+    usual_chance = has_feedback.mean()
+    negligible_chance = min(0.01, usual_chance / 20)
+    # For each held-out visitor of a kind that the tree found: whether feedback came after all.
+    found = has_feedback[is_held_out][chances < negligible_chance]
     share = len(found) / len(chances)
-    if share < _REAL_SHARE or len(found) * usual < _FEWEST_EXPECTED:
+    expected_feedback = len(found) * usual_chance
+    if share < _SMALLEST_SHARE or expected_feedback < _FEWEST_EXPECTED:
         return 0.0
-    return share if found.mean() < hardly_any and found.sum() < _ENOUGH_FEEDBACK else 0.0
+    if found.mean() >= negligible_chance or found.sum() >= _ENOUGH_FEEDBACK:
+        return 0.0
+    return share
 
 
-def _as_numbers(column: pd.Series, has_feedback: Bools, seen: Bools) -> Floats:
-    """Encodes each level as its share of feedback, so that one split can part any set of levels."""
+def _as_numbers(column: pd.Series, has_feedback: Bools, is_training: Bools) -> Floats:
+    """Encodes each level as its share of feedback, so that one split can part any set of levels.
+
+    This is target encoding, smoothed by one row that has the overall share.
+    """
     if column.dtype.kind == "f":
         return np.asarray(column)
     codes, levels = pd.factorize(column, use_na_sentinel=False)
-    rows, hits = (np.bincount(codes[seen], w, len(levels)) for w in (None, has_feedback[seen]))
-    return np.asarray(((hits + has_feedback.mean()) / (rows + 1))[codes])
+    rows = np.bincount(codes[is_training], minlength=len(levels))
+    labelled = np.bincount(codes[is_training & has_feedback], minlength=len(levels))
+    shares = (labelled + has_feedback.mean()) / (rows + 1)
+    return np.asarray(shares[codes])
+
+
+def shadow_test(tested: Version, current: Version, read: ReadRows) -> ShadowTest:
+    """Tests a version on feedback newer than itself, beside the current one if that is a rival.
+
+    A rival must have the same contract, and the rows are then newer than both.
+    """
+    card = tested.card
+    rival = _rival_of(card, current.model)
+    # A version may have learned from any row that is older than itself.
+    newest = rival if rival and rival.created_at > card.created_at else card
+    need = f"a fair test needs {FEWEST_TEST_ROWS} newer than {newest.version}, of its features,"
+    parts = read(newest.created_at.timestamp())
+    recorded = read_recorded(current if rival else tested, parts, FEWEST_TEST_ROWS, need)
+
+    rows = recorded.labelled
+    probabilities, _ = tested.scorer.score_columns(rows.features)
+    scores = rows.for_all_visitors().scored(probabilities)
+    evaluation = card.evaluate(scores, card.threshold, "live")
+    return ShadowTest(
+        rows=rows,
+        evaluation=evaluation,
+        rival=rival_on(rows, rival, scores, evaluation) if rival else None,
+    )
+
+
+def _rival_of(card: Card, current: Definition) -> Card | None:
+    if not isinstance(current, Card) or current.version == card.version:
+        return None
+    return current if current.contract == card.contract else None

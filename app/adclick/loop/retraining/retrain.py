@@ -49,51 +49,71 @@ _BEFORE_ANY_ROW = datetime.fromtimestamp(0, UTC)
 
 def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
     """Saves a version that builds on the current one, and promotes it where it is better."""
-    if not isinstance(old := current.model, Card):
+    old = current.model
+    if not isinstance(old, Card):
         return _first_model(folder, current, read, promote)
-    known_until = old.known_until
+    new_rows = read(old.known_until.timestamp())
     need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
-    recorded = read_recorded(current, read(known_until.timestamp()), FEWEST_ROWS, need)
-    table, model = replace(recorded.labelled, columns=old.data.columns), model_of(old)
-    check_outcomes(table.clicked)
-    split, recipe = _split(table), _recipe(old, table)
+    recorded = read_recorded(current, new_rows, FEWEST_ROWS, need)
+    trained = _updated(old, recorded)
+    return publish(trained, folder, promote, unproven=share_without_feedback(recorded, current))
 
-    times = np.asarray(table.times)
+
+def _updated(old: Card, recorded: Recorded) -> Trained:
+    """Updates a model by the feedback, and tests it beside the old one on the latest rows."""
+    table = replace(recorded.labelled, columns=old.data.columns)
+    check_outcomes(table.clicked)
+    split = _split(table)
+    recipe = _recipe(old, table)
+    model = model_of(old)
     learned_until = _end_of(table)
+
+    # After a change of taste, the rows since then have the last word.
     since = None
-    if outdated := outdated_rows(table.take(split.train), partial(update, model, recipe=recipe)):
+    outdated = outdated_rows(table.take(split.train), partial(update, model, recipe=recipe))
+    if outdated:
         # What only the older rows show, such as an ad that has since paused, is still learned.
-        if has_both_outcomes((older := table.take(slice(outdated))).clicked):
+        older = table.take(slice(outdated))
+        if has_both_outcomes(older.clicked):
             model = update(model, older, recipe)
-        since = datetime.fromtimestamp(times[outdated], UTC)
         table = table.take(slice(outdated, None))
         split = split_by_time(table, len(split.train) - outdated)
+        since = _start_of(table)
 
-    population = partial(_all_visitors, recorded)
-    provenance = Provenance(_SOURCE, old.data.sha256, old, population, (), old.inherited_key)
+    provenance = Provenance(
+        source=_SOURCE,
+        checksum=old.data.sha256,
+        rival=old,
+        population=partial(_all_visitors, recorded),
+        inherited_key=old.inherited_key,
+    )
 
     def fit(fitter: Fitter, **history: object) -> Trained:
-        dated = replace(recipe, training=recipe.training.replacing(**history))
-        trained: Trained = fit_model(table, split, dated, fitter, provenance)
+        """Fits and tests a model. `history` tells its card what it has learned from."""
+        training = recipe.training.replacing(**history)
+        dated_recipe = replace(recipe, training=training)
+        trained: Trained = fit_model(table, split, dated_recipe, fitter, provenance)
         return trained
 
-    updating = partial(update, model, recipe=recipe)
-    trained = fit(updating, rate_only=False, learned_until=learned_until, since=since)
+    full_update = partial(update, model, recipe=recipe)
+    trained = fit(full_update, rate_only=False, learned_until=learned_until, since=since)
     if trained.previous and _wins_by_the_rate_alone(trained.previous):
         # The rows stay new, so that a later retraining can learn more from them than the rate.
-        rescaling = partial(with_rate_of, model_of(old))
-        trained = fit(rescaling, rate_only=True, learned_until=known_until, since=None)
-    return publish(trained, folder, promote, unproven=share_without_feedback(recorded, current))
+        rate_update = partial(with_rate_of, model_of(old))
+        return fit(rate_update, rate_only=True, learned_until=old.known_until, since=None)
+    return trained
 
 
 def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: bool) -> Trained:
     """Trains and saves a model of all the feedback, as a blank version has nothing to build on."""
     old = blank.model
-    recorded = read_recorded(blank, read(0), FEWEST_ROWS, f"the first model needs {FEWEST_ROWS}")
+    need = f"the first model needs {FEWEST_ROWS}"
+    recorded = read_recorded(blank, read(0), FEWEST_ROWS, need)
     table = recorded.labelled
     check_outcomes(table.clicked)
     # With offsets, the search takes its folds from the whole period, where each ad has its turn.
-    table = replace(table, offsets=np.full(len(table), logit(table.clicked.mean())))
+    mean_log_odds = logit(table.clicked.mean())
+    table = replace(table, offsets=np.full(len(table), mean_log_odds))
     split = _split(table)
     training = training_of(
         TrainingOptions(),
@@ -102,14 +122,24 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
         from_blank=True,
         learned_until=_end_of(table),
     )
-    specs = [feature.spec() for feature in old.features]
-    recipe = Recipe(specs, training, old.nullable, old.target)
-    population = partial(_all_visitors, recorded)
-    provenance = Provenance(_SOURCE, None, None, population, (), old.inherited_key)
+    recipe = Recipe(
+        features=[feature.spec() for feature in old.features],
+        training=training,
+        nullable=old.nullable,
+        target=old.target,
+    )
+    provenance = Provenance(
+        source=_SOURCE,
+        checksum=None,
+        rival=None,
+        population=partial(_all_visitors, recorded),
+        inherited_key=old.inherited_key,
+    )
 
     fitter = partial(learn, recipe=recipe)
     trained: Trained = fit_model(table, split, recipe, fitter, provenance)
-    passed_the_test = trained.card.evaluation.verdict.result in ("better", "suspect")
+    verdict = trained.card.evaluation.verdict
+    passed_the_test = verdict.result in ("better", "suspect")
     if not passed_the_test and not _predicts_clicks(fitter, table):
         # The rows stay new, so that a later retraining can learn more from them than the rate.
         training = training.replacing(rate_only=True, learned_until=_BEFORE_ANY_ROW)
@@ -126,50 +156,80 @@ def _predicts_clicks(fitter: Fitter, table: Dataset) -> bool:
     """
     sample = sample_for_search(table)
     scores = out_of_fold_scores(sample, fitter, TrainingOptions.seed)
-    click_rate = scores.answering(scores.mean(scores.clicked) or 0)
-    return compare(scores, click_rate).result == "better"
+    click_rate = scores.mean(scores.clicked) or 0
+    constant = scores.answering(click_rate)
+    return compare(scores, constant).result == "better"
 
 
 def _click_rate_model(table: Dataset, recipe: Recipe) -> Learned:
     """Returns a model that knows the rows' levels and ranges, and answers their click rate."""
     model = learn(table, recipe, like=Shape())
-    terms = [
-        term.fitted(np.zeros(term.width)).replacing(precisions=[0] * term.width)
-        for term in model.parameters.terms
-    ]
+    terms = []
+    for term in model.parameters.terms:
+        without_effect = term.fitted(np.zeros(term.width))
+        terms.append(without_effect.replacing(precisions=[0] * term.width))
     intercept = logit(table.clicked.mean()) + _ABOVE_ROUNDING
     return Learned(model.features, Parameters(intercept=intercept, terms=terms))
 
 
+def _start_of(table: Dataset) -> datetime:
+    first = np.asarray(table.times)[0]
+    return datetime.fromtimestamp(first, UTC)
+
+
 def _end_of(table: Dataset) -> datetime:
     """Returns a time one microsecond after the last row, since a card keeps microseconds."""
-    return datetime.fromtimestamp(np.asarray(table.times)[-1] + 1e-6, UTC)
+    last = np.asarray(table.times)[-1]
+    return datetime.fromtimestamp(last + 1e-6, UTC)
 
 
 def _wins_by_the_rate_alone(previous: Rival) -> bool:
-    slight = _SLIGHT_LOSS * (previous.evaluation.log_loss or 0)
-    return previous.comparison.result == "better" and (previous.ranking.gain or 0) < -slight
+    """Tells whether the new model has the better log loss, though it ranks visitors worse."""
+    slight_loss = _SLIGHT_LOSS * (previous.evaluation.log_loss or 0)
+    ranking_gain = previous.ranking.gain or 0
+    return previous.comparison.result == "better" and ranking_gain < -slight_loss
 
 
 def _recipe(old: Card, table: Dataset) -> Recipe:
-    """Returns the current model's recipe. A baseline stays if the latest rows have that level."""
-    baselines = {}
-    for feature in old.features:
-        used = (e.baseline for e in old.effects if e.term.startswith(f"{feature.name}="))
-        if isinstance(feature, Categorical) and (level := next(used, None)) in feature.levels:
-            codes, _ = feature.read_all(table.features[feature.name][-FEWEST_ROWS:])
-            if np.count_nonzero(codes == feature.levels.index(level)) >= FEWEST_LEVEL_ROWS:
-                baselines[feature.name] = level
+    """Returns the current model's recipe, for a version that builds on it."""
+    training = old.training.replacing(
+        builds_on=old.version,
+        from_blank=False,
+        refitted=True,
+        negative_sample_rate=1,
+    )
     return Recipe(
         features=[feature.spec() for feature in old.features],
-        training=old.training.replacing(
-            builds_on=old.version, from_blank=False, refitted=True, negative_sample_rate=1
-        ),
+        training=training,
         nullable=[*table.empty_cells(), *old.nullable],
         target=old.target,
         threshold="f1" if old.threshold_source == "f1" else chosen_by_user(old),
-        baselines=baselines,
+        baselines=_lasting_baselines(old, table),
     )
+
+
+def _lasting_baselines(old: Card, table: Dataset) -> dict[str, str]:
+    """Returns the level that each category's effects were told against, if it still occurs."""
+    baselines = {}
+    for feature in old.features:
+        if not isinstance(feature, Categorical):
+            continue
+        level = _baseline_of(feature, old)
+        if level is None or level not in feature.levels:
+            continue
+        latest_cells = table.features[feature.name][-FEWEST_ROWS:]
+        codes, _ = feature.read_all(latest_cells)
+        rows_of_level = np.count_nonzero(codes == feature.levels.index(level))
+        if rows_of_level >= FEWEST_LEVEL_ROWS:
+            baselines[feature.name] = level
+    return baselines
+
+
+def _baseline_of(feature: Categorical, card: Card) -> str | None:
+    for effect in card.effects:
+        if effect.term.startswith(f"{feature.name}="):
+            return effect.baseline
+    return None
 
 
 def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
@@ -181,9 +241,12 @@ def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
 
 
 def _split(table: Dataset) -> Split:
-    rarer = min(table.clicked.sum(), (~table.clicked).sum())
-    share = np.clip(_TEST_CLICKS / rarer, TrainingOptions.test_size, 0.5)
-    split = split_by_time(table, len(table) - max(math.ceil(share * len(table)), FEWEST_TEST_ROWS))
+    """Keeps the latest rows for the test."""
+    clicks = table.clicked.sum()
+    rarer_outcomes = min(clicks, len(table) - clicks)
+    test_share = np.clip(_TEST_CLICKS / rarer_outcomes, TrainingOptions.test_size, 0.5)
+    test_rows = max(math.ceil(test_share * len(table)), FEWEST_TEST_ROWS)
+    split = split_by_time(table, len(table) - test_rows)
     if not has_both_outcomes(table.clicked[split.test]):
         raise DataError(
             f"The latest {len(split.test):,} rows hold only clicks or none, so they cannot tell "

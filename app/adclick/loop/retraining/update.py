@@ -6,8 +6,12 @@ it, and is held there by its precision, which then grows by what the rows add. S
 once, and a weight that the rows say nothing of stays. The intercept moves freely.
 
 Tastes change, so the precisions are loosened by as much as cross-validation shows that they have.
+The new coefficients w, which were m to within the variance v, minimise
+
+    log loss + Σ (w - m)² / (2 (v + change))
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,50 +40,60 @@ from adclick.training.recipe import Recipe
 from adclick.training.split import folds_of_stretches
 
 # The variances that are tried for the change in each coefficient.
-_CHANGES = 0.01, 0.04, 0.16, 0.64, 2.56
-_FOLDS, _TOLERANCE = 5, 1e-5
+_CHANGES = (0.01, 0.04, 0.16, 0.64, 2.56)
+_FOLDS = 5
+_TOLERANCE = 1e-5
 # The prior variance of a new coefficient is the mean square of its term's others, within these.
-_NEW_VARIANCES = 1 / 9, 1
-_CHECKED_CLICKS, _CHECKED_SHARE = 150, 0.02
+_LOWEST_NEW_VARIANCE = 1 / 9
+_HIGHEST_NEW_VARIANCE = 1
+# The search for outdated rows checks on the latest, which have at least so many clicks, and this
+# share of all rows.
+_CHECKED_CLICKS = 150
+_CHECKED_SHARE = 0.02
 
 
 def model_of(card: Card) -> Learned:
     """Returns the saved model, ready to be updated."""
     # An older card has no precisions, so each coefficient gets an equal part of the table's.
-    clicks, others = card.data.clicks, card.data.non_clicks
-    evidence = clicks * others / (clicks + others)
-    terms = [
-        term if term.precisions else term.replacing(precisions=[evidence / term.width] * term.width)
-        for term in card.parameters.terms
-    ]
+    clicks = card.data.clicks
+    non_clicks = card.data.non_clicks
+    # This is the Fisher information of n rows with the click rate p: n p (1 - p).
+    information = clicks * non_clicks / (clicks + non_clicks)
+    terms = []
+    for term in card.parameters.terms:
+        if not term.precisions:
+            precision = information / term.width
+            term = term.replacing(precisions=[precision] * term.width)
+        terms.append(term)
     parameters = Parameters(intercept=card.parameters.intercept, terms=terms)
     return Learned(card.features, parameters)
 
 
 def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
     """Returns the model updated by these rows, in time order, with any curve or pair they show."""
+    # The model first makes room for the rows' new levels and ranges.
     features = [_widened(feature, data, recipe) for feature in model.features]
     design = Design(features, data, recipe.training.scaler)
-    former_codes = {
-        old.name: _former_codes(old, new)
-        for old, new in zip(model.features, features, strict=True)
-        if isinstance(old, Categorical) and isinstance(new, Categorical)
-    }
+    former_codes = _former_codes(model.features, features)
     rows = NewRows(design.features, design.values, data.weights, former_codes)
     terms = [term.widened(rows) for term in model.parameters.terms]
     start = Parameters(intercept=model.parameters.intercept, terms=terms)
     log_odds = start.log_odds(design.values)
 
-    change = _shown_change(terms, features, replace(data, offsets=log_odds))
-    parts = _parts(terms, design.values, change)
+    change = _variance_of_change(terms, features, replace(data, offsets=log_odds))
+    parts = _parts_with_priors(terms, design.values, change)
     parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
+    # What the updated model still cannot explain may call for a new curve or pair.
     if not recipe.training.is_plain:
         unexplained = replace(data, offsets=parameters.log_odds(design.values))
         shape = best_shape(design.on(unexplained), recipe.training.seed)
-        if added := [term for term in design.terms(shape) if _is_new(term, terms)]:
-            parts += [Part.of(t, design.values, t.penalty() / shape.c_of(t)) for t in added]
-            start = Parameters(intercept=start.intercept, terms=terms + added)
+        new_terms = [term for term in design.terms(shape) if _is_new(term, terms)]
+        if new_terms:
+            for term in new_terms:
+                penalty = term.penalty() / shape.c_of(term)
+                parts.append(Part.of(term, design.values, penalty))
+            start = Parameters(intercept=start.intercept, terms=terms + new_terms)
             parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
     parameters = with_unseen_levels_averaged(
@@ -90,78 +104,131 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
 
 def with_rate_of(model: Learned, data: Dataset) -> Learned:
     """Returns the model with only its intercept fitted to these rows, so it ranks as it did."""
-    ones, log_odds = np.ones((len(data), 1)), model.scorer.log_odds(data.features)
-    no_penalty, no_move = np.zeros((1, 1)), np.zeros(1)
-    (move,) = minimise(ones, no_penalty, data.clicked, data.weights, no_move, 1e-9, log_odds)
-    intercept = model.parameters.intercept + move
-    return replace(model, parameters=Parameters(intercept=intercept, terms=model.parameters.terms))
+    moves = minimise(
+        design=np.ones((len(data), 1)),
+        penalty=np.zeros((1, 1)),
+        clicked=data.clicked,
+        weights=data.weights,
+        start=np.zeros(1),
+        tolerance=1e-9,
+        offsets=model.scorer.log_odds(data.features),
+    )
+    intercept = model.parameters.intercept + moves[0]
+    parameters = Parameters(intercept=intercept, terms=model.parameters.terms)
+    return replace(model, parameters=parameters)
 
 
 def _widened(old: Feature, data: Dataset, recipe: Recipe) -> Feature:
     """Returns the input with all that it knew, and the range or the levels that these rows add."""
-    seen = inputs.describe_feature(old, data, old.name in recipe.nullable, recipe.training.is_plain)
+    is_nullable = old.name in recipe.nullable
+    seen = inputs.describe_feature(old, data, is_nullable, recipe.training.is_plain)
     if old.untrained:
         return seen
-    changes: dict[str, object] = {"accepts_null": seen.accepts_null}
+    fields = old.model_dump()
+    fields["accepts_null"] = seen.accepts_null
+    values = data.features[old.name]
     if isinstance(old, Categorical) and isinstance(seen, Categorical):
-        codes, are_new = old.read_all(seen.levels)
-        spelled = zip(seen.levels, codes.tolist(), are_new, strict=True)
-        commonest = [level if is_new else old.levels[code] for level, code, is_new in spelled]
-        changes["levels"] = list(dict.fromkeys(commonest + old.levels))
-    elif isinstance(old, Numeric) and (values := data.features[old.name]).notna().any():
-        changes["minimum"] = min(old.minimum, values.min())
-        changes["maximum"] = max(old.maximum, values.max())
-        changes["plausible"] = old.plausible.joined(data.plausible.get(old.name) or Bounds())
-    return type(old)(**old.model_dump() | changes)
+        fields["levels"] = _merged_levels(old, seen)
+    elif isinstance(old, Numeric) and values.notna().any():
+        plausible = data.plausible.get(old.name) or Bounds()
+        fields["minimum"] = min(old.minimum, values.min())
+        fields["maximum"] = max(old.maximum, values.max())
+        fields["plausible"] = old.plausible.joined(plausible)
+    return type(old)(**fields)
 
 
-def _former_codes(old: Categorical, new: Categorical) -> Codes:
-    empty = len(old.levels)
-    return np.append(old.read_all(new.levels)[0], [empty, empty + 1])
+def _merged_levels(old: Categorical, seen: Categorical) -> list[str]:
+    """Returns the rows' levels, and then the model's others. A known level keeps its spelling."""
+    codes, are_new = old.read_all(seen.levels)
+    levels = []
+    for level, code, is_new in zip(seen.levels, codes.tolist(), are_new, strict=True):
+        levels.append(level if is_new else old.levels[code])
+    return list(dict.fromkeys(levels + old.levels))
 
 
-def _shown_change(terms: list[AnyTerm], features: list[Feature], data: Dataset) -> float:
+def _former_codes(before: Sequence[Feature], after: Sequence[Feature]) -> dict[str, Codes]:
+    """Returns, for each category, the code that each of its codes had before it was widened."""
+    former_codes = {}
+    for old, new in zip(before, after, strict=True):
+        if isinstance(old, Categorical) and isinstance(new, Categorical):
+            of_levels, _ = old.read_all(new.levels)
+            # Two codes follow the levels' own: for an empty cell, and for an unknown level.
+            empty = len(old.levels)
+            former_codes[old.name] = np.append(of_levels, [empty, empty + 1])
+    return former_codes
+
+
+def _variance_of_change(terms: list[AnyTerm], features: list[Feature], data: Dataset) -> float:
     """Returns the variance of change that best predicts held-out rows, or 0 if no gain is shown."""
     sample = sample_for_search(data)
     values = values_of(features, sample.features)
-    if not (folds := list(folds_of_stretches(sample, _FOLDS))):
+    folds = list(folds_of_stretches(sample, _FOLDS))
+    if not folds:
         return 0
-    unchanged = best = _held_out(Matrix(_parts(terms, values, 0), len(sample)), sample, folds)
+
+    def scores_with(change: float) -> Scores:
+        parts = _parts_with_priors(terms, values, change)
+        return _cross_validated(Matrix(parts, len(sample)), sample, folds)
+
+    unchanged = scores_with(0)
+    best = unchanged
     best_change = 0.0
     for change in _CHANGES:
-        scores = _held_out(Matrix(_parts(terms, values, change), len(sample)), sample, folds)
-        if scores.weights @ (scores.losses - best.losses) >= 0:
+        scores = scores_with(change)
+        extra_loss = scores.weights @ (scores.losses - best.losses)
+        if extra_loss >= 0:
             break
-        best, best_change = scores, change
+        best = scores
+        best_change = change
     return best_change if compare(best, unchanged).result == "better" else 0
 
 
-def _held_out(matrix: Matrix, data: Dataset, folds: list[tuple[Codes, Codes]]) -> Scores:
+def _cross_validated(matrix: Matrix, data: Dataset, folds: list[tuple[Codes, Codes]]) -> Scores:
+    """Scores each fold by an update on its other rows. The offsets are the old model's log-odds."""
     assert data.offsets is not None
-    log_odds, no_move = [], np.zeros(sum(matrix.widths))
+    no_moves = np.zeros(sum(matrix.widths))
+    log_odds = []
+    tested_rows = []
     for train, test in folds:
-        rows = data.clicked[train], data.weights[train]
         moves = minimise(
-            matrix.columns[train], matrix.penalty(), *rows, no_move, _TOLERANCE, data.offsets[train]
+            design=matrix.columns[train],
+            penalty=matrix.penalty(),
+            clicked=data.clicked[train],
+            weights=data.weights[train],
+            start=no_moves,
+            tolerance=_TOLERANCE,
+            offsets=data.offsets[train],
         )
         log_odds.append(data.offsets[test] + matrix.columns[test] @ moves)
-    tested = data.take(np.concatenate([test for _, test in folds]))
-    return tested.scored(expit(np.concatenate(log_odds)))
+        tested_rows.append(test)
+    tested = data.take(np.concatenate(tested_rows))
+    probabilities = expit(np.concatenate(log_odds))
+    return tested.scored(probabilities)
 
 
-def _parts(terms: list[AnyTerm], values: Values, change: float) -> list[Part]:
-    return [Part.of(term, values, term.prior(_variances(term), change)) for term in terms]
+def _parts_with_priors(terms: list[AnyTerm], values: Values, change: float) -> list[Part]:
+    """Returns each term's columns, with the penalty that holds it near its old coefficients."""
+    parts = []
+    for term in terms:
+        penalty = term.prior(_variances(term), change)
+        parts.append(Part.of(term, values, penalty))
+    return parts
 
 
 def _variances(term: AnyTerm) -> Floats:
-    if_new = np.clip(np.mean(term.coefficients() ** 2), *_NEW_VARIANCES)
-    return np.asarray(1 / np.maximum(term.precisions, 1 / if_new))
+    """Returns each coefficient's variance, which is at most that of a new one."""
+    mean_square = np.mean(term.coefficients() ** 2)
+    new_variance = np.clip(mean_square, _LOWEST_NEW_VARIANCE, _HIGHEST_NEW_VARIANCE)
+    precisions = np.maximum(term.precisions, 1 / new_variance)
+    return np.asarray(1 / precisions)
 
 
 def _is_new(term: AnyTerm, terms: list[AnyTerm]) -> bool:
     """Tells whether the term is a curve or a pair that the model lacks. A curve adds to a line."""
-    same = (other.kind == term.kind and set(other.inputs) == set(term.inputs) for other in terms)
-    return term.kind in ("curve", "pair") and not any(same)
+    if term.kind not in ("curve", "pair"):
+        return False
+    known_inputs = [set(other.inputs) for other in terms if other.kind == term.kind]
+    return set(term.inputs) not in known_inputs
 
 
 def outdated_rows(rows: Dataset, fitter: Fitter) -> int:
@@ -170,19 +237,36 @@ def outdated_rows(rows: Dataset, fitter: Fitter) -> int:
     Models learn from ever longer stretches, and are checked on the rows that come next. The best
     stretch is taken only where it is shown to rank those better than all rows do.
     """
-    rarer = np.flatnonzero(rows.clicked == (rows.clicked.mean() < 0.5))
-    if len(rarer) < 3 * _CHECKED_CLICKS:
+    rarer_outcome = rows.clicked.mean() < 0.5
+    rarer_rows = np.flatnonzero(rows.clicked == rarer_outcome)
+    if len(rarer_rows) < 3 * _CHECKED_CLICKS:
         return 0
-    end = min(int(rarer[-_CHECKED_CLICKS]), int(len(rows) * (1 - _CHECKED_SHARE)))
-    checked, starts = rows.take(slice(end, None)), [0]
-    length = len(checked)
+    # The stretches all end where the checked rows begin.
+    end_by_clicks = int(rarer_rows[-_CHECKED_CLICKS])
+    end_by_share = int(len(rows) * (1 - _CHECKED_SHARE))
+    end = min(end_by_clicks, end_by_share)
+    checked = rows.take(slice(end, None))
+
+    scores = {}
+    for start in _stretch_starts(end, shortest=len(checked)):
+        stretch = rows.take(slice(start, end))
+        if has_both_outcomes(stretch.clicked):
+            model = fitter(stretch)
+            probabilities, _ = model.scorer.score_columns(checked.features)
+            scores[start] = checked.scored(probabilities).at_the_true_rate()
+
+    best_start = min(scores, key=lambda start: scores[start].losses.sum(), default=0)
+    if best_start == 0:
+        return 0
+    comparison = compare(scores[best_start], scores[0])
+    return best_start if comparison.result == "better" else 0
+
+
+def _stretch_starts(end: int, shortest: int) -> list[int]:
+    """Returns 0, and the starts of stretches that double in length while well short of all rows."""
+    starts = [0]
+    length = shortest
     while 1.4 * length < end:
         starts.append(end - length)
         length *= 2
-    scores = {}
-    for start in starts:
-        if has_both_outcomes((stretch := rows.take(slice(start, end))).clicked):
-            probabilities, _ = fitter(stretch).scorer.score_columns(checked.features)
-            scores[start] = checked.scored(probabilities).at_the_true_rate()
-    best = min(scores, key=lambda start: scores[start].losses.sum(), default=0)
-    return best if best and compare(scores[best], scores[0]).result == "better" else 0
+    return starts

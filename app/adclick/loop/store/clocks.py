@@ -27,6 +27,7 @@ class _UnixTime(FunctionElement[float]):
 
 @compiles(_UnixTime, "sqlite")
 def _on_sqlite(*_: Any, **__: Any) -> str:
+    # The Unix epoch is Julian day 2440587.5.
     return "((julianday('now') - 2440587.5) * 86400)"
 
 
@@ -83,10 +84,12 @@ class FeedbackClock:
         # Feedback with a time that a stored policy has passed would never be learned.
         latest: float = max(state.at, state.learned_until)
         lag: float = latest - state.database_time
+        # The lead is the first that is large enough: this process's, the stored one, or the lag.
+        smallest_lead = lag - _HARMLESS_LAG
         lead = self._lead
-        if lead is None or lead < lag - _HARMLESS_LAG:
+        if lead is None or lead < smallest_lead:
             lead = float(state.lead)
-        if lead < lag - _HARMLESS_LAG:
+        if lead < smallest_lead:
             lead = lag
         self._lead = lead
         return max(float(state.database_time) + lead, latest + _SMALLEST_TICK)

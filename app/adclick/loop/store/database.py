@@ -33,19 +33,26 @@ log = logging.getLogger("adclick")
 
 SQLITE_FILE = "feedback.sqlite"
 # The seconds to wait for work that should take a moment, and for a search of many rows.
-PATIENCE, LONG_PATIENCE = 5.0, 60.0
+PATIENCE = 5.0
+LONG_PATIENCE = 60.0
 _ERASE_ATTEMPTS = 60
+# The number by which replicas know PostgreSQL's advisory lock on migrations.
+_MIGRATION_LOCK = zlib.crc32(b"adclick")
 
 
 class Database:
+    """The feedback database. It has a `file` with SQLite, and none with PostgreSQL."""
+
     def __init__(self, settings: Settings) -> None:
         url = settings.database_url
-        self.file = None if url else settings.data_dir / SQLITE_FILE
-        self._lock = str((settings.data_dir / SQLITE_FILE).with_suffix(".lock"))
+        sqlite_file = settings.data_dir / SQLITE_FILE
+        self.file = None if url else sqlite_file
+        self._lock = str(sqlite_file.with_suffix(".lock"))
         self._server = Server(url.get_secret_value()) if url else None
         self._engine = self._server.engine if self._server else _sqlite(settings)
         self.clock = FeedbackClock()
         self._migrated = False
+        # The identity of SQLite's file when it was opened, which shows if it is replaced.
         self._opened: os.stat_result | None = None
 
     @contextmanager
@@ -96,7 +103,8 @@ class Database:
             with self.transaction(writing=True) as connection:
                 # Predictions wait while this waits for readers.
                 connection.exec_driver_sql("PRAGMA busy_timeout = 200")
-                if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+                checkpoint = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()
+                if not checkpoint.busy:
                     return
             time.sleep(0.3)
         raise DatabaseError(
@@ -143,7 +151,7 @@ class Database:
         if self.file is None:
             with self._engine.begin() as connection:
                 limit_locks(connection, PATIENCE, writing=True)
-                connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(b"adclick"))))
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
                 yield connection
             return
         _create_private_folder(self.file.parent)

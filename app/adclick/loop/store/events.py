@@ -52,17 +52,25 @@ def since(database: Database, key: str, after: float) -> Page:
         if clock.last_tick <= after:
             return Page([], after, clock.now, has_more=False, has_gaps=False)
         kinds = [_impressions(key), _late_clicks(key)]
-        until = min(_end_of_page(connection, kind, after, clock.last_tick) for kind in kinds)
-        both = union_all(*(_between(kind, after, until) for kind in kinds))
+        ends = [_end_of_page(connection, kind, after, clock.last_tick) for kind in kinds]
+        until = min(ends)
+        on_page = [_between(kind, after, until) for kind in kinds]
+        both = union_all(*on_page)
         events: Sequence[Any] = connection.execute(both.order_by("at")).all()
         # This is read after the events, since `prune` writes it before it deletes any.
-        pruned_until = connection.scalar(select(pruned.c.until).where(pruned.c.contract == key))
+        pruned_until = _pruned_until(connection, key)
     has_more = until < clock.last_tick
     now = until if has_more else clock.now
-    return Page(events, until, now, has_more, has_gaps=after < (pruned_until or 0))
+    return Page(events, until, now, has_more, has_gaps=after < pruned_until)
+
+
+def _pruned_until(connection: Connection, key: str) -> float:
+    query = select(pruned.c.until).where(pruned.c.contract == key)
+    return connection.scalar(query) or 0
 
 
 def _end_of_page(connection: Connection, events: Query, after: float, last_tick: float) -> float:
+    """Returns the time by which a page of these events is full, or else the last tick."""
     at = events.selected_columns.at
     times = _between(events, after, last_tick).with_only_columns(at).order_by(at)
     return connection.scalar(times.offset(_AT_ONCE).limit(1)) or last_tick
@@ -85,6 +93,11 @@ def _late_clicks(key: str) -> Query:
 
 def _events(key: str, at: ColumnElement[float], clicked: ColumnElement[bool]) -> Query:
     row = predictions.c
-    times = at.label("at"), row.shown_at
-    query = select(row.features, row.candidate, row.version, *times, clicked.label("clicked"))
-    return query.where(row.contract == key)
+    return select(
+        row.features,
+        row.candidate,
+        row.version,
+        at.label("at"),
+        row.shown_at,
+        clicked.label("clicked"),
+    ).where(row.contract == key)

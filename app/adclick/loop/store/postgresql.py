@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from adclick.errors import AdclickError
@@ -29,10 +29,13 @@ _LIMITS_FOR_A_WRITER = {
     "tcp_keepalives_idle": "1s",
     "tcp_keepalives_interval": "1s",
 }
+# This matches "one:5432,two:5432" in postgresql://user@one:5432,two:5432/database.
 _SEVERAL_HOSTS = re.compile(r"(?:(?<=://)|(?<=@))[^/?@]*,[^/?@]*(?=[/?][^@]*$|$)")
 
 
 class Server:
+    """A PostgreSQL server, and the open connections on which we hang up if it stops answering."""
+
     def __init__(self, address: str) -> None:
         self.engine = _engine(address)
         self._connections: set[Any] = set()
@@ -105,19 +108,15 @@ def limit_locks(connection: Connection, patience: float, writing: bool) -> None:
 
 
 def _engine(address: str) -> Engine:
-    from psycopg import ProgrammingError, conninfo  # SQLite's users need not load it.
+    from psycopg import ProgrammingError  # SQLite's users need not load it.
 
     # These errors may quote the password.
     with suppress(ArgumentError, ProgrammingError, ValueError):
-        # SQLAlchemy reads a list of hosts only from the query.
-        several = _SEVERAL_HOSTS.search(address)
-        hosts = conninfo.conninfo_to_dict(f"postgresql://{several[0]}") if several else {}
-        url = make_url(_SEVERAL_HOSTS.sub("", address))
+        url = _url(address)
         is_postgresql = url.get_backend_name() in ("postgresql", "postgres")
         if is_postgresql and not has_at_in_password(address):
-            query: dict[str, Any] = {**_TIMEOUTS, **hosts, **url.query}
             return create_engine(
-                url.set(drivername="postgresql+psycopg", query=query),
+                url.set(drivername="postgresql+psycopg"),
                 connect_args={
                     # Behind PgBouncer, a transaction may meet a backend that prepared nothing.
                     "prepare_threshold": None,
@@ -133,3 +132,17 @@ def _engine(address: str) -> Engine:
         "ADCLICK_DATABASE_URL must read postgresql://USER:PASSWORD@HOST/DATABASE, with any @ "
         "in the password as %40. For SQLite, unset it; ADCLICK_DATA_DIR names its folder."
     )
+
+
+def _url(address: str) -> URL:
+    """Parses the address, and adds our timeouts where it sets none of its own."""
+    from psycopg import conninfo
+
+    query: dict[str, Any] = dict(_TIMEOUTS)
+    # SQLAlchemy reads a list of hosts only from the query.
+    hosts = _SEVERAL_HOSTS.search(address)
+    if hosts:
+        query.update(conninfo.conninfo_to_dict(f"postgresql://{hosts[0]}"))
+    url = make_url(_SEVERAL_HOSTS.sub("", address))
+    query.update(url.query)
+    return url.set(query=query)

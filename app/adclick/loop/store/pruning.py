@@ -19,15 +19,19 @@ def prune(database: Database, key: str, before: float, learned_until: float | No
     """
     row = predictions.c
     is_due = (row.contract == key) & (row.predicted_at <= before)
+    due_versions = select(row.version).where(is_due).distinct()
     with database.transaction() as connection:
-        versions = connection.scalars(select(row.version).where(is_due).distinct()).all()
+        versions = connection.scalars(due_versions).all()
     if learned_until is not None:
         last_feedback_at = func.coalesce(row.clicked_at, row.shown_at, 0.0)
         is_due &= or_(row.candidate.is_(None), last_feedback_at <= learned_until)
         with database.transaction(writing=True) as connection:
             _warn_lagging_workers(connection, key, learned_until)
     # An index has each version's rows in order of time, so no search passes the newer ones.
-    return sum(_delete(database, is_due & (row.version == version)) for version in versions)
+    deleted = 0
+    for version in versions:
+        deleted += _delete(database, is_due & (row.version == version))
+    return deleted
 
 
 def count_by_key(database: Database, before: float) -> dict[str, int]:
@@ -47,7 +51,9 @@ def _warn_lagging_workers(connection: Connection, key: str, until: float) -> Non
 
 
 def _delete(database: Database, condition: ColumnElement[bool]) -> int:
-    oldest_first = select(predictions.c.id).where(condition).order_by(predictions.c.predicted_at)
+    """Deletes the matching rows in short transactions, and returns their count."""
+    row = predictions.c
+    oldest_first = select(row.id).where(condition).order_by(row.predicted_at)
     total = 0
     while True:
         with database.transaction() as connection:
@@ -57,7 +63,7 @@ def _delete(database: Database, condition: ColumnElement[bool]) -> int:
         started = time.monotonic()
         # The condition is checked again, since a click may have come after the search. IS TRUE
         # keeps SQLite from taking any index for it in place of the ids'.
-        found = delete(predictions).where(predictions.c.id.in_(ids), condition.is_(True))
+        found = delete(predictions).where(row.id.in_(ids), condition.is_(True))
         with database.transaction(writing=True) as connection:
             total += connection.execute(found).rowcount
         # SQLite has one writer, so the service needs a turn.

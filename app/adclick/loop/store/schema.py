@@ -32,7 +32,7 @@ predictions = Table(
     Column("id", Text, primary_key=True),
     Column("predicted_at", Double, nullable=False),  # By the database's time.
     Column("version", Text, nullable=False),
-    Column("contract", Text, nullable=False),
+    Column("contract", Text, nullable=False),  # The card's `feedback_key`, or "key" for short.
     Column("features", Text, nullable=False),  # A JSON object.
     Column("probability", Double, nullable=False),
     Column("threshold", Double, nullable=False),
@@ -110,7 +110,9 @@ _NEW_ID = re.compile("[0-9a-f]{44}")
 
 def new_id(now: float) -> str:
     """Returns an id: the time, for locality in the index, and 128 random bits against guessing."""
-    return (int(now * 1000).to_bytes(6) + os.urandom(16)).hex()
+    milliseconds = int(now * 1000)
+    id_ = milliseconds.to_bytes(6) + os.urandom(16)
+    return id_.hex()
 
 
 def stored_id(namespace: str, id_: str) -> str:

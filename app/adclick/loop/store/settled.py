@@ -19,6 +19,8 @@ _PART_ROWS = 20_000
 
 @dataclass(frozen=True)
 class SettledRows:
+    """A part of the rows, oldest first. Each column, list and array has an entry for each row."""
+
     columns: dict[str, list[Value]]
     clicked: Bools
     has_feedback: Bools
@@ -42,11 +44,12 @@ def settled_rows(
     `unlabelled` asks for them too.
     """
     row = predictions.c
+    settled_by = database.now() - click_window
+    predicted = row.probability >= row.threshold
     query = (
-        select(row.features, row.clicked, row.probability >= row.threshold)
-        .add_columns(row.predicted_at, row.id, row.propensity)
+        select(row.features, row.clicked, predicted, row.predicted_at, row.id, row.propensity)
         .where(row.contract == card.feedback_key)
-        .where(row.predicted_at.between(since, database.now() - click_window))
+        .where(row.predicted_at.between(since, settled_by))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
     )
@@ -54,12 +57,12 @@ def settled_rows(
         query = query.where(row.clicked.is_not(None))
     with database.transaction() as connection:
         for part in connection.execute(query).partitions():
-            features, outcomes, selected, times, ids, propensities = zip(*part, strict=True)
+            features, outcomes, answers, times, ids, propensities = zip(*part, strict=True)
             yield SettledRows(
                 columns=feature_columns(card.features, features),
                 clicked=np.array(outcomes, bool),
-                has_feedback=np.not_equal(outcomes, np.array(None)),
-                predictions=np.array(selected, np.intp),
+                has_feedback=np.array([outcome is not None for outcome in outcomes]),
+                predictions=np.array(answers, np.intp),
                 times=np.array(times),
                 ids=[id_.removeprefix(card.namespace) for id_ in ids],
                 propensities=list(propensities),
@@ -72,6 +75,7 @@ def feature_columns(
     """Returns stored rows as columns. A feature is empty in rows from before it was declared.
 
     It is also empty where a version that was rolled back had declared it as the other kind.
+    Each text in `stored` holds a JSON object, or several with commas between them.
     """
     visitors = orjson.loads(f"[{','.join(stored)}]")
     columns = {}

@@ -41,6 +41,8 @@ _INSERT_JSON = (
 
 
 class Stored(NamedTuple):
+    """What a row holds of its request, with the features and the candidate as JSON."""
+
     features: str
     candidate: str | None
     propensity: float | None
@@ -81,11 +83,11 @@ def new_rows(
         for visitor, probability, request_id in scored
     ]
     if choice:
-        own = [feature for feature in card.features if feature.name in choice.features]
+        of_the_candidate = [feature for feature in card.features if feature.name in choice.features]
         rows[0].update(
             propensity=choice.propensity,
             candidates=choice.among,
-            candidate=as_json(own, choice.features),
+            candidate=as_json(of_the_candidate, choice.features),
             value=choice.value,
             clicked=False if choice.shown else None,
         )
@@ -100,27 +102,37 @@ def commit(
     database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome], unclaimed: Sequence[str]
 ) -> Committed:
     """Stores rows and outcomes, and deletes the `unclaimed` ids. An id keeps its first row."""
-    ids = sorted({id_ for id_, _ in outcomes if "\0" not in id_})
-    clicks = {id_ for id_, clicked in outcomes if clicked}
-    done = Committed(set(), {})
-    row = predictions.c
-    patience = PATIENCE + (len(rows) + len(ids) + len(unclaimed)) * _PATIENCE_FOR_EACH_ROW
+    # PostgreSQL refuses a text with a null character, and so holds no such id.
+    outcome_ids = sorted({id_ for id_, _ in outcomes if "\0" not in id_})
+    clicked_ids = {id_ for id_, clicked in outcomes if clicked}
+    callers_ids = [row["id"] for row in rows if row["request_id"]]
+    shown_rows = [row for row in rows if row["clicked"] is not None]
+    size = len(rows) + len(outcome_ids) + len(unclaimed)
+    patience = PATIENCE + size * _PATIENCE_FOR_EACH_ROW
     with database.transaction(writing=True, patience=patience, recording=True) as connection:
-        shown = [new for new in rows if new["clicked"] is not None]
-        now = database.clock.tick(connection) if ids or shown else 0
-        for new in shown:
-            new["shown_at"] = now
-        for part in _parts(unclaimed):
-            connection.execute(delete(predictions).where(row.id.in_(part)))
+        # Only feedback needs the clock, for which every other commit of feedback then waits.
+        now = database.clock.tick(connection) if outcome_ids or shown_rows else 0
+        for row in shown_rows:
+            row["shown_at"] = now
+        for ids in _parts(unclaimed):
+            connection.execute(delete(predictions).where(predictions.c.id.in_(ids)))
         if rows:
             _insert(connection, rows)
-        for part in _parts([new["id"] for new in rows if new["request_id"]]):
-            query = select(row.id, row.features, row.candidate, row.propensity)
-            for id_, *stored in connection.execute(query.where(row.id.in_(part))):
-                done.stored[id_] = Stored(*stored)
-        for part in _parts(ids):
-            done.known.update(_label(connection, part, clicks, now))
-    return done
+        stored = _read_stored(connection, callers_ids)
+        known: set[str] = set()
+        for ids in _parts(outcome_ids):
+            known |= _label(connection, ids, clicked_ids, now)
+    return Committed(known, stored)
+
+
+def _read_stored(connection: Connection, ids: Sequence[str]) -> dict[str, Stored]:
+    row = predictions.c
+    stored = {}
+    for part in _parts(ids):
+        query = select(row.id, row.features, row.candidate, row.propensity).where(row.id.in_(part))
+        for id_, features, candidate, propensity in connection.execute(query):
+            stored[id_] = Stored(features, candidate, propensity)
+    return stored
 
 
 def _insert(connection: Connection, rows: Sequence[Row]) -> None:
@@ -130,7 +142,8 @@ def _insert(connection: Connection, rows: Sequence[Row]) -> None:
     # Replicas that take ids in one order cannot deadlock.
     timed.sort(key=itemgetter("id"))
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(_INSERT_ROW, list(map(itemgetter(*_NEW_COLUMNS), timed)))
+        as_tuple = itemgetter(*_NEW_COLUMNS)
+        connection.exec_driver_sql(_INSERT_ROW, [as_tuple(row) for row in timed])
     else:
         # Many statements would go in a pipeline, and PostgreSQL has no timeout for a replica that
         # is lost in the middle of one.
@@ -139,7 +152,8 @@ def _insert(connection: Connection, rows: Sequence[Row]) -> None:
 
 
 def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (ids[start : start + _AT_ONCE] for start in range(0, len(ids), _AT_ONCE))
+    for start in range(0, len(ids), _AT_ONCE):
+        yield ids[start : start + _AT_ONCE]
 
 
 def as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:
@@ -147,18 +161,26 @@ def as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:
     values = {}
     for feature in features:
         value = visitor.get(feature.name)
-        values[feature.name] = value if feature.kind == "numeric" or value is None else str(value)
+        if feature.kind != "numeric" and value is not None:
+            value = str(value)
+        values[feature.name] = value
     return orjson.dumps(values, option=orjson.OPT_SORT_KEYS).decode()
 
 
 def _label(connection: Connection, ids: Sequence[str], clicks: set[str], now: float) -> set[str]:
-    id_, clicked = predictions.c.id, predictions.c.clicked
+    """Marks the rows as shown, and some as clicked, and returns the ids that have a row.
+
+    Feedback that comes twice changes nothing, and a click is never taken back.
+    """
+    row = predictions.c
     # Replicas that lock rows in one order cannot deadlock.
-    known = set(connection.scalars(select(id_).where(id_.in_(ids)).order_by(id_).with_for_update()))
+    locking = select(row.id).where(row.id.in_(ids)).order_by(row.id).with_for_update()
+    known = set(connection.scalars(locking))
     if known:
-        unlabelled = update(predictions).where(id_.in_(known), clicked.is_(None))
+        unlabelled = update(predictions).where(row.id.in_(known), row.clicked.is_(None))
         connection.execute(unlabelled.values(clicked=False, shown_at=now))
-    if won := known & clicks:
-        unclicked = update(predictions).where(id_.in_(won), ~clicked)
+    known_clicks = known & clicks
+    if known_clicks:
+        unclicked = update(predictions).where(row.id.in_(known_clicks), ~row.clicked)
         connection.execute(unclicked.values(clicked=True, clicked_at=now))
     return known
