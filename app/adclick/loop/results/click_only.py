@@ -171,7 +171,8 @@ def _clicks_in_unlikely_runs(grouping: _Grouping, evidence: _Evidence) -> Codes:
     surprises = np.bincount(run_of_row, weights=clicked * evidence.surprises[rows])
     is_unlikely = surprises > evidence.critical_surprise
     is_unlikely &= lengths >= _SHORTEST_RUN
-    return rows[clicked & is_unlikely[run_of_row]]
+    unlikely_clicks: Codes = rows[clicked & is_unlikely[run_of_row]]
+    return unlikely_clicks
 
 
 def _faulty_stretch(is_of_kind: Bools, unlikely_clicks: Codes, evidence: _Evidence) -> Bools:
