@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 
 def in_background(function: Callable[..., T], *arguments: Any) -> "Future[T]":
+    """Starts the call in a thread of its own, which ends with it."""
     pool = ThreadPoolExecutor(1)
     try:
         return pool.submit(function, *arguments)
@@ -21,7 +22,10 @@ def one_ahead(items: Generator[T]) -> Iterator[T]:
     """Yields the items, and makes the next in a thread while the caller works on this one."""
     with closing(items), ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
+        while True:
+            item = coming.result()
+            if item is None:
+                return
             coming = pool.submit(next, items, None)
             yield item
 
@@ -34,4 +38,5 @@ def mapped_in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> It
             coming.append(pool.submit(function, item))
             if len(coming) > 2:
                 yield coming.popleft().result()
-        yield from (future.result() for future in coming)
+        for future in coming:
+            yield future.result()

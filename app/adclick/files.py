@@ -17,8 +17,12 @@ _URL_SCHEME = re.compile(r"[A-Za-z][\w+.:-]+:")
 
 
 def refuse_url(path: PurePath, role: str, otherwise: str = "") -> None:
-    """Refuses a URL, which would pass for a local folder with a name such as `s3:`."""
-    if path.parts and _URL_SCHEME.fullmatch(scheme := path.parts[0]):
+    """Refuses a URL, which would pass for a local folder with a name such as `s3:`.
+
+    `role` opens the message, as in "The output". `otherwise` ends it with another way to go on.
+    """
+    scheme = path.parts[0] if path.parts else ""
+    if _URL_SCHEME.fullmatch(scheme):
         # The rest of a URL may hold a password.
         raise AdclickError(f"{role} is a URL ({scheme}//…). Give a local path{otherwise}.")
 

@@ -6,7 +6,7 @@ import re
 import socket
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -15,7 +15,15 @@ from adclick.errors import AdclickError
 from adclick.files import refuse_url
 
 
+class _Endpoint(NamedTuple):
+    family: socket.AddressFamily
+    # The socket's address, which starts with the host's IP address and the port.
+    address: Any
+
+
 class Settings(BaseSettings):
+    """How the service runs. A field that is not given comes from its variable, as ADCLICK_PORT."""
+
     model_config = SettingsConfigDict(env_prefix="ADCLICK_", allow_inf_nan=False)
 
     models: str = "models"
@@ -59,7 +67,8 @@ class Settings(BaseSettings):
         if secret is None:
             return None
         # A secret read from a file often ends in a line break.
-        if value := secret.get_secret_value().strip():
+        value = secret.get_secret_value().strip()
+        if value:
             return SecretStr(value)
         raise ValueError("it is set but empty. Give it a value, or unset it")
 
@@ -71,17 +80,17 @@ class Settings(BaseSettings):
         return key
 
     @cached_property
-    def address(self) -> tuple[socket.AddressFamily, Any]:
+    def endpoint(self) -> _Endpoint:
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:
             raise AdclickError(f"--host {self.host} is not an address: {error}.") from error
         family, *_, address = min(found)  # IPv4 sorts first.
-        return family, address
+        return _Endpoint(family, address)
 
     def listen(self) -> tuple[socket.socket, str]:
         """Returns a listening socket, and the URL by which this machine reaches it."""
-        family, address = self.address
+        family, address = self.endpoint
         try:
             listener = socket.create_server(address, family=family, backlog=2048)
         except OSError as error:
@@ -92,12 +101,14 @@ class Settings(BaseSettings):
             ) from error
         host, port, *_ = listener.getsockname()
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        return listener, f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        if ":" in host:  # A URL holds an IPv6 address in brackets.
+            host = f"[{host}]"
+        return listener, f"http://{host}:{port}"
 
     @property
     def open_to_all(self) -> bool:
         """Tells whether other machines can call the service with no key."""
-        _, (host, *_) = self.address
+        host = self.endpoint.address[0]
         return not self.api_key and not ipaddress.ip_address(host).is_loopback
 
     @classmethod

@@ -25,9 +25,14 @@ def listed(texts: list[str], most: int = 30) -> str:
 
 
 def unused_name(name: str, names: Sequence[str]) -> str:
+    """Returns the name, or else the first of name_2, name_3 and so on that is free."""
     taken = {other.strip().casefold() for other in names}
-    candidates = (name, *(f"{name}_{number}" for number in range(2, len(names) + 2)))
-    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
+    candidate = name
+    number = 1
+    while candidate.casefold() in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
 
 
 def counted(count: int, noun: str) -> str:
@@ -35,6 +40,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def figure(value: float | None, digits: int = 4) -> str:
+    """Rounds to that many significant digits, but writes thousands out in full."""
     if value is None:
         return "n/a"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
@@ -42,7 +48,8 @@ def figure(value: float | None, digits: int = 4) -> str:
 
 def exact(value: float) -> str:
     """Formats a number to 12 significant digits, with no comma in a year."""
-    return f"{value + 0:,.12g}" if abs(value) >= 10_000 else f"{value + 0:.12g}"
+    value = value + 0  # This turns -0.0 into 0.0.
+    return f"{value:,.12g}" if abs(value) >= 10_000 else f"{value:.12g}"
 
 
 def percent(share: float | None) -> str:

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from adclick.console import work
-from adclick.console.guard import Guard
+from adclick.console.server import Guard
 from tests.api.test_docs import NGINX
 from tests.support import Server, eventually, free_port, program, saved, visitors
 

@@ -32,12 +32,15 @@ def retrain(
     out.say(row_summary(card), *model.notes, *card.notes, card.threshold_note)
     if model.previous:
         summary.show_both(card.version, card.evaluation, model.previous, card.target.words)
-    out.say(*summary.saved(model, models)[: 3 if model.objection else 2])
+    out.say(*summary.where_saved(model, models))
+    if model.objection:  # Otherwise the running service takes the model up by itself.
+        out.say(summary.next_step(model, models))
 
 
 def evaluate_recorded(
     models: str, version: str | None, click_window: float | None, as_json: bool
 ) -> None:
+    """Does `evaluate --recorded`: tests a version on feedback, beside the current one."""
     from adclick.cli import summary
     from adclick.loop.retraining.recorded import shadow_test
     from adclick.loop.store.database import opened
@@ -51,10 +54,8 @@ def evaluate_recorded(
         table, evaluation, rival = shadow_test(tested, folder.load(), read)
     err.say(*table.notes)
     if as_json:
-        rows = {"read": evaluation.rows + table.skipped, "skipped": table.skipped}
-        figures = {"model_version": tested.card.version, "rows": rows}
-        beside = summary.rival_as_json(rival, "current")
-        print_json({**figures, "evaluation": evaluation.model_dump(mode="json"), **beside})
+        document = summary.evaluation_as_json(tested.card.version, evaluation, table.skipped)
+        print_json(document | summary.rival_as_json(rival, "current"))
     elif rival:
         summary.show_both(tested.card.version, evaluation, rival, tested.card.target.words)
     else:
@@ -108,8 +109,9 @@ def prune(
         before = database.now() - older_than * 24 * 3600
         own_prefixes = tuple(folder.key_prefixes())
         # Of the versions that share a key, the current one counts, or else the newest.
-        cards = filter(None, map(folder.readable_card, [*folder.versions(), None]))
-        card_by_key = {card.feedback_key: card for card in cards}
+        cards = [folder.readable_card(version) for version in folder.versions()]
+        cards.append(folder.readable_card(None))
+        card_by_key = {card.feedback_key: card for card in cards if card}
         old_rows = pruning.count_by_key(database, before)
         deleted = 0
         for key in old_rows:
@@ -123,7 +125,8 @@ def prune(
             elif key.startswith(own_prefixes):
                 deleted += pruning.prune(database, key, before, stored_until(database, key))
         database.erase_deleted()
-        left = pruning.count_by_key(database, before) if deleted < sum(old_rows.values()) else {}
+        some_are_left = deleted < sum(old_rows.values())
+        left = pruning.count_by_key(database, before) if some_are_left else {}
     out.say(f"Deleted {counted(deleted, 'row')}.")
     of_other_models = sum(count for key, count in left.items() if key not in card_by_key)
     if of_other_models:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -12,6 +12,9 @@ from adclick.cli.terminal import err, out, print_json, progress_bar
 from adclick.errors import AdclickError
 from adclick.options import FileOptions, Impressions, TableOptions
 from adclick.text import counted, figure
+
+if TYPE_CHECKING:
+    from adclick.scoring.predict import Tally
 
 Choose = Annotated[
     str | None, Option(metavar="FEATURE", help="Try each level of this category, and add the best.")
@@ -56,16 +59,23 @@ def predict(
         scoring = Scoring(model.card, cut, choose, click_value)
         table = TableFile(file, **options, renamed=column or ())
         tally = predict_file(table, output, scoring, top, progress)
+    _say_what_was_scored(tally, model.card.version, cut, output, top)
+
+
+def _say_what_was_scored(
+    tally: "Tally", version: str, threshold: float, output: Path | None, top: int | None
+) -> None:
     probability, prediction, reason, outside, *more = tally.added_columns
     named = ", ".join([*more, probability])
+    scored = tally.rows - tally.not_scored
+    of_file = f" of {output}" if output else ""
     err.say(
         f"Read as {tally.description}.",
-        f"Scored {counted(tally.rows - tally.not_scored, 'row')} with {model.card.version} at "
-        f"threshold {figure(cut)}, in the columns {named} and {prediction}"
-        + (f" of {output}." if output else "."),
+        f"Scored {counted(scored, 'row')} with {version} at threshold {figure(threshold)}, "
+        f"in the columns {named} and {prediction}{of_file}.",
     )
     if top:
-        err.say(f"Wrote the likeliest {min(top, tally.rows - tally.not_scored):,} of them.")
+        err.say(f"Wrote the likeliest {min(top, scored):,} of them.")
     if tally.not_scored:
         where = "without --top, see" if top else "see"
         err.say(f"Could not score {counted(tally.not_scored, 'row')}: {where} the column {reason}.")
@@ -114,7 +124,7 @@ def evaluate(
     if file is None:
         evaluate_recorded(models, version, click_window, as_json)
         return
-    from adclick.cli.summary import show_evaluation
+    from adclick.cli.summary import evaluation_as_json, show_evaluation
     from adclick.library import load
 
     model = load(models, version)
@@ -122,18 +132,15 @@ def evaluate(
         evaluation = model.evaluate(
             file, impressions=impressions, column=column, progress=progress, **options
         )
-    version, notes = model.card.version, evaluation.notes
     if as_json:
-        err.say(*notes)
-        rows = {"read": evaluation.rows + evaluation.skipped, "skipped": evaluation.skipped}
-        print_json(
-            {
-                "model_version": version,
-                "rows": rows,
-                "evaluation": evaluation.model_dump(mode="json"),
-            }
-        )
+        err.say(*evaluation.notes)
+        print_json(evaluation_as_json(model.card.version, evaluation, evaluation.skipped))
+        return
+    if options["table"]:
+        name = options["table"]
+    elif options["query"]:
+        name = "the query's result"
     else:
-        name = options["table"] or ("the query's result" if options["query"] else Path(file).name)
-        out.say(f"Testing {version} on {name}.", *notes)
-        show_evaluation(evaluation, model.card.target.words)
+        name = Path(file).name
+    out.say(f"Testing {model.card.version} on {name}.", *evaluation.notes)
+    show_evaluation(evaluation, model.card.target.words)

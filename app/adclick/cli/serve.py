@@ -80,10 +80,8 @@ def demo(**options: Any) -> None:
         settings.database_url = None
         sample = folder / DEMO_FILE
         generate_visitors().to_csv(sample, index=False)
-        trained = train(
-            TableFile(sample), TrainingOptions(), ModelFolder(settings.models), version=DEMO_VERSION
-        )
-        card = trained.card
+        models = ModelFolder(settings.models)
+        card = train(TableFile(sample), TrainingOptions(), models, version=DEMO_VERSION).card
         out.say(
             "Trained the version demo on generated visitors.",
             *verdict(card.evaluation, card.target.words)[:2],

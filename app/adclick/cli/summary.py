@@ -27,12 +27,14 @@ if TYPE_CHECKING:
     from adclick.library import Model
     from adclick.training.testing import Rival
 
+# A model with up to this many features has room on one screen for all its figures.
 _NARROW = 3
 _MOST_COST_TABLES = 3
 _MOST_LEVELS = 8
 
 
 def command(words: str, models: str) -> str:
+    """Returns a command to paste, which names the model folder unless that is the default."""
     folder = "" if models == DEFAULT_MODELS else f" --models {shlex.quote(models)}"
     return f"adclick {words}{folder}"
 
@@ -49,6 +51,7 @@ def show_both(
     words: OutcomeWords,
     new_to_both: bool = True,
 ) -> None:
+    """Prints two versions' figures on the same rows, and says which is better."""
     rows = counted(evaluation.rows, "row")
     if new_to_both:
         out.heading(f"Both models on the latest {rows}, new to both")
@@ -67,6 +70,14 @@ def show_both(
     )
 
 
+def evaluation_as_json(version: str, evaluation: Evaluation, skipped: int) -> dict[str, Any]:
+    return {
+        "model_version": version,
+        "rows": {"read": evaluation.rows + skipped, "skipped": skipped},
+        "evaluation": evaluation.model_dump(mode="json"),
+    }
+
+
 def rival_as_json(rival: "Rival | None", key: str) -> dict[str, Any]:
     if rival is None:
         return {}
@@ -80,27 +91,41 @@ def show_model(card: Card, notes: list[str], command_for: Callable[[str], str]) 
     `command_for` gives the command that trains on another target.
     """
     is_narrow = len(card.features) <= _NARROW and not card.evaluation.counts_impressions
-    if left_out := rows_left_out(card):
+    left_out = rows_left_out(card)
+    if left_out:
         out.say(*left_out, "")
     _show_budget(card, command_for)
     words = card.target.words
     _show_verdict(card.evaluation, words)
     out.say(card.target.meaning)
-    if card.segments:
-        out.heading(f"{words.who}, against {percent(card.click_rate)} of all")
-        above = [one for one in card.segments if one.click_rate > card.click_rate]
-        out.table(segment_table(card, above[:2] + card.segments[len(above) :][:2]))
-    out.heading(f"What matters, most first: {listed([f.column for f in card.by_sway()], 4)}")
-    if effects := clearest_effects(card, 8 if is_narrow else 2):
-        out.say("As straight lines, with the other features held equal:")
-        for effect in effects:
-            label = wording.term_label(effect.term, card.features)
-            out.say(effect.sentence or f"{label}: {effect.note}")
+    _show_segments(card)
+    _show_effects(card, most=8 if is_narrow else 2)
     out.heading("Where to cut")
     out.say(card.threshold_note)
     _show_figures(card.evaluation, words, is_narrow)
     out.heading("The data")
     out.say(row_summary(card), *card.notes, *notes)
+
+
+def _show_segments(card: Card) -> None:
+    """Prints two segments that click more than the average, and two that do not."""
+    if not card.segments:
+        return
+    out.heading(f"{card.target.words.who}, against {percent(card.click_rate)} of all")
+    above = [segment for segment in card.segments if segment.click_rate > card.click_rate]
+    below = card.segments[len(above) :]
+    out.table(segment_table(card, above[:2] + below[:2]))
+
+
+def _show_effects(card: Card, most: int) -> None:
+    columns = [feature.column for feature in card.by_sway()]
+    out.heading(f"What matters, most first: {listed(columns, 4)}")
+    effects = clearest_effects(card, most)
+    if effects:
+        out.say("As straight lines, with the other features held equal:")
+    for effect in effects:
+        label = wording.term_label(effect.term, card.features)
+        out.say(effect.sentence or f"{label}: {effect.note}")
 
 
 def _show_budget(card: Card, command_for: Callable[[str], str]) -> None:
@@ -134,7 +159,8 @@ def _show_figures(evaluation: Evaluation, words: OutcomeWords, in_full: bool) ->
         out.say(f"At threshold {figure(evaluation.threshold)}, tn / fp / fn / tp is {counts}.")
         tables = [wording.confusion_table, wording.class_table, *tables]
     if not in_full:
-        area, loss = figure(evaluation.roc_auc), figure(evaluation.log_loss)
+        area = figure(evaluation.roc_auc)
+        loss = figure(evaluation.log_loss)
         out.say(f"ROC AUC is {area}, and log loss {loss}. The report has every figure.")
         return
     for table in tables:
@@ -143,20 +169,25 @@ def _show_figures(evaluation: Evaluation, words: OutcomeWords, in_full: bool) ->
 
 
 def print_as_json(model: "Model", models: str) -> None:
-    err.say(*rows_left_out(model.card), *model.notes, *saved(model, models))
+    err.say(*rows_left_out(model.card), *model.notes)
+    err.say(*where_saved(model, models), next_step(model, models))
     outcome = {"promoted": model.objection is None, **rival_as_json(model.previous, "previous")}
     print_json(model.card.model_dump(mode="json") | outcome)
 
 
-def saved(model: "Model", models: str) -> list[str]:
-    """Returns lines that say where the model went, and what to run next."""
-    card, objection = model.card, model.objection
+def where_saved(model: "Model", models: str) -> list[str]:
+    """Returns lines that say where the model and its report went."""
+    version = model.card.version
     store = open_store(models)
-    path = store.place(card.version)
-    if objection:
-        outcome = f"Saved {card.version} in {path}, but did not promote it: {objection}."
-        step = f"To serve it anyway: {command(f'promote {card.version}', models)}"
+    path = store.place(version)
+    if model.objection:
+        outcome = f"Saved {version} in {path}, but did not promote it: {model.objection}."
     else:
-        outcome = f"Saved {card.version} in {path}. It is now the current model."
-        step = f"Next: {command('serve', models)}"
-    return [outcome, f"Report: {store.place(card.version, REPORT)}", step]
+        outcome = f"Saved {version} in {path}. It is now the current model."
+    return [outcome, f"Report: {store.place(version, REPORT)}"]
+
+
+def next_step(model: "Model", models: str) -> str:
+    if model.objection:
+        return f"To serve it anyway: {command(f'promote {model.card.version}', models)}"
+    return f"Next: {command('serve', models)}"

@@ -28,20 +28,25 @@ class Terminal:
         self.say(f"\n{title}", style="bold")
 
     def table(self, rows: list[list[str]]) -> None:
-        header, *body = ([self._encodable(printable(cell)) for cell in row] for row in rows)
+        """Prints a table whose first row is its header."""
+        header, *body = rows
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
         for title in header:
-            table.add_column(title, overflow="fold")
+            table.add_column(self._cell(title), overflow="fold")
         for row in body:
-            table.add_row(*row)
+            table.add_row(*map(self._cell, row))
         self.console.print(table)
+
+    def _cell(self, text: str) -> str:
+        return self._encodable(printable(text))
 
     def _encodable(self, text: str) -> str:
         encoding = self.console.encoding
         return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-out, err = Terminal(stderr=False), Terminal(stderr=True)
+out = Terminal(stderr=False)
+err = Terminal(stderr=True)
 
 
 def print_json(document: Any) -> None:

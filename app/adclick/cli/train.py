@@ -52,7 +52,7 @@ def train(
         summary.show_both(
             card.version, card.evaluation, trained.previous, card.target.words, new_to_both=False
         )
-    out.say("", *summary.saved(trained, models))
+    out.say("", *summary.where_saved(trained, models), summary.next_step(trained, models))
 
 
 def declare(
@@ -69,7 +69,7 @@ def declare(
     from adclick.cli.summary import command
 
     model = library.declare(models, features=features, categorical=categorical)
-    names = [f"{f.name} (optional)" if f.optional else f.name for f in model.features]
+    names = [f"{one.name} (optional)" if one.optional else one.name for one in model.features]
     out.say(
         f"Saved {model.version} in {models}, as the current model. It takes {', '.join(names)}."
     )
@@ -83,15 +83,16 @@ def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) 
     from adclick.cli.summary import command
 
     values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
-    values |= {name: keywords[name] or [] for name in ("features", "categorical", "exclude")}
-    # A column cannot be the target and have another role.
     for name in ("features", "categorical", "exclude"):
-        values[name] = [
-            given
-            for given in values[name]
-            if column_key(given.rpartition("=")[2]) != column_key(target)
-        ]
+        # A column cannot be the target and have another role.
+        values[name] = [given for given in keywords[name] or [] if not _names(given, target)]
     skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
     options = options_with(target=[target], **values) + skipping
     data = "URL" if "://" in file else shlex.quote(file)  # A URL may hold a password.
     return "  " + command(f"train {data} {options}", models)
+
+
+def _names(given: str, column: str) -> bool:
+    """Tells whether an option's value, [NAME=]COLUMN, names this column."""
+    _, _, own_column = given.rpartition("=")
+    return column_key(own_column) == column_key(column)

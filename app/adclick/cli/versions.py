@@ -14,8 +14,10 @@ from adclick.text import figure, percent
 
 if TYPE_CHECKING:
     from adclick.loop.results.trials import Arms
+    from adclick.registry.card import Definition
     from adclick.registry.folder import ModelFolder, Trial
 
+# The fields of a card that `versions --json` gives.
 _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
 
 
@@ -25,8 +27,6 @@ def versions(
     as_json: shared.AsJson = False,
 ) -> None:
     """List the saved versions, mark the current one, and compare a trial's arms."""
-    from adclick.registry.card import Card
-
     folder = _open(models)
     entries: list[dict[str, Any]] = []
     rows = [["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]]
@@ -34,34 +34,42 @@ def versions(
         entry: dict[str, Any] = {"version": version, "current": version == folder.current()}
         name = f"{version} *" if entry["current"] else version
         try:
-            card = folder.load(version).model
+            model = folder.load(version).model
         except ModelError as error:
             entries.append({**entry, "error": str(error)})
             rows.append([name, "cannot be loaded"])
-            continue
-        entries.append({**entry, **card.model_dump(mode="json", include=_LISTED)})
-        if not isinstance(card, Card):
-            rows.append([name, f"{card.created_at:%Y-%m-%d %H:%M}", "blank"])
-            continue
-        data = [f"{card.created_at:%Y-%m-%d %H:%M}", card.data.name, f"{card.rows.read:,}"]
-        tested = card.evaluation
-        accuracy = "" if tested.counts_impressions else percent(tested.accuracy)
-        figures = [accuracy, figure(tested.roc_auc), figure(tested.log_loss)]
-        rows.append([name, *data, *figures])
+        else:
+            entries.append({**entry, **model.model_dump(mode="json", include=_LISTED)})
+            rows.append([name, *_cells(model)])
     trial = folder.trial()
     arms = _trial_arms(trial, folder, models, click_window) if trial else None
     for entry in entries:
         if trial and entry["version"] == trial.version:
-            entry["trial"] = trial.model_dump(mode="json") | (arms.model_dump() if arms else {})
+            figures = arms.model_dump() if arms else {}
+            entry["trial"] = trial.model_dump(mode="json") | figures
     if as_json:
         print_json(entries)
     elif entries:
         out.table(rows)
-        out.say("", "* is current.", *(entry["error"] for entry in entries if "error" in entry))
+        errors = [entry["error"] for entry in entries if "error" in entry]
+        out.say("", "* is current.", *errors)
         if trial:
             _show_trial(trial, arms)
     else:
         out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
+
+
+def _cells(model: "Definition") -> list[str]:
+    """Returns a version's row in the list, after its name."""
+    from adclick.registry.card import Card
+
+    created = f"{model.created_at:%Y-%m-%d %H:%M}"
+    if not isinstance(model, Card):
+        return [created, "blank"]
+    tested = model.evaluation
+    accuracy = "" if tested.counts_impressions else percent(tested.accuracy)
+    figures = [accuracy, figure(tested.roc_auc), figure(tested.log_loss)]
+    return [created, model.data.name, f"{model.rows.read:,}", *figures]
 
 
 def promote(
@@ -90,7 +98,8 @@ def promote(
 def rollback(models: shared.Models = shared.DEFAULT_MODELS) -> None:
     """End a trial; or else return to the version before. Repeat to go further back."""
     folder = _open(models)
-    trial, version = folder.trial(), folder.rollback()
+    trial = folder.trial()
+    version = folder.rollback()
     if trial:
         out.say(f"The trial of {trial.version} is over, and {version} gets every request.")
     else:
@@ -108,12 +117,16 @@ def report(
 
     folder = _open(models)
     saved = folder.load(version)
-    given, newest, page = saved.model.version, folder.versions()[-1], saved.report()
+    given = saved.model.version
+    newest = folder.versions()[-1]
+    page = saved.report()
     path = Path(folder.store.place(given, REPORT))
     # A browser cannot open a page in a bucket, so that is copied too.
     if output or not path.is_file():
-        path = save_as(output or Path(tempfile.mkdtemp(prefix="adclick-")), REPORT, page)
-    err.say(f"The report of {given}{', the current model' if given == folder.current() else ''}:")
+        destination = output or Path(tempfile.mkdtemp(prefix="adclick-"))
+        path = save_as(destination, REPORT, page)
+    standing = ", the current model" if given == folder.current() else ""
+    err.say(f"The report of {given}{standing}:")
     out.say(str(path.absolute()))
     if newest != given:
         err.say(f"{newest} is newer. For its report: {command(f'report {newest}', models)}")

@@ -16,7 +16,7 @@ from adclick.errors import AdclickError
 from adclick.loop.results.history import DAYS, LATEST_ROWS, History, read_history
 from adclick.loop.results.recent import read_recent
 from adclick.loop.store.database import SQLITE_FILE, Database
-from adclick.model.inputs import Numeric
+from adclick.model.inputs import Feature, Numeric
 from adclick.model.names import Value
 from adclick.registry.card import Definition
 from adclick.report import chart
@@ -34,9 +34,12 @@ _drawing = threading.Lock()
 @router.get("/loop")
 def watch(folder: TheFolder, settings: TheSettings) -> Response:
     model = folder.load().model if folder.current() else None
-    trial, recent, history, problem = folder.trial(), None, History(), None
+    trial = folder.trial()
+    recent = None
+    history = History()
+    problem = None
     try:
-        if model and has_database(settings):  # A look must not create the database.
+        if model and has_database(settings):  # Showing the page must not create the database.
             tried = folder.load(trial.version).model if trial else None
             with closing(Database(settings)) as database:
                 recent = read_recent(database, model, trial, tried, settings.click_window)
@@ -73,25 +76,28 @@ def _ad_name(candidate: Mapping[str, Value]) -> str:
 
 def _first_call(model: Definition) -> str:
     """Returns a body for `/rank` that this model takes, quoted for a shell."""
-    rows: list[dict[str, Value]] = [{}, {}]
-    for feature in model.features:
-        values: Sequence[Value]
-        if isinstance(feature, Numeric):
-            values = [feature.rounded().median, feature.rounded().maximum]
-        else:
-            values = [*feature.levels, "A", "B"]
-        rows[0][feature.name], rows[1][feature.name] = values[:2]
+    examples = {feature.name: _two_values(feature) for feature in model.features}
     # Only the caller knows which features describe the ad. The last one stands in for them.
-    varied = "ad" if "ad" in rows[0] else model.features[-1].name
-    candidates = [{varied: row.pop(varied)} for row in rows]
-    body = {"visitor": rows[0], "candidates": candidates, "shown": True, "request_id": "view-1"}
+    ad_feature = "ad" if "ad" in examples else model.features[-1].name
+    candidates = [{ad_feature: value} for value in examples.pop(ad_feature)]
+    visitor = {name: values[0] for name, values in examples.items()}
+    body = {"visitor": visitor, "candidates": candidates, "shown": True, "request_id": "view-1"}
     return shlex.quote(json.dumps(body, ensure_ascii=False))
+
+
+def _two_values(feature: Feature) -> Sequence[Value]:
+    if isinstance(feature, Numeric):
+        rounded = feature.rounded()
+        return [rounded.median, rounded.maximum]
+    return [*feature.levels, "A", "B"][:2]
 
 
 def _over_time(history: History, rate_heading: str) -> list[chart.Plot]:
     if len(history.periods) < 2:
         return []
-    rates = [[count.click_rate for count in period.counts] for period in history.periods]
+    rates = []
+    for period in history.periods:
+        rates.append([count.click_rate for count in period.counts])
     shares = [period.shares for period in history.periods]
     with _drawing, matplotlib.rc_context(chart.STYLE):
         return [
@@ -103,16 +109,26 @@ def _over_time(history: History, rate_heading: str) -> list[chart.Plot]:
 def _lines(
     history: History, values: Sequence[Sequence[float | None]], title: str, caption: str
 ) -> chart.Plot:
-    """Draws a line for each ad. `values` has a row for each period."""
+    """Draws a line for each ad. `values` has the shape (periods, ads)."""
     axes = chart.new_axes()
     times = [period.middle for period in history.periods]
-    hours = (times[-1] - times[0]) / 3600
-    style = "%d %b" if hours > 72 else "%a %H:%M" if hours > 0.1 else "%H:%M:%S"
+    style = _time_format(hours=(times[-1] - times[0]) / 3600)
     ticks = np.linspace(times[0], times[-1], 3)
-    axes.set_xticks(ticks, [datetime.fromtimestamp(tick, UTC).strftime(style) for tick in ticks])
-    for line, colour, mark in zip(np.array(values, float).T, _COLOURS, _MARKS, strict=False):
+    labels = [datetime.fromtimestamp(tick, UTC).strftime(style) for tick in ticks]
+    axes.set_xticks(ticks, labels)
+    lines = np.array(values, float).T  # None becomes NaN, which leaves a gap.
+    for line, colour, mark in zip(lines, _COLOURS, _MARKS, strict=False):
         axes.plot(times, line, color=colour, marker=mark, markersize=4, clip_on=False)
     axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.yaxis.set_major_formatter(chart.PERCENTS)
     keys = [(f"ad-{place}", _ad_name(ad)) for place, ad in enumerate(history.ads)]
     return chart.plot(axes, f"{title} over time", caption, "Time (UTC)", title, keys)
+
+
+def _time_format(hours: float) -> str:
+    """Returns how to write the ticks of an axis that spans this many hours."""
+    if hours > 72:
+        return "%d %b"
+    if hours > 0.1:
+        return "%a %H:%M"
+    return "%H:%M:%S"

@@ -20,7 +20,9 @@ from adclick.settings import Settings
 from adclick.text import counted, exact, shortened
 
 _templates = template_environment()
-_templates.loader = ChoiceLoader(list(map(PackageLoader, ["adclick.console", "adclick.report"])))
+_templates.loader = ChoiceLoader(
+    [PackageLoader("adclick.console"), PackageLoader("adclick.report")]
+)
 _templates.globals.update(controls=controls, trials=trials)
 _templates.globals["pairs"] = lambda values: [(value, value) for value in values]
 _templates.filters.update(counted=counted, exact=exact, shortened=shortened, whole="{:,}".format)
@@ -53,6 +55,7 @@ def _desk(request: Request) -> Any:
     return request.app.state.desk
 
 
+# A route gets one of these by giving a parameter its type.
 Form = Annotated[dict[str, str], Depends(_form)]
 TheSettings = Annotated[Settings, Depends(_settings)]
 TheFolder = Annotated[ModelFolder, Depends(_folder)]

@@ -49,7 +49,7 @@ async def upload(
     except (OSError, ClientDisconnect) as error:
         return JSONResponse({"problem": f"The file could not be stored: {error}."}, 507)
     work.version = version
-    await run_in_threadpool(_look, work, {}, folder)
+    await run_in_threadpool(_start_preview, work, {}, folder)
     return JSONResponse({"next": f"work?id={work.id}"})
 
 
@@ -57,7 +57,7 @@ async def upload(
 def try_generated_data(desk: TheDesk, folder: TheFolder) -> Response:
     work = desk.add("train", DEMO_FILE)
     generate_visitors().to_csv(work.file, index=False)
-    _look(work, {}, folder)
+    _start_preview(work, {}, folder)
     return redirect("work", id=work.id)
 
 
@@ -75,7 +75,8 @@ def show_work(id: str, desk: TheDesk, folder: TheFolder) -> Response:
     if work.purpose == "retrain":
         return render("error.html", message=problem or "The retraining was cancelled.")
     if work.purpose == "score":
-        return render("match.html", work=work, problem=problem, card=folder.load(work.version).card)
+        card = folder.load(work.version).card
+        return render("match.html", work=work, problem=problem, card=card)
     return render("columns.html", work=work, problem=problem)
 
 
@@ -91,36 +92,32 @@ def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
     elif "target" in changed:
         choices.pop("positive", None)
     if changed or work.look.problem or not work.look.top.header:
-        _look(work, choices, folder)
-    elif work.purpose == "train":
-        work.choices = choices
-        proposal = work.look.proposal
-        work.start(
-            "Training", partial(tasks.train, work.file, choices, proposal, folder.store.place())
-        )
+        _start_preview(work, choices, folder)
     else:
-        work.choices = choices
-        card = folder.load(work.version).card
-        work.start("Scoring", partial(tasks.score, work.file, choices, card, work.folder))
+        _train_or_score(work, choices, folder)
     return redirect("work", id=id)
 
 
 @router.get("/progress")
 def progress(id: str, desk: TheDesk) -> Response:
     job = desk.find(id).job
-    return JSONResponse({"step": job.step, "share": job.share} if job and job.is_running else None)
+    if job and job.is_running:
+        return JSONResponse({"step": job.step, "share": job.share})
+    return JSONResponse(None)
 
 
 @router.post("/cancel")
 def cancel(id: str, desk: TheDesk) -> Response:
-    if job := desk.find(id).job:
+    job = desk.find(id).job
+    if job:
         job.cancel()
     return redirect("work", id=id)
 
 
 @router.post("/discard")
 def discard(id: str, desk: TheDesk) -> Response:
-    desk.discard(work := desk.find(id))
+    work = desk.find(id)
+    desk.discard(work)
     return redirect("score" if work.purpose == "score" else "./")
 
 
@@ -132,10 +129,20 @@ def download(id: str, desk: TheDesk) -> Response:
     return FileResponse(work.result.file, filename=f"{work.file.stem}-{work.result.file.name}")
 
 
-def _look(work: Work, choices: Choices, folder: ModelFolder) -> None:
+def _start_preview(work: Work, choices: Choices, folder: ModelFolder) -> None:
     if work.purpose == "train":
         work.start("Reading", partial(tasks.look_to_train, work.file, choices, work.look))
     else:
         card = folder.load(work.version).card
         work.version = card.version  # A promotion meanwhile must not change the model.
         work.start("Reading", partial(tasks.look_to_score, work.file, choices, card))
+
+
+def _train_or_score(work: Work, choices: Choices, folder: ModelFolder) -> None:
+    work.choices = choices
+    if work.purpose == "train":
+        models = folder.store.place()
+        work.start("Training", partial(tasks.train, work.file, choices, work.look.proposal, models))
+    else:
+        card = folder.load(work.version).card
+        work.start("Scoring", partial(tasks.score, work.file, choices, card, work.folder))

@@ -15,6 +15,7 @@ from adclick.tables.preview import Preview, preview, sheet_names
 from adclick.tables.source import Progress, TableFile
 from adclick.training.columns.choose import Proposal, propose
 
+# A form's filled fields, by name.
 Choices = dict[str, str]
 
 # The choices that say how to read a file, and those that give a column a role.
@@ -38,6 +39,8 @@ class Look:
 
 @dataclass(frozen=True)
 class Saved:
+    """The result of a training or a retraining."""
+
     version: str
     notes: list[str]
     objection: str | None
@@ -45,6 +48,8 @@ class Saved:
 
 @dataclass(frozen=True)
 class Scored:
+    """The result of scoring: the file to download, its counts and its first rows."""
+
     file: Path
     tally: Tally
     top: Preview
@@ -52,18 +57,23 @@ class Scored:
 
 def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progress) -> Look:
     """Previews a file and proposes columns, keeping the user's changes from an `earlier` look."""
-    changed, proposed = dict(earlier.changed), earlier.proposal.kinds
+    changed = dict(earlier.changed)
+    proposed = earlier.proposal.kinds
     for column, kind in _kinds(choices, earlier.proposal).items():
         if column in changed or kind != proposed[column]:
             changed[column] = kind
-    look, table = Look(choices, changed=changed), _table(file, choices)
+    look = Look(choices, changed=changed)
+    table = _table(file, choices)
     try:
         progress("Reading", None)
         look.sheets = sheet_names(table)
         look.top = preview(table, [Wanted(choices.get("target", Target().column))])
         if "target" not in choices:
-            likely = zip(("target", "impressions"), look.top.likely_outcome(), strict=True)
-            choices.update({role: column for role, column in likely if column})
+            outcome, impressions = look.top.likely_outcome()
+            if outcome:
+                choices["target"] = outcome
+            if impressions:
+                choices["impressions"] = impressions
         if "target" not in choices:
             raise AdclickError(f"Say which column holds the outcome, with {option('target')}.")
         progress("Choosing columns", None)
@@ -77,7 +87,9 @@ def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progres
 
 
 def look_to_score(file: Path, choices: Choices, card: Card, progress: Progress) -> Look:
-    look, table = Look(choices), _table(file, choices)
+    """Previews a file, and finds a column for each feature that the user has not matched."""
+    look = Look(choices)
+    table = _table(file, choices)
     try:
         progress("Reading", None)
         look.sheets = sheet_names(table)
@@ -85,8 +97,9 @@ def look_to_score(file: Path, choices: Choices, card: Card, progress: Progress) 
     except AdclickError as error:
         look.problem = str(error)
     for feature in card.features:
-        if choices.get(match := f"column-{feature.name}") not in look.top.columns:
-            choices[match] = look.top.find(feature.column, feature.name) or ""
+        form_field = f"column-{feature.name}"
+        if choices.get(form_field) not in look.top.columns:
+            choices[form_field] = look.top.find(feature.column, feature.name) or ""
     return look
 
 
@@ -110,16 +123,28 @@ def retrain(models: str, click_window: float, no_promote: bool, progress: Progre
 
 
 def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Progress) -> Scored:
-    top = choices.get("top")
-    if top is not None and not (top.isdecimal() and len(top) < 12 and int(top)):
-        raise AdclickError("The number of rows must be a whole number above 0, or empty for all.")
-    columns = {feature.name: choices.get(f"column-{feature.name}") for feature in card.features}
-    table = _table(file, choices, *(f"{name}={own}" for name, own in columns.items() if own))
+    top = _rows_wanted(choices)
+    renamed = []
+    for feature in card.features:
+        column = choices.get(f"column-{feature.name}")
+        if column:
+            renamed.append(f"{feature.name}={column}")
+    table = _table(file, choices, *renamed)
     output = folder / ("scored.csv" if choices.get("format") == "csv" else "scored.xlsx")
-    scoring = Scoring(card, card.threshold)
-    tally = predict_file(table, output, scoring, int(top) if top else None, progress)
+    tally = predict_file(table, output, Scoring(card, card.threshold), top, progress)
     output.chmod(0o600)
-    return Scored(output, tally, preview(TableFile(output), [Wanted(tally.added_columns[0])]))
+    first_rows = preview(TableFile(output), [Wanted(tally.added_columns[0])])
+    return Scored(output, tally, first_rows)
+
+
+def _rows_wanted(choices: Choices) -> int | None:
+    """Returns how many of the likeliest rows to keep, or None for all."""
+    typed = choices.get("top")
+    if typed is None:
+        return None
+    if typed.isdecimal() and len(typed) < 12 and int(typed) > 0:
+        return int(typed)
+    raise AdclickError("The number of rows must be a whole number above 0, or empty for all.")
 
 
 def _kinds(choices: Choices, proposal: Proposal) -> dict[str, str | None]:

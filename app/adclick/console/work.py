@@ -1,18 +1,128 @@
 """What a person is working on: an uploaded file, their choices for it, and its job."""
 
+import multiprocessing
 import re
 import secrets
 import shutil
+import signal
+import sys
+import tempfile
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from adclick.console.jobs import Job, Task
+from adclick.console.controls import ConsoleSpelling
 from adclick.console.tasks import Look, Saved, Scored
-from adclick.errors import AdclickError
+from adclick.errors import AdclickError, spelled_for
+from adclick.tables.source import Progress
+
+Task = Callable[[Progress], Any]
+
+if sys.platform == "win32":
+    _processes = multiprocessing.get_context("spawn")
+else:
+    # The libraries are then imported once, and not for each job.
+    _processes = multiprocessing.get_context("forkserver")
+    _processes.set_forkserver_preload(["adclick.console.work", "adclick.training.train"])
+
+FAILED = "adclick has failed. The window in which it runs has the details."
+_DIED = (
+    "The work stopped before its end, most likely because the computer ran out of memory. "
+    "Try again, or use a file with fewer rows."
+)
+
+
+# A child sends any number of `_Step`s, and then a `_Failure` or a `_Success`.
+@dataclass(frozen=True)
+class _Step:
+    name: str
+    share: float | None
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+
+
+@dataclass(frozen=True)
+class _Success:
+    result: Any
+
+
+class Job:
+    """A task in a child process, so that a large file or a crash leaves the pages working.
+
+    It starts at once, and ends with a result for `keep`, with a `problem`, or cancelled.
+    """
+
+    def __init__(self, title: str, task: Task, scratch: Path, keep: Callable[[Any], None]) -> None:
+        self.title = title
+        self.step = "Starting"
+        # How much of the step is done, where that is known.
+        self.share: float | None = None
+        self.problem: str | None = None
+        self.is_cancelled = False
+        self._thread = threading.Thread(target=self._follow, args=[task, scratch, keep])
+        self._thread.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def wait(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def cancel(self) -> None:
+        if self.is_running:
+            self.is_cancelled = True
+            self._thread.join()
+
+    def _follow(self, task: Task, scratch: Path, keep: Callable[[Any], None]) -> None:
+        receiver, sender = _processes.Pipe(duplex=False)
+        child = _processes.Process(target=_run, args=[task, scratch, sender])
+        try:
+            with sender:  # Once only the child holds this end, its death ends the pipe.
+                child.start()
+            while not self.is_cancelled:
+                if not receiver.poll(0.1):
+                    continue
+                match receiver.recv():
+                    case _Step(name, share):
+                        self.step = name
+                        self.share = share
+                    case _Failure(message):
+                        self.problem = message
+                        break
+                    case _Success(result):
+                        keep(result)
+                        break
+        except (EOFError, OSError):
+            self.problem = _DIED
+        finally:
+            if child.is_alive():
+                child.kill()
+                child.join()
+            receiver.close()
+
+
+def _run(task: Task, scratch: Path, pipe: Connection) -> None:
+    """Runs the task in the child, and sends its progress and its outcome down the pipe."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl+C, the console ends its children.
+    tempfile.tempdir = str(scratch)  # What a killed child leaves is deleted with its upload.
+    try:
+        with spelled_for(ConsoleSpelling()):
+            result = task(lambda step, share: pipe.send(_Step(step, share)))
+        pipe.send(_Success(result))
+    except (AdclickError, OSError) as error:
+        pipe.send(_Failure(str(error)))
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        pipe.send(_Failure(FAILED))
+
 
 Purpose = Literal["train", "score", "retrain"]
 
@@ -21,6 +131,8 @@ _IDLE_SECONDS = 3600
 
 @dataclass
 class Work:
+    """One upload, or one retraining, from its start to its result."""
+
     id: str
     purpose: Purpose
     # The upload, under its own name, since messages and the model's card show that.
@@ -48,25 +160,26 @@ class Work:
     def _keep(self, result: Look | Saved | Scored) -> None:
         self.used_at = time.monotonic()
         if isinstance(result, Look):
-            self.look, self.choices = result, result.choices
+            self.look = result
+            self.choices = result.choices
         else:
             self.file.unlink(missing_ok=True)
-            self.look, self.result = Look(), result
+            self.look = Look()
+            self.result = result
 
 
 class Desk:
     """All work in hand, in a folder that only its owner can read. Idle work is deleted."""
 
     def __init__(self, folder: Path, upload_megabytes: int) -> None:
-        self._folder, self.upload_megabytes = folder, upload_megabytes
+        self._folder = folder
+        self.upload_megabytes = upload_megabytes
         self._works: dict[str, Work] = {}
         threading.Thread(target=self._tidy_forever, daemon=True).start()
 
     def add(self, purpose: Purpose, file_name: str) -> Work:
-        # The name comes from a browser, so it must not be able to name a path.
-        name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", file_name).encode()[-200:]
         id = secrets.token_hex(8)
-        file = self._folder / id / "upload" / (name.decode(errors="ignore").strip(". ") or "table")
+        file = self._folder / id / "upload" / _safe_name(file_name)
         file.parent.mkdir(0o700, parents=True)
         file.touch(0o600)
         self._works[id] = Work(id, purpose, file)
@@ -98,7 +211,8 @@ class Desk:
         )
 
     def find(self, id: str) -> Work:
-        if (work := self._works.get(id)) is None:
+        work = self._works.get(id)
+        if work is None:
             raise AdclickError("This file is no longer here. Choose it again to go on.")
         work.used_at = time.monotonic()
         return work
@@ -125,3 +239,10 @@ class Desk:
         while True:
             time.sleep(60)
             self.tidy()
+
+
+def _safe_name(file_name: str) -> str:
+    """Returns a name that cannot be a path and fits any file system. It comes from a browser."""
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", file_name)
+    name = name.encode()[-200:].decode(errors="ignore")
+    return name.strip(". ") or "table"
