@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.errors import DataError, option
+from adclick.errors import DataError, option, switch_on
 from adclick.model.arrays import Bools
 from adclick.model.inputs import FeatureSpec, Numeric, Target
 from adclick.registry.card import Coverage
@@ -298,7 +298,7 @@ class _Reading:
             return
         advice = "Mend them"
         if not all_are_bad and WOULD_BIAS not in described:
-            advice += f", or pass {option('skip_bad_rows')} to go on without them"
+            advice += f", or {switch_on('skip_bad_rows')} to go on without them"
         raise DataError(f"{self.table.name} has {described}\n{advice}.")
 
     # Making the dataset. `keep` is a mask over all the rows that were read.
