@@ -206,7 +206,8 @@ class _Search:
         starts = {(0.0, 0.0)}
         for row in range(len(totals))[::step]:
             impressions, clicks = self._counts[row].tolist()
-            if impressions and (impressions_so_far - impressions, clicks_so_far - clicks) in starts:
+            start = (impressions_so_far - impressions, clicks_so_far - clicks)
+            if impressions and start in starts:
                 totals[row] = True
                 starts.add((impressions_so_far, clicks_so_far))
                 since_last_total = 0
@@ -263,30 +264,43 @@ class _Search:
         # That a row equals one other row proves nothing.
         adds_up = matches & (sums[:, TERMS] > 1)
         is_exact = adds_up & ~errors.any(axis=1)
-        # Google follows the sum with totals, under the same label, of rows that it does not list.
-        run = np.cumsum(~suspects)
-        runs_with_sum = run[is_exact & self._has_closing_label]
-        is_closing = suspects & self._has_closing_label & np.isin(run, runs_with_sum)
+        is_closing = self._closing_totals(suspects, is_exact)
         is_empty = suspects & ~self._counts.any(axis=1)
         totals = matches | is_closing | is_empty
         unexplained = suspects & ~totals & self._was_shown
-        if not adds_up.any() or 2 * unexplained.sum() > adds_up.sum():
+        sums_found = adds_up.sum()
+        if sums_found == 0 or 2 * unexplained.sum() > sums_found:
             return self._nothing
 
         additions = sums[is_exact, TERMS] - 1
-        evidence = _evidence(self._counts[is_exact], additions, adds_up.sum(), suspects.sum())
-        impressions_of_parts = self._impressions[~(suspects | self._known)].sum()
-        covers_most = 2 * sums[matches, IMPRESSIONS].sum() >= impressions_of_parts
+        evidence = _evidence(self._counts[is_exact], additions, sums_found, suspects.sum())
+        parts = ~(suspects | self._known)
+        impressions_of_parts = self._impressions[parts].sum()
+        impressions_covered = sums[matches, IMPRESSIONS].sum()
+        covers_most = 2 * impressions_covered >= impressions_of_parts
         if evidence < _evidence_needed(has_gap, covers_most):
             return self._nothing
 
-        if has_gap or is_closing.any() or max(additions.sum(), adds_up.sum()) >= _MANY_ADDITIONS:
-            share_explained = adds_up.sum() / (adds_up | unexplained).sum()
-            return Finding(totals, unexplained, evidence * share_explained)
+        has_many_additions = max(additions.sum(), sums_found) >= _MANY_ADDITIONS
+        if has_gap or is_closing.any() or has_many_additions:
+            share_explained = sums_found / (adds_up | unexplained).sum()
+            return Finding(totals, doubtful=unexplained, evidence=evidence * share_explained)
+        # A short sum with no other sign is only in doubt, and only at an end of the table.
         adds_up_all = is_exact & (sums[:, IMPRESSIONS] == impressions_of_parts)
         if additions.sum() > 1 and adds_up_all.any():
-            return Finding(self._no_rows, _at_ends(suspects | self._known) & suspects, evidence)
+            at_ends = _at_ends(suspects | self._known) & suspects
+            return Finding(self._no_rows, doubtful=at_ends, evidence=evidence)
         return self._nothing
+
+    def _closing_totals(self, suspects: Bools, is_exact: Bools) -> Bools:
+        """Returns the suspects that stand in one run with an exact sum, and share its label.
+
+        Google follows the sum with totals, under the same label, of rows that it does not list.
+        """
+        run_of_row = np.cumsum(~suspects)
+        runs_with_sum = run_of_row[is_exact & self._has_closing_label]
+        is_beside_sum = np.isin(run_of_row, runs_with_sum)
+        return np.asarray(suspects & self._has_closing_label & is_beside_sum)
 
     def _sums_of_runs(self, terms: Floats, parts: Bools, step: int) -> Floats:
         """Returns for each row the sum of the parts above it, or below it if `step` is -1.
@@ -338,10 +352,12 @@ class _Search:
         if not outweighs.any():
             return self._nothing
 
-        largest = outweighs & (self._impressions == self._impressions[outweighs].max())
+        most_impressions = self._impressions[outweighs].max()
+        largest = outweighs & (self._impressions == most_impressions)
         columns = self._filled_name_columns(shown_parts)
         has_gap = self._has_gap(shown_parts, columns)
-        has_label = end & self._has_closing_label & ~self._has_closing_label[parts].any()
+        a_part_has_label = self._has_closing_label[parts].any()
+        has_label = end & self._has_closing_label & ~a_part_has_label
         has_own_name = any(column.foreign_to(shown_parts)[largest].all() for column in columns)
         is_near_sum = outweighs & self._is_near(whole) & has_own_name
         names_a_part = self._names_one_of_many(largest, shown_parts)
@@ -353,14 +369,17 @@ class _Search:
             # One of so few rows often outweighs the others, so it takes two signs even to doubt it.
             is_only_sum = is_near_sum & (outweighs.sum() == 1)
             has_two_signs = outweighs & has_gap & (has_label | is_only_sum)
-            return Finding(self._no_rows, end & self._was_shown & has_two_signs.any())
+            doubtful = end & self._was_shown & has_two_signs.any()
+            return Finding(self._no_rows, doubtful)
 
         totals = is_nameless | (is_near_sum & has_gap)
-        if (has_label & outweighs & (has_gap | is_near_sum)).any():
+        proves_label = has_label & outweighs & (has_gap | is_near_sum)
+        if proves_label.any():
             totals = totals | has_label
         has_a_sign = (outweighs & (has_gap | has_label | is_near_sum)).any()
         is_in_doubt = totals.any() or (has_a_sign and not names_a_part)
-        return Finding(totals, end & self._was_shown & is_in_doubt)
+        doubtful = end & self._was_shown & is_in_doubt
+        return Finding(totals, doubtful)
 
     def _is_near(self, whole: Floats) -> Bools:
         """Returns which rows may equal the `whole`, a sum that lacks any bad cell's count."""

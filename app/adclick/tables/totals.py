@@ -313,11 +313,12 @@ def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[i
     candidates = block.where(is_candidate)
     names_held = np.zeros(len(candidates.lines), dtype=int)
     for cells in candidates.columns.values():
-        names_held += np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells.text), names))
+        text = pc.utf8_trim_whitespace(cells.text)
+        names_held += np.asarray(pc.is_in(text, names))
     is_header = names_held >= 2
     if holds_counts:
         # A table of other figures shares no name with the first, but an empty line sets it off.
-        follows_empty_line = np.diff(block.lines, prepend=block.lines[0]) > 1
+        follows_empty_line = _follows_missing_line(block.lines)
         counts = [CodedColumn.of(candidates.columns[place].encoded) for place in outcome_places]
         are_words = np.all([column.is_word for column in counts], axis=0)
         is_header |= are_words & (follows_empty_line[is_candidate] | (names_held > 0))
@@ -330,7 +331,7 @@ def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
     Such tables can have the very same header, like files that were joined end to end. The header
     and the empty lines are gone by now, so a table starts wherever a line's number is missing.
     """
-    section = np.cumsum(np.diff(lines, prepend=lines[0]) > 1)
+    section = np.cumsum(_follows_missing_line(lines))
     is_part = ~totals & (table.cells[:, IMPRESSIONS] > 0)
     by_section = pd.DataFrame(table.cells[is_part]).groupby(section[is_part])
     sums = by_section.sum()[by_section.size() > 1]
@@ -338,18 +339,30 @@ def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
         return lines[:0]
     # Small sums are often equal by chance.
     sums = sums[(sums[IMPRESSIONS] * sums[CLICKS]) > 10_000]
-    columns = [column for column in table.columns if column.holds_names]
     for one, other in combinations(sums.index, 2):
         if not sums.loc[one].equals(sums.loc[other]):
             continue
         rows = is_part & (section == one)
         other_rows = is_part & (section == other)
-        for column in columns:
-            has_new_name = column.is_word & column.foreign_to(rows)
-            if column.varies_in(rows) and has_new_name[other_rows].mean() > 0.5:
-                _, first_rows = np.unique(section[is_part], return_index=True)
-                return lines[is_part][first_rows[1:]]
+        if _are_named_otherwise(table, rows, other_rows):
+            _, first_rows = np.unique(section[is_part], return_index=True)
+            return lines[is_part][first_rows[1:]]
     return lines[:0]
+
+
+def _follows_missing_line(lines: Lines) -> Bools:
+    return np.diff(lines, prepend=lines[0]) > 1
+
+
+def _are_named_otherwise(table: CountedTable, rows: Bools, other_rows: Bools) -> bool:
+    """Tells whether a column that tells the `rows` apart has mostly new names in the others."""
+    for column in table.columns:
+        if not column.holds_names or not column.varies_in(rows):
+            continue
+        has_new_name = column.is_word & column.foreign_to(rows)
+        if has_new_name[other_rows].mean() > 0.5:
+            return True
+    return False
 
 
 def refuse_stacked(source: Source, starts: Sequence[int]) -> None:
