@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import date
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -43,14 +43,16 @@ class LevelCost(Record):
     @property
     def highest(self) -> float:
         """Returns the interval's upper end, which is infinite where the outcomes are too few."""
-        high = self.interval[1]
+        _, high = self.interval
         if high is None or self.cost is None or high > _WIDEST_INTERVAL * self.cost:
             return math.inf
         return high
 
     @property
     def cost_in_words(self) -> str:
-        return f"{money(self.spend)} for none" if self.cost is None else money(self.cost)
+        if self.cost is None:
+            return f"{money(self.spend)} for none"
+        return money(self.cost)
 
     @property
     def interval_in_words(self) -> str:
@@ -71,13 +73,14 @@ class Costing(Record):
     by_column: dict[str, list[LevelCost]]
 
     def name(self, outcome: str) -> str:
+        """Returns what these rows count, quoted: their kind of result, or else `outcome`."""
         return quoted(self.kind or outcome)
 
     def comparisons(self) -> list[str]:
         """Returns sentences on the features in which the cost differs most."""
         on_ended = self._on_ended_levels()
         columns = self.comparable_columns()
-        if self.total.ended or not (columns and self.total.outcomes):
+        if self.total.ended or not columns or not self.total.outcomes:
             return on_ended
         sentences = []
         for column in columns[:_COLUMNS_IN_WORDS]:
@@ -93,7 +96,8 @@ class Costing(Record):
 
     def unrewarded(self, column: str) -> str | None:
         """Returns a sentence on the spend in those levels of a column that brought nothing."""
-        levels = [one for one in self.by_column[column] if one.spend > 0 and not one.outcomes]
+        paid_for = [level for level in self.by_column[column] if level.spend > 0]
+        levels = [level for level in paid_for if not level.outcomes]
         if not levels or self.total.spend <= 0:
             return None
         spend = sum(level.spend for level in levels)
@@ -107,17 +111,18 @@ class Costing(Record):
         levels = self.by_column[column]
         shown = levels if most is None else _cheapest_and_dearest(levels, most)
         rows = [[column, "Each", "95% interval", "Outcomes", "Spend", "Impressions"]]
-        for one in sorted(shown, key=lambda one: (one.cost is None, one.cost or one.spend)):
-            cost = "n/a" if one.cost is None else money(one.cost)
-            outcomes = f"{one.outcomes:,.2f}".removesuffix(".00")
-            counts = [outcomes, money(one.spend), f"{one.impressions:,}"]
-            rows.append([one.label, cost, one.interval_in_words, *counts])
+        for level in sorted(shown, key=_by_cost):
+            cost = "n/a" if level.cost is None else money(level.cost)
+            outcomes = f"{level.outcomes:,.2f}".removesuffix(".00")
+            spend = money(level.spend)
+            impressions = f"{level.impressions:,}"
+            rows.append([level.label, cost, level.interval_in_words, outcomes, spend, impressions])
         return rows
 
     def spend_table(self, column: str) -> list[list[str]]:
         rows = [[column, "Spend", "Impressions"]]
-        for one in self.by_column[column]:
-            rows.append([one.label, money(one.spend), f"{one.impressions:,}"])
+        for level in self.by_column[column]:
+            rows.append([level.label, money(level.spend), f"{level.impressions:,}"])
         return rows
 
     def _on_ended_levels(self) -> list[str]:
@@ -151,9 +156,10 @@ class Spending(Costing):
         sentences = []
         for costing in self.costings:
             source = f", by {quoted(self.column)}" if costing is self else ""
-            sentences.append(f"{self._average(costing, outcome)}{source}.")
+            headline = f"{self._average(costing, outcome)}{source}."
             if costing.total.ended:
-                sentences[-1] += f" That ended on {costing.total.ended}."
+                headline += f" That ended on {costing.total.ended}."
+            sentences.append(headline)
             sentences += costing.comparisons()
         if self.without_kind:
             sentences.append(
@@ -179,55 +185,81 @@ def money(amount: float) -> str:
         return f"{amount:,.0f}"
     if size >= 0.1 or size < 1e-7:
         return f"{amount:,.2f}"
-    return f"{amount:.{2 - math.floor(math.log10(size))}f}"
+    decimals = 2 - math.floor(math.log10(size))
+    return f"{amount:.{decimals}f}"
 
 
 def average_while_running(levels: Sequence[LevelCost]) -> float | None:
     """Returns the cost of one outcome in the levels that have not ended."""
     running = [level for level in levels if not level.ended]
     outcomes = sum(level.outcomes for level in running)
-    return sum(level.spend for level in running) / outcomes if outcomes else None
+    spend = sum(level.spend for level in running)
+    return spend / outcomes if outcomes else None
 
 
 def _on_standings(column: str, levels: Sequence[LevelCost]) -> list[str]:
+    """Returns a sentence on a column's cheap and dear levels, if it has any."""
+    cheap = [level for level in levels if level.standing == "cheap"]
+    dear = [level for level in levels if level.standing == "dear"]
     clauses = []
-    for standing, order in (("cheap", _cheapness), ("dear", _dearness)):
-        found = sorted((level for level in levels if level.standing == standing), key=order)
-        names = [f"{shortened(level.level)} ({level.cost_in_words})" for level in found]
-        if names:
-            clauses.append(f"{standing} for {_first_few(names)}")
+    if cheap:
+        clauses.append(f"cheap for {_with_costs(sorted(cheap, key=_cheapness))}")
+    if dear:
+        clauses.append(f"dear for {_with_costs(sorted(dear, key=_dearness))}")
     if not clauses:
         return []
     # A list within a clause has its own "and".
-    joint = " and " if sum(bool(level.standing) for level in levels) == len(clauses) else "; it is "
+    has_a_list = len(cheap) > 1 or len(dear) > 1
+    joint = "; it is " if has_a_list else " and "
     against = ""
     if any(level.ended for level in levels):
-        against = f", against {money(average_while_running(levels) or 0)} in what still runs"
+        average = average_while_running(levels) or 0
+        against = f", against {money(average)} in what still runs"
     return [f"By {column}, it is {joint.join(clauses)}{against}."]
 
 
+def _with_costs(levels: Sequence[LevelCost]) -> str:
+    names = [f"{shortened(level.level)} ({level.cost_in_words})" for level in levels]
+    return _first_few(names)
+
+
 def _first_few(names: Sequence[str]) -> str:
+    """Returns a list in words, such as "a, b, c and 4 more"."""
     few = list(names[:_LEVELS_IN_WORDS])
-    if len(names) > len(few):
-        few.append(f"{len(names) - len(few):,} more")
-    return few[0] if len(few) == 1 else f"{', '.join(few[:-1])} and {few[-1]}"
+    left_out = len(names) - len(few)
+    if left_out:
+        few.append(f"{left_out:,} more")
+    *others, last = few
+    return f"{', '.join(others)} and {last}" if others else last
 
 
-def _cheapness(level: LevelCost) -> tuple[bool, float]:
+class _SortKey(NamedTuple):
+    """Levels sort by their amount, except that those with `goes_last` follow all the others."""
+
+    goes_last: bool
+    amount: float
+
+
+def _by_cost(level: LevelCost) -> _SortKey:
+    """Sorts by cost, then the levels that brought nothing by their spend."""
+    return _SortKey(goes_last=level.cost is None, amount=level.cost or level.spend)
+
+
+def _cheapness(level: LevelCost) -> _SortKey:
     """Sorts the clearly cheap by cost, then the others by the most that they may cost.
 
     So one lucky outcome does not make a level the cheapest.
     """
     if level.standing == "cheap":
-        return False, level.cost or 0
-    return True, level.highest
+        return _SortKey(goes_last=False, amount=level.cost or 0)
+    return _SortKey(goes_last=True, amount=level.highest)
 
 
-def _dearness(level: LevelCost) -> tuple[bool, float]:
+def _dearness(level: LevelCost) -> _SortKey:
     """Sorts the clearly dear by cost, then the others by the least that they may cost."""
     if level.standing == "dear":
-        return False, -(level.cost or level.spend)
-    return True, -level.lowest
+        return _SortKey(goes_last=False, amount=-(level.cost or level.spend))
+    return _SortKey(goes_last=True, amount=-level.lowest)
 
 
 def _cheapest_and_dearest(levels: Sequence[LevelCost], most: int) -> list[LevelCost]:
@@ -238,8 +270,8 @@ def _cheapest_and_dearest(levels: Sequence[LevelCost], most: int) -> list[LevelC
     def is_second_choice(level: LevelCost) -> bool:
         return bool(level.ended) or level.level == POOLED_LEVEL or level.spend <= 0
 
-    by_cheapness = sorted(levels, key=lambda one: (is_second_choice(one), _cheapness(one)))
-    cheapest = by_cheapness[: most // 2]
-    others = by_cheapness[most // 2 :]
-    dearest = sorted(others, key=lambda one: (is_second_choice(one), _dearness(one)))
-    return cheapest + dearest[: most - len(cheapest)]
+    half = most // 2
+    by_cheapness = sorted(levels, key=lambda level: (is_second_choice(level), _cheapness(level)))
+    others = by_cheapness[half:]
+    by_dearness = sorted(others, key=lambda level: (is_second_choice(level), _dearness(level)))
+    return by_cheapness[:half] + by_dearness[: most - half]
