@@ -19,7 +19,10 @@ def spread_over(rows: int, most: int) -> slice:
 
     The step is odd, since rows that count impressions alternate in their outcome.
     """
-    return slice(None, None, max(1, -(-rows // most)) | 1)
+    step = math.ceil(rows / most)
+    if step % 2 == 0:
+        step += 1
+    return slice(None, None, step)
 
 
 def are_alike(low: float, high: float) -> bool:

@@ -53,7 +53,8 @@ class FeatureSpec(Record):
     def parse(cls, option: str, kind: Kind) -> Self:
         """Reads `COLUMN` or `NAME=COLUMN`."""
         named = re.fullmatch(r"(\w+)=(.+)", option, re.DOTALL)
-        name, column = named.groups() if named else (snake_case(option), option)
+        name = named[1] if named else snake_case(option)
+        column = named[2] if named else option
         if not name:
             raise AdclickError(f"Give the column {quoted(option)} a name, as in NAME=COLUMN.")
         return cls(name=name, column=column, kind=kind)
@@ -68,8 +69,10 @@ class FeatureSpec(Record):
         return 0 if self.never_negative else -LARGEST_NUMBER
 
     def as_option(self) -> str:
-        by_itself = self.name == snake_case(self.column) and "=" not in self.column
-        return self.column if by_itself else f"{self.name}={self.column}"
+        """Returns the shortest text from which `parse` makes this choice."""
+        if self.name == snake_case(self.column) and "=" not in self.column:
+            return self.column
+        return f"{self.name}={self.column}"
 
 
 class Bounds(Record):
@@ -86,9 +89,11 @@ class Bounds(Record):
         return cls(low=max(low, -LARGEST_NUMBER), high=min(high, LARGEST_NUMBER))
 
     def joined(self, other: "Bounds") -> "Bounds":
+        """Returns the narrowest bounds that hold both."""
         return Bounds(low=min(self.low, other.low), high=max(self.high, other.high))
 
     def exclude(self, values: Floats) -> Bools:
+        """Tells which values lie past the bounds. An empty cell does not."""
         return (values < self.low) | (values > self.high)
 
 
@@ -117,10 +122,13 @@ class Numeric(FeatureSpec):
         """
         if self.untrained:
             return -LARGEST_NUMBER, LARGEST_NUMBER
-        return self.shown(self.minimum, ROUND_FLOOR), self.shown(self.maximum, ROUND_CEILING)
+        low = self.shown(self.minimum, ROUND_FLOOR)
+        high = self.shown(self.maximum, ROUND_CEILING)
+        return low, high
 
     def shown(self, value: float, way: str = ROUND_HALF_EVEN) -> float:
-        return rounded(value, way, self.maximum - self.minimum)
+        """Returns a value of this feature, rounded as callers may see it."""
+        return rounded(value, way, span=self.maximum - self.minimum)
 
     def read(self, cell: Any) -> tuple[float, bool]:
         """Returns the value, and whether it lies outside what training saw."""
@@ -130,6 +138,7 @@ class Numeric(FeatureSpec):
         return cell, not low <= cell <= high
 
     def read_all(self, column: Column) -> tuple[Floats, Bools]:
+        """Does as `read` does, for each cell of a column."""
         if isinstance(column, list):  # `asarray` would go through it twice.
             column = np.fromiter(column, np.float64, len(column))
         values = self.without_codes(np.asarray(column, dtype=np.float64))
@@ -143,6 +152,7 @@ class Numeric(FeatureSpec):
         return np.where(np.isin(values, self.unknown_codes), np.nan, values)
 
     def step(self) -> Step:
+        """Returns the pipeline's step that gives the same values as `read_all`."""
         as_floats = applying("numpy.asarray", dtype=float)
         if not self.unknown_codes:
             return as_floats
@@ -152,6 +162,7 @@ class Numeric(FeatureSpec):
         return in_turn(as_floats, applying("pandas.DataFrame"), emptied, as_floats)
 
     def rounded(self) -> Self:
+        """Returns the feature with no visitor's exact value."""
         low, high = (0, 0) if self.untrained else self.shown_range
         values = {"minimum": low, "median": self.shown(self.median), "maximum": high}
         return self.model_copy(update=values)
@@ -168,31 +179,53 @@ class Categorical(FeatureSpec):
     @cached_property
     def _codes(self) -> dict[Value, int]:
         """Returns each spelling's code. True would pass for 1 as a key, so it must come as text."""
-        empty = {None: len(self.levels)} if self.accepts_null else {}
-        return places_by_spelling(self.levels) | empty
+        codes = places_by_spelling(self.levels)
+        if self.accepts_null:
+            codes[None] = len(self.levels)
+        return codes
 
     def read(self, cell: Any) -> tuple[int, bool]:
-        if (code := self._codes.get(cell)) is not None:
+        """Returns the cell's code, and whether it lies outside what training saw."""
+        code = self._codes.get(cell)
+        if code is not None:
             return code, False
-        empty = len(self.levels)
-        if (level := level_of(cell)) is None:
-            return empty, not self.accepts_null
-        code = self._codes.get(level.casefold(), empty + 1)
-        return code, code > empty and not self.untrained
+        empty_code = len(self.levels)
+        level = level_of(cell)
+        if level is None:
+            return empty_code, not self.accepts_null
+        other_code = empty_code + 1
+        code = self._codes.get(level.casefold(), other_code)
+        return code, code == other_code and not self.untrained
 
     def read_all(self, column: Column) -> tuple[Codes, Bools]:
-        if hasattr(column, "cat"):  # A pandas categorical holds each distinct level once.
-            codes, outside = self.read_all([*column.cat.categories, None])
-            return codes[column.cat.codes], outside[column.cat.codes]
-        cells, unseen = column if isinstance(column, list) else list(column), len(self.levels) + 1
-        codes = np.fromiter(map(self._codes.get, cells, repeat(unseen)), np.intp, len(cells))
-        outside = codes == unseen
-        missed = outside.nonzero()[0].tolist()
-        if missed and not are_plain_ids(others := [cells[row] for row in missed]):
-            codes[missed], outside[missed] = zip(*map(self.read, others), strict=True)
-        return codes, np.zeros_like(outside) if self.untrained else outside
+        """Does as `read` does, for each cell of a column."""
+        if hasattr(column, "cat"):
+            return self._read_pandas_categorical(column)
+        cells = column if isinstance(column, list) else list(column)
+        # Most cells are spelled as `_codes` has them, and need only be looked up.
+        other_code = len(self.levels) + 1
+        looked_up = map(self._codes.get, cells, repeat(other_code))
+        codes = np.fromiter(looked_up, np.intp, len(cells))
+        outside = codes == other_code
+        # The others may be known levels in another spelling, unless they are plain ids.
+        missed_rows = outside.nonzero()[0].tolist()
+        if missed_rows:
+            missed_cells = [cells[row] for row in missed_rows]
+            if not are_plain_ids(missed_cells):
+                readings = map(self.read, missed_cells)
+                codes[missed_rows], outside[missed_rows] = zip(*readings, strict=True)
+        if self.untrained:
+            return codes, np.zeros_like(outside)
+        return codes, outside
+
+    def _read_pandas_categorical(self, column: Column) -> tuple[Codes, Bools]:
+        """Reads each distinct level once. pandas gives an empty cell the index -1, the last."""
+        codes, outside = self.read_all([*column.cat.categories, None])
+        indices = column.cat.codes
+        return codes[indices], outside[indices]
 
     def step(self) -> Step:
+        """Returns the pipeline's step that gives the same codes as `read_all`."""
         return in_turn(*level_steps(self.levels, self.accepts_null))
 
     def rounded(self) -> Self:
@@ -268,7 +301,9 @@ class Target(Record):
 
     @property
     def meaning(self) -> str:
-        if value := self.written_as or self.positive:
+        """Returns a sentence on what the model predicts."""
+        value = self.written_as or self.positive
+        if value:
             return f"It predicts whether {quoted(self.column)} is {quoted(value)}."
         return f"It predicts {quoted(self.column)}."
 
@@ -282,6 +317,7 @@ DEFAULT_FEATURES = (
 
 
 def choose_features(numeric: Sequence[str], categorical: Sequence[str]) -> list[FeatureSpec]:
+    """Reads the options that choose features, and refuses a name that is taken."""
     specs = [FeatureSpec.parse(option, "numeric") for option in numeric]
     specs += [FeatureSpec.parse(option, "categorical") for option in categorical]
     taken = set(RESERVED_NAMES)
@@ -310,5 +346,11 @@ def rounded(value: float, way: str = ROUND_HALF_EVEN, span: float = 0) -> float:
     Values that `span` a narrow range, as years do, keep enough digits to tell a tenth of it.
     """
     exact = Decimal(repr(float(value)))
-    digits = max(3, exact.adjusted() - math.floor(math.log10(span)) + 2) if span > 0 else 3
-    return float(Context(prec=digits, rounding=way).create_decimal(exact))
+    digits = 3
+    if span > 0:
+        # These are the powers of ten of the first digit, and of the last one that must be kept.
+        first_power = exact.adjusted()
+        last_power = math.floor(math.log10(span)) - 1
+        digits = max(digits, first_power - last_power + 1)
+    context = Context(prec=digits, rounding=way)
+    return float(context.create_decimal(exact))

@@ -8,6 +8,7 @@ from typing import Any
 
 from adclick.model.steps import Step, applying
 
+# A cell as a caller sends it. None is an empty one.
 Value = float | str | None
 
 EMPTY_LEVEL = "(empty)"
@@ -21,17 +22,21 @@ _PADDING = re.compile(r"^(-?\d+)(?:\.0+|,00?)$|^'(?=[-+=@])")
 
 
 def snake_case(column: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", column))
+    """Returns a header as a feature's name: "Time on Site" and "timeOnSite" give time_on_site."""
+    text = unicodedata.normalize("NFKC", column)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)
     return re.sub(r"[\W_]+", "_", words).strip("_").lower()
 
 
 @lru_cache(20_000)
 def column_key(column: str) -> str:
     """Returns the key by which headers are matched, which ignores case and separators."""
-    return re.sub(r"[\s_.\ufeff-]+", "", unicodedata.normalize("NFKC", column)).casefold()
+    text = unicodedata.normalize("NFKC", column)
+    return re.sub(r"[\s_.\ufeff-]+", "", text).casefold()
 
 
 def names_clicks(column: str) -> bool:
+    """Tells whether a header has the word for a click, in one of several languages."""
     pattern = r"clic|klic|klik|cliq|tıkla|клик|クリック|点击|點擊|클릭"  # noqa: RUF001
     return bool(re.search(pattern, column.casefold()))
 
@@ -44,7 +49,8 @@ def level_of(value: Value) -> str | None:
     is_plain = text.isascii() and text.isalnum()  # Most ids are, and so skip two steps.
     if not is_plain:
         text = " ".join(unicodedata.normalize("NFKC", text).split())
-    if (lower := text.lower()) in EMPTY_WORDS:
+    lower = text.lower()
+    if lower in EMPTY_WORDS:
         return None
     if lower in ("true", "false"):
         return lower
@@ -55,34 +61,43 @@ def are_plain_ids(values: list[Any]) -> bool:
     """Tells whether `places_by_spelling` would hold each value just as it is, were it a level."""
     try:
         joined = "".join(values)
-    except TypeError:
+    except TypeError:  # Some are not text.
         return set(map(type, values)) == {int}
     is_plain = joined.isascii() and joined.isalnum() and joined == joined.lower()
     return is_plain and EMPTY_WORDS.isdisjoint(values)
 
 
 def places_by_spelling(levels: list[str]) -> dict[Value, int]:
-    """Maps each level to its index: as it is, in folded case, and as a number (007 as 7)."""
+    """Maps each level to its index: as it is, in folded case, and as a number (007 as 7).
+
+    Where two levels share a spelling, it goes to the one that is spelled so, or else to the first.
+    """
     places: dict[Value, int] = {level: place for place, level in enumerate(levels)}
     for place, level in enumerate(levels):
         places.setdefault(level.casefold(), place)
         number = _as_a_number(level) or level
-        found = places.setdefault(number, place)
-        if re.fullmatch(r"0|-?[1-9][0-9]{0,999}", number):
-            places.setdefault(int(number), found)
+        places.setdefault(number, place)
+        is_integer = re.fullmatch(r"0|-?[1-9][0-9]{0,999}", number)
+        if is_integer:
+            places.setdefault(int(number), places[number])
     return places
 
 
 def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:
-    """Returns steps that do as `level_of` does, with library functions alone, and then encode."""
-    keys: dict[str, None] = {}
-    for level in [*levels, EMPTY_LEVEL]:
-        key = string.capwords(level)
-        # Two levels can share a key, as with a dotless i.
-        keys[f"{key} {len(keys)}" if key in keys else key] = None
-    aliases = {string.capwords(word): EMPTY_LEVEL for word in sorted(EMPTY_WORDS)}
-    aliases |= _as_pandas_reads(list(keys)[:-1], had_gaps)
-    encoding = {"handle_unknown": "use_encoded_value", "unknown_value": len(keys)}
+    """Returns steps that do as `level_of` does, with library functions alone, and then encode.
+
+    They bring each cell to a key, replace other spellings by their key, and give its index.
+    """
+    keys = _distinct_keys([*levels, EMPTY_LEVEL])
+    encoder = Step(
+        "preprocessing.OrdinalEncoder",
+        options={
+            "categories": [keys],
+            "handle_unknown": "use_encoded_value",
+            "unknown_value": len(keys),
+        },
+        learned={"categories_": [list(keys)]},
+    )
     return [
         applying("pandas.DataFrame.astype", dtype=object),
         applying("pandas.DataFrame.fillna", value=""),
@@ -90,27 +105,34 @@ def level_steps(levels: list[str], had_gaps: bool) -> list[Step]:
         applying("pandas.DataFrame.map", func=partial(unicodedata.normalize, "NFKC")),
         applying("pandas.DataFrame.map", func=string.capwords),  # This evens out case and spacing.
         applying("pandas.DataFrame.replace", regex={_PADDING.pattern: r"\1"}),
-        applying(
-            "pandas.DataFrame.replace",
-            to_replace={alias: key for alias, key in aliases.items() if alias not in keys},
-        ),
-        Step(
-            "preprocessing.OrdinalEncoder",
-            {"categories": [list(keys)], **encoding},
-            {"categories_": [list(keys)]},
-        ),
+        applying("pandas.DataFrame.replace", to_replace=_aliases(keys, had_gaps)),
+        encoder,
     ]
 
 
-def _as_pandas_reads(keys: list[str], had_gaps: bool) -> dict[str, str]:
-    """Returns aliases for what `read_csv` alters: 007 becomes 7, and NA (North America) empty."""
-    aliases = {}
-    for key in reversed(keys):
+def _distinct_keys(levels: list[str]) -> list[str]:
+    """Returns each level as the pipeline spells it."""
+    keys: dict[str, None] = {}  # This is an ordered set.
+    for level in levels:
+        key = string.capwords(level)
+        if key in keys:  # Two levels can share a key, as with a dotless i.
+            key = f"{key} {len(keys)}"
+        keys[key] = None
+    return list(keys)
+
+
+def _aliases(keys: list[str], had_gaps: bool) -> dict[str, str]:
+    """Returns the key for each other spelling of a level. The last of `keys` is an empty cell's."""
+    aliases = {string.capwords(word): EMPTY_LEVEL for word in sorted(EMPTY_WORDS)}
+    # `read_csv` makes NA (North America) empty, and 007 a 7. The commonest level is written last.
+    for key in reversed(keys[:-1]):
         if key in ("Na", "None") and not had_gaps:
             aliases[""] = key
-        if number := _as_a_number(key):
+        number = _as_a_number(key)
+        if number:
             aliases[number] = key
-    return aliases
+    taken = set(keys)
+    return {alias: key for alias, key in aliases.items() if alias not in taken}
 
 
 def _as_a_number(level: str) -> str | None:

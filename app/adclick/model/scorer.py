@@ -1,7 +1,15 @@
-"""A model's probabilities from plain weights: one row, many rows, and each input's part."""
+"""A model's probabilities from plain weights: one row, many rows, and each input's part.
+
+The model is a logistic regression on a sum of terms:
+
+    log_odds = intercept + the sum of what each term adds
+    probability = 1 / (1 + exp(-log_odds))
+
+Each feature first reads its cells into values: floats for a number, and codes for a category.
+"""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +21,9 @@ from adclick.model.record import Record
 from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import Values
 
+# `exp` overflows a little above this.
+_LARGEST_EXPONENT = 700
+
 
 class Parameters(Record):
     intercept: float
@@ -20,19 +31,30 @@ class Parameters(Record):
 
     def log_odds(self, values: Values) -> Floats:
         """Returns the log-odds of many rows, whose cells the inputs have already read."""
-        return np.asarray(self.intercept + sum(term.many(values) for term in self.terms))
+        added = sum(term.many(values) for term in self.terms)
+        return np.asarray(self.intercept + added)
 
 
 class Candidates(NamedTuple):
+    """One visitor's candidates, scored. Each array has the shape (candidates,)."""
+
     log_odds: Floats
     # By feature: how many candidates are out of range, and which. A visitor's value counts for all.
     out_of_range: dict[str, int]
     flags: dict[str, Bools]
 
 
+class _BoundTerm(NamedTuple):
+    """What scoring needs of a term."""
+
+    inputs: tuple[str, ...]
+    one: Callable[[Values], float]
+    many: Callable[[Values], Floats]
+
+
 def odds(log_odds: float) -> float | None:
     """Returns the odds, or None where a float cannot hold them."""
-    return math.exp(log_odds) if abs(log_odds) < 700 else None
+    return math.exp(log_odds) if abs(log_odds) < _LARGEST_EXPONENT else None
 
 
 class Scorer:
@@ -44,26 +66,30 @@ class Scorer:
         self._intercept = parameters.intercept
         # Methods are bound once: a lookup on a pydantic model takes as long as the call.
         self._readers = [(feature.name, feature.read) for feature in features]
-        self._addends = [(term.inputs, term.one, term.many) for term in parameters.terms]
+        self._terms = [_BoundTerm(term.inputs, term.one, term.many) for term in parameters.terms]
 
     def score_row(self, row: Mapping[str, Value]) -> tuple[float, list[str]]:
         """Returns the probability, and the features that are out of range."""
-        values, out_of_range = {}, []
+        values = {}
+        out_of_range = []
         for name, read in self._readers:
-            values[name], outside = read(row.get(name))
-            if outside:
+            values[name], is_outside = read(row.get(name))
+            if is_outside:
                 out_of_range.append(name)
         log_odds = self._intercept
-        for _, one, _ in self._addends:
-            log_odds += one(values)
-        return 1 / (1 + math.exp(-log_odds)) if log_odds > -700 else 0.0, out_of_range
+        for term in self._terms:
+            log_odds += term.one(values)
+        if log_odds > -_LARGEST_EXPONENT:
+            return 1 / (1 + math.exp(-log_odds)), out_of_range
+        return 0.0, out_of_range
 
     def score_columns(self, columns: Mapping[str, Column]) -> tuple[Floats, dict[str, int]]:
         """Returns the probabilities, and how many rows of each feature are out of range."""
         probabilities, flags = self.score_and_flag(columns)
         out_of_range = {}
         for name, outside in flags.items():
-            if rows := np.count_nonzero(outside):
+            rows = np.count_nonzero(outside)
+            if rows:
                 out_of_range[name] = int(rows)
         return probabilities, out_of_range
 
@@ -74,12 +100,13 @@ class Scorer:
         for name, feature in self._features.items():
             values[name], out_of_range[name] = feature.read_all(columns[name])
         log_odds: Any = self._intercept
-        for _, _, many in self._addends:
-            log_odds += many(values)
+        for term in self._terms:
+            log_odds += term.many(values)
         return probabilities_of(log_odds), out_of_range
 
     def log_odds(self, columns: Mapping[str, Column]) -> Floats:
-        return self._parameters.log_odds(values_of(self._features.values(), columns))
+        values = values_of(self._features.values(), columns)
+        return self._parameters.log_odds(values)
 
     def score_candidates(
         self, visitor: Mapping[str, Value], columns: Mapping[str, Column], count: int
@@ -88,24 +115,31 @@ class Scorer:
 
         Terms of the visitor alone are added up once.
         """
+        # A visitor's feature has one value, and a candidates' feature has an array of them.
         values: dict[str, Any] = {}
-        out_of_range, flags = {}, {}
+        out_of_range = {}
+        flags = {}
         for name, read in self._readers:
-            if name not in columns:
+            if name in columns:
+                values[name], outside = self._features[name].read_all(columns[name])
+                rows = int(np.count_nonzero(outside))
+                if rows:
+                    out_of_range[name] = rows
+                    flags[name] = outside
+            else:
                 values[name], is_outside = read(visitor.get(name))
                 if is_outside:
                     out_of_range[name] = count
-                continue
-            values[name], outside = self._features[name].read_all(columns[name])
-            if rows := int(np.count_nonzero(outside)):
-                out_of_range[name], flags[name] = rows, outside
-        shared, own, varying = self._intercept, np.zeros(count), set(columns)
-        for inputs, one, many in self._addends:
-            if varying.isdisjoint(inputs):
-                shared += one(values)
+
+        candidate_features = set(columns)
+        visitor_part = self._intercept
+        candidate_parts = np.zeros(count)
+        for term in self._terms:
+            if candidate_features.isdisjoint(term.inputs):
+                visitor_part += term.one(values)
             else:
-                own += many(values)
-        return Candidates(own + shared, out_of_range, flags)
+                candidate_parts += term.many(values)
+        return Candidates(candidate_parts + visitor_part, out_of_range, flags)
 
     def new_among(self, candidates: Candidates) -> Bools:
         """Tells which candidates have a level that the model has not seen."""
@@ -117,22 +151,29 @@ class Scorer:
 
     def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
         """Returns the category's best-scoring level, as a code, for each row of other inputs."""
-        values = values_of((self._features[name] for name in columns), columns)
+        values = self._values_in(columns)
         terms = [term for term in self._parameters.terms if category.name in term.inputs]
-        best: Any = 0
+        best_codes: Any = 0
         highest: Any = -np.inf
         for code in range(len(category.levels)):
-            added: Any = sum(term.many({**values, category.name: code}) for term in terms)
-            best, highest = np.where(added > highest, code, best), np.maximum(added, highest)
-        return np.asarray(best)
+            values[category.name] = code
+            added: Any = sum(term.many(values) for term in terms)
+            best_codes = np.where(added > highest, code, best_codes)
+            highest = np.maximum(added, highest)
+        return np.asarray(best_codes)
 
     def row_parts(self, row: Mapping[str, Value]) -> dict[str, float]:
-        parts = self.parts({name: [row.get(name)] for name in self._features})
+        """Does as `parts` does, for one row."""
+        columns = {name: [row.get(name)] for name in self._features}
+        parts = self.parts(columns)
         return {name: float(part[0]) for name, part in parts.items()}
 
     def parts(self, columns: Mapping[str, Column]) -> dict[str, Floats]:
-        """Returns what each input adds to the log-odds. A term's inputs share it equally."""
-        values = values_of((self._features[name] for name in columns), columns)
+        """Returns what each input adds to the log-odds. A term's inputs share it equally.
+
+        A term is left out unless `columns` has all of its inputs.
+        """
+        values = self._values_in(columns)
         parts = {name: np.zeros(column.shape) for name, column in values.items()}
         for term in self._parameters.terms:
             if set(term.inputs) <= parts.keys():
@@ -141,11 +182,20 @@ class Scorer:
                     parts[name] += share
         return parts
 
+    def _values_in(self, columns: Mapping[str, Column]) -> dict[str, Any]:
+        """Reads columns that hold only some of the features."""
+        features = [self._features[name] for name in columns]
+        return values_of(features, columns)
+
 
 def values_of(features: Iterable[Feature], columns: Mapping[str, Column]) -> dict[str, Any]:
     """Returns these features' cells as the terms take them: floats, or the codes of levels."""
-    return {feature.name: feature.read_all(columns[feature.name])[0] for feature in features}
+    values: dict[str, Any] = {}
+    for feature in features:
+        values[feature.name], _ = feature.read_all(columns[feature.name])
+    return values
 
 
 def probabilities_of(log_odds: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, 700))))
+    """Returns the logistic function of the log-odds."""
+    return np.asarray(1 / (1 + np.exp(np.minimum(-log_odds, _LARGEST_EXPONENT))))

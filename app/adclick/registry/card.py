@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from datetime import date, datetime
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -25,7 +25,8 @@ from adclick.registry.pipeline import Solver
 # The card's file, in a version's folder.
 CARD = "model.json"
 FORMAT = 4
-DEMO_VERSION, DEMO_FILE = "demo", "generated-visitors.csv"
+DEMO_VERSION = "demo"
+DEMO_FILE = "generated-visitors.csv"
 # `/rank` starts from a click rate of about 5%, until the first few reports of feedback replace it.
 BLANK_LOG_ODDS = -3.0
 
@@ -104,6 +105,14 @@ class Training(Record):
         return self.plain or self.solver == "sgd"
 
 
+class OddsRatio(NamedTuple):
+    """An odds ratio with its 95% interval. A figure that is unknown, or too large, is None."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+
+
 class Effect(Record):
     """One term of the unpenalised fit. `ci_low` and `ci_high` bound the odds ratio."""
 
@@ -120,17 +129,25 @@ class Effect(Record):
     sentence: str | None = None
     note: str | None = None
 
-    def per_step(self) -> list[float | None]:
+    def per_step(self) -> OddsRatio:
         """Returns the odds ratio and its interval for a change of `step`, rather than of 1."""
-        ratios = self.odds_ratio, self.ci_low, self.ci_high
-        return [odds(math.log(ratio) * self.step) if ratio else None for ratio in ratios]
 
-    def as_worded(self) -> list[float | None]:
+        def raised(ratio: float | None) -> float | None:
+            return odds(math.log(ratio) * self.step) if ratio else None
+
+        return OddsRatio(raised(self.odds_ratio), raised(self.ci_low), raised(self.ci_high))
+
+    def as_worded(self) -> OddsRatio:
         """Returns `per_step`, inverted where `sentence` is, so that the ratio is at least 1."""
-        ratio, low, high = self.per_step()
-        if (self.coefficient or 0) >= 0:
-            return [ratio, low, high]
-        return [1 / value if value else None for value in (ratio, high, low)]
+        found = self.per_step()
+        lowers_odds = self.coefficient is not None and self.coefficient < 0
+        if not lowers_odds:
+            return found
+
+        def inverse(ratio: float | None) -> float | None:
+            return 1 / ratio if ratio else None
+
+        return OddsRatio(inverse(found.ratio), low=inverse(found.high), high=inverse(found.low))
 
 
 class Segment(Record):
@@ -178,6 +195,7 @@ class Definition(Record):
 
     @property
     def nullable(self) -> list[str]:
+        """Returns the names of the features that accept an empty cell."""
         return [feature.name for feature in self.features if feature.accepts_null]
 
 
@@ -209,7 +227,7 @@ class Card(Definition):
 
     @property
     def is_demo(self) -> bool:
-        return (self.version, self.data.name) == (DEMO_VERSION, DEMO_FILE)
+        return self.version == DEMO_VERSION and self.data.name == DEMO_FILE
 
     @property
     def click_rate(self) -> float:
@@ -220,12 +238,16 @@ class Card(Definition):
         return self.data.clicks / (self.data.clicks + non_clicks)
 
     def by_sway(self) -> list[Feature]:
+        """Returns the features, with those that move the log-odds most first."""
         return sorted(self.features, key=lambda feature: -self.sway.get(feature.name, 0))
 
     def rounded(self) -> Self:
         """Returns a card for callers: the same probabilities, but no visitor's exact value."""
-        terms, parts, intercept = [], dict(self.average_parts), self.parameters.intercept
+        terms = []
+        parts = dict(self.average_parts)
+        intercept = self.parameters.intercept
         for term in self.parameters.terms:
+            # What a rounded term no longer adds moves to the intercept.
             shown, shift = term.rounded()
             terms.append(shown)
             parts[term.inputs[0]] -= shift
@@ -242,9 +264,12 @@ class Card(Definition):
         return self.model_copy(update=changes)
 
     def evaluate(self, scores: Scores, threshold: float, method: Method) -> Evaluation:
-        found = evaluate(scores, threshold, method, self.evaluation.baseline.click_rate, self.costs)
-        # A live prediction is made before its outcome, so nothing can give that away.
-        return found if method == "live" else found.suspecting(self.evaluation.verdict.suspects)
+        """Measures scored rows against this model's baseline, and with its costs."""
+        training_rate = self.evaluation.baseline.click_rate
+        evaluation = evaluate(scores, threshold, method, training_rate, self.costs)
+        if method == "live":  # Such a prediction precedes its outcome, so nothing gives that away.
+            return evaluation
+        return evaluation.suspecting(self.evaluation.verdict.suspects)
 
 
 def contract(features: Sequence[FeatureSpec], target: Target) -> str:
@@ -254,4 +279,5 @@ def contract(features: Sequence[FeatureSpec], target: Target) -> str:
     """
     inputs = sorted((feature.name, feature.kind) for feature in features)
     outcome = column_key(target.column), target.positive
-    return hashlib.sha256(json.dumps([inputs, outcome]).encode()).hexdigest()[:16]
+    text = json.dumps([inputs, outcome])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

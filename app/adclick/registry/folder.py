@@ -17,7 +17,9 @@ from adclick.registry.version import Version, load_version, read_card
 from adclick.text import quoted
 
 _VERSION = re.compile(r"v[1-9][0-9]*|demo")
+# This file names the version that is served.
 _POINTER = "current"
+# This holds a `Trial` as JSON, while one runs.
 _TRIAL = "trial"
 # This file lists the versions that were current before, the latest last.
 _HISTORY = "history"
@@ -49,6 +51,8 @@ def check_rivals(tried: Definition, current: Definition) -> None:
 
 
 class ModelFolder:
+    """The versions in a folder or a bucket, and the choice of the one to serve."""
+
     def __init__(self, location: Location) -> None:
         self.store = open_store(location)
         # Hold this around any change. Readers need no lock, so a read-only folder serves.
@@ -56,10 +60,12 @@ class ModelFolder:
 
     def versions(self) -> list[str]:
         """Returns the names of the versions, the oldest first."""
-        return sorted(filter(_VERSION.fullmatch, self.store.folders()), key=_number)
+        names = [name for name in self.store.folders() if _VERSION.fullmatch(name)]
+        return sorted(names, key=_number)
 
     def current(self) -> str | None:
-        return next(iter(self._names_in(_POINTER)), None)
+        names = self._words_in(_POINTER)
+        return names[0] if names else None
 
     def namespace(self) -> str:
         """Returns the prefix that keeps this folder's recorded rows apart from other folders'.
@@ -78,13 +84,16 @@ class ModelFolder:
 
     def key_prefixes(self) -> list[str]:
         """Returns how the feedback keys of this folder's rows begin, and those of no other's."""
-        if namespace := self.namespace():
+        namespace = self.namespace()
+        if namespace:
             return [namespace]
-        cards = filter(None, map(self.readable_card, self.versions()))
-        return sorted({card.feedback_key for card in cards})
+        cards = [self.readable_card(version) for version in self.versions()]
+        return sorted({card.feedback_key for card in cards if card})
 
     def trial(self) -> Trial | None:
-        if not (words := self._names_in(_TRIAL)):
+        """Returns the trial that is running, if one is."""
+        words = self._words_in(_TRIAL)
+        if not words:
             return None
         try:
             trial = Trial.model_validate_json("".join(words))
@@ -94,38 +103,51 @@ class ModelFolder:
         return trial if trial.against == self.current() else None
 
     def locate(self, version: str | None = None) -> tuple[str, object]:
-        """Returns the name and the stamp of a version, by default of the current one."""
+        """Returns the name and the stamp of a version, by default of the current one.
+
+        The stamp changes whenever the version must be loaded again.
+        """
         version = version or self.current()
-        is_a_name = version and _VERSION.fullmatch(version)
-        if version and is_a_name and (stamp := self.store.stamp(version)) is not None:
-            # While a folder is copied, its identity may arrive after its versions.
-            return version, (stamp, self.namespace())
-        if not (versions := self.versions()):
-            raise ModelError(
+        if version and _VERSION.fullmatch(version):
+            stamp = self.store.stamp(version)
+            if stamp is not None:
+                # While a folder is copied, its identity may arrive after its versions.
+                return version, (stamp, self.namespace())
+        raise self._missing_version_error(version)
+
+    def _missing_version_error(self, version: str | None) -> ModelError:
+        versions = self.versions()
+        if not versions:
+            return ModelError(
                 f"There is no model in {self.store.place()}. {run_command('train FILE')} to make "
                 "one, `adclick declare` to start with no data, or `adclick demo` to try the "
                 "service."
             )
         missing = f"There is no version {quoted(version)}" if version else "No version is current"
-        raise ModelError(
+        return ModelError(
             f"{missing}. The model folder holds {', '.join(versions[-20:])}; "
             f"{command('promote VERSION')} chooses the one to serve."
         )
 
     def load(self, version: str | None = None) -> Version:
-        return load_version(self.store, self.locate(version)[0], self.namespace())
+        """Loads and checks a version, by default the current one."""
+        name, _ = self.locate(version)
+        return load_version(self.store, name, self.namespace())
 
     def readable_card(self, version: str | None) -> Definition | None:
         """Returns a version's card, or None if missing or damaged. A store that is down raises."""
-        if (version := version or self.current()) and _VERSION.fullmatch(version):
+        version = version or self.current()
+        if version and _VERSION.fullmatch(version):
             with suppress(DamagedModelError):
                 return read_card(self.store, version, self.namespace())
         return None
 
     def next_version(self) -> str:
-        return f"v{max(map(_number, self._used_names()), default=0) + 1}"
+        highest = max(map(_number, self._used_names()), default=0)
+        return f"v{highest + 1}"
 
     def add(self, version: str, files: Mapping[str, bytes]) -> None:
+        """Saves a new version, without making it current."""
         with self.locked():
             # An older folder gets no identity, which would part it from its recorded rows.
             if not self._used_names() and not self.namespace():
@@ -134,19 +156,21 @@ class ModelFolder:
             self.store.add_folder(version, files)
 
     def promote(self, version: str) -> None:
+        """Makes a version current, provided that it loads, and ends any trial."""
         self.load(version)
         with self.locked():
             self._reserve_names(version)
             current = self.current()
             if current and current != version:
-                self.store.write(_HISTORY, "\n".join([*self.earlier(), current, ""]))
+                self._write_names(_HISTORY, [*self.earlier(), current])
             self.store.delete(_TRIAL)
-            self.store.write(_POINTER, f"{version}\n")
+            self._write_names(_POINTER, [version])
 
     def start_trial(self, version: str, share: float) -> Trial:
         with self.locked():
             current = self.load().model
-            check_rivals(self.load(version).model, current)
+            tried = self.load(version).model
+            check_rivals(tried, current)
             now = datetime.now(UTC)
             trial = Trial(version=version, share=share, against=current.version, since=now)
             self.store.write(_TRIAL, trial.model_dump_json() + "\n")
@@ -159,7 +183,8 @@ class ModelFolder:
             self.store.delete(_TRIAL)
             if trial:
                 return trial.against
-            if not (earlier := self.earlier()):
+            earlier = self.earlier()
+            if not earlier:
                 raise ModelError(
                     "No version was current before this one, or those that were are deleted. "
                     f"{command('versions')} lists them all."
@@ -167,31 +192,40 @@ class ModelFolder:
             version = earlier.pop()
             self.load(version)
             self._reserve_names(version)
-            self.store.write(_POINTER, f"{version}\n")
-            self.store.write(_HISTORY, "\n".join([*earlier, ""]))
+            self._write_names(_POINTER, [version])
+            self._write_names(_HISTORY, earlier)
         return version
 
     def _used_names(self) -> list[str]:
-        records = _HIGHEST, _HISTORY, _POINTER
-        return self.versions() + [name for file in records for name in self._names_in(file)]
+        """Returns every version's name that the folder has a trace of."""
+        names = self.versions()
+        for file in (_HIGHEST, _HISTORY, _POINTER):
+            names += self._words_in(file)
+        return names
 
     def _reserve_names(self, version: str) -> None:
         """Updates `highest`. It precedes a save or a switch, since a folder may lack the file."""
         highest = max([version, *self._used_names()], key=_number)
-        if self._names_in(_HIGHEST) != [highest]:
-            self.store.write(_HIGHEST, f"{highest}\n")
+        if self._words_in(_HIGHEST) != [highest]:
+            self._write_names(_HIGHEST, [highest])
 
     def earlier(self) -> list[str]:
         """Returns the versions that `rollback` would go back to, the next of them last."""
-        kept, current = set(self.versions()), self.current()
-        names = [name for name in self._names_in(_HISTORY) if name in kept]
+        kept = set(self.versions())
+        current = self.current()
+        names = [name for name in self._words_in(_HISTORY) if name in kept]
         # A kill between the writes of pointer and history leaves the current version on top.
         while names and names[-1] == current:
             names.pop()
         return names
 
-    def _names_in(self, file: str) -> list[str]:
-        return (self._read(file) or b"").decode(errors="replace").split()
+    def _write_names(self, file: str, names: list[str]) -> None:
+        lines = [f"{name}\n" for name in names]
+        self.store.write(file, "".join(lines))
+
+    def _words_in(self, file: str) -> list[str]:
+        content = self._read(file) or b""
+        return content.decode(errors="replace").split()
 
     def _read(self, file: str) -> bytes | None:
         try:
@@ -203,4 +237,6 @@ class ModelFolder:
 
 
 def _number(version: str) -> int:
-    return int(version[1:]) if version[1:].isdecimal() else 0
+    """Returns 3 for v3, and 0 for a name with no number, such as the demo's."""
+    digits = version[1:]
+    return int(digits) if digits.isdecimal() else 0

@@ -8,61 +8,102 @@ from adclick.model.names import EMPTY_LEVEL
 
 def upgraded(card: dict[str, Any]) -> dict[str, Any]:
     """Returns the card in format 2, where the weights are a list of terms."""
-    old, terms = card["parameters"], []
+    stored = card["parameters"]
+    terms = []
     for feature in card["features"]:
         name = feature["name"]
-        if name in old["numeric"]:
-            fill = feature["median"] if feature["accepts_null"] else None
-            # The card lacks the scale that `retrain` judges a move by. It is about range / 4.
-            scale = (feature["maximum"] - feature["minimum"]) / 4 or 1
-            scaling = {"scaler": card["training"]["scaler"], "scale": scale, "fill": fill}
-            terms.append({"kind": "line", "inputs": [name], **scaling, **old["numeric"][name]})
-            continue
-        levels, other = old["categorical"][name]["levels"], old["categorical"][name]["other"]
-        weights = [levels.get(level, other) for level in [*feature["levels"], EMPTY_LEVEL]]
-        pooling = {"pools_empty": EMPTY_LEVEL not in levels, "weights": [*weights, other]}
-        terms.append({"kind": "levels", "inputs": [name], **pooling})
+        if name in stored["numeric"]:
+            term = _line_term(feature, stored["numeric"][name], card["training"]["scaler"])
+        else:
+            term = _levels_term(feature, stored["categorical"][name])
+        terms.append(term)
+    parameters = {"intercept": stored["intercept"], "terms": terms}
+
     evaluation = dict(card["evaluation"])
-    if baseline_loss := evaluation["baseline"]["log_loss"]:
+    baseline_loss = evaluation["baseline"]["log_loss"]
+    if baseline_loss:
         evaluation["normalized_entropy"] = evaluation["log_loss"] / baseline_loss
-    parameters = {"intercept": old["intercept"], "terms": terms}
     return {**card, "format": 2, "parameters": parameters, "evaluation": evaluation}
 
 
+def _line_term(feature: dict[str, Any], stored: dict[str, Any], scaler: str) -> dict[str, Any]:
+    # The card lacks the scale that `retrain` judges a move by. It is about range / 4.
+    scale = (feature["maximum"] - feature["minimum"]) / 4
+    return {
+        "kind": "line",
+        "inputs": [feature["name"]],
+        "scaler": scaler,
+        "scale": scale or 1,
+        "fill": feature["median"] if feature["accepts_null"] else None,
+        **stored,
+    }
+
+
+def _levels_term(feature: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    by_level = stored["levels"]
+    pool_weight = stored["other"]
+    levels = [*feature["levels"], EMPTY_LEVEL]
+    weights = [by_level.get(level, pool_weight) for level in levels]
+    return {
+        "kind": "levels",
+        "inputs": [feature["name"]],
+        "pools_empty": EMPTY_LEVEL not in by_level,
+        "weights": [*weights, pool_weight],
+    }
+
+
 def parameters_of(pipeline: Any) -> dict[str, Any]:
-    """Returns the parameters that the card of this pipeline must hold."""
-    (_, scaler), (_, classifier) = pipeline.steps
+    """Returns the parameters that the card of this pipeline must hold.
+
+    The pipeline comes from `read_inert`. Its first step is a scaler, or a ColumnTransformer whose
+    parts take the classifier's coefficients in turn.
+    """
+    (_, transformer), (_, classifier) = pipeline.steps
     coefficients = iter(classifier.coef_[0])
-    parts = getattr(scaler, "transformers_", [("complete", scaler, scaler.feature_names_in_)])
+    only_a_scaler = [("complete", transformer, transformer.feature_names_in_)]
+    parts = getattr(transformer, "transformers_", only_a_scaler)
     numeric: dict[str, dict[str, float]] = {}
     categorical = {}
     for part, step, names in parts:
-        if part == "complete":
-            numeric.update(zip(names, _lines(step, None, coefficients), strict=True))
+        if part == "complete":  # These numbers had no empty cell.
+            lines = _lines(step, None, coefficients)
+            numeric.update(zip(names, lines, strict=True))
         elif part == "imputed":
-            (_, imputer), (_, scaling) = step.steps
-            lines = _lines(scaling, imputer.statistics_, coefficients)
+            (_, imputer), (_, scaler) = step.steps
+            lines = _lines(scaler, imputer.statistics_, coefficients)
             numeric.update(zip(names, lines, strict=True))
         elif part == "indicators":
             for name in names:
                 numeric[name]["empty"] += next(coefficients)
         elif part == "categories":
-            categorical = dict(zip(names, _levels(step.steps[-1][1], coefficients), strict=True))
+            _, encoder = step.steps[-1]
+            levels = _levels(encoder, coefficients)
+            categorical = dict(zip(names, levels, strict=True))
     return {"intercept": classifier.intercept_[0], "numeric": numeric, "categorical": categorical}
 
 
 def _lines(scaler: Any, medians: Any, coefficients: Iterator[float]) -> Iterator[dict[str, float]]:
-    if hasattr(scaler, "data_min_"):
-        centers, factors = scaler.data_min_, scaler.scale_
+    """Yields the line of each of the scaler's columns, in the number's own units."""
+    is_minmax = hasattr(scaler, "data_min_")
+    if is_minmax:
+        centers = scaler.data_min_
+        factors = scaler.scale_
     else:
-        centers, factors = scaler.mean_, [1 / scale for scale in scaler.scale_]
-    for center, factor, median in zip(centers, factors, medians or centers, strict=True):
+        centers = scaler.mean_
+        factors = [1 / scale for scale in scaler.scale_]
+    fills = medians or centers
+    for center, factor, fill in zip(centers, factors, fills, strict=True):
         weight = next(coefficients) * factor
-        yield {"center": center, "weight": weight, "empty": weight * (median - center)}
+        yield {"center": center, "weight": weight, "empty": weight * (fill - center)}
 
 
 def _levels(encoder: Any, coefficients: Iterator[float]) -> Iterator[dict[str, Any]]:
+    """Yields the weights of each of the encoder's columns. Its rare levels share the last one."""
     for levels, rare in zip(encoder.categories_, encoder._infrequent_indices, strict=True):
         pooled = set(rare or ())
-        weights = {level: next(coefficients) for n, level in enumerate(levels) if n not in pooled}
-        yield {"levels": weights, "other": next(coefficients) if pooled else 0.0}
+        weights = {}
+        for index, level in enumerate(levels):
+            if index not in pooled:
+                weights[level] = next(coefficients)
+        pool_weight = next(coefficients) if pooled else 0.0
+        yield {"levels": weights, "other": pool_weight}

@@ -1,6 +1,7 @@
-"""Reads a joblib file as plain data. Nothing that it names is imported, so none of it can run.
+"""A version's pipeline.joblib: what it must hold, and reading it without running it.
 
-Each object comes back as a stand-in that has its attributes, and each array as a list.
+Training builds the pipeline from `describe_pipeline`, and loading checks the stored one against
+that description. `read_inert` imports nothing that the file names, so none of it can run.
 """
 
 import io
@@ -14,7 +15,8 @@ import numpy as np
 
 from adclick.model.inputs import Feature
 from adclick.model.scorer import Parameters
-from adclick.model.steps import Step, applying, in_turn, side_by_side
+from adclick.model.steps import Stage, Step, applying, in_turn, side_by_side
+from adclick.model.terms import AnyTerm
 from adclick.model.terms.line import Line, scaler_of
 
 Solver = Literal["lbfgs", "sgd"]
@@ -22,34 +24,60 @@ Solver = Literal["lbfgs", "sgd"]
 
 def describe_pipeline(features: Sequence[Feature], parameters: Parameters, solver: Solver) -> Step:
     """Describes a pipeline that takes the features by name, by column name, or as an array."""
-    names, terms = [feature.name for feature in features], parameters.terms
-    headers = {f.column: f.name for f in features if f.column not in names}
-    columns = in_turn(
+    term_steps = []
+    coefficients = []
+    for term in parameters.terms:
+        exported = term.exported()
+        term_steps.append(exported.step)
+        coefficients += exported.weights
+    stages = [
+        Stage("columns", _column_selector(features)),
+        *_transformers(features, parameters.terms, term_steps),
+        Stage("classifier", _classifier(coefficients, parameters.intercept, solver)),
+    ]
+    return Step("pipeline.Pipeline", parts=stages)
+
+
+def _column_selector(features: Sequence[Feature]) -> Step:
+    """Describes the step that gives a frame of the features alone, in order and by their names."""
+    names = [feature.name for feature in features]
+    # An array's columns are known by their positions, and a table's by their headers.
+    renaming: dict[int | str, str] = dict(enumerate(names))
+    for feature in features:
+        if feature.column not in names:
+            renaming[feature.column] = feature.name
+    return in_turn(
         applying("pandas.DataFrame"),
-        applying("pandas.DataFrame.rename", columns={**dict(enumerate(names)), **headers}),
-        applying("pandas.DataFrame.filter", True, items=names),
+        applying("pandas.DataFrame.rename", columns=renaming),
+        applying("pandas.DataFrame.filter", checked=True, items=names),
     )
-    steps, weights = zip(*(term.exported() for term in terms), strict=True)
+
+
+def _transformers(
+    features: Sequence[Feature], terms: Sequence[AnyTerm], term_steps: Sequence[Step]
+) -> list[Stage]:
+    """Describes the stages before the classifier. Lines with no empty cells need only a scaler."""
     lines = [term for term in terms if isinstance(term, Line) and term.fill is None]
     if len(lines) == len(terms):
-        transformers = [("scaler", scaler_of(lines))]
-    else:
-        places = [list(map(names.index, term.inputs)) for term in terms]
-        transformers = [
-            ("inputs", side_by_side(*((f.step(), [f.name]) for f in features))),
-            ("terms", side_by_side(*zip(steps, places, strict=True))),
-        ]
-    learned = {
-        "coef_": [[weight for of_term in weights for weight in of_term]],
-        "intercept_": [parameters.intercept],
-    }
+        return [Stage("scaler", scaler_of(lines))]
+    names = [feature.name for feature in features]
+    input_steps = [feature.step() for feature in features]
+    input_columns = [[name] for name in names]
+    term_columns = []
+    for term in terms:
+        term_columns.append([names.index(name) for name in term.inputs])
+    return [
+        Stage("inputs", side_by_side(input_steps, input_columns)),
+        Stage("terms", side_by_side(term_steps, term_columns)),
+    ]
+
+
+def _classifier(coefficients: list[float], intercept: float, solver: Solver) -> Step:
+    learned = {"coef_": [coefficients], "intercept_": [intercept]}
     if solver == "sgd":
-        classifier = Step("linear_model.SGDClassifier", {"loss": "log_loss", "tol": None}, learned)
-    else:
-        classifier = Step("linear_model.LogisticRegression", {}, learned)
-    return Step(
-        "pipeline.Pipeline", parts=[("columns", columns), *transformers, ("classifier", classifier)]
-    )
+        options = {"loss": "log_loss", "tol": None}
+        return Step("linear_model.SGDClassifier", options, learned)
+    return Step("linear_model.LogisticRegression", learned=learned)
 
 
 # The names that a pipeline may hold, by package. scikit-learn's are given without their modules,
@@ -77,6 +105,10 @@ class ForeignNameError(Exception):
 
 
 def read_inert(file: io.BytesIO) -> Any:
+    """Reads a joblib file as plain data.
+
+    Each object comes back as a stand-in that has its attributes, and each array as a list.
+    """
     return _Reader(file).load()
 
 
@@ -86,22 +118,30 @@ class _Reader(pickle.Unpickler):
         self._file = file
 
     def find_class(self, module: str, name: str) -> type:
-        if name not in _OUR_NAMES.get(module.partition(".")[0], "").split():
+        package, _, _ = module.partition(".")
+        allowed = _OUR_NAMES.get(package, "").split()
+        if name not in allowed:
             raise ForeignNameError(f"{module}.{name}")
-        # Each call makes a new class, since a pickle can set attributes on what it is given.
         is_array = name in ("NumpyArrayWrapper", "_reconstruct")
-        return type(name, (_Array if is_array else _StandIn,), {"_file": self._file})
+        base = _Array if is_array else _StandIn
+        # Each call makes a new class, since a pickle can set attributes on what it is given.
+        return type(name, (base,), {"_file": self._file})
 
 
 class _StandIn:
+    """An object that only keeps what the pickle gives it."""
+
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
 
     def __setstate__(self, state: Any) -> None:
-        vars(self).update(state if isinstance(state, dict) else {"state": state})
+        attributes = state if isinstance(state, dict) else {"state": state}
+        vars(self).update(attributes)
 
 
 class _Array(list[Any]):
+    """A NumPy array's content, as nested lists."""
+
     _file: io.BytesIO
 
     def __init__(self, *arguments: Any) -> None:
@@ -112,11 +152,19 @@ class _Array(list[Any]):
             self.extend(state[-1])
             return
         # joblib writes the content next: objects as a pickle, and numbers as padded bytes.
-        code, byte_order = state["dtype"].arguments[0], state["dtype"].state[1]
-        if not re.fullmatch(r"[bfiu]\d", code):
+        type_code = state["dtype"].arguments[0]
+        byte_order = state["dtype"].state[1]
+        holds_numbers = re.fullmatch(r"[bfiu]\d", type_code)
+        if holds_numbers:
+            dtype = np.dtype(byte_order + type_code)
+            self.extend(self._read_numbers(dtype, state["shape"], state["order"]))
+        else:
             self.extend(read_inert(self._file))
-            return
-        self._file.read(self._file.read(1)[0])
-        dtype, shape = np.dtype(byte_order + code), state["shape"]
-        content = self._file.read(math.prod(map(int, shape)) * dtype.itemsize)
-        self.extend(np.frombuffer(content, dtype).reshape(shape, order=state["order"]).tolist())
+
+    def _read_numbers(self, dtype: np.dtype[Any], shape: Any, order: Any) -> Any:
+        padding_bytes = self._file.read(1)[0]
+        self._file.read(padding_bytes)
+        count = math.prod(map(int, shape))
+        content = self._file.read(count * dtype.itemsize)
+        numbers = np.frombuffer(content, dtype)
+        return numbers.reshape(shape, order=order).tolist()

@@ -48,6 +48,7 @@ class Store(Protocol):
 
 
 def open_store(location: Location) -> Store:
+    """Returns the store at a path, or at a bucket's URL."""
     if isinstance(location, str) and re.match("(s3|gs|az)://", location):
         from adclick.registry.bucket import Bucket  # A disk needs no obstore.
 
@@ -57,11 +58,14 @@ def open_store(location: Location) -> Store:
 
 
 class Disk:
+    """A `Store` in a folder. Changes appear by a rename, and writers take turns by a file lock."""
+
     poll_seconds = 0.25
 
     def __init__(self, path: Path) -> None:
+        self._given = path
         # The absolute path lets a loaded model find its files after the working folder changes.
-        self._given, self._path = path, path.absolute()
+        self._path = path.absolute()
 
     def place(self, *names: str) -> str:
         return str(self._given.joinpath(*names))
@@ -71,7 +75,8 @@ class Disk:
 
     def stamp(self, folder: str) -> object:
         try:
-            return tuple(file.stat().st_ctime_ns for file in (self._path / folder).iterdir())
+            files = (self._path / folder).iterdir()
+            return tuple(file.stat().st_ctime_ns for file in files)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError:  # Loading it will name the cause.

@@ -39,7 +39,8 @@ class Version:
     """A saved model that is ready to score."""
 
     def __init__(self, model: Definition, store: Store) -> None:
-        self.model, self._store = model, store
+        self.model = model
+        self._store = store
         self.scorer = Scorer(model.features, model.parameters)
 
     @property
@@ -60,20 +61,23 @@ class Version:
         return None
 
     def report(self) -> bytes:
-        if (page := self.read(REPORT)) is None:
+        page = self.read(REPORT)
+        if page is None:
             file = self._store.place(self.card.version, REPORT)
             raise ModelError(f"{file} is missing. Training again writes a new report.")
         return page
 
     def explained(self, visitor: Mapping[str, Value]) -> dict[str, Any]:
         """Returns the average training row's log-odds, and what each of these values adds."""
-        average, parts = self.card.average_parts, self.scorer.row_parts(visitor)
+        average = self.card.average_parts
+        parts = self.scorer.row_parts(visitor)
         return {
             "base_log_odds": self.card.parameters.intercept + sum(average.values()),
             "contributions": {name: parts[name] - average[name] for name in parts},
         }
 
     def evaluation_at(self, threshold: float) -> Evaluation:
+        """Returns the figures of the test rows at any threshold."""
         stored = self.card.evaluation
         if threshold == stored.threshold:
             return stored
@@ -84,14 +88,21 @@ class Version:
     def _holdout(self) -> Scores:
         file = _verified(self._store, self.card, HOLDOUT)
         with _reading(self.card.version), np.load(file) as arrays:
-            clicked, rate = arrays["labels"], self.card.training.negative_sample_rate
-            weights = arrays.get("weights", np.where(clicked, 1, 1 / rate))
+            clicked = arrays["labels"]
+            # Where the file has no weights, a sampled non-click stands for those left out.
+            sample_rate = self.card.training.negative_sample_rate
+            default_weights = np.where(clicked, 1, 1 / sample_rate)
             return Scores(
-                arrays["scores"], clicked, weights, arrays.get("groups"), self.card.evaluation.rows
+                arrays["scores"],
+                clicked,
+                weights=arrays.get("weights", default_weights),
+                groups=arrays.get("groups"),
+                table_rows=self.card.evaluation.rows,
             )
 
 
 def holdout_file(holdout: Scores) -> bytes:
+    """Returns the content of holdout.npz, from which `evaluation_at` works."""
     arrays: dict[str, Any] = {"scores": holdout.probabilities, "labels": holdout.clicked}
     if (holdout.weights != 1).any():
         arrays["weights"] = holdout.weights
@@ -103,17 +114,24 @@ def holdout_file(holdout: Scores) -> bytes:
 
 
 def read_card(store: Store, version: str, namespace: str) -> Definition:
+    """Reads a version's card alone, without checking its other files."""
     with _reading(version):
-        return _card(version, namespace, json.loads(store.read(f"{version}/{CARD}")))
+        stored = json.loads(store.read(f"{version}/{CARD}"))
+        return _parse_card(stored, version, namespace)
 
 
 def load_version(store: Store, version: str, namespace: str) -> Version:
     """Loads a version, and refuses it unless its card and its pipeline hold the same weights."""
     with _reading(version):
         stored = json.loads(store.read(f"{version}/{CARD}"))
-        card = _card(version, namespace, stored)
-    if not isinstance(card, Card):
-        return Version(card, store)
+        model = _parse_card(stored, version, namespace)
+    if isinstance(model, Card):  # A blank version has no pipeline.
+        _check_pipeline(store, model, stored)
+    return Version(model, store)
+
+
+def _check_pipeline(store: Store, card: Card, stored: dict[str, Any]) -> None:
+    """Raises unless the pipeline agrees with the card. `stored` is that card before any upgrade."""
     file = _verified(store, card, PIPELINE)
     try:
         pipeline = read_inert(file)
@@ -124,15 +142,15 @@ def load_version(store: Store, version: str, namespace: str) -> Version:
             agrees = not any(expected.differences(pipeline))
     except ForeignNameError as error:
         cause = f"{PIPELINE} names {quoted(str(error))}, which is no part of a model"
-        raise _damaged(version, cause) from None
+        raise _damaged(card.version, cause) from None
     except Exception as error:  # A pickle can go wrong in any way.
-        raise _damaged(version, f"{PIPELINE} is not the pipeline of {CARD}") from error
+        raise _damaged(card.version, f"{PIPELINE} is not the pipeline of {CARD}") from error
     if not agrees:
-        raise _damaged(version, f"{CARD} and {PIPELINE} hold different weights")
-    return Version(card, store)
+        raise _damaged(card.version, f"{CARD} and {PIPELINE} hold different weights")
 
 
-def _card(version: str, namespace: str, stored: dict[str, Any]) -> Definition:
+def _parse_card(stored: dict[str, Any], version: str, namespace: str) -> Definition:
+    """Returns a `Card` from the JSON of any released format, or a blank version's `Definition`."""
     if stored["format"] > FORMAT:
         raise DamagedModelError(
             f"Model {version} has format {stored['format']}, newer than the format "
@@ -140,15 +158,19 @@ def _card(version: str, namespace: str, stored: dict[str, Any]) -> Definition:
             f"{command('rollback')}."
         )
     document = format_1.upgraded(stored) if stored["format"] == 1 else stored
-    is_blank = stored["format"] > 2 and stored.keys() <= Definition.model_fields.keys()
+    # Blank versions came with format 3.
+    is_blank = stored["format"] >= 3 and stored.keys() <= Definition.model_fields.keys()
+    record_type = Definition if is_blank else Card
     # A version's name and namespace follow from where it lies, even where it was copied there.
     place = {"version": version, "namespace": namespace}
-    return (Definition if is_blank else Card).model_validate(document | place)
+    return record_type.model_validate(document | place)
 
 
 def _verified(store: Store, card: Card, file: str) -> io.BytesIO:
+    """Returns one of a version's files, provided that it matches its checksum on the card."""
     with _reading(card.version):
-        content, checksum = store.read(f"{card.version}/{file}"), card.checksums[file]
+        content = store.read(f"{card.version}/{file}")
+        checksum = card.checksums[file]
     if hashlib.sha256(content).hexdigest() != checksum:
         raise _damaged(card.version, f"{file} does not match its checksum")
     return io.BytesIO(content)
@@ -156,6 +178,7 @@ def _verified(store: Store, card: Card, file: str) -> io.BytesIO:
 
 @contextmanager
 def _reading(version: str) -> Iterator[None]:
+    """Rewords a failure to read or parse a version's file."""
     try:
         yield
     except OSError as error:

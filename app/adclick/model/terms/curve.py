@@ -1,4 +1,8 @@
-"""A number as a linear spline: straight between its knots, and flat beyond them."""
+"""A number as a linear spline: straight between its knots, and flat beyond them.
+
+The first knot's height is fixed at 0, so it needs no coefficient. Coefficient 0 is for a missing
+indicator instead, and coefficient k is the height at knot k.
+"""
 
 import math
 from bisect import bisect_right
@@ -10,9 +14,10 @@ import numpy as np
 
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Numeric
-from adclick.model.steps import Step, applying, in_turn
+from adclick.model.steps import applying, in_turn
 from adclick.model.terms.term import (
     Entry,
+    Exported,
     NewRows,
     SqlRow,
     Term,
@@ -21,6 +26,7 @@ from adclick.model.terms.term import (
     rounded_quantiles,
 )
 
+# The knots lie at quantiles, so that each of so many pieces holds an equal share of the rows.
 _PIECES = 12
 
 
@@ -36,17 +42,17 @@ class Curve(Term):
 
     @classmethod
     def of(cls, number: Numeric, values: Floats, weights: Floats) -> Self:
+        """Returns a curve with knots for these rows, not yet fitted."""
         low = number.shown(number.minimum, ROUND_CEILING)
         high = number.shown(number.maximum, ROUND_FLOOR)
-        inner = (
-            knot
-            for knot in rounded_quantiles(number, values, weights, _PIECES)
-            if low < knot < high
-        )
+        cuts = rounded_quantiles(number, values, weights, _PIECES)
+        inner = [cut for cut in cuts if low < cut < high]
         knots = sorted({low, *inner, high})
-        heights = [0.0] * len(knots)
         return cls(
-            inputs=(number.name,), knots=knots, fill=number.shown(number.median), heights=heights
+            inputs=(number.name,),
+            knots=knots,
+            fill=number.shown(number.median),
+            heights=[0.0] * len(knots),
         )
 
     @property
@@ -57,39 +63,59 @@ class Curve(Term):
         value: float = row[self.inputs[0]]
         if math.isnan(value):
             return self.empty
-        knots, heights = self.knots, self.heights
+        knots = self.knots
+        heights = self.heights
         right = bisect_right(knots, value)
-        if right in (0, len(knots)):
-            return heights[-1] if right else 0.0
-        share = (value - knots[right - 1]) / (knots[right] - knots[right - 1])
-        return heights[right - 1] + share * (heights[right] - heights[right - 1])
+        if right == 0:
+            return 0.0
+        if right == len(knots):
+            return heights[-1]
+        left = right - 1
+        share = (value - knots[left]) / (knots[right] - knots[left])
+        return heights[left] + share * (heights[right] - heights[left])
 
     def many(self, columns: Values) -> Floats:
         values = columns[self.inputs[0]]
-        return np.where(np.isnan(values), self.empty, np.interp(values, self.knots, self.heights))
+        heights = np.interp(values, self.knots, self.heights)
+        return np.where(np.isnan(values), self.empty, heights)
 
     def design(self, columns: Values) -> list[Entry]:
-        """Splits each row between the knots on either side. Column 0 marks the empty cells."""
-        is_empty, count = np.isnan(values := columns[self.inputs[0]]), self.width
-        places = np.interp(np.where(is_empty, self.fill, values), self.knots, range(count))
-        left = np.minimum(places.astype(np.int8), count - 2)
-        split: list[Entry] = [(left, (left > 0) * (left + 1 - places)), (left + 1, places - left)]
-        return [(0, is_empty), *split] if is_empty.any() else split
+        """Returns the hat basis, which splits each row between the knots on either side."""
+        values = columns[self.inputs[0]]
+        is_empty = np.isnan(values)
+        # A position of 2.25 lies a quarter of the way from knot 2 to knot 3.
+        positions = np.interp(np.where(is_empty, self.fill, values), self.knots, range(self.width))
+        last_piece = self.width - 2
+        left = np.minimum(positions.astype(np.int8), last_piece)
+        right = left + 1
+        # The first knot takes no share, since column 0 marks the empty cells.
+        left_share = (left > 0) * (right - positions)
+        right_share = positions - left
+        entries = [Entry(left, left_share), Entry(right, right_share)]
+        if is_empty.any():
+            entries.insert(0, Entry(0, is_empty))
+        return entries
 
     def penalty(self) -> Any:
-        """Returns the precision of a prior: a random walk over the knots, on a straight line."""
-        steps, knots = np.arange(1, self.width), np.array(self.knots)
-        line = (knots[1:] - knots[0]) / np.ptp(knots)
-        prior = np.minimum.outer(steps, steps) + 4 * _PIECES * np.outer(line, line)
+        """Returns the precision of a prior: a random walk over the knots, on a straight line.
+
+        With t as a knot's share of the way from the first to the last, the heights at knots j and k
+        have the covariance min(j, k) + 4 * pieces * t[j] * t[k]. The shape is (width, width).
+        """
+        steps = np.arange(1, self.width)
+        random_walk = np.minimum.outer(steps, steps)
+        knots = np.array(self.knots)
+        shares = (knots[1:] - knots[0]) / np.ptp(knots)
+        straight_line = 4 * _PIECES * np.outer(shares, shares)
         penalty = np.eye(self.width)
-        penalty[1:, 1:] = np.linalg.inv(prior)
+        penalty[1:, 1:] = np.linalg.inv(random_walk + straight_line)
         return penalty
 
     def fitted(self, coefficients: Floats) -> Self:
-        for_being_empty, *rest = coefficients.tolist()
-        heights = [0.0, *rest]
-        empty = float(np.interp(self.fill, self.knots, heights)) + for_being_empty
-        return self.replacing(heights=heights, empty=empty)
+        for_being_empty, *later_heights = coefficients.tolist()
+        heights = [0.0, *later_heights]
+        at_fill = float(np.interp(self.fill, self.knots, heights))
+        return self.replacing(heights=heights, empty=at_fill + for_being_empty)
 
     def coefficients(self) -> Floats:
         for_being_empty = self.empty - np.interp(self.fill, self.knots, self.heights)
@@ -97,34 +123,47 @@ class Curve(Term):
 
     def widened(self, rows: NewRows) -> Self:
         """Adds a flat piece at each end beyond which a piece's share of the new rows lies."""
-        number, values = rows.features[self.inputs[0]], rows.values[self.inputs[0]]
+        name = self.inputs[0]
+        number = rows.features[name]
         assert isinstance(number, Numeric)
-        knots, heights, precisions = list(self.knots), list(self.heights), list(self.precisions)
-        cuts = rounded_quantiles(number, values, rows.weights, _PIECES)
+        knots = list(self.knots)
+        heights = list(self.heights)
+        precisions = list(self.precisions)
+        cuts = rounded_quantiles(number, rows.values[name], rows.weights, _PIECES)
         if cuts and cuts[0] < knots[0]:
-            knots.insert(0, min(cuts[0], number.shown(number.minimum, ROUND_CEILING)))
+            low = number.shown(number.minimum, ROUND_CEILING)
+            knots.insert(0, min(cuts[0], low))
             heights.insert(0, 0)
-            precisions.insert(1, 0)
+            precisions.insert(1, 0)  # The new coefficient is that of the former first knot.
         if cuts and cuts[-1] > knots[-1]:
-            knots.append(max(cuts[-1], number.shown(number.maximum, ROUND_FLOOR)))
+            high = number.shown(number.maximum, ROUND_FLOOR)
+            knots.append(max(cuts[-1], high))
             heights.append(heights[-1])
             precisions.append(0)
         return self.replacing(knots=knots, heights=heights, precisions=precisions)
 
     def prior(self, variances: Floats, change: float) -> Any:
         """Assumes a move as smooth as the curve, with `change` as its mean variance at a knot."""
-        smooth = np.linalg.inv(self.penalty())
-        return np.linalg.inv(np.diag(variances) + change * smooth / smooth.diagonal().mean())
+        curve_covariance = np.linalg.inv(self.penalty())
+        mean_variance = curve_covariance.diagonal().mean()
+        move_covariance = change * curve_covariance / mean_variance
+        return np.linalg.inv(np.diag(variances) + move_covariance)
 
-    def exported(self) -> tuple[Step, list[float]]:
-        curve = applying("numpy.interp", True, xp=self.knots, fp=self.heights)
-        return in_turn(curve, applying("numpy.nan_to_num", True, nan=self.empty)), [1.0]
+    def exported(self) -> Exported:
+        curve = applying("numpy.interp", checked=True, xp=self.knots, fp=self.heights)
+        for_empty_cells = applying("numpy.nan_to_num", checked=True, nan=self.empty)
+        return Exported(in_turn(curve, for_empty_cells), weights=[1.0])
 
     def sql(self, row: SqlRow) -> str:
-        number = row.number(name := self.inputs[0])
-        cases = [f"WHEN {number} <= {double(self.knots[0])} THEN 0e0"]
-        for (left, start), (right, end) in pairwise(zip(self.knots, self.heights, strict=True)):
-            rise = f"{double((end - start) / (right - left))} * ({number} - {double(left)})"
-            cases.append(f"WHEN {number} <= {double(right)} THEN {double(start)} + {rise}")
-        curve = f"CASE {' '.join(cases)} ELSE {double(self.heights[-1])} END"
+        name = self.inputs[0]
+        number = row.number(name)
+        knots = self.knots
+        heights = self.heights
+        cases = [f"WHEN {number} <= {double(knots[0])} THEN 0e0"]
+        for left, right in pairwise(range(len(knots))):
+            slope = (heights[right] - heights[left]) / (knots[right] - knots[left])
+            rise = f"{double(slope)} * ({number} - {double(knots[left])})"
+            height = f"{double(heights[left])} + {rise}"
+            cases.append(f"WHEN {number} <= {double(knots[right])} THEN {height}")
+        curve = f"CASE {' '.join(cases)} ELSE {double(heights[-1])} END"
         return f"CASE WHEN {row.has_number(name)} THEN {curve} ELSE {double(self.empty)} END"

@@ -1,4 +1,8 @@
-"""A category, with a weight for each level."""
+"""A category, with a weight for each level.
+
+The pool is the last code, which all rare and unseen levels share. The design is one-hot, with a
+column for each code. Where empty cells are pooled too, they and the pool share the last column.
+"""
 
 from array import array
 from functools import cached_property
@@ -8,11 +12,12 @@ import numpy as np
 
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical
-from adclick.model.steps import Step, one_hot
+from adclick.model.steps import one_hot
 from adclick.model.terms.term import (
     FEWEST_LEVEL_ROWS,
     Average,
     Entry,
+    Exported,
     NewRows,
     SqlRow,
     Term,
@@ -32,16 +37,22 @@ class Levels(Term):
 
     @classmethod
     def of(cls, category: Categorical, codes: Codes, weights: Floats) -> Self:
-        empty = len(category.levels)
-        pools_empty = bool(weights[codes == empty].sum() < FEWEST_LEVEL_ROWS)
-        return cls(inputs=(category.name,), pools_empty=pools_empty, weights=[0.0] * (empty + 2))
+        """Returns the term for these rows, not yet fitted."""
+        empty_code = len(category.levels)
+        empty_rows = weights[codes == empty_code].sum()
+        return cls(
+            inputs=(category.name,),
+            pools_empty=bool(empty_rows < FEWEST_LEVEL_ROWS),
+            weights=[0.0] * (len(category.levels) + 2),
+        )
 
     @property
     def width(self) -> int:
-        return len(self.weights) - self.pools_empty
+        return len(self.weights) - 1 if self.pools_empty else len(self.weights)
 
     @cached_property
     def _table(self) -> "array[float]":
+        """Returns the weights as a buffer. A cached NumPy array would break the term's `==`."""
         return array("d", self.weights)
 
     def one(self, row: Values) -> float:
@@ -53,27 +64,41 @@ class Levels(Term):
         return np.frombuffer(self._table)[codes]
 
     def design(self, columns: Values) -> list[Entry]:
-        return [(np.minimum(columns[self.inputs[0]], self.width - 1), 1)]
+        codes = columns[self.inputs[0]]
+        pool_column = self.width - 1
+        return [Entry(column=np.minimum(codes, pool_column), value=1)]
 
     def fitted(self, coefficients: Floats) -> Self:
-        weights = np.pad(coefficients, (0, int(self.pools_empty)), "edge").tolist()
+        weights = coefficients.tolist()
+        if self.pools_empty:
+            weights.append(weights[-1])
         return self.replacing(weights=weights)
 
     def coefficients(self) -> Floats:
         return np.array(self.weights[: self.width])
 
     def widened(self, rows: NewRows) -> Self:
-        name, pool = self.inputs[0], self.width - 1
-        former = rows.former_codes[name]
-        empty_rows = rows.weights[rows.values[name] == len(former) - 2].sum()
+        """Gives a weight to each new level, and to empty cells once there are enough of them."""
+        name = self.inputs[0]
+        former_codes = rows.former_codes[name]
+        empty_code = len(former_codes) - 2
+        empty_rows = rows.weights[rows.values[name] == empty_code].sum()
         pools_empty = self.pools_empty and bool(empty_rows < FEWEST_LEVEL_ROWS)
+
         # A level that leaves the pool starts at the pool's weight, but nothing is known of it.
-        precisions = np.append(self.precisions[:pool], 0)[np.minimum(former, pool)]
-        precisions[len(former) - 1 - pools_empty] = self.precisions[pool]
+        weights = np.take(self.weights, former_codes)
+        former_pool_column = self.width - 1
+        former_columns = np.minimum(former_codes, former_pool_column)
+        former_precisions = np.append(self.precisions[:former_pool_column], 0)
+        precisions = former_precisions[former_columns]
+
+        # The pool itself stays as well known as it was.
+        pool_column = empty_code if pools_empty else empty_code + 1
+        precisions[pool_column] = self.precisions[former_pool_column]
         return self.replacing(
             pools_empty=pools_empty,
-            weights=np.take(self.weights, former).tolist(),
-            precisions=precisions[: len(former) - pools_empty].tolist(),
+            weights=weights.tolist(),
+            precisions=precisions[: pool_column + 1].tolist(),
         )
 
     def averaging(self, name: str, average: Average) -> Self:
@@ -81,9 +106,12 @@ class Levels(Term):
         weights[average.unseen] = average.shares @ weights
         return self.replacing(weights=weights.tolist())
 
-    def exported(self) -> tuple[Step, list[float]]:
-        return one_hot(list(range(len(self.weights)))), self.weights
+    def exported(self) -> Exported:
+        codes = list(range(len(self.weights)))
+        return Exported(one_hot(codes), self.weights)
 
     def sql(self, row: SqlRow) -> str:
-        table: dict[tuple[int, ...], float] = {(code,): w for code, w in enumerate(self.weights)}
+        table: dict[tuple[int, ...], float] = {
+            (code,): weight for code, weight in enumerate(self.weights)
+        }
         return row.look_up(table, row.code(self.inputs[0]))

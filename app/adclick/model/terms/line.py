@@ -1,4 +1,11 @@
-"""A number as a straight line."""
+"""A number as a straight line.
+
+A fit sees the scaled value, (value - center) / scale, and finds its slope. Where cells can be
+empty, it imputes `fill` and has a second coefficient, for a missing indicator. So:
+
+    weight = slope / scale
+    empty = weight * (fill - center) + the indicator's coefficient
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +16,7 @@ import numpy as np
 from adclick.model.arrays import Floats, are_alike
 from adclick.model.inputs import Numeric, rounded
 from adclick.model.steps import Step, applying, in_turn, side_by_side
-from adclick.model.terms.term import Entry, NewRows, SqlRow, Term, Values, double
+from adclick.model.terms.term import Entry, Exported, NewRows, SqlRow, Term, Values, double
 
 Scaler = Literal["standard", "minmax"]
 
@@ -28,15 +35,21 @@ class Line(Term):
 
     @classmethod
     def of(cls, number: Numeric, values: Floats, weights: Floats, scaler: Scaler) -> Self:
-        center, scale = number.minimum, number.maximum - number.minimum
-        if are_alike(number.minimum, number.maximum):
-            scale = 1
-        elif scaler == "standard":
-            values = np.nan_to_num(values, nan=number.median) if number.accepts_null else values
-            center = np.average(values, weights=weights)
-            scale = math.sqrt(np.average(np.square(values - center), weights=weights))
+        """Returns a line that is scaled to these rows, and not yet fitted."""
         fill = number.median if number.accepts_null else None
-        return cls(inputs=(number.name,), scaler=scaler, center=center, scale=scale or 1, fill=fill)
+        if are_alike(number.minimum, number.maximum):
+            center = number.minimum
+            scale = 1.0
+        elif scaler == "minmax":
+            center = number.minimum
+            scale = number.maximum - number.minimum
+        else:
+            if fill is not None:
+                values = np.nan_to_num(values, nan=fill)
+            center = np.average(values, weights=weights)
+            variance = np.average(np.square(values - center), weights=weights)
+            scale = math.sqrt(variance) or 1
+        return cls(inputs=(number.name,), scaler=scaler, center=center, scale=scale, fill=fill)
 
     @property
     def width(self) -> int:
@@ -44,7 +57,9 @@ class Line(Term):
 
     def one(self, row: Values) -> float:
         value: float = row[self.inputs[0]]
-        return self.empty if math.isnan(value) else self.weight * (value - self.center)
+        if math.isnan(value):
+            return self.empty
+        return self.weight * (value - self.center)
 
     def many(self, columns: Values) -> Floats:
         values = columns[self.inputs[0]]
@@ -57,32 +72,36 @@ class Line(Term):
     def design(self, columns: Values) -> list[Entry]:
         values: Floats = columns[self.inputs[0]]
         if self.fill is None:
-            return [(0, (values - self.center) / self.scale)]
+            return [Entry(0, (values - self.center) / self.scale)]
         is_empty = np.isnan(values)
         scaled = (np.where(is_empty, self.fill, values) - self.center) / self.scale
         # The indicator is not scaled: for a single blank it would be huge, and `null` would score
         # wildly.
-        return [(0, scaled), (1, is_empty)]
+        return [Entry(0, scaled), Entry(1, is_empty)]
 
     def fitted(self, coefficients: Floats) -> Self:
-        slope, *for_being_empty = coefficients.tolist()
+        slope = float(coefficients[0])
         weight = slope / self.scale
-        empty = (
-            0.0 if self.fill is None else weight * (self.fill - self.center) + for_being_empty[0]
-        )
-        return self.replacing(weight=weight, empty=empty)
+        if self.fill is None:
+            return self.replacing(weight=weight, empty=0.0)
+        at_fill = weight * (self.fill - self.center)
+        for_being_empty = float(coefficients[1])
+        return self.replacing(weight=weight, empty=at_fill + for_being_empty)
 
     def coefficients(self) -> Floats:
         slope = self.weight * self.scale
         if self.fill is None:
             return np.array([slope])
-        return np.array([slope, self.empty - self.weight * (self.fill - self.center)])
+        at_fill = self.weight * (self.fill - self.center)
+        return np.array([slope, self.empty - at_fill])
 
     def widened(self, rows: NewRows) -> Self:
-        number, values = rows.features[self.inputs[0]], rows.values[self.inputs[0]]
-        if isinstance(number, Numeric) and not (self.weight or self.empty or any(self.precisions)):
+        name = self.inputs[0]
+        number = rows.features[name]
+        has_learned = self.weight or self.empty or any(self.precisions)
+        if isinstance(number, Numeric) and not has_learned:
             # A declared number gets its scale from its first rows.
-            line = self.of(number, values, rows.weights, self.scaler)
+            line = self.of(number, rows.values[name], rows.weights, self.scaler)
             return line.replacing(precisions=[0] * line.width)
         return self.taking_empty_cells() if number.accepts_null else self
 
@@ -90,16 +109,19 @@ class Line(Term):
         """Returns the line with a `fill`. Where training saw no empty cell, that is the center."""
         if self.fill is not None:
             return self
-        return self.replacing(
-            fill=self.center, precisions=self.precisions and [*self.precisions, 0]
-        )
+        precisions = [*self.precisions, 0] if self.precisions else []
+        return self.replacing(fill=self.center, precisions=precisions)
 
-    def exported(self) -> tuple[Step, list[float]]:
+    def exported(self) -> Exported:
+        scaler = scaler_of([self])
+        slope = self.weight * self.scale
         if self.fill is None:
-            return scaler_of([self]), [self.weight * self.scale]
-        line = in_turn(applying("numpy.nan_to_num", True, nan=self.center), scaler_of([self]))
-        step = side_by_side((line, [0]), (applying("numpy.isnan"), [0]))
-        return step, [self.weight * self.scale, self.empty]
+            return Exported(scaler, [slope])
+        # An empty cell is put at the center, where the line adds nothing.
+        imputer = applying("numpy.nan_to_num", checked=True, nan=self.center)
+        indicator = applying("numpy.isnan")
+        step = side_by_side([in_turn(imputer, scaler), indicator], columns=[[0], [0]])
+        return Exported(step, [slope, self.empty])
 
     def sql(self, row: SqlRow) -> str:
         name = self.inputs[0]
@@ -109,15 +131,22 @@ class Line(Term):
     def rounded(self) -> tuple[Self, float]:
         center = rounded(self.center)
         shift = self.weight * (center - self.center)
-        fill = self.fill and rounded(self.fill)
-        shown = {"center": center, "scale": rounded(self.scale), "fill": fill}
-        return self.model_copy(update={**shown, "empty": self.empty - shift}), shift
+        shown = {
+            "center": center,
+            "scale": rounded(self.scale),
+            "fill": None if self.fill is None else rounded(self.fill),
+            "empty": self.empty - shift,
+        }
+        return self.model_copy(update=shown), shift
 
 
 def scaler_of(lines: Sequence[Line]) -> Step:
-    centers, scales = [line.center for line in lines], [line.scale for line in lines]
+    """Returns the fitted scaler that has a column for each of these lines."""
+    centers = [line.center for line in lines]
+    scales = [line.scale for line in lines]
     if lines[0].scaler == "standard":
-        learned = {"mean_": centers, "scale_": scales, "var_": [scale * scale for scale in scales]}
+        variances = [scale * scale for scale in scales]
+        learned = {"mean_": centers, "scale_": scales, "var_": variances}
         return Step("preprocessing.StandardScaler", learned=learned)
     learned = {
         "data_min_": centers,

@@ -1,4 +1,8 @@
-"""An interaction of two inputs, with a weight for each cell of their table."""
+"""An interaction of two inputs, with a weight for each cell of their table.
+
+Each input is a side of the table, on which a row has a place. A category's places are its codes.
+A number's are its ranges, and then one for an empty cell. Two places make a cell.
+"""
 
 import math
 from array import array
@@ -10,7 +14,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from adclick.model.arrays import Codes, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import Feature, Numeric
 from adclick.model.record import Record
 from adclick.model.steps import Step, applying, in_turn, one_hot, side_by_side
@@ -18,6 +22,7 @@ from adclick.model.terms.term import (
     FEWEST_LEVEL_ROWS,
     Average,
     Entry,
+    Exported,
     Key,
     NewRows,
     SqlRow,
@@ -31,9 +36,12 @@ from adclick.text import exact
 # The places of both sides.
 Cell = tuple[int, int]
 
+# A number is cut at its quantiles into at most so many ranges.
 _RANGES = 5
-# This is more than any category has levels, so that two places make one key.
+# A cell's key is `first * _STRIDE + second`. No category has so many levels, so each is distinct.
 _STRIDE = 2**21
+# This stands for the former code of a level that inherits nothing.
+_NO_CODE = -1
 
 
 class Side(Record):
@@ -48,52 +56,67 @@ class Side(Record):
             return cls(input=feature.name, edges=None)
         # Each range ends just above its edge, so a number that is mostly 0 is still parted.
         cuts = rounded_quantiles(feature, values, weights, _RANGES)
-        return cls(input=feature.name, edges=[cut for cut in cuts if cut < feature.maximum])
+        edges = [cut for cut in cuts if cut < feature.maximum]
+        return cls(input=feature.name, edges=edges)
 
     def names(self, feature: Feature) -> list[str]:
         """Returns a phrase for each place, such as "is empty", except that of the pooled levels."""
         if not isinstance(feature, Numeric):
-            return [*(f"is {level}" for level in feature.levels), "is empty"]
-        if not (edges := list(map(exact, self.edges or ()))):
+            levels = [f"is {level}" for level in feature.levels]
+            return [*levels, "is empty"]
+        if not self.edges:
             return ["is filled", "is empty"]
-        between = (f"is over {low}, up to {high}" for low, high in pairwise(edges))
+        edges = [exact(edge) for edge in self.edges]
+        between = [f"is over {low}, up to {high}" for low, high in pairwise(edges)]
         return [f"is up to {edges[0]}", *between, f"is over {edges[-1]}", "is empty"]
 
     def place(self, row: Values) -> int:
         value = row[self.input]
         if self.edges is None:
             return int(value)
-        return len(self.edges) + 1 if math.isnan(value) else bisect_left(self.edges, value)
+        if math.isnan(value):
+            return len(self.edges) + 1
+        return bisect_left(self.edges, value)
 
     def places(self, columns: Values) -> Codes:
         values: Codes = columns[self.input]
         if self.edges is None:
             return np.asarray(values, np.intp)
+        # NaN sorts after infinity, so an empty cell gets the last place.
         return np.digitize(values, [*self.edges, math.inf], right=True)
 
     def step(self) -> Step:
+        """Returns the pipeline's step that does as `places` does."""
         if self.edges is None:
             return applying("numpy.asarray")
-        return applying("numpy.digitize", True, bins=[*self.edges, math.inf], right=True)
+        return applying("numpy.digitize", checked=True, bins=[*self.edges, math.inf], right=True)
 
     def sql(self, row: SqlRow) -> Key:
+        """Returns the place in SQL. A number's is the count of the edges below it."""
         if self.edges is None:
             return row.code(self.input)
-        number, edges = row.number(self.input), self.edges
-        above = (f"CASE WHEN {number} > {double(edge)} THEN 1 ELSE 0 END" for edge in edges)
+        number = row.number(self.input)
+        above = [f"CASE WHEN {number} > {double(edge)} THEN 1 ELSE 0 END" for edge in self.edges]
         place = " + ".join(above) or "0"
-        return f"CASE WHEN {row.has_number(self.input)} THEN {place} ELSE {len(edges) + 1} END"
+        empty_place = len(self.edges) + 1
+        return f"CASE WHEN {row.has_number(self.input)} THEN {place} ELSE {empty_place} END"
 
-    def penalty(self, places: Codes) -> Any:
-        """Returns the penalty up to the last of `places`. It ties adjacent ranges, not levels."""
+    def penalty(self, size: int) -> Any:
+        """Returns the penalty on the first `size` places, of the shape (size, size).
+
+        Levels get a ridge. Ranges get D'D + I / ranges, where D takes first differences, so that
+        adjacent ones are tied.
+        """
         from scipy import sparse
 
         if self.edges is None:
-            return sparse.eye_array(places.max() + 1)
+            return sparse.eye_array(size)
         ranges = len(self.edges) + 1
-        penalty, steps = np.eye(ranges + 1), np.diff(np.eye(ranges), axis=0)
-        penalty[:-1, :-1] = steps.T @ steps + np.eye(ranges) / ranges
-        return penalty[: places.max() + 1, : places.max() + 1]
+        ridge = np.eye(ranges) / ranges
+        differences = np.diff(np.eye(ranges), axis=0)
+        penalty = np.eye(ranges + 1)  # The last place, an empty cell's, is tied to none.
+        penalty[:-1, :-1] = differences.T @ differences + ridge
+        return penalty[:size, :size]
 
 
 class Pair(Term):
@@ -106,11 +129,15 @@ class Pair(Term):
 
     @classmethod
     def of(cls, sides: tuple[Side, Side], columns: Values, weights: Floats) -> Self:
-        first, second = (side.places(columns) for side in sides)
-        keys, codes = np.unique(first * _STRIDE + second, return_inverse=True)
-        if any(side.edges is None for side in sides):
-            keys = keys[np.bincount(codes, weights) >= FEWEST_LEVEL_ROWS]
-        cells = [divmod(key, _STRIDE) for key in keys.tolist()] or [(0, 0)]
+        """Returns a pair with the cells that these rows fill, not yet fitted."""
+        keys, cell_of_row = np.unique(_keys_of_rows(sides, columns), return_inverse=True)
+        has_a_category = any(side.edges is None for side in sides)
+        if has_a_category:
+            rows_in_cell = np.bincount(cell_of_row, weights)
+            keys = keys[rows_in_cell >= FEWEST_LEVEL_ROWS]
+        cells = [divmod(key, _STRIDE) for key in keys.tolist()]
+        if not cells:  # A term needs at least one coefficient.
+            cells = [(0, 0)]
         inputs = tuple(side.input for side in sides)
         return cls(inputs=inputs, sides=sides, cells=cells, weights=[0.0] * len(cells))
 
@@ -119,36 +146,51 @@ class Pair(Term):
         return len(self.cells)
 
     @cached_property
-    def _by_cell(self) -> dict[Cell, float]:
+    def _weights_by_cell(self) -> dict[Cell, float]:
         return dict(zip(self.cells, self.weights, strict=True))
 
+    @property
+    def _precisions_by_cell(self) -> dict[Cell, float]:
+        return dict(zip(self.cells, self.precisions, strict=True))
+
+    # These two are buffers, since a cached NumPy array would break the term's `==`.
     @cached_property
-    def _tables(self) -> tuple["array[int]", "array[float]"]:
-        keys = array("q", [first * _STRIDE + second for first, second in self.cells])
-        return keys, array("d", self.weights)
+    def _keys(self) -> "array[int]":
+        """Returns the cells' keys, which ascend."""
+        return array("q", [first * _STRIDE + second for first, second in self.cells])
+
+    @cached_property
+    def _table(self) -> "array[float]":
+        return array("d", self.weights)
 
     def one(self, row: Values) -> float:
         first, second = self.sides
-        return self._by_cell.get((first.place(row), second.place(row)), 0.0)
+        cell = first.place(row), second.place(row)
+        return self._weights_by_cell.get(cell, 0.0)
 
     def many(self, columns: Values) -> Floats:
-        cells, found = self._find(columns)
-        added: Floats = np.frombuffer(self._tables[1])[cells] * found
+        indices, has_cell = self._find(columns)
+        added: Floats = np.frombuffer(self._table)[indices] * has_cell
         return added
 
     def design(self, columns: Values) -> list[Entry]:
-        cells, found = self._find(columns)
-        return [(cells.astype(np.min_scalar_type(self.width)), found)]
+        indices, has_cell = self._find(columns)
+        smallest_type = np.min_scalar_type(self.width)
+        return [Entry(column=indices.astype(smallest_type), value=has_cell)]
 
     def penalty(self) -> Any:
+        """Returns the Kronecker product of the sides' penalties, at the cells that have weights."""
         from scipy import sparse
 
-        if all(side.edges is None for side in self.sides):
+        first, second = self.sides
+        if first.edges is None and second.edges is None:
             return super().penalty()
-        first, second = np.array(self.cells).T
-        grid = sparse.kron(self.sides[0].penalty(first), self.sides[1].penalty(second), "csr")
-        cells = first * (second.max() + 1) + second
-        return grid[cells][:, cells]
+        first_places, second_places = np.array(self.cells).T
+        first_size = first_places.max() + 1
+        second_size = second_places.max() + 1
+        whole_table = sparse.kron(first.penalty(first_size), second.penalty(second_size), "csr")
+        kept = first_places * second_size + second_places
+        return whole_table[kept][:, kept]
 
     def fitted(self, coefficients: Floats) -> Self:
         return self.replacing(weights=coefficients.tolist())
@@ -158,35 +200,48 @@ class Pair(Term):
 
     def widened(self, rows: NewRows) -> Self:
         """Adds cells for the new rows. A level that leaves the pool starts with the pool's."""
-        weights, precisions = self._by_cell, dict(zip(self.cells, self.precisions, strict=True))
+        weights = self._weights_by_cell
+        precisions = self._precisions_by_cell
         for side, name in enumerate(self.inputs):
-            if (former := rows.former_codes.get(name)) is not None:
-                has_left_pool = np.append(former[:-1] == former[-1], False)
-                weights = _recoded(weights, side, former)
-                precisions = _recoded(precisions, side, np.where(has_left_pool, -1, former))
-        new_cells = self.of(self.sides, rows.values, rows.weights).cells
-        return self._holding(dict.fromkeys(new_cells, 0.0) | weights, precisions)
+            former_codes = rows.former_codes.get(name)
+            if former_codes is None:  # A number keeps its ranges.
+                continue
+            weights = _recoded(weights, side, former_codes)
+            # Such a level inherits no precision, since nothing is known of it. The pool is last.
+            has_left_pool = former_codes == former_codes[-1]
+            has_left_pool[-1] = False
+            known_codes = np.where(has_left_pool, _NO_CODE, former_codes)
+            precisions = _recoded(precisions, side, known_codes)
+        filled_cells = self.of(self.sides, rows.values, rows.weights).cells
+        weights = dict.fromkeys(filled_cells, 0.0) | weights
+        return self._with_cells(weights, precisions)
 
     def averaging(self, name: str, average: Average) -> Self:
-        side, shares = self.inputs.index(name), average.shares.tolist()
+        side = self.inputs.index(name)
+        shares = average.shares.tolist()
         weights: dict[Cell, float] = defaultdict(float)
-        for cell, weight in self._by_cell.items():
-            if cell[side] not in average.unseen:
+        for cell, weight in self._weights_by_cell.items():
+            code = cell[side]
+            if code not in average.unseen:
                 weights[cell] = weight
-            for code in average.unseen:
-                weights[_moved(cell, side, code)] += shares[cell[side]] * weight
-        return self._holding(weights, dict(zip(self.cells, self.precisions, strict=True)))
+            for unseen_code in average.unseen:
+                unseen_cell = _moved(cell, side, unseen_code)
+                weights[unseen_cell] += shares[code] * weight
+        return self._with_cells(weights, self._precisions_by_cell)
 
-    def exported(self) -> tuple[Step, list[float]]:
-        places = side_by_side(*((side.step(), [n]) for n, side in enumerate(self.sides)))
-        key = applying("numpy.dot", True, b=[[_STRIDE], [1]])
-        return in_turn(places, key, one_hot(self._tables[0].tolist())), self.weights
+    def exported(self) -> Exported:
+        first, second = self.sides
+        to_places = side_by_side([first.step(), second.step()], columns=[[0], [1]])
+        to_key = applying("numpy.dot", checked=True, b=[[_STRIDE], [1]])
+        to_cells = one_hot(self._keys.tolist())
+        return Exported(in_turn(to_places, to_key, to_cells), self.weights)
 
     def sql(self, row: SqlRow) -> str:
-        table: dict[Any, float] = self._by_cell
-        return row.look_up(table, *(side.sql(row) for side in self.sides))
+        first, second = self.sides
+        table: dict[Any, float] = self._weights_by_cell
+        return row.look_up(table, first.sql(row), second.sql(row))
 
-    def _holding(self, weights: dict[Cell, float], precisions: dict[Cell, float]) -> Self:
+    def _with_cells(self, weights: dict[Cell, float], precisions: dict[Cell, float]) -> Self:
         cells = sorted(weights)
         return self.replacing(
             cells=cells,
@@ -194,13 +249,18 @@ class Pair(Term):
             precisions=[precisions.get(cell, 0) for cell in cells],
         )
 
-    def _find(self, columns: Values) -> tuple[Codes, Any]:
+    def _find(self, columns: Values) -> tuple[Codes, Bools]:
         """Returns each row's index among the cells, and whether it has a cell at all."""
-        first, second = self.sides
-        keys = np.frombuffer(self._tables[0], np.int64)
-        wanted = first.places(columns) * _STRIDE + second.places(columns)
-        cells = keys[:-1].searchsorted(wanted)
-        return cells, keys[cells] == wanted
+        keys = np.frombuffer(self._keys, np.int64)
+        wanted = _keys_of_rows(self.sides, columns)
+        # Without the last key, the search gives a valid index even for a key past all of them.
+        indices = keys[:-1].searchsorted(wanted)
+        return indices, keys[indices] == wanted
+
+
+def _keys_of_rows(sides: tuple[Side, Side], columns: Values) -> Codes:
+    first, second = sides
+    return first.places(columns) * _STRIDE + second.places(columns)
 
 
 def _recoded(by_cell: dict[Cell, float], side: int, former_codes: Codes) -> dict[Cell, float]:
@@ -208,12 +268,14 @@ def _recoded(by_cell: dict[Cell, float], side: int, former_codes: Codes) -> dict
     new_codes = defaultdict(list)
     for code, former in enumerate(former_codes.tolist()):
         new_codes[former].append(code)
-    return {
-        _moved(cell, side, code): figure
-        for cell, figure in by_cell.items()
-        for code in new_codes[cell[side]]
-    }
+    recoded = {}
+    for cell, figure in by_cell.items():
+        for code in new_codes[cell[side]]:
+            recoded[_moved(cell, side, code)] = figure
+    return recoded
 
 
 def _moved(cell: Cell, side: int, place: int) -> Cell:
-    return (cell[0], place) if side else (place, cell[1])
+    """Returns the cell with another place on side 0 or 1."""
+    first, second = cell
+    return (place, second) if side == 0 else (first, place)

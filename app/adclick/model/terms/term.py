@@ -1,9 +1,17 @@
-"""The base class of a model's terms, and what the kinds of term share."""
+"""The base class of a model's terms, and what the kinds of term share.
+
+A term adds something to a row's log-odds, from one or two of its inputs. Each kind can:
+
+- score: `one` for a row, and `many` for columns;
+- be fitted: `design` and `penalty` pose a linear problem, and `fitted` takes its solution;
+- learn on from new rows: `widened` makes room for them, and `prior` holds what it knew;
+- be written for other programs: `exported` for scikit-learn, and `sql` for a database.
+"""
 
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import Field
@@ -15,13 +23,30 @@ from adclick.model.steps import Step
 
 # For each input's name, its value in one row, or an array of its values in many.
 Values = Mapping[str, Any]
-# One cell in each row of a matrix: its column and its value. Either may be one for all rows.
-Entry = tuple[Any, Any]
 # In SQL, a place or a code: an expression, or a number that holds for every row.
 Key = str | int
 
 # With fewer impressions, a level or a cell of a pair gets no weight of its own.
 FEWEST_LEVEL_ROWS = 10
+# Quantiles are taken from a sample of at most so many rows.
+_MOST_QUANTILE_ROWS = 200_000
+
+
+class Entry(NamedTuple):
+    """One cell in each row of a design matrix.
+
+    Each field is an array of the shape (rows,), or one number that holds for all rows.
+    """
+
+    column: Any
+    value: Any
+
+
+class Exported(NamedTuple):
+    """A term in a pipeline: a transformer of its inputs' values, and a weight for each output."""
+
+    step: Step
+    weights: list[float]
 
 
 @dataclass(frozen=True)
@@ -46,11 +71,14 @@ class Average:
 class SqlRow(Protocol):
     """A row of a table in a database. Each method returns an SQL expression."""
 
-    def number(self, name: str) -> str: ...
+    def number(self, name: str) -> str:
+        """Returns a numeric input's value."""
 
-    def has_number(self, name: str) -> str: ...
+    def has_number(self, name: str) -> str:
+        """Returns the condition that a numeric input's cell is not empty."""
 
-    def code(self, name: str) -> Key: ...
+    def code(self, name: str) -> Key:
+        """Returns the code of a category's level."""
 
     def look_up(self, table: Mapping[tuple[int, ...], float], *keys: Key) -> str:
         """Returns the table's value at these keys, or 0 where it has none."""
@@ -72,7 +100,8 @@ class Term(Record):
         """Returns what the term adds to the log-odds of a row."""
 
     @abstractmethod
-    def many(self, columns: Values) -> Floats: ...
+    def many(self, columns: Values) -> Floats:
+        """Does as `one` does, for each row of these columns."""
 
     @abstractmethod
     def design(self, columns: Values) -> list[Entry]:
@@ -106,8 +135,8 @@ class Term(Record):
         return 1 / (variances + change)
 
     @abstractmethod
-    def exported(self) -> tuple[Step, list[float]]:
-        """Returns the pipeline's transformer for the inputs' values, and its columns' weights."""
+    def exported(self) -> Exported:
+        """Returns the term as a part of a scikit-learn pipeline."""
 
     @abstractmethod
     def sql(self, row: SqlRow) -> str:
@@ -120,14 +149,19 @@ class Term(Record):
 
 def double(value: float) -> str:
     """Returns a number as SQL. Without an exponent, most engines would take it for a decimal."""
-    return text if "e" in (text := repr(float(value))) else f"{text}e0"
+    text = repr(float(value))
+    return text if "e" in text else f"{text}e0"
 
 
 def rounded_quantiles(number: Numeric, values: Floats, weights: Floats, parts: int) -> list[float]:
-    """Returns the weighted quantiles, rounded so that none is a visitor's exact value."""
-    rows = np.flatnonzero(~np.isnan(values))
-    if not len(rows := rows[spread_over(len(rows), 200_000)]):
+    """Returns the distinct cuts that divide the rows into `parts` of equal weight.
+
+    They are rounded, so that none is a visitor's exact value.
+    """
+    filled_rows = np.flatnonzero(~np.isnan(values))
+    if not len(filled_rows):
         return []
+    sample = filled_rows[spread_over(len(filled_rows), _MOST_QUANTILE_ROWS)]
     shares = np.arange(1, parts) / parts
-    cuts = np.quantile(values[rows], shares, weights=weights[rows], method="inverted_cdf")
-    return sorted(set(map(number.shown, cuts)))
+    cuts = np.quantile(values[sample], shares, weights=weights[sample], method="inverted_cdf")
+    return sorted({number.shown(cut) for cut in cuts})
