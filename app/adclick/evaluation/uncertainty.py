@@ -191,8 +191,8 @@ def _by_group(values: Floats, groups: Codes | None) -> Floats:
     return sums[has_rows]
 
 
-def _sum_of_squares(values: Floats, groups: Codes | None) -> np.float64:
-    return np.square(_by_group(values, groups)).sum()
+def _sum_of_squares(values: Floats, groups: Codes | None) -> float:
+    return float(np.square(_by_group(values, groups)).sum())
 
 
 def _clipped(interval: Interval) -> Interval:
