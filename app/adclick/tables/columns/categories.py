@@ -19,6 +19,11 @@ from adclick.tables.blocks import Cells, Complain
 from adclick.text import quoted
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
+# A spreadsheet keeps this many digits of a number, and writes zeros for the rest.
+_KEPT_DIGITS = 15
+_WITH_EXPONENT = r"^-?\d([.,]\d+)?[eE]\+\d\d+$"
+# pandas gives an empty cell this code.
+_NO_LEVEL = -1
 
 
 class LevelReader:
@@ -30,9 +35,11 @@ class LevelReader:
         self._codes: list[NDArray[np.int32]] = []
 
     def add(self, cells: Cells) -> None:
-        encoded, known = cells.encoded, self._codes_by_text
+        encoded = cells.encoded
+        known = self._codes_by_text
         codes = [known.setdefault(text, len(known)) for text in encoded.dictionary.to_pylist()]
-        self._codes.append(np.array(codes, dtype=np.int32)[encoded.indices.to_numpy()])
+        row_codes = np.array(codes, dtype=np.int32)[encoded.indices.to_numpy()]
+        self._codes.append(row_codes)
         if len(known) > limits.DISTINCT_VALUES:
             raise DataError(
                 f"{quoted(self._column)} has over {limits.DISTINCT_VALUES:,} different values, "
@@ -41,23 +48,31 @@ class LevelReader:
 
     def levels(self) -> pd.Categorical:
         """Returns each row's level. Spellings that differ only in case become the commonest one."""
-        codes = np.concatenate(self._codes)
-        spellings: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-        levels = [level_of(text) for text in self._codes_by_text]
-        for level, rows in zip(levels, np.bincount(codes).tolist(), strict=True):
-            if level is not None:
-                spellings[level.casefold()][level] += rows
-        places = {key: place for place, key in enumerate(spellings)}
-        recoded = np.array([-1 if lv is None else places[lv.casefold()] for lv in levels], np.int32)
-        names = [max(rows, key=rows.__getitem__) for rows in spellings.values()]
-        return pd.Categorical.from_codes(recoded[codes], pd.Index(names, dtype=object))
+        row_codes = np.concatenate(self._codes)
+        rows_by_code = np.bincount(row_codes).tolist()
+        # Both of these are keyed by the level without its case.
+        level_codes: dict[str, int] = {}
+        rows_by_spelling: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        new_codes = []
+        for text, rows in zip(self._codes_by_text, rows_by_code, strict=True):
+            spelling = level_of(text)
+            if spelling is None:
+                new_codes.append(_NO_LEVEL)
+                continue
+            key = spelling.casefold()
+            rows_by_spelling[key][spelling] += rows
+            new_codes.append(level_codes.setdefault(key, len(level_codes)))
+        names = [max(rows, key=rows.__getitem__) for rows in rows_by_spelling.values()]
+        row_codes = np.array(new_codes, np.int32)[row_codes]
+        return pd.Categorical.from_codes(row_codes, pd.Index(names, dtype=object))
 
 
 class CategoryColumn:
     """Reads a feature's levels block by block, and complains of ids that were rounded."""
 
     def __init__(self, feature: FeatureSpec) -> None:
-        self._column, self._reader = feature.column, LevelReader(feature.column)
+        self._column = feature.column
+        self._reader = LevelReader(feature.column)
         self._known_levels = getattr(feature, "levels", [])  # Only a trained model has any.
 
     def add(self, cells: Cells, complain: Complain) -> None:
@@ -71,35 +86,40 @@ class CategoryColumn:
         self._reader.add(cells)
 
     def take(self) -> pd.Categorical:
-        reader, self._reader = self._reader, LevelReader(self._column)
-        return reader.levels()
+        """Returns the levels of the blocks that were added since the last call."""
+        levels = self._reader.levels()
+        self._reader = LevelReader(self._column)
+        return levels
 
 
 def may_be_a_rounded_id(unseen: str) -> bool:
     """Tells whether `_rounded_ids` could find fault with a cell that is not a known level."""
-    return "+" in unseen or (len(unseen) > 15 and unseen.rstrip().endswith("0"))
+    return "+" in unseen or (len(unseen) > _KEPT_DIGITS and unseen.rstrip().endswith("0"))
 
 
 def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     """Returns which cells are ids that a spreadsheet cut to 1.2021E+17 or zeroed past 15 digits."""
     encoded = cells.encoded
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
-    cut = {lv[:15].ljust(len(lv), "0") for lv in levels if len(lv) > 15 and lv.isdigit()}
+    long_ids = [level for level in levels if len(level) > _KEPT_DIGITS and level.isdigit()]
+    zeroed = {digits[:_KEPT_DIGITS].ljust(len(digits), "0") for digits in long_ids}
     rounded = pc.or_(
-        pc.match_substring_regex(texts, r"^-?\d([.,]\d+)?[eE]\+\d\d+$"),
-        pc.is_in(texts, pa.array(cut.difference(levels), pa.string())),
+        pc.match_substring_regex(texts, _WITH_EXPONENT),
+        pc.is_in(texts, pa.array(zeroed.difference(levels), pa.string())),
     )
     return np.asarray(rounded.take(encoded.indices))
 
 
 def holds_emails(rows: pd.Series) -> bool:
     """Tells whether most rows hold an e-mail address, given the count of rows for each level."""
-    return bool(2 * sum(n for level, n in rows.items() if _EMAIL.search(level)) > rows.sum())
+    with_email = sum(count for level, count in rows.items() if _EMAIL.search(level))
+    return bool(2 * with_email > rows.sum())
 
 
 def check_learnable(column: str, values: pd.Series, impressions: Floats) -> None:
     """Refuses a column that identifies people or rows, since it leaks and teaches nothing."""
-    rows = pd.Series(impressions, values.index).groupby(values, observed=True).sum().astype(int)
+    by_level = pd.Series(impressions, values.index).groupby(values, observed=True)
+    rows = by_level.sum().astype(int)
     if holds_emails(rows):
         raise DataError(
             f"{quoted(column)} holds e-mail addresses, which a model must not store. Leave it out."

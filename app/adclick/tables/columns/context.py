@@ -20,9 +20,10 @@ from adclick.tables.columns.dates import read_times
 from adclick.tables.columns.outcome import CountColumns
 from adclick.tables.dataset import Context
 
-# Each other way in which `read_times` reads a column gives the rows' order, but not their dates.
-_SURE_READINGS = "as dates", "as day/month/year", "as month/day/year"
 _BETWEEN_TWO_DATES = re.compile(r" [-\u2013] ")
+# The places of the first and the last day in a cell that holds both.
+_FIRST_DAY = 0
+_LAST_DAY = -1
 _UNIT = r"[%$€£¥₹₽]"
 _FEWEST_ROWS_WITH_CONVERSIONS = 2
 
@@ -37,6 +38,7 @@ class ContextColumns:
         self._ends = self._named(names.is_period_end)[:1]
         self._scheduled_ends = self._named(names.is_scheduled_end)[:1]
 
+        # The owners of a result are its campaign, its ad set and its ad, in that order.
         self._kinds: list[int] = []
         self._owners: list[int] = []
         if names.counts_results(self._header[target]):
@@ -64,15 +66,16 @@ class ContextColumns:
     def read(self, lines: Lines, keep: Bools) -> Context:
         """Returns the context of the rows to `keep`, among all that were added on these `lines`."""
         rows = pd.DataFrame(index=range(len(lines)))
-        first = self._dates([*self._days, *self._starts], side=0)
-        last = self._dates([*self._days, *self._ends, *self._starts], side=-1)
+        first = self._dates([*self._days, *self._starts], side=_FIRST_DAY)
+        last = self._dates([*self._days, *self._ends, *self._starts], side=_LAST_DAY)
         if first is not None and last is not None:
             rows["first_day"] = first
             rows["last_day"] = last
             rows["ran_until"] = last
-            scheduled = self._dates(self._scheduled_ends, side=-1)
+            scheduled = self._dates(self._scheduled_ends, side=_LAST_DAY)
             if scheduled is not None:
-                rows["ran_until"] = np.where(scheduled < last, np.maximum(scheduled, first), last)
+                ended_early = scheduled < last
+                rows["ran_until"] = np.where(ended_early, np.maximum(scheduled, first), last)
         if self._kinds:
             rows["result_kind"] = self._result_kinds()
         conversions = [
@@ -97,7 +100,8 @@ class ContextColumns:
 
     def _levels(self, place: int) -> pd.Series:
         codes, texts = self._distinct(place)
-        return pd.Series(np.array([level_of(text) for text in texts], dtype=object)[codes])
+        levels = np.array([level_of(text) for text in texts], dtype=object)
+        return pd.Series(levels[codes])
 
     def _dates(self, places: list[int], side: int) -> Floats | None:
         """Returns each row's Unix time, from the first of these columns that surely holds dates.
@@ -108,11 +112,11 @@ class ContextColumns:
             codes, texts = self._distinct(place)
             dates = [_BETWEEN_TWO_DATES.split(text)[side] for text in texts]
             try:
-                times, reading = read_times(dates, self._header[place])
+                times = read_times(dates, self._header[place])
             except DataError:
                 continue
-            if reading in _SURE_READINGS and not np.isnan(times).all():
-                return times[codes]
+            if times.reading.gives_dates and not np.isnan(times.values).all():
+                return times.values[codes]
         return None
 
     def _result_kinds(self) -> pd.Series:
@@ -128,7 +132,8 @@ class ContextColumns:
         kinds = stated
         for depth in range(len(owners), 0, -1):
             of_owner = stated.groupby(owners[:depth])
-            only_kind = of_owner.transform("first").where(of_owner.transform("nunique") == 1)
+            has_one_kind = of_owner.transform("nunique") == 1
+            only_kind = of_owner.transform("first").where(has_one_kind)
             kinds = kinds.where(kinds.notna(), only_kind)
         return kinds
 
@@ -137,11 +142,13 @@ class _Conversions:
     """A column that is named like conversions, read as training would read it as the target."""
 
     def __init__(self, source: Source, place: int, impressions: int, decimal: str) -> None:
-        places = [place, impressions]
         self._place = place
         self._faults = Faults(source.locate)
         self._counts = CountColumns(
-            [source.header[p] for p in places], places, decimal, self._faults
+            names=[source.header[place], source.header[impressions]],
+            places=[place, impressions],
+            decimal=decimal,
+            faults=self._faults,
         )
         self._reads_as_counts = True
 

@@ -1,6 +1,7 @@
 """The time column. Only the order of its rows matters, and it is never guessed."""
 
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,89 +12,127 @@ from adclick.model.arrays import Floats
 from adclick.tables.blocks import Block, Complain
 from adclick.text import quoted
 
+_NUMBER = r"\d+([.,]\d+)?(e\+\d\d?)?"
+# A date such as 3/4/2024, in which either number may be the day.
 _TWO_SMALL_NUMBERS = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d\d)\b"
 # Anything looser would let the parser fill in today's date for "10:30" or "Monday".
 _WHOLE_DATE = (
     r"^\d{1,2}/\d{1,2}/\d\d|^\d{4}[./-]\d{1,2}[./-]\d"
     r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\D*\d.*\d"
 )
+_STARTS_ABOVE_12 = r"(1[3-9]|[23]\d)/"
+_ISO_DATE = r"\d{4}-\d\d-\d\d"
+_ISO_DATE_UP_TO_THE_12TH = r"\d{4}-\d\d-(0\d|1[012])"
 _ISO_ADVICE = "Write the column as 2024-12-31, which has one reading."
+
+
+class Reading(StrEnum):
+    """How a column of times was read, in the words of the note that says so."""
+
+    NUMBERS = "as numbers"
+    DATES = "as dates"
+    DAY_FIRST = "as day/month/year"
+    MONTH_FIRST = "as month/day/year"
+    EITHER_FIRST = "as dates, in the same order whether the day or the month comes first"
+
+    @property
+    def gives_dates(self) -> bool:
+        """Tells whether the values are surely Unix times. The others only sort as the times do."""
+        return self not in (Reading.NUMBERS, Reading.EITHER_FIRST)
+
+
+class Times(NamedTuple):
+    # A number for each row that sorts as its time does, or NaN.
+    values: Floats
+    reading: Reading
 
 
 class TimeColumn:
     """Gathers the time column's text, since only all of it shows whether the day comes first."""
 
     def __init__(self, column: str, place: int) -> None:
-        self._column, self._place = column, place
+        self._column = column
+        self._place = place
         self._text: list[pa.Array] = []
 
     def add(self, block: Block) -> None:
         self._text.append(block.columns[self._place].text)
 
     def read(self, complain: Complain, notes: list[str]) -> Floats:
-        text, column = pa.chunked_array(self._text), quoted(self._column)
-        times, how = read_times(text, self._column)
-        notes.append(f"Read {column} {how}.")
-        complain(
-            np.isnan(times), lambda row: f"{quoted(text[row].as_py())} in {column} is not a date"
-        )
-        return times
+        text = pa.chunked_array(self._text)
+        column = quoted(self._column)
+        times = read_times(text, self._column)
+        notes.append(f"Read {column} {times.reading}.")
+
+        def why(row: int) -> str:
+            return f"{quoted(text[row].as_py())} in {column} is not a date"
+
+        complain(np.isnan(times.values), why)
+        return times.values
 
 
-def read_times(text: Any, column: str) -> tuple[Floats, str]:
-    """Returns a number for each row that sorts as its time does, or NaN, and how they were read."""
+def read_times(text: Any, column: str) -> Times:
+    """Reads a whole column of times, and refuses one whose order is in doubt."""
     cells = pd.Series(text, dtype="str").str.strip()
     # Microsoft Advertising writes the hour after a bar.
     cells = cells.str.replace(r"\|(\d\d?)$", r" \1:00", regex=True)
-    numbers = cells.str.fullmatch(r"\d+([.,]\d+)?(e\+\d\d?)?")
-    if numbers.mean() > 0.5:  # They may be Excel's serial days, Unix times, or like 20241231.
-        return cells.where(numbers).str.replace(",", ".").astype(float).to_numpy(), "as numbers"
-    short = cells.str.match(_TWO_SMALL_NUMBERS)
-    if not short.any():
-        return _parse(cells), "as dates"
+    is_number = cells.str.fullmatch(_NUMBER)
+    if is_number.mean() > 0.5:  # They may be Excel's serial days, Unix times, or like 20241231.
+        numbers = cells.where(is_number).str.replace(",", ".").astype(float)
+        return Times(numbers.to_numpy(), Reading.NUMBERS)
+    is_short = cells.str.match(_TWO_SMALL_NUMBERS)
+    if is_short.any():
+        return _read_short_dates(cells, is_short, column)
+    return Times(_parse(cells), Reading.DATES)
 
-    day_first, month_first = (
-        cells.str.replace(_TWO_SMALL_NUMBERS, order, regex=True)
-        for order in (r"\2/\1/\3", r"\1/\2/\3")
-    )
-    proves_day, proves_month = (
-        cells[short & reading.str.match(r"(1[3-9]|[23]\d)/")]
-        for reading in (month_first, day_first)
-    )
-    if len(proves_day) and len(proves_month):
+
+def _read_short_dates(cells: pd.Series, is_short: pd.Series, column: str) -> Times:
+    """Reads a column with dates such as 3/4/2024. A number above 12 shows which is the day."""
+    example = cells[is_short].iloc[0]
+    # The parser takes the month first, so the other reading needs the two numbers swapped.
+    as_written = cells.str.replace(_TWO_SMALL_NUMBERS, r"\1/\2/\3", regex=True)
+    swapped = cells.str.replace(_TWO_SMALL_NUMBERS, r"\2/\1/\3", regex=True)
+    surely_day_first = cells[is_short & as_written.str.match(_STARTS_ABOVE_12)]
+    surely_month_first = cells[is_short & swapped.str.match(_STARTS_ABOVE_12)]
+    if len(surely_day_first) and len(surely_month_first):
         raise DataError(
-            f"{quoted(column)} puts the day first in {quoted(proves_day.iloc[0])}, but the month "
-            f"first in {quoted(proves_month.iloc[0])}. {_ISO_ADVICE}"
+            f"{quoted(column)} puts the day first in {quoted(surely_day_first.iloc[0])}, but the "
+            f"month first in {quoted(surely_month_first.iloc[0])}. {_ISO_ADVICE}"
         )
-    converted = cells[cells.str.match(r"\d{4}-\d\d-\d\d")]
-    if len(converted) and converted.str.match(r"\d{4}-\d\d-(0\d|1[012])").all():
+    converted = cells[cells.str.match(_ISO_DATE)]
+    if len(converted) and converted.str.match(_ISO_DATE_UP_TO_THE_12TH).all():
         raise DataError(
-            f"{quoted(column)} mixes {quoted(converted.iloc[0])} with "
-            f"{quoted(cells[short].iloc[0])}. A spreadsheet may have swapped day and month in "
-            f"the dates that it converted. {_ISO_ADVICE}"
+            f"{quoted(column)} mixes {quoted(converted.iloc[0])} with {quoted(example)}. "
+            "A spreadsheet may have swapped day and month in the dates that it converted. "
+            f"{_ISO_ADVICE}"
         )
-    if len(proves_day):
-        return _parse(day_first), "as day/month/year"
-    if len(proves_month):
-        return _parse(month_first), "as month/day/year"
-    one, other = _parse(day_first), _parse(month_first)
-    if not np.array_equal(np.argsort(one, kind="stable"), np.argsort(other, kind="stable")):
+    if len(surely_day_first):
+        return Times(_parse(swapped), Reading.DAY_FIRST)
+    if len(surely_month_first):
+        return Times(_parse(as_written), Reading.MONTH_FIRST)
+
+    day_first = _parse(swapped)
+    order_if_day_first = np.argsort(day_first, kind="stable")
+    order_if_month_first = np.argsort(_parse(as_written), kind="stable")
+    if not np.array_equal(order_if_day_first, order_if_month_first):
         raise DataError(
-            f"In {quoted(column)}, {quoted(cells[short].iloc[0])} may put the day or the month "
+            f"In {quoted(column)}, {quoted(example)} may put the day or the month "
             f"first, and the order of the rows depends on which. {_ISO_ADVICE}"
         )
-    return one, "as dates, in the same order whether the day or the month comes first"
+    return Times(day_first, Reading.EITHER_FIRST)
 
 
 def _parse(cells: pd.Series) -> Floats:
-    whole = cells.where(cells.str.contains(_WHOLE_DATE))
-    times = _seconds(whole, "ISO8601")
-    slow = np.isnan(times) & whole.notna().to_numpy()
-    codes, distinct = pd.factorize(whole[slow])
-    times[slow] = _seconds(pd.Series(distinct), "mixed")[codes]
+    """Returns Unix times. Styles other than ISO parse slowly, so each such text is parsed once."""
+    dates = cells.where(cells.str.contains(_WHOLE_DATE))
+    times = _unix_times(dates, "ISO8601")
+    in_other_style = np.isnan(times) & dates.notna().to_numpy()
+    codes, distinct = pd.factorize(dates[in_other_style])
+    times[in_other_style] = _unix_times(pd.Series(distinct), "mixed")[codes]
     return times
 
 
-def _seconds(cells: pd.Series, style: str) -> Floats:
+def _unix_times(cells: pd.Series, style: str) -> Floats:
     moments = pd.to_datetime(cells, format=style, utc=True, errors="coerce")
-    return np.array((moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds(), dtype=float)
+    since_epoch = moments - pd.Timestamp(0, unit="s", tz="UTC")
+    return np.array(since_epoch.dt.total_seconds(), dtype=float)

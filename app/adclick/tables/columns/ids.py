@@ -1,7 +1,7 @@
 """The column that says which rows belong together, such as those of one visitor."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,61 +18,95 @@ from adclick.tables.header import Wanted, exported_places
 Hashes = NDArray[np.uint64]
 
 _PLACEHOLDERS = ["0", "-1", "na", "none", "anonymous", "guest", "unknown", "undefined", "(not set)"]
+# A column that the user did not choose needs this many ids, and repeats in over one row of so many.
 _FEWEST_IDS = 20
+_ROWS_PER_REPEAT = 20
+# An id that stands for nobody fills over this many times the rows of the median id.
+_PLACEHOLDER_FACTOR = 10
+
+
+class Groups(NamedTuple):
+    """Each row's group, numbered from 0, and the column of ids. With no groups, both are None."""
+
+    codes: Codes | None
+    column: str | None
 
 
 class IdColumns:
     """Reads the `chosen` column, or else all that are named as ids."""
 
     def __init__(self, header: Sequence[str], chosen: str | None) -> None:
-        self.places = Wanted(chosen).places(header)[:1] if chosen else []
-        self._header, self._chosen = header, bool(self.places)
-        if not self._chosen:
-            named = filter(known_names.is_id, header)
-            self.places = [header.index(name) for name in named if header.count(name) == 1]
-            self.places = sorted(set(self.places).difference(exported_places(header)))
+        chosen_places = Wanted(chosen).places(header)[:1] if chosen else []
+        self.places = chosen_places or _places_named_as_ids(header)
+        self._header = header
+        self._is_chosen = bool(chosen_places)
         self._ids = {place: bytearray() for place in self.places}  # A bytearray grows in place.
 
     def add(self, block: Block) -> None:
         for place, ids in self._ids.items():
             ids.extend(_hashed(block.columns[place].text).data)
 
-    def groups(self, keep: Bools) -> tuple[Codes | None, str | None]:
-        """Returns a group code for each row to `keep`, and the name of the column used.
+    def groups(self, keep: Bools) -> Groups:
+        """Returns the groups of the rows to `keep`.
 
         Of several id columns, it takes the one with the largest groups: visitors, not orders.
         """
-        found = []
+        best = Groups(codes=None, column=None)
         for place in self.places:
             ids = np.frombuffer(self._ids.pop(place), np.uint64)
-            if (codes := _group_codes(ids if keep.all() else ids[keep], self._chosen)) is not None:
-                found.append((codes, self._header[place].strip()))
-        return min(found, key=lambda pair: pair[0].max()) if found else (None, None)
+            codes = _group_codes(ids if keep.all() else ids[keep], self._is_chosen)
+            if codes is None:
+                continue
+            if best.codes is None or codes.max() < best.codes.max():
+                best = Groups(codes, self._header[place].strip())
+        return best
+
+
+def _places_named_as_ids(header: Sequence[str]) -> list[int]:
+    exported = exported_places(header)
+    return [
+        place
+        for place, name in enumerate(header)
+        if known_names.is_id(name) and header.count(name) == 1 and place not in exported
+    ]
 
 
 def _hashed(text: Any) -> Hashes:
     """Hashes each id to eight bytes, so that millions of them are never held as text."""
     text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-    return np.asarray(pd.util.hash_array(text.to_numpy(zero_copy_only=False), categorize=False))
+    strings = text.to_numpy(zero_copy_only=False)
+    return np.asarray(pd.util.hash_array(strings, categorize=False))
 
 
-def _group_codes(ids: Hashes, chosen: bool) -> Codes | None:
-    """Returns each row's group code, or None if a column that was not `chosen` forms no groups."""
-    enough = len(ids) / 20
-    if not chosen and _repeats(ids) <= enough:
+def _group_codes(ids: Hashes, is_chosen: bool) -> Codes | None:
+    """Returns each row's group code, or None if a column that was not chosen forms no groups."""
+    few_rows = len(ids) / _ROWS_PER_REPEAT
+    if not is_chosen and _repeats(ids) <= few_rows:
         return None
+    # `codes` has an entry for each row, and the other arrays one for each distinct id.
     distinct, codes, rows = np.unique(ids, return_inverse=True, return_counts=True)
-    # An id that stands for nobody fills far more rows than a visitor's does.
-    suspect = np.isin(distinct, _hashed(pa.array(_PLACEHOLDERS))) | ((rows > enough) & (not chosen))
-    nobody = suspect & (rows > 10 * np.median(rows))
-    nobody |= np.isin(distinct, _hashed(pa.array(EMPTY_WORDS)))
-    real = rows[~nobody]
-    if not chosen and (len(real) < _FEWEST_IDS or real.sum() - len(real) <= enough):
+    may_be_placeholder = _is_among(distinct, _PLACEHOLDERS)
+    if not is_chosen:
+        may_be_placeholder |= rows > few_rows
+    is_placeholder = may_be_placeholder & (rows > _PLACEHOLDER_FACTOR * np.median(rows))
+    is_placeholder |= _is_among(distinct, EMPTY_WORDS)
+
+    is_real = ~is_placeholder
+    real_ids = is_real.sum()
+    repeats = rows[is_real].sum() - real_ids
+    if not is_chosen and (real_ids < _FEWEST_IDS or repeats <= few_rows):
         return None
-    alone = nobody[codes]
-    codes = (np.cumsum(~nobody) - 1)[codes]
-    codes[alone] = len(real) + np.arange(alone.sum())
+
+    # The real ids are numbered first. Each row with a placeholder is then a group of its own.
+    is_alone = is_placeholder[codes]
+    real_codes = np.cumsum(is_real) - 1
+    codes = real_codes[codes]
+    codes[is_alone] = real_ids + np.arange(is_alone.sum())
     return codes
+
+
+def _is_among(ids: Hashes, words: Iterable[str]) -> Bools:
+    return np.isin(ids, _hashed(pa.array(words)))
 
 
 def _repeats(ids: Hashes) -> int:

@@ -74,11 +74,14 @@ def is_other_money(column: str) -> bool:
 def currency_in(column: str) -> str | None:
     """Returns the currency that ends a name such as "Amount spent (EUR)", if there is one."""
     found = _CURRENCY_IN_NAME.search(column)
-    return (found[1] or found[2].upper()) if found else None
+    if not found:
+        return None
+    in_brackets, code = found.groups()
+    return in_brackets or code.upper()
 
 
 def is_currency(column: str) -> bool:
-    return bool(re.fullmatch(r"(account)?currency(code)?", column_key(column)))
+    return _is_named(r"(account)?currency(code)?", column)
 
 
 def is_result(column: str) -> bool:
@@ -165,10 +168,6 @@ def is_scheduled_end(column: str) -> bool:
     return _is_named(r"ends|(campaign)?enddate|finalización|término|fin|ende", column)
 
 
-def _is_named(pattern: str, column: str) -> bool:
-    return bool(re.fullmatch(pattern, column_key(column)))
-
-
 def is_ad_name(column: str) -> bool:
     return is_ad(column) and not is_code(column) and not column_key(column).endswith("adid")
 
@@ -196,7 +195,7 @@ def is_id(column: str) -> bool:
         r"((pseudo)?(id|uid|uuid|guid)|e?mails?(address|hash)?)"
         r"|(user|visitor|customer|order)(key|no|number|name|hash)?"
     )
-    return bool(re.fullmatch(pattern, column_key(column)))
+    return _is_named(pattern, column)
 
 
 def is_code(column: str) -> bool:
@@ -210,7 +209,7 @@ def is_personal(column: str) -> bool:
         r"(first|last|middle|full|sur|fore|given|family|nick|customer|contact|client|person)?names?"
         r"|(tele)?phone(no|number)?|(street|home|postal|ip)?address|ip"
     )
-    return bool(re.fullmatch(pattern, column_key(column)))
+    return _is_named(pattern, column)
 
 
 def is_date(column: str) -> bool:
@@ -225,3 +224,8 @@ def is_hour(column: str) -> bool:
 def is_position(column: str) -> bool:
     pattern = r"posi[tczç]i?[oóãe]|pozycja|позиция|掲載順位|排名|게재_?순위"
     return bool(re.search(pattern, snake_case(column)))
+
+
+def _is_named(pattern: str, column: str) -> bool:
+    """Tells whether the pattern matches the whole name, without its case and separators."""
+    return bool(re.fullmatch(pattern, column_key(column)))

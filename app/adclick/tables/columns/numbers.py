@@ -6,9 +6,8 @@ The decimal sign is decided once for a whole table.
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +21,7 @@ from adclick.tables.blocks import Block, Cells, Complain, Source
 from adclick.tables.columns.outliers import why_absurd
 from adclick.text import quoted
 
+_SIGNS = ".,"
 _OTHER_SIGN = {".": ",", ",": "."}
 _EMPTY = pa.array([*EMPTY_WORDS, "na", "n.a.", "none", "?"])
 # After this many votes for one decimal sign, and none for the other, no more columns are read.
@@ -39,7 +39,23 @@ _CAUSES = {
 # Each unit's length in seconds, and its spellings.
 _UNITS = {86400: "d|days?", 3600: "h|hrs?|hours?", 60: "m|mins?|minutes?", 1: "s|secs?|seconds?"}
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|Rp\.?|Rs\.?|kr\.?|zł|Kč)"
+# What `_bare` replaces, in this order. U+2212 is the typographic minus.
+_REWRITES = {
+    rf"^([-\x{{2212}}(]?) *{_CURRENCY} *| *(?:{_CURRENCY}|%)(\)?)$": r"\1\2",  # $5, 5 € and 5%
+    r"^(?:\((\d.*)\)|\x{2212}(.*))$": r"-\1\2",  # An accountant's (5) is -5.
+    r"(\d) ?[kK]$": r"\1e3",
+    "^(?i:true)$": "1",
+    "^(?i:false)$": "0",
+}
 _SYMBOLS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "Rs": "₹"}
+
+
+class _Parsed(NamedTuple):
+    """A block's cells as numbers. Each array has an entry for each row."""
+
+    values: Floats
+    unreadable: Bools
+    in_other_currency: Bools
 
 
 class NumberColumn:
@@ -61,20 +77,22 @@ class NumberColumn:
     def _read(self, cells: Cells, complain: Complain | None) -> Floats:
         stored, text = cells.numbers_and_text()
         self.has_signs = self.has_signs or bool(_has_sign(text).true_count)
-        values, unreadable, foreign = self._parse(text)
-        values = np.where(np.isnan(stored), values, stored)
-        unreadable = unreadable | (np.abs(values) > LARGEST_NUMBER)
+        parsed = self._parse(text)
+        values = np.where(np.isnan(stored), parsed.values, stored)
+        unreadable = parsed.unreadable | (np.abs(values) > LARGEST_NUMBER)
         negative = (values < 0) & ~unreadable & self._never_negative
 
         def why(row: int) -> str:
             cell = cells.text[row].as_py().strip()
-            if foreign[row]:
+            if parsed.in_other_currency[row]:
                 cause = f"is not in the column's currency, {self._currency.sign}; convert it"
+            elif negative[row]:
+                cause = "is below zero"
             else:
-                cause = "is below zero" if negative[row] else _why_unreadable(cell, self.decimal)
+                cause = _why_unreadable(cell, self.decimal)
             return f"{quoted(cell)} in {quoted(self.column)} {cause}"
 
-        bad = unreadable | negative | foreign
+        bad = unreadable | negative | parsed.in_other_currency
         if complain:
             complain(bad, why)
         return np.where(bad, np.nan, values)
@@ -85,30 +103,35 @@ class NumberColumn:
 
     def take(self) -> Floats:
         """Returns the numbers of the blocks that were added since the last call."""
-        blocks, self._blocks = self._blocks, []
-        return np.concatenate(blocks)
+        numbers = np.concatenate(self._blocks)
+        self._blocks = []
+        return numbers
 
-    def _parse(self, text: Any) -> tuple[Floats, Bools, Bools]:
-        """Returns the values, which cells are unreadable, and which are in another currency."""
-        decimal = self.decimal
-        with suppress(pa.ArrowInvalid):  # Most blocks hold plain numbers, and need no pattern.
-            if decimal == "." or not pc.any(pc.match_substring(text, ".")).as_py():
-                plain = text if decimal == "." else pc.replace_substring(text, ",", ".")
-                none = np.zeros(len(text), bool)
-                return _as_floats(plain, pc.not_equal(plain, "")), none, none
+    def _parse(self, text: Any) -> _Parsed:
+        values = _plain_numbers(text, self.decimal)
+        if values is not None:
+            no_row = np.zeros(len(text), bool)
+            return _Parsed(values, unreadable=no_row, in_other_currency=no_row)
+
         bare = _bare(text)
-        readable = pc.match_substring_regex(bare, _pattern(decimal))
-        digits = pc.replace_substring_regex(bare, f"[{_OTHER_SIGN[decimal]} '\u2019]", "")
-        values = _as_floats(pc.replace_substring(digits, ",", "."), readable)
+        is_number = pc.match_substring_regex(bare, _pattern(self.decimal))
+        ungrouped = pc.replace_substring_regex(bare, _group_signs(self.decimal), "")
+        values = _as_floats(pc.replace_substring(ungrouped, ",", "."), is_number)
         # 12% is 0.12, as the workbook behind it would hold it.
         values = np.where(pc.match_substring(text, "%"), values / 100, values)
-        unreadable = ~np.asarray(pc.or_(readable, pc.is_in(pc.utf8_lower(bare), _EMPTY)))
-        if unreadable.any():
-            rest = pc.utf8_trim_whitespace(pc.utf8_normalize(text.filter(unreadable), "NFKC"))
-            values[unreadable] = minutes = _read_minutes(rest, decimal, self.has_durations)
+
+        is_empty = pc.is_in(pc.utf8_lower(bare), _EMPTY)
+        is_other = ~np.asarray(pc.or_(is_number, is_empty))
+        if is_other.any():
+            others = _normalized(text.filter(is_other))
+            minutes = _read_minutes(others, self.decimal, self.has_durations)
+            values[is_other] = minutes
             self.has_durations |= not np.isnan(minutes).all()
-        foreign = self._currency.foreign(pc.if_else(readable, text, None))
-        return values, unreadable & np.isnan(values), foreign
+        return _Parsed(
+            values,
+            unreadable=is_other & np.isnan(values),
+            in_other_currency=self._currency.differs_in(pc.if_else(is_number, text, None)),
+        )
 
 
 class _TrainedColumn(NumberColumn):
@@ -151,8 +174,14 @@ def on_decimal_sign(
     return f'decimal sign "{decided}" but "{spend.decimal}" in {quoted(spend.column)}'
 
 
+def _group_signs(decimal: str) -> str:
+    """Returns a pattern for the signs that may stand between thousands."""
+    return f"[{_OTHER_SIGN[decimal]} '\u2019]"
+
+
 def _pattern(decimal: str) -> str:
-    group = f"[{_OTHER_SIGN[decimal]} '\u2019]"
+    """Returns a pattern for a whole cell that is a number with this decimal sign."""
+    group = _group_signs(decimal)
     # Thousands are grouped in threes, or in India by twos and a last three.
     whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
     # A number with an exponent has no groups, so 5.000E+03 shows its decimal sign. The e3 after
@@ -161,17 +190,24 @@ def _pattern(decimal: str) -> str:
     return rf"^[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?(?:e3)?|{plain})$"
 
 
+class _Doubt(NamedTuple):
+    """A cell such as 1,320, which reads with either decimal sign."""
+
+    cell: str
+    column: str
+    block: Block
+
+
 def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] = ()) -> str:
     """Returns the table's decimal sign, by a vote of the cells that read in only one style.
 
     The first block with such cells decides, and a cell that later contradicts it is unreadable.
     Those of the `places` that hold `counts` are whole, so 1,320 there shows a sign for thousands.
     """
-    doubt: str | None = None
-    doubtful: Block | None = None
-    of_counts: set[str] = set()
     if not places:
         return "."
+    doubt: _Doubt | None = None
+    signs_by_counts: set[str] = set()
     for block in source.blocks(places):
         if all(block.columns[place].are_numbers for place in places):
             break
@@ -181,55 +217,86 @@ def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] 
                 break
             text = _with_signs(block.columns[place])
             fits = _fits(text)
-            votes.update({s: int((fits[s] & ~fits[_OTHER_SIGN[s]]).sum()) for s in fits})
+            for sign, other in _OTHER_SIGN.items():
+                fits_only_this = fits[sign] & ~fits[other]
+                votes[sign] += int(fits_only_this.sum())
             if place in counts:
-                grouped = text.filter(pc.invert(pc.ends_with(text, "000")))
-                of_counts |= {
-                    _OTHER_SIGN[s] for s in fits if pc.any(pc.match_substring(grouped, s)).as_py()
-                }
-            if not doubt and (either := np.flatnonzero(fits["."] & fits[","])).size:
-                doubt = f"{quoted(text[either[0]].as_py())} in {quoted(source.header[place])}"
-                doubtful = block
+                signs_by_counts |= _signs_of_whole_numbers(text)
+            fits_both = fits["."] & fits[","]
+            if doubt is None and fits_both.any():
+                cell = text[fits_both.argmax()].as_py()
+                doubt = _Doubt(cell, source.header[place], block)
         if votes.total():
-            return votes.most_common(1)[0][0]
-    for signs in (_signs_of_number_columns(doubtful) if doubtful else set(), of_counts):
+            return max(votes, key=votes.__getitem__)
+
+    # No cell voted, so weaker evidence must do.
+    signs_by_other_columns = _signs_of_number_columns(doubt.block) if doubt else set()
+    for signs in (signs_by_other_columns, signs_by_counts):
         if len(signs) == 1:
             return signs.pop()
     if doubt and not source.comma_separated:
         raise DataError(
-            f"{doubt} may hold decimals or thousands, and nothing in the table settles which. "
+            f"{quoted(doubt.cell)} in {quoted(doubt.column)} may hold decimals or thousands, and "
+            "nothing in the table settles which. "
             f'Name the decimal sign, "." or ",", with {option("decimal")}.'
         )
     return "."
 
 
+def _signs_of_whole_numbers(text: Any) -> set[str]:
+    """Returns the decimal signs that would make these counts whole: "." for 1,320."""
+    # 1.000 is whole in either style.
+    grouped = text.filter(pc.invert(pc.ends_with(text, "000")))
+    return {_OTHER_SIGN[sign] for sign in _SIGNS if _any_holds(grouped, sign)}
+
+
 def _why_unreadable(text: str, decimal: str) -> str:
-    if _fits(_bare(pa.array([text])))[_OTHER_SIGN[decimal]][0] and _OTHER_SIGN[decimal] in text:
+    other = _OTHER_SIGN[decimal]
+    fits = _fits(_bare(pa.array([text])))
+    if other in text and fits[other][0]:
         return f'is not written with "{decimal}" as its decimal sign (see {option("decimal")})'
     if _BOUND.fullmatch(text):
         return (
             "is a bound, not a number; write one number for all such cells, or use "
             f"{option('categorical')}. {WOULD_BIAS}"
         )
-    causes = (cause for look, cause in _CAUSES.items() if look.fullmatch(text))
-    return next(causes, "is not a usable number")
+    for pattern, cause in _CAUSES.items():
+        if pattern.fullmatch(text):
+            return cause
+    return "is not a usable number"
+
+
+def _plain_numbers(text: Any, decimal: str) -> Floats | None:
+    """Returns the numbers if each cell is plain or empty. Most blocks are, and need no pattern."""
+    if decimal == ",":
+        if _any_holds(text, "."):
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        return _as_floats(text, pc.not_equal(text, ""))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _any_holds(text: Any, sign: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, sign)).as_py())
+
+
+def _normalized(text: Any) -> Any:
+    """Returns the cells without padding, and with plain forms of wide digits and odd spaces."""
+    return pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
 
 
 def _as_floats(text: Any, keep: Any) -> Floats:
+    """Returns the cells to `keep` as numbers, and NaN for the others."""
     kept = text if keep.false_count == 0 else pc.if_else(keep, text, None)
     return np.asarray(kept.cast(pa.float64()), dtype=float)
 
 
 def _bare(text: Any) -> Any:
     """Strips padding, currency and percent signs, and rewrites 61k, true and (5) as numbers."""
-    text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
-    for pattern, replacement in (
-        (rf"^([-\x{{2212}}(]?) *{_CURRENCY} *| *(?:{_CURRENCY}|%)(\)?)$", r"\1\2"),
-        (r"^(?:\((\d.*)\)|\x{2212}(.*))$", r"-\1\2"),
-        (r"(\d) ?[kK]$", r"\1e3"),
-        ("^(?i:true)$", "1"),
-        ("^(?i:false)$", "0"),
-    ):
+    text = _normalized(text)
+    for pattern, replacement in _REWRITES.items():
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text
 
@@ -249,16 +316,18 @@ def _with_signs(cells: Cells) -> Any:
 
 
 def _fits(text: Any) -> dict[str, Bools]:
+    """Returns, for each decimal sign, which cells are numbers with it."""
     if not len(text):  # Compiling a pattern takes longer than matching a short column.
-        return dict.fromkeys(".,", np.zeros(0, bool))
-    return {sign: np.asarray(pc.match_substring_regex(text, _pattern(sign))) for sign in ".,"}
+        return dict.fromkeys(_SIGNS, np.zeros(0, bool))
+    return {sign: np.asarray(pc.match_substring_regex(text, _pattern(sign))) for sign in _SIGNS}
 
 
 def _signs_of_number_columns(block: Block) -> set[str]:
     """Returns the decimal signs of all the columns, used or not, that read in only one style."""
     signs = set()
     for cells in block.columns.values():
-        fitting = [sign for sign, fits in _fits(_with_signs(cells)).items() if fits.all()]
+        fits = _fits(_with_signs(cells))
+        fitting = [sign for sign in _SIGNS if fits[sign].all()]
         if len(fitting) == 1:
             signs.add(fitting[0])
     return signs
@@ -266,6 +335,7 @@ def _signs_of_number_columns(block: Block) -> set[str]:
 
 def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
     """Returns each duration in minutes, or NaN. `5m` may be millions, unless `among_durations`."""
+    # 1:02:03 becomes 1h 02m 03s, so that one pattern reads both styles.
     text = pc.replace_substring_regex(
         text, r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$", rf"\1h \2m \3{decimal}\4s"
     )
@@ -275,7 +345,8 @@ def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
     )
     parts = pc.extract_regex(pc.utf8_lower(text), f"^(?P<minus>-?)(?:pt)?{units}$")
     minus, *counts = (part.fill_null("") for part in parts.flatten())
-    seconds, found = np.zeros(len(text)), np.zeros(len(text), dtype=bool)
+    seconds = np.zeros(len(text))
+    found = np.zeros(len(text), dtype=bool)
     for length, count in zip(_UNITS, counts, strict=True):
         found |= np.asarray(pc.not_equal(count, ""))
         digits = pc.utf8_lpad(pc.replace_substring(count, ",", "."), 1, "0")
@@ -283,7 +354,8 @@ def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
     maybe_millions = np.asarray(pc.match_substring_regex(text, r"^-?[\d.,]+ ?[mM]$"))
     if not among_durations and maybe_millions[found].all():
         found[:] = False
-    return np.where(found, np.where(pc.equal(minus, "-"), -seconds, seconds) / 60, np.nan)
+    seconds = np.where(pc.equal(minus, "-"), -seconds, seconds)
+    return np.where(found, seconds / 60, np.nan)
 
 
 class _ColumnCurrency:
@@ -292,12 +364,16 @@ class _ColumnCurrency:
     def __init__(self) -> None:
         self.sign: str | None = None
 
-    def foreign(self, text: Any) -> Bools:
+    def differs_in(self, text: Any) -> Bools:
         """Returns which cells show another currency."""
         found = pc.extract_regex(pc.utf8_normalize(text, "NFKC"), f"(?P<sign>{_CURRENCY})")
         signs = pc.utf8_rtrim(pc.struct_field(found, "sign"), ".")
         for spelling, symbol in _SYMBOLS.items():
             signs = pc.if_else(pc.equal(signs, spelling), symbol, signs)
-        if self.sign is None and (counts := signs.drop_null().value_counts().tolist()):
-            self.sign = max(counts, key=lambda row: row["counts"])["values"]
-        return np.asarray(pc.not_equal(signs, self.sign or "").fill_null(False))
+        if self.sign is None:
+            counts = signs.drop_null().value_counts().tolist()
+            if counts:
+                commonest = max(counts, key=lambda entry: entry["counts"])
+                self.sign = commonest["values"]
+        differs = pc.not_equal(signs, self.sign or "")
+        return np.asarray(differs.fill_null(False))

@@ -9,12 +9,15 @@ from adclick.model.arrays import Bools, Floats, spread_over
 from adclick.model.inputs import Bounds
 from adclick.text import counted, exact, figure, quoted
 
+# The bounds and the slope of the leap in `_reach`.
+_LEAP_SLOPE = 15
 _SMALLEST_LEAP = 50
 _LARGEST_LEAP = 10_000
 # With fewer values that differ from the median, nothing shows how far a column may reach.
 _FEWEST_DISTANCES = 5
 # Codes for unknown fill a field with one digit, as in -999 or 8888, or count down from that: 998.
 _CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})(\.9+)?")
+_SMALLEST_CODE = 77
 _FEWEST_CODE_ROWS = 2
 # A code is this many times the largest measurement, as 99 is on a scale of 0 to 10.
 _CODE_FACTOR = 8
@@ -31,13 +34,15 @@ def absurd_values(values: Floats) -> Bools:
         return absurd
     distances = np.abs(values - np.nanmedian(values))
     ranked = np.sort(distances[distances > 0])
+    # A leap is sought only in the farthest quarter.
     first = max(_FEWEST_DISTANCES, len(ranked) * 3 // 4)
     if len(ranked) <= first:
         return absurd
     below = ranked[first - 1 : -1]
     above = ranked[first:]
-    leaps = above[above > _reach(below, usual=ranked[len(ranked) // 2])]
-    return distances >= leaps[0] if len(leaps) else absurd
+    usual = ranked[len(ranked) // 2]
+    out_of_reach = above[above > _reach(below, usual)]
+    return distances >= out_of_reach[0] if len(out_of_reach) else absurd
 
 
 def plausible_bounds(values: Floats) -> Bounds | None:
@@ -86,14 +91,19 @@ def why_absurd(column: str, value: float, usual: float) -> str:
 
 
 def _reach(distances: Floats | float, usual: float) -> Floats:
-    """Returns how far from the median the next value may lie, after one at each distance."""
-    leaps = np.clip(15 * distances / usual, _SMALLEST_LEAP, _LARGEST_LEAP)
+    """Returns how far from the median the next value may lie, after one at each distance.
+
+    With `usual` as the median distance, a long tail earns a longer reach:
+
+        reach = distance * clip(15 * distance / usual, 50, 10,000)
+    """
+    leaps = np.clip(_LEAP_SLOPE * distances / usual, _SMALLEST_LEAP, _LARGEST_LEAP)
     return np.asarray(leaps * distances)
 
 
 def _repeated_like_codes(values: Floats) -> list[float]:
     """Returns the repeated values that are written like codes, in order."""
-    is_round = (np.abs(values) >= 77) & (values == values.round(2))
+    is_round = (np.abs(values) >= _SMALLEST_CODE) & (values == values.round(2))
     rows = pd.Series(values[is_round]).value_counts()
     repeated = rows.index[rows >= _FEWEST_CODE_ROWS].tolist()
     return sorted(value for value in repeated if _CODE.fullmatch(str(value).removesuffix(".0")))
@@ -102,7 +112,9 @@ def _repeated_like_codes(values: Floats) -> list[float]:
 def _is_out_of_place(code: float, measured: Floats) -> bool:
     lowest = measured.min()
     highest = measured.max()
-    if code < 0 <= lowest or abs(code) > _CODE_FACTOR * max(abs(lowest), abs(highest)):
+    is_the_only_negative = code < 0 <= lowest
+    largest = max(abs(lowest), abs(highest))
+    if is_the_only_negative or abs(code) > _CODE_FACTOR * largest:
         return True
     if lowest <= code <= highest:
         return False

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,10 +36,13 @@ class SpendColumn:
     costs are given, since the user did not ask for them.
     """
 
-    def __init__(self, source: Source, place: int, chosen: bool, decimal: str) -> None:
-        self.name, self._place, self._chosen = source.header[place].strip(), place, chosen
+    def __init__(self, source: Source, place: int, is_chosen: bool, decimal: str) -> None:
+        self.name = source.header[place].strip()
+        self._place = place
+        self._is_chosen = is_chosen
         self.amounts = NumberColumn(self.name, decimal)
         self._faults = Faults(source.locate)
+        # Some exports name each row's currency in a column of its own.
         self._currencies = {
             at: LevelReader(name) for at, name in enumerate(source.header) if is_currency(name)
         }
@@ -59,12 +63,13 @@ class SpendColumn:
             currencies = reader.levels().categories.tolist()
             if len(currencies) > 1:
                 problem = f"mixes the currencies {listed(currencies, 3)}. Convert it to one."
-            self.currency = self.currency or next(iter(currencies), None)
+            if currencies and not self.currency:
+                self.currency = currencies[0]
         if self._faults.among(used).any():
             problem = f"has {self._faults.describe()}"
         if problem is None:
             return amounts if amounts.any() else None
-        if self._chosen:
+        if self._is_chosen:
             raise DataError(f"{quoted(self.name)} {problem}")
         notes.append(f"No costs are given, since {quoted(self.name)} {problem}")
         return None
@@ -79,17 +84,21 @@ def spend_column(
     """
     if chosen:
         places = find_columns(source.header, [Wanted(chosen)], f"Check {option('spend')}.")
+    elif counts:
+        places = [place for place, name in enumerate(source.header) if is_spend(name)]
     else:
-        places = [at for at, name in enumerate(source.header) if counts and is_spend(name)]
+        return None
     if len(places) > 1:
         names = listed([source.header[place] for place in places])
         notes.append(f"{names} may each be the spend. For costs, name one with {option('spend')}.")
-    if not places and counts and (money := _likely_money(source, counts)):
-        notes.append(
-            f"No column is taken as the spend. If {quoted(money)} holds it, name it with "
-            f"{option('spend')} to see costs."
-        )
-    if len(places) != 1:
+        return None
+    if not places:
+        likely = _likely_money(source, counts)
+        if likely:
+            notes.append(
+                f"No column is taken as the spend. If {quoted(likely)} holds it, name it with "
+                f"{option('spend')} to see costs."
+            )
         return None
     try:
         decimal = decimal or decide_decimal(source, [*places, *counts], counts)
@@ -98,16 +107,22 @@ def spend_column(
             raise
         notes.append(f"No costs are given: {error}")
         return None
-    return SpendColumn(source, places[0], bool(chosen), decimal)
+    return SpendColumn(source, places[0], is_chosen=bool(chosen), decimal=decimal)
+
+
+class _Amounts(NamedTuple):
+    values: pd.Series
+    unit: str | None
 
 
 def _likely_money(source: Source, counts: Sequence[int]) -> str | None:
     """Returns the column that looks most like spend in the first rows, if any looks like money."""
-    block = next(iter(source.blocks(range(len(source.header)))), None)
+    every_place = range(len(source.header))
+    block = next(source.blocks(every_place), None)
     if block is None:
         return None
     rows = np.flatnonzero(~np.isin(block.lines, block.totals))[:_SAMPLE_ROWS]
-    impressions, _ = _amounts(block.columns[counts[-1]].take(rows))
+    impressions = _amounts(block.columns[counts[-1]].take(rows)).values
     signs_by_column = {}
     for place, name in enumerate(source.header):
         if place in counts or source.header.count(name) > 1 or is_other_money(name):
@@ -133,11 +148,11 @@ def _signs_of_spend(name: str, cells: Cells, impressions: pd.Series) -> int:
     return mentions_spend(name) + has_currency + int(has_cents and rises)
 
 
-def _amounts(cells: Cells) -> tuple[pd.Series, str | None]:
+def _amounts(cells: Cells) -> _Amounts:
     """Returns the numbers and their unit, by the decimal sign that reads more of the cells."""
     readings = []
     for decimal in ".,":
         column = NumberColumn("", decimal)
         column.add(cells)
-        readings.append((pd.Series(column.take()), column.unit))
-    return max(readings, key=lambda reading: reading[0].count())
+        readings.append(_Amounts(pd.Series(column.take()), column.unit))
+    return max(readings, key=lambda reading: reading.values.count())

@@ -33,19 +33,14 @@ class DatabaseTable(Engine):
         self._url = _parsed(address)
         self._engine = _engine(self._url)
         self.description = f"{'a query' if query else 'a table'} of {self._engine.name}"
-        if query:
-            # SQLAlchemy would take :name for a parameter. The query may end in a comment.
-            text = re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", query.strip().rstrip(";"))
-            self._rows: Any = sa.text(f"{text}\n").columns().subquery("source")
-        else:
-            schema, _, name = str(table).rpartition(".")
-            self._rows = sa.table(name, schema=schema or None)
-        with self._run(sa.select(sa.text("*")).select_from(self._rows).where(sa.false())) as found:
+        self._rows = _subquery(query) if query else _named_table(str(table))
+        with self._run(self._select_all().where(sa.false())) as found:
             self.header = list(found.keys())
 
     def count(self, outcome: int | None) -> Mapping[Any, int]:
         value = sa.null() if outcome is None else sa.column(self.header[outcome])
-        counts = sa.select(value, rows := sa.func.count()).select_from(self._rows)
+        rows = sa.func.count()
+        counts = sa.select(value, rows).select_from(self._rows)
         if outcome is not None:
             counts = counts.group_by(value).order_by(rows.desc()).limit(MOST_OUTCOMES)
         with self._run(counts) as found:
@@ -54,27 +49,32 @@ class DatabaseTable(Engine):
     def batches(
         self, places: Sequence[int], outcome: int | None, shares: Mapping[Any, float], seed: int
     ) -> Iterator[Batch]:
-        named: Any = (sa.column(self.header[place]).label(f"c{place}") for place in places)
-        # Snowflake wants an order, which any other engine would take the time to sort by.
-        order = sa.text("NULL") if self._engine.name == "snowflake" else None
-        number = sa.func.row_number(type_=sa.BigInteger).over(order_by=order)
-        query = sa.select(number.label("n"), *named).select_from(self._rows)
+        query = self._select_numbered(places)
         if shares:
             rows = query.subquery("numbered")
-            share: Any = sa.literal(shares.get(None))
-            if outcome is not None:
-                cases = ((rows.c[f"c{outcome}"] == value, part) for value, part in shares.items())
-                share = sa.case(*cases, else_=1.0)
+            share = _share_to_draw(rows, outcome, shares)
             query = sa.select(rows).where(is_drawn(rows.c.n, seed, share))
+        batch_rows = _BATCH_CELLS // (len(places) + 1) + 1
         with self._run(query) as found:
-            for batch in found.partitions(_BATCH_CELLS // (len(places) + 1) + 1):
+            for batch in found.partitions(batch_rows):
                 lines, *columns = zip(*batch, strict=True)
-                yield np.array(lines, np.int64), list(map(_typed, columns))
+                yield Batch(np.array(lines, np.int64), [_typed(column) for column in columns])
 
     def first_rows(self, count: int) -> "DatabaseTable":
         first = copy(self)
-        first._rows = sa.select(sa.text("*")).select_from(self._rows).limit(count).subquery("head")
+        first._rows = self._select_all().limit(count).subquery("head")
         return first
+
+    def _select_all(self) -> Any:
+        return sa.select(sa.text("*")).select_from(self._rows)
+
+    def _select_numbered(self, places: Sequence[int]) -> Any:
+        """Returns a query for each row's number as n, and its columns as c0, c1 and so on."""
+        # Snowflake wants an order, which any other engine would take the time to sort by.
+        order = sa.text("NULL") if self._engine.name == "snowflake" else None
+        number = sa.func.row_number(type_=sa.BigInteger).over(order_by=order)
+        columns: Any = [sa.column(self.header[place]).label(f"c{place}") for place in places]
+        return sa.select(number.label("n"), *columns).select_from(self._rows)
 
     @contextmanager
     def _run(self, query: Any) -> Iterator[Any]:
@@ -85,11 +85,30 @@ class DatabaseTable(Engine):
             ):
                 yield found
         except SQLAlchemyError as error:
-            # The driver's later lines quote the query, which may hold a secret too.
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
-            for secret in _secrets(self._url):
-                cause = cause.replace(secret, "…")
+            cause = _cause_without_secrets(error, self._url)
             raise DataError(f"The database cannot be read: {cause}.") from None
+
+
+def _subquery(query: str) -> Any:
+    query = query.strip().rstrip(";")
+    # SQLAlchemy would take :name for a parameter.
+    query = re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", query)
+    # The line break ends any comment that the query ends in.
+    return sa.text(f"{query}\n").columns().subquery("source")
+
+
+def _named_table(table: str) -> Any:
+    schema, _, name = table.rpartition(".")
+    return sa.table(name, schema=schema or None)
+
+
+def _share_to_draw(rows: Any, outcome: int | None, shares: Mapping[Any, float]) -> Any:
+    """Returns SQL for each row's chance to be drawn, which depends on its outcome."""
+    if outcome is None:
+        return sa.literal(shares.get(None))
+    column = rows.c[f"c{outcome}"]
+    cases = [(column == value, share) for value, share in shares.items()]
+    return sa.case(*cases, else_=1.0)
 
 
 def _parsed(address: str) -> sa.URL:
@@ -113,8 +132,9 @@ def _parsed(address: str) -> sa.URL:
 
 def _engine(url: sa.URL) -> sa.Engine:
     kind = url.get_backend_name()
+    is_duckdb_file = kind == "duckdb" and Path(str(url.database)).is_file()
     # Without this, DuckDB would lock the file against every other reader.
-    options = {"read_only": True} if kind == "duckdb" and Path(str(url.database)).is_file() else {}
+    options = {"read_only": True} if is_duckdb_file else {}
     try:
         return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
     except (NoSuchModuleError, ImportError):
@@ -127,13 +147,21 @@ def _engine(url: sa.URL) -> sa.Engine:
         raise DataError(f"The driver for {kind} does not take a URL of that form.") from None
 
 
-def _secrets(url: sa.URL) -> list[str]:
-    given = url.normalized_query.items()
-    named = (values for key, values in given if re.search("pass|pwd|secret|token|key", key, re.I))
-    return [secret for values in ([url.password], *named) for secret in values if secret]
+def _cause_without_secrets(error: SQLAlchemyError, url: sa.URL) -> str:
+    message = str(getattr(error, "orig", error)).strip()
+    # The driver's later lines quote the query, which may hold a secret too.
+    cause = message.partition("\n")[0].rstrip(".")
+    secrets = [url.password]
+    for key, values in url.normalized_query.items():
+        if re.search("pass|pwd|secret|token|key", key, re.IGNORECASE):
+            secrets.extend(values)
+    for secret in filter(None, secrets):
+        cause = cause.replace(secret, "…")
+    return cause
 
 
 def _typed(values: Sequence[Any]) -> Any:
+    """Returns an Arrow array, or a list where the values have no one type."""
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):  # SQLite lets one column mix numbers and text.

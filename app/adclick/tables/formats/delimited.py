@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,17 @@ CHUNK_LENGTH = 2**21
 csv.field_size_limit(limits.LINE_LENGTH)
 
 
+class _TopRow(NamedTuple):
+    cells: list[str]
+    # A cell may hold line breaks, so a row may end below the line that it starts on.
+    last_line: int
+
+
+class _SplitChunk(NamedTuple):
+    block: Block
+    next_line: int
+
+
 class DelimitedFile(Source):
     """A text table. Its separator is the one that shows the most of the wanted columns."""
 
@@ -35,15 +47,18 @@ class DelimitedFile(Source):
         self._file = file
         with file.open() as text:
             top = "".join(islice(lines_of(text), TOP_ROWS)).removeprefix("\ufeff")
-        rows = {separator: _top_rows(top, separator) for separator in SEPARATORS}
-        guesses = {sep: guess_header([cells for cells, _ in rows[sep]], wanted) for sep in rows}
+        top_rows = {}
+        guesses = {}
+        for separator in SEPARATORS:
+            top_rows[separator] = _top_rows(top, separator)
+            guesses[separator] = guess_header([row.cells for row in top_rows[separator]], wanted)
         self._separator = max(guesses, key=guesses.__getitem__)
-        if not guesses[self._separator].filled_cells:
+        guess = guesses[self._separator]
+        if not guess.filled_cells:
             raise DataError(f"{file.name} is empty.")
-        (header, self._header_line), *below = rows[self._separator][guesses[self._separator].row :]
-        # Some exports end each row with a separator, but not the header.
-        padded = [len(cells) for cells, _ in below if not any(cells[len(header) :])]
-        self.header = header + [""] * (min(padded, default=0) - len(header))
+        header, *below = top_rows[self._separator][guess.row :]
+        self._header_line = header.last_line
+        self.header = _padded_like_rows(header.cells, below)
         self.comma_separated = self._separator == ","
         self.description = f"{file.encoding}, {SEPARATORS[self._separator]}-separated"
 
@@ -52,16 +67,18 @@ class DelimitedFile(Source):
 
     def _blocks(self) -> Generator[Block]:
         with self._file.open() as text:
-            line = 1 + len(list(islice(lines_of(text), self._header_line)))
-            while chunk := text.read(CHUNK_LENGTH):
-                chunk += next(lines_of(text), "")
+            skipped = list(islice(lines_of(text), self._header_line))
+            line = len(skipped) + 1
+            for chunk in iter(partial(text.read, CHUNK_LENGTH), ""):
+                chunk += next(lines_of(text), "")  # This completes the chunk's last line.
                 share_read = self._file.share_read()
-                block, line = self._split_quickly(chunk, line, share_read) or self._split_by_row(
-                    chunk, line, share_read, lines_of(text)
-                )
-                yield block
+                split = self._split_quickly(chunk, line, share_read)
+                if split is None:
+                    split = self._split_by_row(chunk, line, share_read, rest=lines_of(text))
+                line = split.next_line
+                yield split.block
 
-    def _split_quickly(self, chunk: str, line: int, share_read: float) -> tuple[Block, int] | None:
+    def _split_quickly(self, chunk: str, first_line: int, share_read: float) -> _SplitChunk | None:
         """Splits a chunk with Arrow, or returns None unless each line is plainly one whole row."""
         if self._has_padded_quotes(chunk):
             return None
@@ -83,50 +100,86 @@ class DelimitedFile(Source):
             return None
         if b'"' in content and len(table) != _count_lines(content):
             return None
-        rows = len(table) - 1
-        columns = {i: Cells(column.combine_chunks()[:rows]) for i, column in enumerate(table)}
-        return Block(np.arange(line, line + rows), columns, share_read), line + rows
+        rows = len(table) - 1  # The last row is the added empty line.
+        columns = {
+            place: Cells(column.combine_chunks()[:rows]) for place, column in enumerate(table)
+        }
+        next_line = first_line + rows
+        block = Block(np.arange(first_line, next_line), columns, share_read)
+        return _SplitChunk(block, next_line)
 
     def _split_by_row(
-        self, chunk: str, line: int, share_read: float, rest: Iterator[str]
-    ) -> tuple[Block, int]:
-        """Splits a chunk with the csv module, which takes ragged rows and line breaks in cells."""
-        lines, width = list(io.StringIO(chunk, newline="")), len(self.header)
-        split = partial(
+        self, chunk: str, first_line: int, share_read: float, rest: Iterator[str]
+    ) -> _SplitChunk:
+        """Splits a chunk with the csv module, which takes ragged rows and line breaks in cells.
+
+        A quoted cell that runs past the chunk's end is completed from the `rest` of the file.
+        """
+        texts = list(io.StringIO(chunk, newline=""))
+        width = len(self.header)
+        new_reader = partial(
             csv.reader, delimiter=self._separator, skipinitialspace=self._has_padded_quotes(chunk)
         )
-        reader = split(chain(lines, rest), strict=True)
-        rows, starts, misshapen = [[""] * width], [], {}
-        while (start := reader.line_num) < len(lines):
+        reader = new_reader(chain(texts, rest), strict=True)
+        rows = []
+        lines = []
+        misshapen = {}
+        while reader.line_num < len(texts):
+            start = reader.line_num
+            line = first_line + start
             try:
                 cells = next(reader)
             except csv.Error:
                 if reader.line_num > start + 1:
                     raise DataError(
-                        f'Line {line + start:,} opens a quote (") that is not closed, so the '
+                        f'Line {line:,} opens a quote (") that is not closed, so the '
                         "lines below it would be lost. Close or remove it."
                     ) from None
-                cells = next(split([lines[start]]))
-            filled = [place for place, cell in enumerate(cells) if cell.strip()]
-            # A lone first cell is a note under the table, not a row that lost its other cells.
-            if filled and filled[-1] > 0 and (len(cells) < width or filled[-1] >= width):
-                misshapen[line + start] = (
-                    f"{counted(len(cells), 'cell')} where the header has {width}; a cell that "
-                    f"holds a {SEPARATORS[self._separator]} needs quotes, and none may be left out"
-                )
-            if len(cells) > width:  # The surplus joins the last cell, so that no text is lost.
-                last = max([width - 1, *filled])
-                cells[width - 1 :] = [self._separator.join(cells[width - 1 : last + 1])]
+                # A stray quote within one line loses nothing, so that line is read leniently.
+                cells = next(new_reader([texts[start]]))
+            if len(cells) != width:
+                filled_width = _filled_width(cells)
+                # A lone first cell is a note under the table, not a row that lost its other cells.
+                if filled_width > 1 and (len(cells) < width or filled_width > width):
+                    misshapen[line] = self._why_misshapen(cells)
+                if len(cells) > width:  # The surplus joins the last cell, so that no text is lost.
+                    surplus = cells[width - 1 : max(width, filled_width)]
+                    cells[width - 1 :] = [self._separator.join(surplus)]
             rows.append(cells)
-            starts.append(line + start)
-        columns = {
-            place: Cells(pa.array(column[1:], pa.string()))
-            for place, column in enumerate(zip_longest(*rows, fillvalue=""))
-        }
-        return Block(np.array(starts), columns, share_read, misshapen), line + reader.line_num
+            lines.append(line)
+        block = Block(np.array(lines), _as_columns(rows, width), share_read, misshapen)
+        return _SplitChunk(block, first_line + reader.line_num)
+
+    def _why_misshapen(self, cells: Sequence[str]) -> str:
+        return (
+            f"{counted(len(cells), 'cell')} where the header has {len(self.header)}; a cell that "
+            f"holds a {SEPARATORS[self._separator]} needs quotes, and none may be left out"
+        )
 
     def _has_padded_quotes(self, chunk: str) -> bool:
         return '"' in chunk and f'{self._separator} "' in chunk
+
+
+def _padded_like_rows(header: list[str], rows: Sequence[_TopRow]) -> list[str]:
+    """Adds empty names to the header, where each row ends in a separator and it does not."""
+    widths = [len(row.cells) for row in rows if not any(row.cells[len(header) :])]
+    missing = min(widths, default=0) - len(header)
+    return header + [""] * missing
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    """Returns the number of cells, without the blank ones at the end."""
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
+
+
+def _as_columns(rows: Sequence[Sequence[str]], width: int) -> dict[int, Cells]:
+    """Returns `width` columns of the rows, with empty cells where a row is short."""
+    full_row = [""] * width
+    columns = zip_longest(full_row, *rows, fillvalue="")
+    return {place: Cells(pa.array(cells[1:], pa.string())) for place, cells in enumerate(columns)}
 
 
 def _count_lines(content: bytes) -> int:
@@ -136,12 +189,11 @@ def _count_lines(content: bytes) -> int:
     return int(np.count_nonzero(feeds) + np.count_nonzero(lone_returns))
 
 
-def _top_rows(top: str, separator: str) -> list[tuple[list[str], int]]:
-    """Returns each row's cells, with the number of the line that it ends on."""
+def _top_rows(top: str, separator: str) -> list[_TopRow]:
     reader = csv.reader(io.StringIO(top, newline=""), delimiter=separator, skipinitialspace=True)
     rows = []
     with suppress(csv.Error):
         for cells in reader:
             limits.check_columns(len(cells))
-            rows.append((cells, reader.line_num))
+            rows.append(_TopRow(cells, reader.line_num))
     return rows

@@ -2,19 +2,27 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from adclick.tables.blocks import Block, Cells, Lines, Source, without_filler
 from adclick.tables.labels import with_labelled_totals
 from adclick.tables.sampling import Budget, Sample
 
-# The numbers of some rows, and an Arrow array or a list for each of the wanted columns.
-Batch = tuple[Lines, Sequence[Any]]
-
 _FIRST_ROWS = 50_000
+
+
+class Batch(NamedTuple):
+    """Some rows as an engine gives them."""
+
+    lines: Lines
+    # An Arrow array, or a list of mixed values, for each of the wanted columns.
+    columns: Sequence[Any]
+
+    def as_block(self, places: Sequence[int], share_read: float) -> Block:
+        cells = map(Cells, self.columns)
+        return Block(self.lines, dict(zip(places, cells, strict=True)), share_read)
 
 
 class Engine(Source):
@@ -31,12 +39,14 @@ class Engine(Source):
         """Yields the given share of the rows for each outcome in `shares`, and all other rows."""
 
     @abstractmethod
-    def first_rows(self, count: int) -> "Engine": ...
+    def first_rows(self, count: int) -> "Engine":
+        """Returns the same table, cut to so many rows."""
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
         """Yields only the first rows, to show how numbers are written. `Fetched` reads the rest."""
-        for lines, columns in self.first_rows(_FIRST_ROWS).batches(needed, None, {}, 0):
-            yield Block(lines, dict(zip(needed, map(Cells, columns), strict=True)), 1)
+        top = self.first_rows(_FIRST_ROWS)
+        for batch in top.batches(needed, outcome=None, shares={}, seed=0):
+            yield batch.as_block(needed, share_read=1)
 
 
 class Fetched(Source):
@@ -45,20 +55,25 @@ class Fetched(Source):
     def __init__(
         self, engine: Engine, places: Sequence[int], outcome: int | None, budget: Budget
     ) -> None:
-        self.header, self.description = engine.header, engine.description
+        self.header = engine.header
+        self.description = engine.description
         self.locate = engine.locate
         self.sample = Sample(engine.count(outcome), outcome, budget)
         self._places = sorted(set(places))
         batches = engine.batches(self._places, outcome, self.sample.shares, budget.seed)
-        self._batches = [(lines, list(map(_packed, columns))) for lines, columns in batches]
+        self._batches = [
+            Batch(batch.lines, [_packed(column) for column in batch.columns]) for batch in batches
+        ]
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        ends = np.cumsum([len(lines) for lines, _ in self._batches])
-        blocks = (
-            Block(lines, dict(zip(self._places, map(Cells, columns), strict=True)), end / ends[-1])
-            for (lines, columns), end in zip(self._batches, ends, strict=True)
-        )
-        return with_labelled_totals(without_filler(blocks, self.header))
+        return with_labelled_totals(without_filler(self._blocks(), self.header))
+
+    def _blocks(self) -> Iterator[Block]:
+        rows = sum(len(batch.lines) for batch in self._batches)
+        rows_read = 0
+        for batch in self._batches:
+            rows_read += len(batch.lines)
+            yield batch.as_block(self._places, rows_read / rows)
 
 
 def _packed(column: Any) -> Any:

@@ -19,6 +19,8 @@ _BLOCK_ROWS = 100_000
 
 @dataclass(frozen=True)
 class TableFrame:
+    """A DataFrame, with the options for reading it."""
+
     frame: pd.DataFrame
     decimal: str | None = None
     renamed: Sequence[str] = ()
@@ -44,7 +46,8 @@ class _OpenFrame(Source):
     description = "a DataFrame"
 
     def __init__(self, frame: pd.DataFrame, every_row: bool) -> None:
-        self._index, self._every_row = frame.index, every_row
+        self._index = frame.index
+        self._every_row = every_row
         self.header = [column_name(label) for label in frame.columns]
         self._columns = [column for _, column in frame.items()]
         # A named index is a column too: it often holds the visitor's id, or the time.
@@ -54,11 +57,15 @@ class _OpenFrame(Source):
                 self._columns.append(pd.Series(frame.index.get_level_values(level)))
 
     def locate(self, line: int) -> str:
-        label = shortened(repr(self._index[line : line + 1].tolist()[0]))
-        return f"index {label}" if self._index.is_unique else f"index {label} (position {line})"
+        # A slice's `tolist` gives Python's own types, whose repr is the plainest.
+        (label,) = self._index[line : line + 1].tolist()
+        place = f"index {shortened(repr(label))}"
+        return place if self._index.is_unique else f"{place} (position {line})"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        blocks = self._blocks() if self._every_row else without_filler(self._blocks(), self.header)
+        blocks = self._blocks()
+        if not self._every_row:
+            blocks = without_filler(blocks, self.header)
         return with_labelled_totals(blocks)
 
     def _blocks(self) -> Iterator[Block]:
@@ -70,18 +77,23 @@ class _OpenFrame(Source):
 
 
 def _cells(column: pd.Series) -> Cells:
-    typed = column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype)
-    if not typed or isinstance(column.dtype, pd.SparseDtype):
+    """Returns the column as an Arrow array where it has one type, and otherwise as a list."""
+    # These kinds are booleans, integers, floats, durations and times.
+    has_one_type = column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.StringDtype)
+    if not has_one_type or isinstance(column.dtype, pd.SparseDtype):
         column = column.astype(object).where(column.notna(), None)
     # Arrow would refuse mixed values, or make them one type.
     if column.dtype != object or pd.api.types.infer_dtype(column) == "string":
         with suppress(UnicodeEncodeError):
             values = pa.array(column)
-            return Cells(values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values)
+            if isinstance(values, pa.ChunkedArray):
+                values = values.combine_chunks()
+            return Cells(values)
     return Cells([_plain(value) for value in column])
 
 
 def _plain(value: Any) -> Any:
+    """Returns a value of pandas or NumPy as one of Python's own."""
     if isinstance(value, str):  # It may hold half of an emoji, which Arrow refuses.
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, pd.Timedelta | np.timedelta64):

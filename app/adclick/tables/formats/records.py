@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -15,12 +16,25 @@ from adclick.tables import limits
 from adclick.tables.blocks import Block, Cells, Source
 from adclick.tables.formats.stored import StoredFile, TextFile, lines_of
 
-# JSON Lines: one object on each line.
+# A block of JSON Lines has about this many characters, and one of Parquet this many cells.
 
 _BLOCK_LENGTH = 2**21
+_BLOCK_CELLS = 500_000
+
+
+@dataclass
+class _Chunk:
+    """Some parsed rows of JSON Lines, with the number of each one's line."""
+
+    lines: list[int] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    # About how many characters the rows take.
+    length: int = 0
 
 
 class JsonLinesFile(Source):
+    """A text file with one object on each line. Its header is all the objects' keys."""
+
     locate = "line {}".format
     description = "JSON Lines"
 
@@ -29,33 +43,35 @@ class JsonLinesFile(Source):
         self.header: list[str] = []
         # Exports leave out a key that is null, so any line may be the first to have one.
         keys: dict[str, Any] = {}
-        for _, rows in self._chunks():
-            keys |= dict.fromkeys(chain.from_iterable(rows))
+        for chunk in self._chunks():
+            keys |= dict.fromkeys(chain.from_iterable(chunk.rows))
             limits.check_columns(len(keys))
         self.header = list(keys)
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
-        for lines, rows in self._chunks():
-            names = {place: self.header[place] for place in needed}
-            columns = {at: Cells([row.get(name) for row in rows]) for at, name in names.items()}
-            yield Block(np.array(lines), columns, self._file.share_read())
+        for chunk in self._chunks():
+            columns = {}
+            for place in needed:
+                key = self.header[place]
+                columns[place] = Cells([row.get(key) for row in chunk.rows])
+            yield Block(np.array(chunk.lines), columns, self._file.share_read())
 
-    def _chunks(self) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
-        """Yields the file in chunks, each as its line numbers and its parsed rows."""
+    def _chunks(self) -> Iterator[_Chunk]:
         with self._file.open() as text:
-            numbers, rows, length = [], [], 0
+            chunk = _Chunk()
             for number, line in enumerate(lines_of(text), 1):
-                if not line.isspace():
-                    numbers.append(number)
-                    rows.append(self._parsed(line, number))
-                    # A block has a cell for every key, also where its rows have few.
-                    length += max(len(line), len(self.header))
-                if length > _BLOCK_LENGTH:
+                if line.isspace():
+                    continue
+                chunk.lines.append(number)
+                chunk.rows.append(self._parsed(line, number))
+                # A block has a cell for every key, also where its rows have few.
+                chunk.length += max(len(line), len(self.header))
+                if chunk.length > _BLOCK_LENGTH:
                     self._file.share_read()  # This refuses a file that unpacks past the limit.
-                    yield numbers, rows
-                    numbers, rows, length = [], [], 0
-            if rows:
-                yield numbers, rows
+                    yield chunk
+                    chunk = _Chunk()
+            if chunk.rows:
+                yield chunk
 
     def _parsed(self, line: str, number: int) -> dict[str, Any]:
         try:
@@ -70,10 +86,9 @@ class JsonLinesFile(Source):
         )
 
 
-_BLOCK_CELLS = 500_000
-
-
 class ParquetFile(Source):
+    """A Parquet file, of which only the needed columns are read."""
+
     description = "Parquet"
 
     def __init__(self, file: StoredFile) -> None:
@@ -88,14 +103,17 @@ class ParquetFile(Source):
         names = {place: self.header[place] for place in needed}
         if len(set(names.values())) < len(names):
             raise DataError("The table has two columns of one name. Rename one.")
-        line, rows = 1, _BLOCK_CELLS // len(names)
+        batch_rows = _BLOCK_CELLS // len(names)
+        rows_read = 0
         with self._open() as parquet:
-            batches = parquet.iter_batches(rows, columns=list(names.values()), use_threads=False)
+            batches = parquet.iter_batches(
+                batch_rows, columns=list(names.values()), use_threads=False
+            )
             for batch in filter(len, batches):
-                end = line + len(batch)
+                lines = rows_read + 1 + np.arange(len(batch))
                 columns = {place: Cells(batch[name]) for place, name in names.items()}
-                yield Block(np.arange(line, end), columns, (end - 1) / parquet.metadata.num_rows)
-                line = end
+                rows_read += len(batch)
+                yield Block(lines, columns, rows_read / parquet.metadata.num_rows)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

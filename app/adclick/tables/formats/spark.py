@@ -13,6 +13,8 @@ _BATCH_ROWS = 50_000
 
 
 class SparkTable(Engine):
+    """A Spark DataFrame as a source. Inside, its columns are named c0, c1 and so on."""
+
     description = "a Spark DataFrame"
 
     def __init__(self, frame: Any) -> None:
@@ -21,24 +23,35 @@ class SparkTable(Engine):
         self._frame = frame.toDF(*(f"c{place}" for place in range(len(self.header))))
 
     def count(self, outcome: int | None) -> Mapping[Any, int]:
-        counts = self._frame.groupBy(self._value(outcome)).count()
-        return dict(counts.orderBy("count", ascending=False).limit(MOST_OUTCOMES).collect())
+        counts = self._frame.groupBy(self._outcome_column(outcome)).count()
+        commonest = counts.orderBy("count", ascending=False).limit(MOST_OUTCOMES)
+        return dict(commonest.collect())
 
     def batches(
         self, places: Sequence[int], outcome: int | None, shares: Mapping[Any, float], seed: int
     ) -> Iterator[Batch]:
-        share = functions.lit(1.0)
-        for value, part in shares.items():
-            share = functions.when(self._value(outcome).eqNullSafe(value), part).otherwise(share)
-        # Numbering the rows would take them all through one machine, so Spark draws at random.
-        drawn = self._frame.where(functions.rand(seed) < share) if shares else self._frame
+        drawn = self._frame
+        if shares:
+            # Numbering the rows would take them all through one machine, so Spark draws at random.
+            drawn = drawn.where(functions.rand(seed) < self._share_to_draw(outcome, shares))
         table = drawn.select([f"c{place}" for place in places]).toArrow()
         for start in range(0, len(table), _BATCH_ROWS):
             rows = table[start : start + _BATCH_ROWS]
-            yield start + 1 + np.arange(len(rows)), [c.combine_chunks() for c in rows.columns]
+            lines = start + 1 + np.arange(len(rows))
+            yield Batch(lines, [column.combine_chunks() for column in rows.columns])
 
     def first_rows(self, count: int) -> "SparkTable":
         return SparkTable(self._frame.limit(count))
 
-    def _value(self, outcome: int | None) -> Any:
-        return functions.lit(None).cast("string") if outcome is None else self._frame[outcome]
+    def _share_to_draw(self, outcome: int | None, shares: Mapping[Any, float]) -> Any:
+        """Returns a column of each row's chance to be drawn, which depends on its outcome."""
+        chance = functions.lit(1.0)
+        for value, share in shares.items():
+            has_value = self._outcome_column(outcome).eqNullSafe(value)
+            chance = functions.when(has_value, share).otherwise(chance)
+        return chance
+
+    def _outcome_column(self, outcome: int | None) -> Any:
+        if outcome is None:
+            return functions.lit(None).cast("string")
+        return self._frame[outcome]
