@@ -45,9 +45,8 @@ def evaluate_table(
         progress=progress,
     )
     probabilities, _ = Scorer(card.features, card.parameters).score_columns(rows.features)
-    evaluation = card.evaluate(
-        rows.for_all_visitors().scored(probabilities), card.threshold, "file"
-    )
+    scored = rows.for_all_visitors().scored(probabilities)
+    evaluation = card.evaluate(scored, card.threshold, "file")
     notes = [*on_rows_left_out(rows.left_out, rows.coverage), *rows.notes]
     if rows.sampled_from:
         notes.append(on_sample(rows))
@@ -63,16 +62,22 @@ def evaluate_table(
 
 def _impressions_as_trained(table: Table, card: Card) -> str | None:
     """Returns the column that counted impressions in training, where this table has it too."""
-    if not (column := card.training.impressions_column):
+    column = card.training.impressions_column
+    if not column:
         return None
-    wanted = [Wanted(f.column, f.name) for f in card.features] + [Wanted(card.target.column)]
-    header, wanted = table.open(wanted).header, renamed(wanted, table.renamed)
+    wanted = [Wanted(feature.column, feature.name) for feature in card.features]
+    wanted.append(Wanted(card.target.column))
+    header = table.open(wanted).header
+    wanted = renamed(wanted, table.renamed)
     if Wanted(column).places(header):
         return column
-    used = {place for places in places_of(wanted, header) for place in places}
-    others = (name for place, name in enumerate(header) if place not in used)
+    used: set[int] = set()
+    for places in places_of(wanted, header):
+        used.update(places)
+    others = [name for place, name in enumerate(header) if place not in used]
     # Rare outcomes are counts of 0 and 1, which would pass for single impressions.
-    if alike := known_names.likeliest(known_names.counts_impressions, others):
+    alike = known_names.likeliest(known_names.counts_impressions, others)
+    if alike:
         raise DataError(
             f"{card.version} was trained on the counts in {quoted(column)}, which this table "
             f"lacks. If {quoted(alike)} holds them, name it with {option('impressions')}. If each "

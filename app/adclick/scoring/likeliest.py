@@ -32,7 +32,8 @@ def likeliest(blocks: Iterable[Sequence[Cells]], count: int, by: int) -> Iterato
         kept = list(map(_joined, kept, block)) if kept else block
         probabilities = np.asarray(kept[by].values, float)
         order = np.argsort(-probabilities, kind="stable")[:count]
-        kept = [cells.take(order[~np.isnan(probabilities[order])]) for cells in kept]
+        best = order[~np.isnan(probabilities[order])]
+        kept = [cells.take(best) for cells in kept]
     if kept:
         yield kept
 
@@ -54,8 +55,13 @@ class OrderCheck:
     """
 
     def __init__(self, card: Card, column_names: Mapping[str, str]) -> None:
-        self._card, self._column_names = card, column_names
-        self._rows, self._sum, self._sum_of_squares = 0, 0.0, 0.0
+        self._card = card
+        self._column_names = column_names
+        self._rows = 0
+        # These are sums of the scored rows' log-odds.
+        self._sum = 0.0
+        self._sum_of_squares = 0.0
+        # These are keyed by the feature's name.
         self._unseen_rows = Counter[str]()
         self._commonest_unseen = defaultdict[str, Counter[Any]](Counter)
 
@@ -73,12 +79,20 @@ class OrderCheck:
             self._commonest_unseen[name] += Counter(commonest.to_dict())
 
     def refuse_if_unordered(self) -> None:
-        """Raises if the variance lost with the unseen features is twice what is left, or more."""
-        unknown = [f for f in self._card.by_sway() if self._unseen_rows[f.name] > self._rows / 2]
+        """Raises if the variance lost with the unseen features is twice what is left, or more.
+
+        A feature's sway is the standard deviation of what it added to the log-odds in training:
+
+            lost = sum of sway^2 over the unseen features that vary between rows
+            left = mean(log_odds^2) - mean(log_odds)^2
+        """
+        unknown = [feature for feature in self._card.by_sway() if self._is_mostly_unseen(feature)]
         if not unknown or self._rows == 1:
             return
-        lost = sum(self._card.sway.get(f.name, 0) ** 2 for f in unknown if self._varies(f))
-        left = self._sum_of_squares / self._rows - (self._sum / self._rows) ** 2
+        varying = filter(self._varies, unknown)
+        lost = sum(self._card.sway.get(feature.name, 0) ** 2 for feature in varying)
+        mean = self._sum / self._rows
+        left = self._sum_of_squares / self._rows - mean**2
         if left > lost / 2 + _ROUNDING_ERROR:
             return
         lines = [
@@ -89,13 +103,17 @@ class OrderCheck:
         ]
         raise DataError("\n".join(lines))
 
+    def _is_mostly_unseen(self, feature: Feature) -> bool:
+        return self._unseen_rows[feature.name] > self._rows / 2
+
     def _varies(self, feature: Feature) -> bool:
         return max(self._commonest_unseen[feature.name].values()) < _NEARLY_ALL * self._rows
 
     def _both_spellings(self, feature: Feature) -> str:
         values = [value for value, _ in self._commonest_unseen[feature.name].most_common(_SHOWN)]
         if isinstance(feature, Categorical):
-            found, known = listed(values), listed(feature.levels, _SHOWN) or "no value"
+            found = listed(values)
+            known = listed(feature.levels, _SHOWN) or "no value"
         else:
             found = "; ".join(map(exact, values))
             known = " to ".join(map(exact, feature.shown_range))

@@ -1,11 +1,12 @@
 """Scoring a file or a DataFrame. Every row gets a prediction, or the reason that it has none."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from adclick.model.inputs import Categorical, Numeric
 from adclick.model.scorer import Scorer, probabilities_of
 from adclick.registry.card import Card
 from adclick.scoring.likeliest import OrderCheck, likeliest
-from adclick.scoring.writers import check_workbook_rows, write_table
+from adclick.scoring.writers import Blocks, check_workbook_rows, write_table
 from adclick.tables.blocks import Block, Cells, Faults, Source, Why
 from adclick.tables.columns.categories import may_be_a_rounded_id
 from adclick.tables.columns.numbers import decide_decimal
@@ -31,6 +32,8 @@ from adclick.tables.totals import without_double_counts
 from adclick.text import listed, quoted, unused_name
 
 A_TOTAL = "a total, not a visitor"
+# Up to so many rows, finding the distinct cells takes longer than reading them all.
+_FEW_ROWS = 100
 _ALWAYS_ADDED = {
     "probability": "float64",
     "prediction": "int8",
@@ -51,6 +54,27 @@ class Tally:
     # This check is set only where the likeliest rows are asked for.
     order: OrderCheck | None = None
 
+    def count(self, refused: Bools, unseen: Mapping[str, Bools]) -> None:
+        """Counts a block's rows. `unseen` has those out of range, by the feature's name."""
+        self.rows += len(refused)
+        self.not_scored += int(refused.sum())
+        for name, flagged in unseen.items():
+            if flagged.any():
+                self.out_of_range[name] += int(flagged.sum())
+
+
+class _Refusals:
+    """The rows of a block that get no prediction, each with the first reason that was found."""
+
+    def __init__(self, rows: int) -> None:
+        self.mask = np.zeros(rows, dtype=bool)
+        self.reasons: dict[int, str] = {}
+
+    def add(self, at_fault: Bools, why: Why) -> None:
+        for row in np.flatnonzero(at_fault & ~self.mask).tolist():
+            self.reasons[row] = why(row)
+            self.mask[row] = True
+
 
 class Scoring:
     """Works out the columns that are added to each block of rows.
@@ -67,60 +91,65 @@ class Scoring:
     ) -> None:
         if click_value is not None and not 0 <= click_value < 1e15:
             raise AdclickError(f"{option('click_value')} takes an amount of 0 or more.")
-        self.card, self._click_value = card, click_value
+        self.card = card
+        self._click_value = click_value
         self.threshold = threshold
         self._chosen = None if choose is None else category_named(card, choose)
         # The features that the table must hold.
         self.given = [feature for feature in card.features if feature is not self._chosen]
-        best = {f"best_{self._chosen.name}": "string"} if self._chosen else {}
-        bid = {} if click_value is None else {"max_bid": "float64"}
-        self.added = pa.schema(_ALWAYS_ADDED | best | bid)
+        added = dict(_ALWAYS_ADDED)
+        if self._chosen:
+            added[f"best_{self._chosen.name}"] = "string"
+        if click_value is not None:
+            added["max_bid"] = "float64"
+        self.added = pa.schema(added)
 
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self.card.features, self.card.parameters)
 
     def score(self, block: Block, columns: FeatureColumns, tally: Tally) -> list[pa.Array]:
-        reasons: dict[int, str] = {}
-        refused = np.zeros(len(block.lines), dtype=bool)
-
-        def complain(at_fault: Bools, why: Why) -> None:
-            for row in np.flatnonzero(at_fault & ~refused).tolist():
-                reasons[row], refused[row] = why(row), True
-
-        complain(np.isin(block.lines, block.totals), lambda row: A_TOTAL)
-        columns.add(block, complain)
-        values = pd.DataFrame(columns.take(), pd.RangeIndex(len(refused)), copy=False)
+        """Returns the block's added columns, in the order of `added`, and updates the tally."""
+        rows = len(block.lines)
+        refusals = _Refusals(rows)
+        refusals.add(np.isin(block.lines, block.totals), lambda row: A_TOTAL)
+        columns.add(block, refusals.add)
+        values = pd.DataFrame(columns.take(), pd.RangeIndex(rows), copy=False)
         for feature in self.given:
-            check_filled(feature, values[feature.name], complain)
+            check_filled(feature, values[feature.name], refusals.add)
+        refused = refusals.mask
 
-        more = []
-        if category := self._chosen:
-            codes = np.broadcast_to(self._scorer.best_levels(values, category), len(refused))
-            values[category.name] = pd.Categorical.from_codes(codes, category.levels)
-            more.append(pa.array(category.levels).take(pa.array(codes, mask=refused)))
+        optional_columns = []
+        if self._chosen:
+            levels = self._chosen.levels
+            best = np.broadcast_to(self._scorer.best_levels(values, self._chosen), rows)
+            values[self._chosen.name] = pd.Categorical.from_codes(best, levels)
+            optional_columns.append(pa.array(levels).take(pa.array(best, mask=refused)))
         probabilities, flags = self._scorer.score_and_flag(values)
         if self._click_value is not None:
-            more.append(pa.array(probabilities * self._click_value, mask=refused))
-        tally.rows += len(refused)
-        tally.not_scored += int(refused.sum())
+            optional_columns.append(pa.array(probabilities * self._click_value, mask=refused))
+
         unseen = {name: flagged & ~refused for name, flagged in flags.items()}
+        tally.count(refused, unseen)
         if tally.order:
             tally.order.add(values, probabilities[~refused], unseen)
-        outside: dict[int, str] = {}
-        for name, flagged in unseen.items():
-            if rows := np.flatnonzero(flagged).tolist():
-                tally.out_of_range[name] += len(rows)
-                outside |= {
-                    row: f"{outside[row]} {name}" if row in outside else name for row in rows
-                }
+        predictions = (probabilities >= self.threshold).astype(np.int8)
         return [
             pa.array(probabilities, mask=refused),
-            pa.array((probabilities >= self.threshold).astype(np.int8), mask=refused),
-            _texts_at(reasons, len(refused)),
-            _texts_at(outside, len(refused)),
-            *more,
+            pa.array(predictions, mask=refused),
+            _texts_at(refusals.reasons, rows),
+            _texts_at(_flagged_names(unseen), rows),
+            *optional_columns,
         ]
+
+
+def _flagged_names(flags: Mapping[str, Bools]) -> dict[int, str]:
+    """Returns, for each row with any flag, the names of its flagged features as one text."""
+    names: dict[int, str] = {}
+    for name, flagged in flags.items():
+        for row in np.flatnonzero(flagged).tolist():
+            names[row] = f"{names[row]} {name}" if row in names else name
+    return names
 
 
 def _texts_at(by_row: dict[int, str], rows: int) -> pa.Array:
@@ -131,7 +160,9 @@ def _texts_at(by_row: dict[int, str], rows: int) -> pa.Array:
 
 
 def category_named(card: Card, name: str) -> Categorical:
-    categories = [f for f in card.features if isinstance(f, Categorical) and f.levels]
+    categories = [
+        feature for feature in card.features if isinstance(feature, Categorical) and feature.levels
+    ]
     for category in categories:
         if Wanted(category.column, category.name).places([name]):
             return category
@@ -146,8 +177,16 @@ def count_places(card: Card, header: Sequence[str]) -> list[int]:
     impressions = card.training.impressions_column
     if not impressions:
         return []
-    found = places_of([Wanted(card.target.column), Wanted(impressions)], header)
-    return [places[0] for places in found] if all(len(places) == 1 for places in found) else []
+    found = _sole_places([Wanted(card.target.column), Wanted(impressions)], header)
+    return found or []
+
+
+def _sole_places(wanted: Sequence[Wanted], header: Sequence[str]) -> list[int] | None:
+    """Returns the place of each wanted column, or None if one is missing or stands twice."""
+    found = places_of(wanted, header)
+    if any(len(places) != 1 for places in found):
+        return None
+    return [places[0] for places in found]
 
 
 def as_in_training(table: Table, columns: FeatureColumns, card: Card) -> Source:
@@ -181,12 +220,7 @@ def predict_file(
     places = range(len(header))
     if top is None and (output is None or output.suffix.lower() == ".xlsx"):
         # Faults are sought first, as printed rows cannot be taken back and workbooks write slowly.
-        rows = 0
-        for block in columns.source.blocks(places):
-            progress("Checking", block.share_read)
-            rows += len(block.lines)
-            if output:
-                check_workbook_rows(rows)
+        _read_through(columns.source, progress, for_workbook=output is not None)
     tally = Tally([unused_name(name, header) for name in scoring.added.names])
     if top is not None:
         column_names = {name: header[place] for name, place in columns.places.items()}
@@ -200,10 +234,22 @@ def predict_file(
         if tally.order:  # None of the likeliest rows is written before the last block is in.
             tally.order.refuse_if_unordered()
 
-    blocks = scored_blocks() if top is None else likeliest(scored_blocks(), top, len(header))
+    blocks: Blocks = scored_blocks()
+    if top is not None:
+        blocks = likeliest(blocks, top, by=len(header))  # The probability is the first added.
     write_table(output, header + tally.added_columns, blocks)
     tally.description = columns.description()
     return tally
+
+
+def _read_through(source: Source, progress: Progress, for_workbook: bool) -> None:
+    """Reads every row, only to raise any fault that the file has."""
+    rows = 0
+    for block in source.blocks(range(len(source.header))):
+        progress("Checking", block.share_read)
+        rows += len(block.lines)
+        if for_workbook:
+            check_workbook_rows(rows)
 
 
 def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:
@@ -224,7 +270,8 @@ def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.Data
         pa.record_batch(scoring.score(block, columns, tally), schema=scoring.added)
         for block in source.blocks(list(columns.places.values()))
     ]
-    scored = pa.Table.from_batches(batches, scoring.added).to_pandas().set_axis(table.frame.index)
+    scored = pa.Table.from_batches(batches, scoring.added).to_pandas()
+    scored = scored.set_axis(table.frame.index)
     if details:
         return scored.astype({"prediction": "Int64"})
     reasons = scored["not_scored"]
@@ -233,7 +280,7 @@ def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.Data
         is_bad = is_bad & (reasons != A_TOTAL).to_numpy(bool)
     if is_bad.any():
         faults = Faults(source.locate)
-        faults.add(np.arange(len(scored)), is_bad, lambda at: reasons.iloc[at])
+        faults.add(np.arange(len(scored)), is_bad, lambda row: reasons.iloc[row])
         raise DataError(
             f"{table.name} has {faults.describe()}\nMend them, or pass details=True to leave "
             "them unscored, with the reason in the column not_scored."
@@ -248,48 +295,68 @@ def _clean_values(table: TableFrame, scoring: Scoring) -> dict[str, Any] | None:
     Most frames are clean, and the reader's set-up would take far longer than their scoring.
     """
     frame = table.frame
-    features = scoring.given
-    header = list(map(column_name, frame.columns.tolist()))
-    places = places_of([Wanted(feature.column, feature.name) for feature in features], header)
     has_options = table.renamed or table.decimal or any(frame.index.names)
-    if has_options or not len(frame) or any(len(found) != 1 for found in places):
+    if has_options or not len(frame):
+        return None
+    header = list(map(column_name, frame.columns.tolist()))
+    wanted = [Wanted(feature.column, feature.name) for feature in scoring.given]
+    places = _sole_places(wanted, header)
+    if places is None:
         return None
     may_hold_totals = len(frame) > 2 and count_places(scoring.card, header)
-    if may_hold_totals:
-        return None
     columns = [column.array for _, column in frame.items()]
-    ends = (column[row] for column in columns if column.dtype.kind == "O" for row in (0, -1))
-    if any(isinstance(cell, str) and is_total_label(cell) for cell in ends):
+    if may_hold_totals or any(map(_has_total_label, columns)):
         return None
+
     values = {}
-    for feature, (place,) in zip(features, places, strict=True):
-        read: Any = _numbers if isinstance(feature, Numeric) else _codes
-        if (found := read(feature, columns[place])) is None:
+    for feature, place in zip(scoring.given, places, strict=True):
+        clean: Floats | Codes | None
+        if isinstance(feature, Numeric):
+            clean = _clean_numbers(feature, columns[place])
+        else:
+            clean = _clean_codes(feature, columns[place])
+        if clean is None:
             return None
-        values[feature.name] = found
+        values[feature.name] = clean
     return values
 
 
-def _numbers(feature: Numeric, column: Any) -> Floats | None:
+def _has_total_label(column: Any) -> bool:
+    """Tells whether the column's first or last cell is a word such as "Total"."""
+    if column.dtype.kind != "O":
+        return False
+    ends = (column[0], column[-1])
+    return any(isinstance(cell, str) and is_total_label(cell) for cell in ends)
+
+
+def _clean_numbers(feature: Numeric, column: Any) -> Floats | None:
     if column.dtype.name not in ("float64", "int64"):
         return None
     numbers = feature.without_codes(np.asarray(column, float))
     lowest = max(feature.lowest, feature.plausible.low)
-    is_fine = (numbers >= lowest) & (numbers <= feature.plausible.high)
-    if is_fine.all() or (feature.accepts_null and np.isnan(numbers[~is_fine]).all()):
+    in_range = (numbers >= lowest) & (numbers <= feature.plausible.high)
+    if in_range.all():
         return numbers
-    return None
+    others_are_empty = np.isnan(numbers[~in_range]).all()
+    return numbers if feature.accepts_null and others_are_empty else None
 
 
-def _codes(feature: Categorical, column: Any) -> Codes | None:
+def _clean_codes(feature: Categorical, column: Any) -> Codes | None:
     if column.dtype.name not in ("str", "int64", "category"):
         return None
-    # Among a few rows, finding the distinct cells would take longer than reading them all.
-    rows, distinct = column.factorize(False) if len(column) > 100 else (slice(None), column)
+    if len(column) > _FEW_ROWS:
+        rows, distinct = column.factorize(use_na_sentinel=False)
+    else:
+        rows = slice(None)
+        distinct = column
+    # Only NaN differs from itself.
     cells = [None if cell != cell else cell for cell in distinct.tolist()]
-    if not {str, int, type(None)}.issuperset(map(type, cells)):
+    if not {str, int, NoneType}.issuperset(map(type, cells)):
         return None
     codes, are_new = feature.read_all(cells)
     if any(may_be_a_rounded_id(str(cells[place])) for place in np.flatnonzero(are_new)):
         return None
-    return codes[rows] if feature.accepts_null or len(feature.levels) not in codes else None
+    empty_code = len(feature.levels)
+    if not feature.accepts_null and empty_code in codes:
+        return None
+    return np.asarray(codes[rows])

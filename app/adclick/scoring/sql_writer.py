@@ -42,15 +42,15 @@ class Writer:
     def rows(self, rows: Sequence[Sequence[str | int | float]]) -> str:
         """Returns a placeholder for a table of constants, with columns column1, column2, etc."""
         # SQLite has those names by itself, and takes no others.
-        names = [f"column{n + 1}" for n in range(len(rows[0])) if self.dialect != "sqlite"]
-        return self._hold(exp.values([tuple(map(_constant, row)) for row in rows], "v", names))
+        names = []
+        if self.dialect != "sqlite":
+            names = [f"column{place + 1}" for place in range(len(rows[0]))]
+        constants = [tuple(map(_constant, row)) for row in rows]
+        return self._hold(exp.values(constants, "v", names))
 
     def select(self, added: dict[str, str], table: str, joins: Iterable[str]) -> str:
         """Returns the query for all of the table's columns, and these `added` ones."""
-        if not re.fullmatch(r"([^.]+\.){0,2}[^.]+", table):
-            raise AdclickError(f"{option('table')} takes NAME or SCHEMA.NAME, not {quoted(table)}.")
-        places = zip(("this", "db", "catalog"), reversed(table.split(".")), strict=False)
-        source = exp.Table(**{place: self._name(name) for place, name in places})
+        source = self._table(table)
         query = sqlglot.parse_one(f"SELECT t.* FROM t {' '.join(joins)}", into=exp.Select)
         query.from_(exp.alias_(source, "t", table=True), copy=False)
         query.select(*(exp.alias_(sql, name) for name, sql in added.items()), copy=False)
@@ -61,8 +61,17 @@ class Writer:
         return query.sql(self.dialect, pretty=True, copy=False)
 
     def _hold(self, expression: exp.Expr) -> str:
-        self._held[name := f"p{len(self._held)}"] = expression
+        name = f"p{len(self._held)}"
+        self._held[name] = expression
         return f":{name}"
+
+    def _table(self, table: str) -> exp.Table:
+        if not re.fullmatch(r"([^.]+\.){0,2}[^.]+", table):
+            raise AdclickError(f"{option('table')} takes NAME or SCHEMA.NAME, not {quoted(table)}.")
+        # These are sqlglot's words for the parts of CATALOG.SCHEMA.NAME, from the last.
+        roles = ("this", "db", "catalog")
+        names = map(self._name, reversed(table.split(".")))
+        return exp.Table(**dict(zip(roles, names, strict=False)))
 
     def _name(self, name: str) -> exp.Identifier:
         if self.dialect == "spark" and "${" in name:
@@ -76,9 +85,13 @@ def _constant(value: str | int | float) -> exp.Expr:
     if not isinstance(value, str):
         digits = double(value) if isinstance(value, float) else str(value)
         return exp.Literal(this=digits, is_string=False)
-    parts: list[exp.Expr] = [
-        exp.func("CHR", exp.convert(ord(part))) if place % 2 else exp.Literal.string(part)
-        for place, part in enumerate(_BY_CODE.split(value))
-        if part or not value
-    ]
+    if not value:
+        return exp.Literal.string("")
+    parts: list[exp.Expr] = []
+    # The split gives plain text and single characters in turn.
+    for place, part in enumerate(_BY_CODE.split(value)):
+        if place % 2:
+            parts.append(exp.func("CHR", exp.convert(ord(part))))
+        elif part:
+            parts.append(exp.Literal.string(part))
     return reduce(lambda before, part: exp.DPipe(this=before, expression=part), parts)

@@ -25,12 +25,17 @@ from adclick.files import refuse_url, replacing
 from adclick.tables.blocks import Cells
 from adclick.text import unused_name
 
+# Each block holds some rows, as one Cells for each column.
 Blocks = Iterable[Sequence[Cells]]
+Writer = Callable[[BinaryIO, list[str], Blocks], None]
 
 WORKBOOK_ROWS = 1_048_576
 _WORKBOOK_CELL_LENGTH = 32_767
+_WORKBOOK_DIGITS = 15
+_WORKBOOK_STYLES = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
 _NEEDS_QUOTES = r'[",;\t\r\n]'
+# Cells such as -5%, +$3 and -- start like formulas, but are harmless.
 _NUMBER = r"^\s*[-+]\p{Sc}?[\d.,\x{a0} ]*([eE][-+]?\d+)?\s*[%\p{Sc}]?\s*$|^\s*--\s*$"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 
@@ -44,14 +49,19 @@ def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int 
         _write_csv(sys.stdout.buffer, header, blocks)
         return
     refuse_url(path, "The output")  # This comes first, or a URL's ending would get the blame.
-    write = next((w for end, w in _WRITERS.items() if path.name.lower().endswith(end)), None)
-    if write is None:
-        raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
+    write = _writer_for(path)
     try:
         with replacing(path, mode) as draft, draft.open("wb") as file:
             write(file, header, blocks)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _writer_for(path: Path) -> Writer:
+    for ending, writer in _WRITERS.items():
+        if path.name.lower().endswith(ending):
+            return writer
+    raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
 
 
 def check_workbook_rows(rows: int) -> None:
@@ -65,7 +75,8 @@ def check_workbook_rows(rows: int) -> None:
 def _write_csv(file: BinaryIO | gzip.GzipFile, header: list[str], blocks: Blocks) -> None:
     rest = iter(blocks)
     first = list(islice(rest, 1))  # A fault in the first block then leaves no lone header.
-    every_block = chain([[Cells([name]) for name in header]], first, rest)
+    header_block = [Cells([name]) for name in header]
+    every_block = chain([header_block], first, rest)
     for lines in mapped_in_parallel(_csv_lines, every_block):
         file.write(lines)
 
@@ -76,7 +87,8 @@ def _write_gzipped_csv(file: BinaryIO, header: list[str], blocks: Blocks) -> Non
 
 
 def _csv_lines(block: Sequence[Cells]) -> bytes:
-    lines = pc.binary_join_element_wise(*(_csv_cells(column.text) for column in block), ",")
+    columns = [_csv_cells(column.text) for column in block]
+    lines = pc.binary_join_element_wise(*columns, ",")
     return "\n".join([*lines.to_pylist(), ""]).encode()
 
 
@@ -86,7 +98,8 @@ def _csv_cells(text: Any) -> Any:
     if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")).as_py():
         return text
     text = _defused(text)
-    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    escaped = pc.replace_substring(text, '"', '""')
+    in_quotes = pc.binary_join_element_wise('"', escaped, '"', "")
     return pc.if_else(pc.match_substring_regex(text, _NEEDS_QUOTES), in_quotes, text)
 
 
@@ -102,11 +115,7 @@ def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
     for name in header:
         names.append(unused_name(name, names))
 
-    # A workbook's column may mix types, which Parquet's may not.
-    tables = (
-        pa.table([c.text if isinstance(c.values, list) else c.values for c in block], names)
-        for block in blocks
-    )
+    tables = (_arrow_table(block, names) for block in blocks)
     # A folder's parts may differ in their types, and a file's are fixed with its first row. So each
     # run of one schema is written apart, and the runs are then joined.
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -118,8 +127,15 @@ def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
             with runs[0].open("rb") as whole:
                 shutil.copyfileobj(whole, file)
         else:
-            schema = pa.schema({name: common_type(partial(_stored, runs, name)) for name in names})
+            types = {name: common_type(partial(_stored, runs, name)) for name in names}
+            schema = pa.schema(types)
             _write_tables(file, schema, _converted(runs, schema))
+
+
+def _arrow_table(block: Sequence[Cells], names: list[str]) -> Any:
+    # A workbook's column may mix types, which Parquet's may not.
+    columns = [cells.text if isinstance(cells.values, list) else cells.values for cells in block]
+    return pa.table(columns, names)
 
 
 def common_type(parts: Callable[[], Iterable[Any]]) -> Any:
@@ -140,6 +156,7 @@ def common_type(parts: Callable[[], Iterable[Any]]) -> Any:
 
 
 def as_type(values: Any, wanted: Any) -> Any:
+    """Casts an Arrow array. As text, its values are spelled as in a CSV file."""
     needs_text = wanted == pa.string() and values.type != wanted
     return Cells(values).text if needs_text else values.cast(wanted)
 
@@ -183,18 +200,13 @@ def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Bloc
         sheet = workbook.add_worksheet()
         formats = {
             kind: workbook.add_format({"num_format": style})
-            for kind, style in {
-                datetime: "yyyy-mm-dd hh:mm:ss",
-                date: "yyyy-mm-dd",
-                time: "hh:mm:ss",
-            }.items()
+            for kind, style in _WORKBOOK_STYLES.items()
         }
         sheet.set_column(0, len(header) - 1, 19)
         sheet.freeze_panes(1, 0)
-        rows = (row for block in blocks for row in zip(*map(_workbook_values, block), strict=True))
         for column, name in enumerate(header):
             sheet.write_string(0, column, name)
-        for number, row in enumerate(rows, start=1):
+        for number, row in enumerate(_workbook_rows(blocks), start=1):
             check_workbook_rows(number)
             for column, value in enumerate(row):
                 if not isinstance(value, str):
@@ -208,6 +220,12 @@ def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Bloc
                     sheet.write_string(number, column, value)
 
 
+def _workbook_rows(blocks: Blocks) -> Iterator[tuple[Any, ...]]:
+    for block in blocks:
+        columns = [_workbook_values(cells) for cells in block]
+        yield from zip(*columns, strict=True)
+
+
 def _workbook_values(cells: Cells) -> list[Any]:
     """Returns numbers and dates where a workbook would show them unchanged, and otherwise text."""
     from_workbook = isinstance(cells.values, list)
@@ -218,12 +236,14 @@ def _workbook_values(cells: Cells) -> list[Any]:
             kept.append(value)
         elif from_workbook and isinstance(value, str):
             kept.append(text)
-        else:  # A workbook keeps only 15 digits.
-            kept.append(float(text) if len(text) <= 15 and _PLAIN_NUMBER.fullmatch(text) else text)
+        elif len(text) <= _WORKBOOK_DIGITS and _PLAIN_NUMBER.fullmatch(text):
+            kept.append(float(text))
+        else:
+            kept.append(text)
     return kept
 
 
-_WRITERS: dict[str, Callable[[BinaryIO, list[str], Blocks], None]] = {
+_WRITERS: dict[str, Writer] = {
     ".csv": _write_csv,
     ".csv.gz": _write_gzipped_csv,
     ".xlsx": _write_workbook,
