@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
@@ -18,9 +18,11 @@ from adclick.text import shortened
 
 log = logging.getLogger("adclick")
 
+# The way to a field, such as ["body", "instances", 3, "age"].
 Location = Sequence[str | int]
 
 EXPECTED = StarletteHTTPException, RequestValidationError, AdclickError
+# By pydantic's type of fault: plainer words than its own.
 _COMPLAINTS = {
     "missing": "is required",
     "extra_forbidden": "is not a field of this request; /docs lists them",
@@ -69,54 +71,92 @@ BODY_ERRORS = 400, 413, 415, 422, 503
 
 
 def refused(status: int, headers: dict[str, str] | None = None) -> HTTPException:
+    """Returns the error of this status, with its usual message."""
     return HTTPException(status, MESSAGES[status], headers)
 
 
 def documented(*statuses: int, in_protocol: bool = False) -> dict[int | str, dict[str, Any]]:
     """Returns these errors as FastAPI's `responses`, for the docs page."""
     model = ProtocolError if in_protocol else Error
-    return {s: {"model": model, "description": HTTPStatus(s).phrase} for s in statuses}
+    return {
+        status: {"model": model, "description": HTTPStatus(status).phrase} for status in statuses
+    }
 
 
 def refusal(location: Location, complaint: str) -> HTTPException:
     """Returns a 422 that says what is wrong with the field at `location`."""
-    return HTTPException(422, [worded({"type": "value_error", "msg": complaint}, location)])
+    fault = {"type": "value_error", "msg": complaint}
+    return HTTPException(422, [worded(fault, location)])
 
 
 def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
     """Returns one of pydantic's faults in FastAPI's shape, with a message that stands alone."""
     location = [shortened(step, 100) if isinstance(step, str) else step for step in location]
-    field = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in location[1:])
-    complaint = _COMPLAINTS.get(fault["type"]) or fault["msg"].removeprefix("Input ")
-    if fault["type"] == "float_type" and fault["input"] is None:
-        why = "or left out for the default" if field == ".threshold" else "and cannot be empty"
-        complaint = f"should be a number, {why}"
-    complaint = re.sub(r"1(0{20,})", lambda huge: f"1e{len(huge[1])}", complaint)
-    message = f"{field.removeprefix('.') or f'The {location[0]}'} {complaint}."
+    field = _field_name(location)
+    subject = field or f"The {location[0]}"
+    message = f"{subject} {_complaint(fault, field)}."
     return {"type": fault["type"], "loc": location, "msg": message}
 
 
+def _field_name(location: Location) -> str:
+    """Returns a name such as instances[3].age, or nothing for the whole body."""
+    name = ""
+    for step in location[1:]:
+        name += f"[{step}]" if isinstance(step, int) else f".{step}"
+    return name.removeprefix(".")
+
+
+def _complaint(fault: Mapping[str, Any], field: str) -> str:
+    if fault["type"] == "float_type" and fault["input"] is None:
+        if field == "threshold":
+            return "should be a number, or left out for the default"
+        return "should be a number, and cannot be empty"
+    complaint = _COMPLAINTS.get(fault["type"]) or fault["msg"].removeprefix("Input ")
+    # pydantic writes a bound such as 1e30 with all of its zeros.
+    return re.sub(r"1(0{20,})", lambda power: f"1e{len(power[1])}", complaint)
+
+
+class _Failure(NamedTuple):
+    status: int
+    detail: Any  # a message, or a list of faults
+
+
 async def answer_error(request: Request, error: Exception) -> Json:
-    status, detail = _status_and_detail(error)
-    if request.scope["path"].split("/")[1:2] == ["v2"]:  # the Open Inference Protocol's own form
-        message = " ".join(f["msg"] for f in detail) if isinstance(detail, list) else detail
-        response = Json({"error": message}, 400 if status == 422 else status)
+    failure = _failure_of(error)
+    path = request.scope["path"]
+    if path == "/v2" or path.startswith("/v2/"):
+        response = _protocol_error(failure)
     else:
-        response = Json({"detail": detail}, status)
-    response.headers.update(getattr(error, "headers", None) or {})
+        response = Json({"detail": failure.detail}, failure.status)
+    headers = getattr(error, "headers", None)
+    if headers:
+        response.headers.update(headers)
     return response
 
 
-def _status_and_detail(error: Exception) -> tuple[int, Any]:
+def _protocol_error(failure: _Failure) -> Json:
+    """Returns the Open Inference Protocol's form of an error: one message, and no status 422."""
+    message = failure.detail
+    if isinstance(message, list):
+        message = " ".join(fault["msg"] for fault in message)
+    status = 400 if failure.status == 422 else failure.status
+    return Json({"error": message}, status)
+
+
+def _failure_of(error: Exception) -> _Failure:
     if isinstance(error, StarletteHTTPException):
         # These hold the parsed body, which must not wait in memory for a slow reader.
-        error.__traceback__ = error.__context__ = None
-        return error.status_code, error.detail
+        error.__traceback__ = None
+        error.__context__ = None
+        return _Failure(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
-        return 422, [worded(fault, fault["loc"]) for fault in error.errors()]
+        faults = [worded(fault, fault["loc"]) for fault in error.errors()]
+        return _Failure(422, faults)
+    if isinstance(error, BlankModelError):
+        return _Failure(409, str(error))
     if isinstance(error, AdclickError):
-        return 409 if isinstance(error, BlankModelError) else 503, str(error)
+        return _Failure(503, str(error))
     # The error's own message is left out, since it may quote a visitor's values.
     stack = "".join(traceback.format_tb(error.__traceback__))
     log.error("Unexpected %s:\n%s", type(error).__name__, stack)
-    return 500, "The service met a fault of its own. Its log has the place."
+    return _Failure(500, "The service met a fault of its own. Its log has the place.")

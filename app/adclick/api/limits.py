@@ -11,16 +11,22 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from adclick.api.errors import refused
 from adclick.settings import Settings
 
-KIB, MIB = 2**10, 2**20
+KIB = 2**10
+MIB = 2**20
 # This is longer than the 60 s of most load balancers, so that they are the ones to close.
 KEEP_ALIVE = 75
-MOST_CONNECTIONS, MOST_PIPELINED, LARGEST_HEAD = 4_000, 32, MIB
+MOST_CONNECTIONS = 4_000
+MOST_PIPELINED = 32
+LARGEST_HEAD = MIB
 # A connection may hold this much however full the worker is, so that small requests get through.
 _ALWAYS_ALLOWED = 24 * KIB
 # Python's objects for a header, a request and an answer that waits take about this much.
-_HEADER_SIZE, _REQUEST_SIZE, _ANSWER_SIZE = 150, 3 * KIB, 512 * KIB
+_HEADER_SIZE = 150
+_REQUEST_SIZE = 3 * KIB
+_ANSWER_SIZE = 512 * KIB
 # The limits are checked each time that so many bytes have been parsed.
 _PIECE = 16 * KIB
+# This key in a request's scope says that its body was dropped.
 _NO_ROOM = "adclick.no_room"
 _TOO_MANY_CONNECTIONS = (
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n"
@@ -32,7 +38,9 @@ class Budget:
     """The bytes that a worker's connections hold together, and the time that each may take."""
 
     def __init__(self, settings: Settings) -> None:
-        self.used, self.seconds = 0, settings.request_timeout
+        self.seconds = settings.request_timeout
+        self.used = 0
+        # Past the first mark a large body gets a 503. Past the second, its connection is cut.
         self.refuse_bodies_at = max(48 * MIB, 2 * settings.max_body_bytes + MIB)
         self.close_at = self.refuse_bodies_at + 48 * MIB
 
@@ -58,10 +66,17 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def __init__(self, budget: Budget, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._budget, self._held, self._head_bytes, self.headers = budget, 0, 0, []
+        self.headers = []
+        self._budget = budget
+        # The bytes that this connection has charged to the budget.
+        self._held = 0
+        # The bytes of the head, or of the trailers, that is being parsed.
+        self._head_bytes = 0
         # This has the size of each request that awaits its answer, the oldest first.
         self._unanswered: dict[RequestResponseCycle, int] = {}
-        self._receiving, self._seconds_waited, self._keep_alive = True, 0, True
+        self._receiving = True
+        self._seconds_waited = 0
+        self._keep_alive = True
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -77,14 +92,17 @@ class LimitedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
         self._timer.cancel()
         self._budget.used -= self._held
-        self._unanswered, self._held, self.cycle = {}, 0, None  # type: ignore[assignment]
+        self._held = 0
+        self._unanswered = {}
+        self.cycle = None  # type: ignore[assignment]
 
     def eof_received(self) -> bool:  # type: ignore[override]
         """Returns whether to stay open, for a caller who has sent all and still listens."""
-        whole = [cycle for cycle in self._unanswered if not cycle.more_body]
-        if whole:
-            whole[-1].keep_alive = False
-        return bool(whole)
+        for cycle in reversed(self._unanswered):
+            if not cycle.more_body:
+                cycle.keep_alive = False  # The last whole request closes the connection.
+                return True
+        return False
 
     def shutdown(self) -> None:
         self._keep_alive = False
@@ -97,12 +115,14 @@ class LimitedProtocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
         while data and not self.transport.is_closing():
-            piece, data = data[:_PIECE], data[_PIECE:]
+            piece = data[:_PIECE]
+            data = data[_PIECE:]
             self._head_bytes += len(piece)
             try:
                 self.parser.feed_data(piece)
             except HttpParserUpgrade as offer:
-                data = self._decline_upgrade() + piece[offer.args[0] :] + data
+                end_of_head = offer.args[0]
+                data = self._decline_upgrade() + piece[end_of_head:] + data
             except HttpParserError:
                 self.send_400_response("The request is not valid HTTP/1.1.")
             if self._receiving or self.pipeline or len(piece) > KIB:
@@ -110,25 +130,32 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._receiving, self._seconds_waited = True, 0
+        self._receiving = True
+        self._seconds_waited = 0
 
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             return
         super().on_headers_complete()
-        cycle, size = self.cycle, len(self.url) + _REQUEST_SIZE
+        cycle = self.cycle
+        size = len(self.url) + _REQUEST_SIZE
         for name, value in self.headers:
             size += len(name) + len(value) + _HEADER_SIZE
         self._unanswered[cycle] = size
         # The cycle has the head now. Trailers must not join it, nor an idle connection keep it.
-        self._head_bytes, self.url, self.headers = 0, b"", []
+        self._head_bytes = 0
+        self.url = b""
+        self.headers = []
         del self.scope
         # To close on an unread body resets the connection, and nginx then loses the refusal. So
         # it stays open until the body has passed, unless the caller waits to be asked for it.
-        self._keep_alive, cycle.keep_alive = cycle.keep_alive, not self.expect_100_continue
+        self._keep_alive = cycle.keep_alive
+        cycle.keep_alive = not self.expect_100_continue
 
     def on_body(self, body: bytes) -> None:
-        cycle, budget, self._head_bytes = self.cycle, self._budget, 0
+        self._head_bytes = 0
+        cycle = self.cycle
+        budget = self._budget
         if cycle.response_complete or _NO_ROOM in cycle.scope:
             return
         size = self._unanswered[cycle] + len(body)
@@ -143,7 +170,9 @@ class LimitedProtocol(HttpToolsProtocol):
         if self.parser.should_upgrade():
             return
         super().on_message_complete()
-        self._receiving, self._seconds_waited, self._head_bytes = False, 0, 0
+        self._receiving = False
+        self._seconds_waited = 0
+        self._head_bytes = 0
         self.cycle.keep_alive = self._keep_alive
         if self.cycle.response_complete and not self._keep_alive:
             self.transport.close()
@@ -153,7 +182,8 @@ class LimitedProtocol(HttpToolsProtocol):
         del self._unanswered[answered]
         # uvicorn keeps the last request for as long as the connection is idle.
         answered.body.clear()
-        answered.scope, self._seconds_waited = {}, 0  # type: ignore[typeddict-item]
+        answered.scope = {}  # type: ignore[typeddict-item]
+        self._seconds_waited = 0
         super().on_response_complete()
         if self._held > _ALWAYS_ALLOWED:
             self._check_size()
@@ -165,29 +195,38 @@ class LimitedProtocol(HttpToolsProtocol):
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
         if method == b"CONNECT":  # It always counts as an upgrade, so make it a syntax error.
             return b"\0"
-        headers = [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
-        return b"\r\n".join([b"%s %s HTTP/1.1" % (method, self.url), *headers, b"", b""])
+        lines = [b"%s %s HTTP/1.1" % (method, self.url)]
+        for name, value in self.headers:
+            if name != b"upgrade":
+                lines.append(b"%s: %s" % (name, value))
+        return b"\r\n".join(lines) + b"\r\n\r\n"
 
     def _check_size(self) -> None:
-        held = self._head_bytes + len(self.headers) * _HEADER_SIZE + sum(self._unanswered.values())
+        """Charges the budget with what this connection holds, and cuts it if that is too much."""
+        held = self._head_bytes + len(self.headers) * _HEADER_SIZE
+        held += sum(self._unanswered.values())
         held += self.transport.get_write_buffer_size()
         if self.flow.write_paused and self._unanswered:
             held += _ANSWER_SIZE
         self._budget.used += held - self._held
         self._held = held
+
         no_room = held > _ALWAYS_ALLOWED and self._budget.used > self._budget.close_at
         if no_room or self._head_bytes > LARGEST_HEAD or len(self.pipeline) > MOST_PIPELINED:
             self.transport.abort()
             self.headers.clear()
             while self.pipeline:
-                del self._unanswered[self.pipeline.pop()[0]]
+                cycle = self.pipeline.pop()[0]
+                del self._unanswered[cycle]
 
     def _check_each_second(self) -> None:
+        """Cuts a connection that is idle for too long, or whose caller is slow to send or read."""
         self._check_size()
         waits_for_caller = self._receiving or self.transport.get_write_buffer_size() > 0
+        seconds_allowed = self._budget.seconds if waits_for_caller else KEEP_ALIVE
         if self._unanswered and not waits_for_caller:
-            self._seconds_waited = 0
-        elif self._seconds_waited >= (self._budget.seconds if waits_for_caller else KEEP_ALIVE):
+            self._seconds_waited = 0  # The service's own work is not held against the caller.
+        elif self._seconds_waited >= seconds_allowed:
             self.transport.abort()
         self._seconds_waited += 1
         self._timer = self.loop.call_later(1, self._check_each_second)

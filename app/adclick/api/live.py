@@ -23,6 +23,8 @@ log = logging.getLogger("adclick")
 
 @dataclass(frozen=True)
 class FolderState:
+    """The current version's card, and any trial with the card of the version that it tries."""
+
     card: Definition
     trial: Trial | None = None
     tried: Definition | None = None
@@ -33,35 +35,45 @@ class FolderState:
 def folder_states(models: str) -> Iterator[FolderState]:
     """Polls the model folder forever, and yields its state each time. Only the first can raise."""
     folder = ModelFolder(models)
+
     # The stamp is part of the key, since a folder that was replaced or damaged keeps its name.
-    load = lru_cache(2)(lambda version, stamp: folder.load(version).model)
+    @lru_cache(2)
+    def load(version: str, stamp: object) -> Definition:
+        return folder.load(version).model
 
     def card_of(version: str | None) -> Definition:
+        """Returns a version's card. None stands for the current version."""
         return load(*folder.locate(version))
 
     state = FolderState(card_of(None))
     while True:
-        if (found := _look(folder, card_of, state)) != state:
-            if found.problem and found.problem != state.problem:
-                log.error("%s %s goes on serving.", found.problem, found.card.version)
+        found = _read_state(folder, card_of, state)
+        if found.problem and found.problem != state.problem:
+            log.error("%s %s goes on serving.", found.problem, found.card.version)
+        # An unchanged state stays the same object, so that it is not sent to the workers again.
+        if found != state:
             state = found
         yield state
         time.sleep(folder.store.poll_seconds)
 
 
-def _look(
+def _read_state(
     folder: ModelFolder, card_of: Callable[[str | None], Definition], last: FolderState
 ) -> FolderState:
+    """Returns as much of the folder's state as loads, or else the last state, with the problem."""
     found = last
     try:
         found = FolderState(card_of(None))
-        if (trial := folder.trial()) and trial.against == found.card.version:
-            check_rivals(tried := card_of(trial.version), found.card)
+        trial = folder.trial()
+        if trial and trial.against == found.card.version:
+            tried = card_of(trial.version)
+            check_rivals(tried, found.card)
             found = FolderState(found.card, trial, tried)
     except Exception as error:  # Whatever the folder holds, a good model must go on serving.
         if is_shortage(error.__cause__ or error):
             return last
-        return replace(found, problem=str(error) if isinstance(error, ModelError) else repr(error))
+        problem = str(error) if isinstance(error, ModelError) else repr(error)
+        return replace(found, problem=problem)
     return found
 
 
@@ -88,14 +100,20 @@ class LiveVersion(Version):
 
     def request_id(self, visitor: Mapping[str, Any]) -> str | None:
         """Returns the caller's own id, or None where `request_id` is the name of a feature."""
-        return None if "request_id" in self.schemas.example else visitor.get("request_id")
+        if "request_id" in self.schemas.example:
+            return None
+        return visitor.get("request_id")
 
 
 class LiveVersions:
+    """The version that serves now, which a thread replaces as the model folder changes."""
+
     def __init__(self, settings: Settings, states: Iterator[FolderState]) -> None:
-        self._settings, self._states = settings, states
+        self._settings = settings
+        self._states = states
         first = next(states)
-        self.current, self.problem = LiveVersion(first, settings), first.problem
+        self.current = LiveVersion(first, settings)
+        self.problem = first.problem
 
     def follow(self, stopped: threading.Event) -> None:
         """Follows the folder, off the event loop. A new version is ready before the old goes."""
@@ -103,7 +121,7 @@ class LiveVersions:
         for state in self._states:
             if stopped.is_set():
                 return
-            if (state.card, state.trial) != (self.current.model, self.current.trial):
+            if state.card != self.current.model or state.trial != self.current.trial:
                 self.current = LiveVersion(state, self._settings)
                 self._announce()
             self.problem = state.problem
@@ -111,7 +129,9 @@ class LiveVersions:
     def serving(self) -> list[Definition]:
         """Returns the current model, and then any that is on trial."""
         current = self.current
-        return [version.model for version in (current, current.tried) if version]
+        if current.tried:
+            return [current.model, current.tried.model]
+        return [current.model]
 
     def _announce(self) -> None:
         trial = self.current.trial

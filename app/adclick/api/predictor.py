@@ -14,7 +14,8 @@ from adclick.api.telemetry import Counters, Telemetry
 from adclick.loop.policy.estimates import Request
 from adclick.loop.policy.exploration import choose, draw, epsilon_greedy, optimistic_chances
 from adclick.loop.store.choice import Choice
-from adclick.model.arrays import Column
+from adclick.model.arrays import Column, Floats
+from adclick.model.inputs import Feature
 from adclick.model.names import Value
 from adclick.model.scorer import probabilities_of
 from adclick.settings import Settings
@@ -57,8 +58,12 @@ class Predictor:
                 self.learner = learner.Learner(self.recorder.database, settings.click_window)
 
     def predict(self, current: LiveVersion, visitor: Body) -> Awaitable[Answer]:
-        version = current.arm(current.request_id(visitor)) if current.trial else current
-        answer, commit = self._score(version, visitor), None
+        """Scores and records one visitor."""
+        version = current
+        if current.trial:
+            version = current.arm(current.request_id(visitor))
+        answer = self._score(version, visitor)
+        commit = None
         if self.recorder:
             request_id = current.request_id(visitor)
             answer["show"] = self._show(answer["prediction"], request_id)
@@ -74,29 +79,21 @@ class Predictor:
         request_ids: Sequence[str] = (),
     ) -> Awaitable[Answer]:
         """Scores and records a batch. `version` is the arm that answers all of it."""
-        card, count = version.card, len(next(iter(columns.values())))
-        if len(columns) < len(card.features):  # Optional features may be left out.
-            columns = {f.name: columns.get(f.name, [None] * count) for f in card.features}
+        card = version.card
+        if len(columns) < len(card.features):
+            columns = _with_optional_features(columns, card.features)
+        if threshold is None:
+            threshold = version.threshold
         probabilities, out_of_range = version.scorer.score_columns(columns)
         self.telemetry.count_rows(probabilities, out_of_range)
-        threshold = version.threshold if threshold is None else threshold
-        predictions = (probabilities >= threshold).view(np.int8)
-        answer = {
-            "probabilities": probabilities,
-            "predictions": predictions,
-            "threshold": threshold,
-            "model_version": card.version,
-            "out_of_range": out_of_range,
-        }
+        answer = batch_answer(card.version, probabilities, threshold, out_of_range)
         commit = None
         if self.recorder:
             ids: Sequence[str | None] = request_ids or [None] * len(probabilities)
-            answer["shows"] = list(map(self._show, predictions.tolist(), ids))
-            lists = (c.tolist() if isinstance(c, np.ndarray) else c for c in columns.values())
-            rows = zip(*lists, strict=True)
-            visitors = (dict(zip(columns, row, strict=True)) for row in rows)
-            scored = zip(visitors, probabilities.tolist(), ids, strict=True)
-            commit = self.recorder.record(version.card, scored, threshold)
+            predictions = answer["predictions"].tolist()
+            answer["shows"] = list(map(self._show, predictions, ids))
+            scored = zip(_rows_of(columns), probabilities.tolist(), ids, strict=True)
+            commit = self.recorder.record(card, scored, threshold)
         return self._with_ids(answer, commit)
 
     def rank(
@@ -152,6 +149,7 @@ class Predictor:
         return self._with_stored_choice(answer, commit, retry)
 
     def explain(self, current: LiveVersion, visitor: Body) -> Answer:
+        """Scores one visitor, and says what each feature added. Nothing is recorded."""
         request_id = current.request_id(visitor)
         version = current if request_id is None else current.arm(request_id)
         return self._score(version, visitor) | version.explained(visitor)
@@ -175,11 +173,14 @@ class Predictor:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._has_started, stopped = True, threading.Event()
+        """Follows the model folder, records and learns in the background, for the app's life."""
+        self._has_started = True
+        stopped = threading.Event()
         threading.Thread(target=self.versions.follow, args=[stopped], daemon=True).start()
         recording = asyncio.create_task(self.recorder.run()) if self.recorder else None
-        if learner := self.learner:
-            arguments = self.versions.serving, stopped
+        learner = self.learner
+        if learner:
+            arguments = [self.versions.serving, stopped]
             threading.Thread(target=learner.follow, args=arguments, daemon=True).start()
             # The first choices should have what was learned, but a database may be down or hung.
             await asyncio.to_thread(learner.has_started.wait, _START_SECONDS)
@@ -196,16 +197,13 @@ class Predictor:
         probability, out_of_range = version.scorer.score_row(visitor)
         self.telemetry.count_row(probability, out_of_range)
         threshold = visitor.get("threshold", version.threshold)
-        return {
-            "probability": probability,
-            "prediction": int(probability >= threshold),
-            "threshold": threshold,
-            "model_version": card.version,
-            "out_of_range": out_of_range,
-        }
+        return row_answer(card.version, probability, threshold, out_of_range)
 
     def _show(self, prediction: int, request_id: str | None) -> int:
-        return prediction or int(draw(request_id, b"show") < self._explore)
+        """Returns 1 for a predicted click, and for the share of other visitors that explores."""
+        if prediction:
+            return 1
+        return int(draw(request_id, b"show") < self._explore)
 
     async def _with_stored_choice(
         self,
@@ -215,7 +213,8 @@ class Predictor:
     ) -> Answer:
         """Adds the id to the answer. A retry gets the stored choice, even if the weights moved."""
         answer["id"], earlier = await commit
-        if earlier and place_of and (place := place_of(earlier)) is not None:
+        place = place_of(earlier) if earlier and place_of else None
+        if earlier and place is not None:
             answer.update(chosen=place, propensity=earlier.propensity)
         elif earlier or not answer["id"]:
             answer["id"] = None
@@ -223,6 +222,7 @@ class Predictor:
         return answer
 
     async def _with_ids(self, answer: Answer, commit: Awaitable[list[str | None]] | None) -> Answer:
+        """Waits for any commit, and adds its ids to the answer."""
         if commit:
             ids = await commit
             if None in ids:
@@ -234,6 +234,50 @@ class Predictor:
         return answer
 
 
+def row_answer(
+    version: str, probability: float, threshold: float, out_of_range: list[str]
+) -> Answer:
+    """Returns /predict's answer, without what recording adds."""
+    return {
+        "probability": probability,
+        "prediction": int(probability >= threshold),
+        "threshold": threshold,
+        "model_version": version,
+        "out_of_range": out_of_range,
+    }
+
+
+def batch_answer(
+    version: str, probabilities: Floats, threshold: float, out_of_range: Mapping[str, int]
+) -> Answer:
+    """Returns /predict/batch's answer, without what recording adds."""
+    return {
+        "probabilities": probabilities,
+        "predictions": (probabilities >= threshold).view(np.int8),
+        "threshold": threshold,
+        "model_version": version,
+        "out_of_range": out_of_range,
+    }
+
+
+def _with_optional_features(
+    columns: Mapping[str, Column], features: Sequence[Feature]
+) -> dict[str, Column]:
+    """Returns the columns, with an empty one for each feature that the caller left out."""
+    any_column = next(iter(columns.values()))
+    empty = [None] * len(any_column)
+    return {feature.name: columns.get(feature.name, empty) for feature in features}
+
+
+def _rows_of(columns: Mapping[str, Column]) -> Iterator[dict[str, Any]]:
+    """Yields each row's values by feature, as Python's own numbers and text."""
+    lists = [
+        cells.tolist() if isinstance(cells, np.ndarray) else cells for cells in columns.values()
+    ]
+    for row in zip(*lists, strict=True):
+        yield dict(zip(columns, row, strict=True))
+
+
 def _place_of(
     version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]], stored: "Stored"
 ) -> int | None:
@@ -242,6 +286,7 @@ def _place_of(
 
     if stored.candidate is None:
         return None
-    features, rows = version.model.features, zip(*columns.values(), strict=True)
-    found = (as_json(features, {**visitor, **dict(zip(columns, row, strict=True))}) for row in rows)
-    return next((place for place, text in enumerate(found) if text == stored.features), None)
+    for place, candidate in enumerate(_rows_of(columns)):
+        if as_json(version.model.features, {**visitor, **candidate}) == stored.features:
+            return place
+    return None

@@ -27,7 +27,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # Callers name the ads, so their labels must be bounded.
 _MOST_ADS = 20
 
-# By the tuple of its labels' values. A figure that is undefined has no sample.
+# A metric's values, by the tuple of their labels' values, which is () where it has no label.
+# A figure that is undefined has no sample.
 Samples = Mapping[Any, float | None]
 
 _ARM_FIGURES = {
@@ -41,20 +42,24 @@ _ARM_FIGURES = {
 
 
 def text(metrics: Metrics, totals: Totals, predictor: Predictor) -> bytes:
-    families = [*_traffic(totals), *_model(metrics, bool(predictor.versions.problem))]
+    families = list(_traffic(totals))
+    families += _model(metrics, model_failed=bool(predictor.versions.problem))
     if predictor.recorder:
         families += _recording(metrics, predictor.recorder.healthy)
-    families += [*_earnings(metrics), *_learning(predictor), *_ads(metrics)]
+    families += _earnings(metrics)
+    families += _trial(metrics)
+    families += _learning(predictor)
+    families += _ads(metrics)
+    # Of a registry, the library needs only `collect`.
     return generate_latest(SimpleNamespace(collect=lambda: families))
 
 
 def _traffic(totals: Totals) -> Iterator[Metric]:
     usage = totals.usage
-    requests = {
-        (route, status): count
-        for route, statuses in usage.requests.items()
-        for status, count in statuses.items()
-    }
+    requests = {}
+    for route, by_status in usage.requests.items():
+        for status, count in by_status.items():
+            requests[route, status] = count
     seconds = {(route,): cells for route, cells in totals.seconds_by_route.items()}
     outside = {(name,): rows for name, rows in usage.out_of_range.items()}
     yield _counter("requests", "Requests answered.", requests, "route", "status")
@@ -77,7 +82,7 @@ def _model(metrics: Metrics, model_failed: bool) -> Iterator[Metric]:
 
 
 def _recording(metrics: Metrics, recording_up: bool) -> Iterator[Metric]:
-    live, drift = metrics.live, metrics.drift or {}
+    live = metrics.live
     yield _gauge("recording_up", "1 while predictions are stored.", {(): recording_up})
     yield _counter(
         "unrecorded_predictions", "Rows that got no id.", {(): metrics.service.unrecorded}
@@ -92,24 +97,30 @@ def _recording(metrics: Metrics, recording_up: bool) -> Iterator[Metric]:
     if metrics.click_only is not None:
         kinds = {(): len(metrics.click_only)}
         yield _gauge("click_only_kinds", "Kinds of visitor whose feedback is only clicks.", kinds)
-    psi = {(name,): found.psi for name, found in drift.items()}
-    statuses = {
-        (name, status): found.status == status
-        for name, found in drift.items()
-        for status in get_args(Status)
-    }
+
+    psi = {}
+    statuses = {}
+    for feature, drift in (metrics.drift or {}).items():
+        psi[(feature,)] = drift.psi
+        for status in get_args(Status):
+            statuses[feature, status] = drift.status == status
     yield _gauge("drift_psi", "Population stability index.", psi, "feature")
     yield _gauge("drift_status", "1 for the status that holds.", statuses, "feature", "status")
 
 
 def _earnings(metrics: Metrics) -> Iterator[Metric]:
-    if earned := metrics.earned:
+    earned = metrics.earned
+    if earned:
         rates = {("model",): earned.click_rate, ("random",): earned.random_click_rate}
         yield _gauge("ranked_click_rate", "Of the ads that /rank chose.", rates, "choice")
         yield _estimate(
             "lift", "In value, or else clicks, over random choice.", earned.lift, earned.interval
         )
-    if trial := metrics.trial:
+
+
+def _trial(metrics: Metrics) -> Iterator[Metric]:
+    trial = metrics.trial
+    if trial:
         yield _gauge("trial_share", "Of the requests.", {(trial.version,): trial.share}, "version")
     if isinstance(trial, TrialFigures):
         for name, meaning in _ARM_FIGURES.items():
@@ -131,7 +142,8 @@ def _saved_models(duel: Duel) -> Iterator[Metric]:
 
 
 def _learning(predictor: Predictor) -> Iterator[Metric]:
-    if learner := predictor.learner:
+    learner = predictor.learner
+    if learner:
         rows = {(): learner.impressions}
         age = {(): learner.seconds_behind}
         yield _gauge("learning_rows", "Impressions that /rank has taken in.", rows)
@@ -139,19 +151,23 @@ def _learning(predictor: Predictor) -> Iterator[Metric]:
 
 
 def _ads(metrics: Metrics) -> Iterator[Metric]:
+    if not metrics.ads:
+        return
     # Of two ads whose labels are cut to the same text, the one that was shown more stays.
-    ads = {
-        (shortened(" / ".join(map(str, ad.candidate.values()))),): ad
-        for ad in reversed((metrics.ads or [])[:_MOST_ADS])
-    }
-    for name in ("impressions", "clicks", "click_rate", "share") if ads else ():
-        by_ad = {label: getattr(ad, name) for label, ad in ads.items()}
+    ads = {}
+    for ad in reversed(metrics.ads[:_MOST_ADS]):
+        label = " / ".join(map(str, ad.candidate.values()))
+        ads[shortened(label)] = ad
+    for name in ("impressions", "clicks", "click_rate", "share"):
+        by_ad = {(label,): getattr(ad, name) for label, ad in ads.items()}
         yield _gauge(f"ad_{name}", "Of the ads that /rank showed most.", by_ad, "ad")
-    ends = {
-        (*label, bound): end
-        for label, ad in ads.items()
-        for bound, end in zip(("low", "high"), ad.interval or (), strict=False)
-    }
+
+    ends = {}
+    for label, ad in ads.items():
+        if ad.interval:
+            low, high = ad.interval
+            ends[label, "low"] = low
+            ends[label, "high"] = high
     if ends:
         yield _gauge("ad_click_rate_interval", "At 95%.", ends, "ad", "bound")
 
@@ -162,6 +178,7 @@ def _estimate(name: str, meaning: str, value: float | None, interval: Interval |
 
 
 def _figures(evaluation: Evaluation) -> Samples:
+    """Returns each number of an evaluation. A pydantic model yields (name, value) pairs."""
     fields = [*evaluation, *evaluation.confusion_matrix]
     fields += [(f"baseline_{name}", value) for name, value in evaluation.baseline]
     return {(name,): value for name, value in fields if isinstance(value, int | float)}
@@ -191,6 +208,9 @@ def _histogram(
 ) -> Metric:
     family = HistogramMetricFamily(f"adclick_{name}", meaning, labels=labels)
     ends = [*map(floatToGoString, bounds), "+Inf"]
-    for values, cells in samples.items():
-        family.add_metric(values, list(zip(ends, cells[:-1].cumsum(), strict=True)), cells[-1])
+    for label_values, cells in samples.items():
+        # In Prometheus, a bucket counts all values up to its bound. The last cell is their sum.
+        cumulative_counts = cells[:-1].cumsum()
+        buckets = list(zip(ends, cumulative_counts, strict=True))
+        family.add_metric(label_values, buckets, sum_value=cells[-1])
     return family

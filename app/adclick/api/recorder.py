@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -25,17 +24,24 @@ from adclick.settings import Settings
 T = TypeVar("T")
 log = logging.getLogger("adclick")
 
-PREDICTION_WAIT, FEEDBACK_WAIT, FIGURES_WAIT = 0.4, 5.0, 0.9
+# How many seconds each kind of call waits for the database.
+PREDICTION_WAIT = 0.4
+FEEDBACK_WAIT = 5.0
+FIGURES_WAIT = 0.9
 _WAIT_FOR_EACH_ROW = 0.0002
+# The seconds between two checks of an idle database, and of the deadlines of waiting requests.
+_IDLE_CHECK = 2.0
+_DEADLINE_CHECK = 0.02
+# So many passes of the event loop go by before a commit, for more requests to join it.
+_GATHERING_PASSES = 4
 _MOST_WAITING_ROWS = 100_000
 _MOST_ROWS_IN_DOUBT = 10_000
-_IDLE_CHECK = 2.0
-_GATHERING_PASSES = 4
-_DEADLINE_CHECK = 0.02
 
 
 @dataclass(eq=False, slots=True)
 class _Request:
+    """What one caller wants committed."""
+
     rows: Sequence[writes.Row]
     outcomes: Sequence[writes.Outcome]
     deadline: float
@@ -49,7 +55,11 @@ class _Request:
 
 def _size_of(requests: list[_Request]) -> int:
     """Counts the rows and outcomes of the requests whose callers still wait."""
-    return sum(len(r.rows) + len(r.outcomes) for r in requests if not r.answer.done())
+    size = 0
+    for request in requests:
+        if not request.answer.done():
+            size += len(request.rows) + len(request.outcomes)
+    return size
 
 
 def _answered_id(row: writes.Row) -> str:
@@ -57,10 +67,17 @@ def _answered_id(row: writes.Row) -> str:
 
 
 class Recorder:
+    """Stores predictions and feedback by group commit: those that wait share one transaction.
+
+    Its methods run on the event loop. One thread writes to the database, and another reads it.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.database = Database(settings)
-        self._writer, self._reader = _Thread(), _Thread()
+        self._writer = _Thread()
+        self._reader = _Thread()
         self._click_window = settings.click_window
+        # The requests for the next commit, and those in the commit that is under way.
         self._waiting: list[_Request] = []
         self._writing: list[_Request] = []
         self._waiting_rows = 0
@@ -68,7 +85,8 @@ class Recorder:
         # Rows that may be stored although no caller got their ids. The next commit deletes them.
         self._unclaimed: list[str] = []
         self._arrived = asyncio.Event()
-        self._overdue_at = math.inf
+        # When the commit that is under way counts as hung. It is None between commits.
+        self._overdue_at: float | None = None
         self._problem: str | None = None
         self._reading: asyncio.Future[None] | None = None
         self._recent: Recent | None = None
@@ -91,11 +109,13 @@ class Recorder:
     ) -> tuple[str | None, writes.Stored | None]:
         """Returns the id or None, and what an earlier request stored under it, if that differs."""
         (row,) = writes.new_rows(card, [scored], threshold, choice)
-        if not (committed := await self._recorded([row])):
+        committed = await self._recorded([row])
+        if not committed:
             return None, None
         own = writes.Stored(row["features"], row["candidate"], row["propensity"])
         stored = committed.stored.get(row["id"], own)
-        return _answered_id(row), None if stored == own else stored
+        earlier = None if stored == own else stored
+        return _answered_id(row), earlier
 
     async def label(self, namespace: str, outcomes: Sequence[writes.Outcome]) -> set[str]:
         """Commits the outcomes, and returns those of their ids that a prediction has."""
@@ -113,14 +133,16 @@ class Recorder:
             self._reading = asyncio.ensure_future(self._read(card, trial, tried))
         await asyncio.wait([self._reading], timeout=FIGURES_WAIT)
         recent = self._recent
-        return recent if recent and recent.card is card and recent.trial is trial else None
+        is_of_these_versions = recent and recent.card is card and recent.trial is trial
+        return recent if is_of_these_versions else None
 
     async def run(self) -> None:
         """Commits all that gathered during the last commit (group commit), until cancelled."""
         unreachable = False
         try:
             while True:
-                group = self._writing = self._waiting
+                group = self._waiting
+                self._writing = group
                 self._waiting = []
                 self._arrived.clear()
                 problem = await self._write(group)
@@ -143,23 +165,29 @@ class Recorder:
             await asyncio.sleep(0)
 
     async def _ids_of(self, rows: Sequence[writes.Row]) -> list[str | None]:
-        if not (committed := await self._recorded(rows)):
+        committed = await self._recorded(rows)
+        if not committed:
             return [None] * len(rows)
-        # An id that stands for another visitor already must not get this one's feedback.
-        earlier = (committed.stored.get(row["id"]) for row in rows)
-        return [
-            None if stored and stored.features != row["features"] else _answered_id(row)
-            for row, stored in zip(rows, earlier, strict=True)
-        ]
+        ids: list[str | None] = []
+        for row in rows:
+            # An id that stands for another visitor already must not get this one's feedback.
+            stored = committed.stored.get(row["id"])
+            is_taken = stored and stored.features != row["features"]
+            ids.append(None if is_taken else _answered_id(row))
+        return ids
 
     async def _recorded(self, rows: Sequence[writes.Row]) -> writes.Committed | None:
         # While a commit hangs, a wait for the next would only slow every caller down.
-        return None if self._overdue() else await self._commit(rows, (), PREDICTION_WAIT)
+        if self._overdue():
+            return None
+        return await self._commit(rows, (), PREDICTION_WAIT)
 
     def _commit(
         self, rows: Sequence[writes.Row], outcomes: Sequence[writes.Outcome], wait: float
     ) -> Awaitable[writes.Committed | None]:
-        loop, size = asyncio.get_running_loop(), len(rows) + len(outcomes)
+        """Queues a request for the next commit, and returns its result to come."""
+        loop = asyncio.get_running_loop()
+        size = len(rows) + len(outcomes)
         deadline = time.monotonic() + wait + size * _WAIT_FOR_EACH_ROW
         request = _Request(rows, outcomes, deadline, loop.create_future())
         if self._waiting_rows > _MOST_WAITING_ROWS:
@@ -174,9 +202,10 @@ class Recorder:
 
     def _watch_deadlines(self) -> None:
         """Gives up on late requests. A timer for each would take a twentieth of its time."""
-        now, requests = time.monotonic(), self._writing + self._waiting
+        next_check = time.monotonic() + _DEADLINE_CHECK
+        requests = self._writing + self._waiting
         for request in requests:
-            if request.deadline < now + _DEADLINE_CHECK:
+            if request.deadline < next_check:
                 request.settle(None)
         self._waiting = [request for request in self._waiting if not request.answer.done()]
         self._waiting_rows = _size_of(requests)
@@ -186,15 +215,21 @@ class Recorder:
 
     async def _write(self, group: list[_Request]) -> str | None:
         """Commits a group, settles each of its requests, and returns any problem."""
-        rows = [row for request in group for row in request.rows]
-        outcomes = [outcome for request in group for outcome in request.outcomes]
+        rows: list[writes.Row] = []
+        outcomes: list[writes.Outcome] = []
+        for request in group:
+            rows += request.rows
+            outcomes += request.outcomes
         size = len(rows) + len(outcomes) + len(self._unclaimed)
         allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
         self._overdue_at = time.monotonic() + allowed
         work = partial(writes.commit, self.database, rows, outcomes, self._unclaimed)
-        committed, problem = None, None
+        has_work = group or size
+
+        committed = None
+        problem = None
         try:
-            committed = await self._writer.run(work if group or size else self.database.check)
+            committed = await self._writer.run(work if has_work else self.database.check)
             self._unclaimed = []
             if group and self._overdue():
                 problem = "The feedback database is too slow."
@@ -202,19 +237,25 @@ class Recorder:
             problem = str(error)
         except Exception as error:  # Recording must outlive any one fault.
             problem = f"Recording met an unexpected {type(error).__name__}."
-        self._overdue_at = math.inf
-        # A commit that failed as the connection broke may have gone through. Those in the rest of
-        # an outage have not, so the list need not grow with it.
-        if len(self._unclaimed) < _MOST_ROWS_IN_DOUBT:
-            lost = (request for request in group if committed is None or request.answer.done())
-            # A caller's own id stays: it may have been acknowledged in a retry.
-            rows = [row for request in lost for row in request.rows if not row["request_id"]]
-            self._unclaimed += [row["id"] for row in rows]
+        self._overdue_at = None
+
+        self._note_unclaimed(group, has_failed=committed is None)
         if self._unclaimed and committed is not None:
             self._arrived.set()
         for request in group:
             request.settle(committed)
         return problem
+
+    def _note_unclaimed(self, group: list[_Request], has_failed: bool) -> None:
+        """Notes the rows of a commit that failed, and those whose callers no longer wait."""
+        # A commit that failed as the connection broke may have gone through. Those in the rest of
+        # an outage have not, so the list need not grow with it.
+        if len(self._unclaimed) >= _MOST_ROWS_IN_DOUBT:
+            return
+        for request in group:
+            if has_failed or request.answer.done():
+                # A caller's own id stays: it may have been acknowledged in a retry.
+                self._unclaimed += [row["id"] for row in request.rows if not row["request_id"]]
 
     async def _read(self, card: Definition, trial: Trial | None, tried: Definition | None) -> None:
         try:
@@ -224,7 +265,7 @@ class Recorder:
             self._recent = None
 
     def _overdue(self) -> bool:
-        return time.monotonic() > self._overdue_at
+        return self._overdue_at is not None and time.monotonic() > self._overdue_at
 
     def _report(self, problem: str | None) -> None:
         if problem and not self._problem:

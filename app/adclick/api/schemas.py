@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from typing import Annotated, Any, NotRequired
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 from pydantic import (
     BeforeValidator,
@@ -23,7 +24,9 @@ from adclick.registry.card import Definition
 from adclick.settings import Settings
 from adclick.text import exact, listed, quoted
 
-LONGEST_LEVEL, LONGEST_ID, MOST_CANDIDATES = 1_000, 128, 1_000
+LONGEST_LEVEL = 1_000
+LONGEST_ID = 128
+MOST_CANDIDATES = 1_000
 # NFKC turns one character into at most this many.
 _LARGEST_EXPANSION = 18
 
@@ -53,7 +56,11 @@ _Shown = Annotated[
         description='When recording: true stands for the feedback "clicked": false on the choice.'
     ),
 ]
-_USUAL = {"time_on_site": 35, "salary": 60_000}
+_PredictionId = Annotated[str, Field(max_length=LONGEST_ID, description="The prediction's id.")]
+_Clicked = Annotated[bool, Field(description="false: the ad was shown. true: it was clicked.")]
+
+# These stand in the examples where the training data is private.
+_USUAL_NUMBERS = {"time_on_site": 35, "salary": 60_000}
 # Nearly every level is one of these, which are quick to check.
 _USUAL_LEVELS = (
     core_schema.str_schema(max_length=LONGEST_LEVEL // _LARGEST_EXPANSION, strict=True),
@@ -62,94 +69,114 @@ _USUAL_LEVELS = (
 _STRICT = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
+# The type of each field of a JSON object, by its name.
+_Fields = dict[str, Any]
+
+
+class FieldDescription(NamedTuple):
+    """A row of the docs page's table of fields."""
+
+    name: str
+    kind: str
+    meaning: str
+
+
 class Schemas:
     """The shape of each call's body for one model, with an example visitor."""
 
     def __init__(self, card: Definition, settings: Settings) -> None:
         # Anyone can read the schema, so with an API key it must tell nothing of the training data.
         public = settings.api_key is None
-        fields: dict[str, Any] = {}
-        self.example: dict[str, Any] = {}
-        # The docs page shows each field's name, type and meaning.
-        self.fields: list[tuple[str, str, str]] = []
-        for feature in card.features:
-            meaning = _as_plain_markdown(_meaning(feature, public))
-            fields[feature.name] = Annotated[_value(feature), Field(description=meaning)]
-            self.example[feature.name] = _example(feature, public)
-            kind = "number" if isinstance(feature, Numeric) else "text or code"
-            self.fields.append((feature.name, kind, meaning))
-        rows = Field(max_length=settings.max_batch_rows, fail_fast=True)
-        columns = {name: _list_of(field, rows) for name, field in fields.items()}
-        if_alike = _passing_alike_cells(settings.max_batch_rows)
-        for feature in card.features:
-            if isinstance(feature, Categorical):
-                columns[feature.name] = Annotated[columns[feature.name], if_alike]
+        most_rows = settings.max_batch_rows
+        self.example = {feature.name: _example(feature, public) for feature in card.features}
+        self.names = self.example.keys()
         self.optional = {feature.name for feature in card.features if feature.optional}
 
-        def as_sent(types: dict[str, Any]) -> dict[str, Any]:
-            return types | {name: NotRequired[types[name]] for name in self.optional}
+        self.fields: list[FieldDescription] = []
+        cells: _Fields = {}
+        columns: _Fields = {}
+        for feature in card.features:
+            kind = "number" if isinstance(feature, Numeric) else "text or code"
+            meaning = _as_plain_markdown(_meaning(feature, public))
+            self.fields.append(FieldDescription(feature.name, kind, meaning))
+            cell: Any = Annotated[_value(feature), Field(description=meaning)]
+            cells[feature.name] = cell
+            columns[feature.name] = _column_of(feature, cell, most_rows)
 
-        threshold, request_id = NotRequired[_Threshold], NotRequired[_RequestId]
+        # /predict and /explain
+        visitor = _not_required(cells, self.optional)
+        request_id = NotRequired[_RequestId]
+        threshold = NotRequired[_Threshold]
         self.visitor = _request(
-            "PredictionRequest", {"request_id": request_id, **as_sent(fields)}, threshold=threshold
+            "PredictionRequest", {"request_id": request_id, **visitor}, threshold=threshold
         )
-        options = {"threshold": threshold, "request_ids": NotRequired[_list_of(_RequestId, rows)]}
-        instances = _list_of(_object("Visitor", as_sent(fields)), rows)
-        self.instances = _request("BatchOfInstances", options, instances=instances)
-        self.columns = _request(
-            "BatchOfColumns", options, columns=_object("Columns", as_sent(columns))
-        )
-        # This checks candidates and tensors, which may hold only some of the features.
-        lists = {"request_id": _list_of(_RequestId, rows), **columns}
-        self.some_columns = _request("Some", {name: NotRequired[lists[name]] for name in lists})
 
-        some = _object("SomeFeatures", {name: NotRequired[fields[name]] for name in fields})
-        few = Field(max_length=min(MOST_CANDIDATES, settings.max_batch_rows), fail_fast=True)
+        # /predict/batch
+        request_ids = _list_of(_RequestId, most_rows)
+        options = {"threshold": threshold, "request_ids": NotRequired[request_ids]}
+        as_instances = _list_of(_object("Visitor", visitor), most_rows)
+        as_columns = _object("Columns", _not_required(columns, self.optional))
+        self.instances = _request("BatchOfInstances", options, instances=as_instances)
+        self.columns = _request("BatchOfColumns", options, columns=as_columns)
+
+        # This checks candidates and tensors, which may hold only some of the features.
+        lists = {"request_id": request_ids, **columns}
+        self.some_columns = _request("Some", _not_required(lists, lists.keys()))
+
+        # /rank
+        some_features = _object("SomeFeatures", _not_required(cells, self.names))
+        most_candidates = min(MOST_CANDIDATES, most_rows)
         ranking = {
-            "visitor": NotRequired[some],
-            "candidates": _list_of(some, few),
-            "values": NotRequired[_list_of(_Worth, few)],
+            "visitor": NotRequired[some_features],
+            "candidates": _list_of(some_features, most_candidates),
+            "values": NotRequired[_list_of(_Worth, most_candidates)],
             "request_id": request_id,
             "shown": NotRequired[_Shown],
         }
         self.ranking = _request("RankRequest", ranking)
-        self.ranking_outline = _request(
-            "Outline", ranking, candidates=_list_of(InstanceOf[dict[str, Any]], few)
-        )
-        outcome = _object(
-            "Feedback",
-            {
-                "id": Annotated[
-                    str, Field(max_length=LONGEST_ID, description="The prediction's id.")
-                ],
-                "clicked": Annotated[
-                    bool, Field(description="false: the ad was shown. true: it was clicked.")
-                ],
-            },
-        )
+        # The outline does not look into the candidates, which are quicker to check as columns.
+        any_objects = _list_of(InstanceOf[dict[str, Any]], most_candidates)
+        self.ranking_outline = _request("Outline", ranking, candidates=any_objects)
+
+        # /feedback
+        outcome = _object("Feedback", {"id": _PredictionId, "clicked": _Clicked})
         self.outcome: TypeAdapter[Any] = TypeAdapter(outcome)
-        self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, rows))
+        self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, most_rows))
 
 
-def _request(title: str, fields: dict[str, Any], **more: Any) -> TypeAdapter[Any]:
+def _request(title: str, fields: _Fields, **more: Any) -> TypeAdapter[Any]:
     return TypeAdapter(_object(title, fields | more))
 
 
-def _object(title: str, fields: dict[str, Any]) -> Any:
+def _not_required(fields: _Fields, names: Iterable[str]) -> _Fields:
+    """Returns the fields, of which those with these names may be left out."""
+    return fields | {name: NotRequired[fields[name]] for name in names}
+
+
+def _object(title: str, fields: _Fields) -> Any:
     # A BaseModel would not do: a feature may have any name, and a plain dict is the fastest result.
     return with_config(_STRICT)(TypedDict(title, fields))  # type: ignore[operator]
 
 
-def _list_of(item: Any, limits: Any) -> Any:
-    return Annotated[list[item], limits]
+def _list_of(item: Any, longest: int) -> Any:
+    return Annotated[list[item], Field(max_length=longest, fail_fast=True)]
+
+
+def _column_of(feature: Feature, cell: Any, most_rows: int) -> Any:
+    column = _list_of(cell, most_rows)
+    if isinstance(feature, Categorical):
+        return Annotated[column, _fast_path_for_levels(most_rows)]
+    return column
 
 
 def _value(feature: Feature) -> Any:
+    """Returns the type of one of the feature's cells."""
     value: Any
     if isinstance(feature, Numeric):
         value = Annotated[float, Field(ge=feature.lowest, le=LARGEST_NUMBER)]
         # A code for unknown may be negative where no real value is.
-        if codes := [code for code in feature.unknown_codes if code < feature.lowest]:
+        codes = [code for code in feature.unknown_codes if code < feature.lowest]
+        if codes:
             as_null = BeforeValidator(lambda cell: None if cell in codes else cell)
             return Annotated[value | None, as_null]
     else:
@@ -158,34 +185,47 @@ def _value(feature: Feature) -> Any:
 
 
 def _meaning(feature: Feature, public: bool) -> str:
-    gaps = " Send null where it is unknown." if feature.accepts_null else ""
-    gaps = " It is optional." if feature.optional else gaps
+    """Returns the sentences that describe a feature on the docs page."""
+    sentences = [_origin(feature)]
+    if public and not feature.untrained:
+        if isinstance(feature, Numeric):
+            span = f"{exact(feature.minimum)} to {exact(feature.maximum)}"
+            sentences.append(f"Training's values lay within {span}.")
+        elif feature.levels:
+            # Rare values were pooled, and are not among the levels.
+            commonest = listed(feature.levels, 12)
+            sentences.append(f"Commonest in training: {commonest}. Any other is accepted too.")
+    if feature.optional:
+        sentences.append("It is optional.")
+    elif feature.accepts_null:
+        sentences.append("Send null where it is unknown.")
     if isinstance(feature, Numeric):
-        gaps += "".join(f" {exact(code)} counts as null." for code in feature.unknown_codes)
+        sentences += [f"{exact(code)} counts as null." for code in feature.unknown_codes]
+    return " ".join(sentences)
+
+
+def _origin(feature: Feature) -> str:
     if feature.untrained:
-        return f"Declared, and not yet trained on.{gaps}"
-    meaning, seen = f"From the column {quoted(feature.column)}", ""
-    if isinstance(feature, Numeric):
-        unit = feature.unit or ("minutes" if feature.name == "time_on_site" else "its units")
-        meaning += f", in {unit}"
-        seen = (
-            f" Training's values lay within {exact(feature.minimum)} to {exact(feature.maximum)}."
-        )
-    elif feature.levels:
-        # Rare values were pooled, and are not among the levels.
-        seen = f" Commonest in training: {listed(feature.levels, 12)}. Any other is accepted too."
-    return f"{meaning}.{seen if public else ''}{gaps}"
+        return "Declared, and not yet trained on."
+    column = quoted(feature.column)
+    if not isinstance(feature, Numeric):
+        return f"From the column {column}."
+    default_unit = "minutes" if feature.name == "time_on_site" else "its units"
+    return f"From the column {column}, in {feature.unit or default_unit}."
 
 
 def _example(feature: Feature, public: bool) -> float | str:
     if isinstance(feature, Numeric):
-        return feature.median if public else _USUAL.get(feature.name, 1)
+        return feature.median if public else _USUAL_NUMBERS.get(feature.name, 1)
     if feature.untrained:
         return "any text"
-    return feature.levels[0] if public and feature.levels else "a level from GET /model"
+    if public and feature.levels:
+        return feature.levels[0]
+    return "a level from GET /model"
 
 
 def _level(feature: Categorical) -> Any:
+    """Returns the type of a category's cell: text, a number or a boolean, of bounded length."""
     longest = max([LONGEST_LEVEL, *map(len, feature.levels)])
 
     def check_length(text: str) -> str:
@@ -213,14 +253,20 @@ def _level(feature: Categorical) -> Any:
     ]
 
 
-def _passing_alike_cells(most_rows: int) -> WrapValidator:
+def _fast_path_for_levels(most_rows: int) -> WrapValidator:
     """Returns a validator that passes a column of only short texts or only codes twice as fast."""
-    limits: dict[str, Any] = {"max_length": most_rows, "fail_fast": True, "strict": True}
-    lists = [core_schema.list_schema(level, **limits) for level in _USUAL_LEVELS]
-    alike = SchemaValidator(core_schema.union_schema([*lists], mode="left_to_right"))
-    return WrapValidator(
-        lambda cells, check: cells if alike.isinstance_python(cells) else check(cells)
-    )
+    lists = [
+        core_schema.list_schema(level, max_length=most_rows, fail_fast=True, strict=True)
+        for level in _USUAL_LEVELS
+    ]
+    usual_column = SchemaValidator(core_schema.union_schema([*lists], mode="left_to_right"))
+
+    def check(cells: Any, check_each_cell: Callable[[Any], Any]) -> Any:
+        if usual_column.isinstance_python(cells):
+            return cells
+        return check_each_cell(cells)
+
+    return WrapValidator(check)
 
 
 def _as_plain_markdown(text: str) -> str:

@@ -25,77 +25,11 @@ from adclick.api.telemetry import BLOCK_BYTES, Counters
 from adclick.errors import AdclickError, DatabaseError
 from adclick.settings import Settings
 
-# Several processes as one service. They share pipes and memory, and no file that could vanish.
-
+# What a worker runs, given the shared socket, the model folder's states and its counters.
 Work = Callable[[socket.socket, Iterator[FolderState], Counters], None]
 
 log = logging.getLogger("adclick")
 _spawn = multiprocessing.get_context("spawn")
-
-
-class Workers:
-    """This process follows the model folder for all of them, and replaces one that dies."""
-
-    def __init__(self, count: int, work: Work, listener: socket.socket) -> None:
-        self._work, self._listener = work, listener
-        self._blocks = [_spawn.RawArray("B", BLOCK_BYTES) for _ in range(count)]
-        self._stopping = threading.Event()
-
-    def run(self, states: Iterator[FolderState]) -> None:
-        """Keeps the workers running until a signal raises SystemExit."""
-        self._state = next(states)
-        keepers = [threading.Thread(target=self._keep, args=[n]) for n in range(len(self._blocks))]
-        try:
-            for keeper in keepers:
-                keeper.start()
-            for state in states:
-                self._state = state
-        finally:
-            self._stopping.set()
-            self._listener.close()
-            for keeper in filter(threading.Thread.is_alive, keepers):
-                keeper.join()
-
-    def _keep(self, number: int) -> None:
-        while True:
-            try:
-                ending = self._run_worker(number)
-            except OSError as error:
-                ending = f"A worker cannot start: {error.strerror}"
-            # Ctrl-C may reach a worker first. The wait also slows a loop of crashes.
-            if self._stopping.wait(0.5):
-                return
-            log.error("%s. Starting another.", ending)
-
-    def _run_worker(self, number: int) -> str:
-        theirs, ours = _spawn.Pipe(duplex=False)
-        arguments = self._work, self._listener, theirs, self._blocks, number
-        worker, sent = _spawn.Process(target=_start, args=arguments), None
-        with ours:
-            with theirs:
-                worker.start()
-            while worker.is_alive() and not self._stopping.is_set():
-                if sent is not self._state:
-                    sent = self._state
-                    with suppress(BrokenPipeError):
-                        ours.send(sent)
-                worker.join(0.05)
-        worker.join()
-        return f"Worker {worker.pid} died with exit code {worker.exitcode}"
-
-
-def _start(
-    work: Work, listener: socket.socket, pipe: Connection, blocks: list[Any], number: int
-) -> None:
-    def states() -> Iterator[FolderState]:
-        with suppress(EOFError, OSError):
-            while True:
-                yield pipe.recv()
-        # The parent stops, or was killed. An orphan would keep the port from the next start.
-        signal.raise_signal(signal.SIGTERM)
-
-    with suppress(KeyboardInterrupt):
-        work(listener, states(), Counters(blocks, number))
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None) -> None:
@@ -107,20 +41,23 @@ def serve(settings: Settings, on_ready: Callable[[str], None] = lambda url: None
         _check_recording(settings)
     start_logging()
     _raise_open_files_limit()
-    looks = folder_states(settings.models)
-    states = chain([next(looks)], looks)
+    polled = folder_states(settings.models)
+    first_state = next(polled)  # This raises where no model loads, before the port is taken.
+    states = chain([first_state], polled)
     listener, url = settings.listen()
     with listener:
-        host, recording = listener.getsockname()[0], ", and recording" if settings.record else ""
+        host = listener.getsockname()[0]
+        recording = ", and recording" if settings.record else ""
         log.info("Listening on %s%s. The docs are at %s/docs", host, recording, url)
         on_ready(url)
         if settings.workers == 1:
-            _work(settings, listener, states, Counters())
+            _run_app(settings, listener, states, Counters())
         else:
-            Workers(settings.workers, partial(_work, settings), listener).run(states)
+            workers = Workers(settings.workers, partial(_run_app, settings), listener)
+            workers.run(states)
 
 
-def _work(
+def _run_app(
     settings: Settings, listener: socket.socket, states: Iterator[FolderState], counters: Counters
 ) -> None:
     start_logging()  # a spawned worker inherits none
@@ -179,10 +116,88 @@ def _check_recording(settings: Settings) -> None:
         database.close()
 
 
+class Workers:
+    """Several processes as one service. They share pipes and memory, and no file that could vanish.
+
+    This process follows the model folder for all of them, and replaces one that dies.
+    """
+
+    def __init__(self, count: int, work: Work, listener: socket.socket) -> None:
+        self._work = work
+        self._listener = listener
+        self._blocks = [_spawn.RawArray("B", BLOCK_BYTES) for _ in range(count)]
+        self._stopping = threading.Event()
+
+    def run(self, states: Iterator[FolderState]) -> None:
+        """Keeps the workers running until a signal raises SystemExit."""
+        self._state = next(states)
+        numbers = range(len(self._blocks))
+        supervisors = [
+            threading.Thread(target=self._keep_running, args=[number]) for number in numbers
+        ]
+        try:
+            for supervisor in supervisors:
+                supervisor.start()
+            for state in states:
+                self._state = state
+        finally:
+            self._stopping.set()
+            self._listener.close()
+            for supervisor in supervisors:
+                if supervisor.is_alive():
+                    supervisor.join()
+
+    def _keep_running(self, number: int) -> None:
+        while True:
+            try:
+                ending = self._run_worker(number)
+            except OSError as error:
+                ending = f"A worker cannot start: {error.strerror}"
+            # Ctrl-C may reach a worker first. The wait also slows a loop of crashes.
+            if self._stopping.wait(0.5):
+                return
+            log.error("%s. Starting another.", ending)
+
+    def _run_worker(self, number: int) -> str:
+        """Starts a worker, sends it each new state, and returns words on how it ended."""
+        receiver, sender = _spawn.Pipe(duplex=False)
+        worker = _spawn.Process(
+            target=_worker_main, args=(self._work, self._listener, receiver, self._blocks, number)
+        )
+        last_sent = None
+        # To close the pipe tells the worker to stop.
+        with sender:
+            with receiver:
+                worker.start()
+            while worker.is_alive() and not self._stopping.is_set():
+                if last_sent is not self._state:
+                    last_sent = self._state
+                    with suppress(BrokenPipeError):
+                        sender.send(last_sent)
+                worker.join(0.05)
+        worker.join()
+        return f"Worker {worker.pid} died with exit code {worker.exitcode}"
+
+
+def _worker_main(
+    work: Work, listener: socket.socket, pipe: Connection, blocks: list[Any], number: int
+) -> None:
+    def states() -> Iterator[FolderState]:
+        with suppress(EOFError, OSError):
+            while True:
+                yield pipe.recv()
+        # The parent stops, or was killed. An orphan would keep the port from the next start.
+        signal.raise_signal(signal.SIGTERM)
+
+    with suppress(KeyboardInterrupt):
+        work(listener, states(), Counters(blocks, number))
+
+
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC)
         line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "time": time.isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "process": record.process,
             "message": super().format(record),

@@ -1,4 +1,4 @@
-"""What the service counts."""
+"""What the service counts, in memory that its workers share."""
 
 import json
 from bisect import bisect_left
@@ -13,41 +13,58 @@ from pydantic import BaseModel, Field
 
 from adclick.model.arrays import Floats
 
-# Counters that cost one addition in memory, and that any worker can total over all workers.
+# The upper bounds of the histograms' buckets. A histogram's cells hold a count for each bound,
+# then the count beyond the last bound, and last the sum of the values.
+SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
+PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
+# Each bound is a whole number of these steps, so a probability's step tells its bucket.
+_STEPS = 2_000
+_BOUNDS_IN_STEPS = np.round(np.array(PROBABILITIES) * _STEPS)
+_BUCKET_OF_STEP = np.searchsorted(_BOUNDS_IN_STEPS, range(_STEPS + 1))
 
-Key = tuple[Any, ...]
-
-_VALUE_BYTES = _INDEX_BYTES = 2**19
+_VALUE_BYTES = 2**19
+_INDEX_BYTES = 2**19
 BLOCK_BYTES = _VALUE_BYTES + _INDEX_BYTES
+
+# A counter's name, and then its labels: ("requests", "/predict", 200).
+Key = tuple[Any, ...]
 
 
 class Counters:
-    """Counters in `blocks` of memory. Each worker adds to one, which its replacement takes over.
+    """Counters that cost one addition in memory, and that any worker can total over all workers.
 
-    A block holds the numbers, and then a line of JSON for each key, with its place among them.
+    Each worker adds to its `own` one of the `blocks` of memory, which its replacement takes over.
+    A block's first half holds the numbers. Its second half is their index: for each key, a line
+    of JSON with [key, start, end].
     """
 
     def __init__(self, blocks: Sequence[Any] = (), own: int = 0) -> None:
-        self._blocks = [memoryview(b).cast("B") for b in blocks or [bytearray(BLOCK_BYTES)]]
+        blocks = blocks or [bytearray(BLOCK_BYTES)]
+        self._blocks = [memoryview(block).cast("B") for block in blocks]
         self._own = self._blocks[own]
         self._values = self._own[:_VALUE_BYTES].cast("d")
         self._places = _places_in(self._own)
+        self._values_end = max((place.stop for place in self._places.values()), default=0)
         self._index_end = _VALUE_BYTES + len(_index_of(self._own))
 
     def cells(self, key: Key, count: int = 1) -> "memoryview[float]":
         """Returns a view of this worker's `count` numbers under `key`, for the caller to add to."""
         if key not in self._places:
-            start = next(reversed(self._places.values())).stop if self._places else 0
-            line = json.dumps([key, start, start + count]).encode() + b"\n"
-            if start + count > len(self._values) or self._index_end + len(line) > BLOCK_BYTES:
+            start = self._values_end
+            end = start + count
+            line = json.dumps([key, start, end]).encode() + b"\n"
+            index_end = self._index_end + len(line)
+            if end > len(self._values) or index_end > BLOCK_BYTES:
                 # The block is full, and losing a count is better than failing a request.
                 return memoryview(bytearray(8 * count)).cast("d")
-            self._own[self._index_end : self._index_end + len(line)] = line
-            self._index_end += len(line)
-            self._places[key] = slice(start, start + count)
+            self._own[self._index_end : index_end] = line
+            self._index_end = index_end
+            self._values_end = end
+            self._places[key] = slice(start, end)
         return self._values[self._places[key]]
 
     def totals(self) -> dict[Key, Floats]:
+        """Returns each key's numbers, summed over the workers."""
         totals: dict[Key, Floats] = {}
         for block in self._blocks:
             values = np.frombuffer(block[:_VALUE_BYTES])
@@ -58,21 +75,17 @@ class Counters:
 
 def _index_of(block: memoryview) -> bytes:
     """Returns the block's lines of JSON, without one that its worker is still writing."""
-    written = bytes(block[_VALUE_BYTES:]).partition(b"\0")[0]
-    return written[: written.rfind(b"\n") + 1]
+    written, _, _ = bytes(block[_VALUE_BYTES:]).partition(b"\0")
+    end_of_last_line = written.rfind(b"\n") + 1
+    return written[:end_of_last_line]
 
 
 def _places_in(block: memoryview) -> dict[Key, slice]:
-    entries = map(json.loads, _index_of(block).splitlines())
-    return {tuple(key): slice(start, end) for key, start, end in entries}
-
-
-# A histogram holds a count for each bound's bucket, a count beyond the last bound, and the sum.
-SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
-PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
-# Each bound is a whole number of these steps, so a probability's step tells its bucket.
-_STEPS = 2_000
-_BUCKET_OF_STEP = np.searchsorted(np.round(np.array(PROBABILITIES) * _STEPS), range(_STEPS + 1))
+    places = {}
+    for line in _index_of(block).splitlines():
+        key, start, end = json.loads(line)
+        places[tuple(key)] = slice(start, end)
+    return places
 
 
 class Usage(BaseModel):
@@ -86,12 +99,16 @@ class Usage(BaseModel):
 
 @dataclass(frozen=True)
 class Totals:
+    """The counts of all workers, with the cells of their histograms."""
+
     usage: Usage
     seconds_by_route: dict[str, Floats]
     probabilities: Floats
 
 
 class Telemetry:
+    """One worker's counts of requests and of predictions."""
+
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
         self._cells = cache(self._counters.cells)
@@ -111,7 +128,8 @@ class Telemetry:
 
     def count_rows(self, probabilities: Floats, out_of_range: Mapping[str, int]) -> None:
         # A search of the bounds for each row would take longer than scoring it does.
-        buckets = _BUCKET_OF_STEP.take(np.ceil(probabilities * _STEPS).astype(np.intp))
+        steps = np.ceil(probabilities * _STEPS).astype(np.intp)
+        buckets = _BUCKET_OF_STEP.take(steps)
         histogram = np.asarray(self._probabilities)
         histogram[:-1] += np.bincount(buckets, minlength=len(histogram) - 1)
         histogram[-1] += probabilities.sum()
@@ -126,17 +144,17 @@ class Telemetry:
         requests: dict[str, dict[str, int]] = defaultdict(dict)
         seconds: dict[str, Floats] = {}
         out_of_range = {}
-        for (kind, *labels), values in sorted(totals.items()):
-            if kind == "requests":
-                route, status = labels
-                requests[route][str(status)] = int(values[:-1].sum())
-                seconds[route] = seconds.get(route, 0) + values
-            elif kind == "out_of_range":
-                out_of_range[labels[0]] = int(values[0])
-        probabilities = totals["probabilities",]
+        for key, cells in sorted(totals.items()):
+            match key:
+                case ("requests", route, status):
+                    requests[route][str(status)] = int(cells[:-1].sum())
+                    seconds[route] = seconds.get(route, 0) + cells
+                case ("out_of_range", feature):
+                    out_of_range[feature] = int(cells[0])
+        probabilities = totals[("probabilities",)]
         usage = Usage(
             predictions=int(probabilities[:-1].sum()),
-            unrecorded=int(totals["unrecorded",][0]),
+            unrecorded=int(totals[("unrecorded",)][0]),
             requests=requests,
             out_of_range=out_of_range,
         )

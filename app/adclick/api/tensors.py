@@ -5,7 +5,8 @@ import io
 import math
 import struct
 from collections.abc import Callable
-from typing import Annotated, Any, NotRequired
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple, NotRequired
 
 import numpy as np
 from fastapi import HTTPException
@@ -16,12 +17,22 @@ from typing_extensions import TypedDict
 from adclick.api.errors import too_many_rows, worded
 from adclick.text import listed, quoted
 
-_NUMBERS = {
-    f"{kind}{8 * size}": np.dtype(f"<{code}{size}")
-    for kind, code in (("INT", "i"), ("UINT", "u"), ("FP", "f"))
-    for size in (1, 2, 4, 8)
-    if (code, size) != ("f", 1)
-} | {"BOOL": np.dtype(bool)}
+# The protocol's datatypes, but for BYTES, as they lie in binary data: little-endian.
+_NUMBERS: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    "INT8": np.dtype("<i1"),
+    "INT16": np.dtype("<i2"),
+    "INT32": np.dtype("<i4"),
+    "INT64": np.dtype("<i8"),
+    "UINT8": np.dtype("<u1"),
+    "UINT16": np.dtype("<u2"),
+    "UINT32": np.dtype("<u4"),
+    "UINT64": np.dtype("<u8"),
+    "FP16": np.dtype("<f2"),
+    "FP32": np.dtype("<f4"),
+    "FP64": np.dtype("<f8"),
+}
+# In binary data, each text follows its length in bytes.
 _LENGTH = struct.Struct("<I")
 _STRICT = ConfigDict(strict=True)
 _Size = Annotated[int, Field(ge=0, lt=2**63)]
@@ -67,12 +78,19 @@ class Envelope(TypedDict):
 ENVELOPE = TypeAdapter(Envelope)
 
 
+class WrittenTensor(NamedTuple):
+    description: dict[str, Any]  # It goes in the answer's JSON.
+    binary: bytes  # It follows the JSON, and is empty where the description holds the data.
+
+
 def envelope_of(document: Any) -> Envelope:
+    """Returns a request's JSON, checked but for its tensors' data."""
     try:
         envelope: Envelope = ENVELOPE.validator.validate_python(document)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise HTTPException(400, worded(fault, ["body", *fault["loc"]])["msg"]) from None
+        detail = worded(fault, ["body", *fault["loc"]])
+        raise HTTPException(400, detail["msg"]) from None
     if content_type(envelope) not in (None, *_PLAIN_CONTENT):
         raise HTTPException(
             400, f"parameters.content_type should be one of {listed([*_PLAIN_CONTENT])}."
@@ -80,8 +98,12 @@ def envelope_of(document: Any) -> Envelope:
     return envelope
 
 
+def parameters_of(part: Envelope | Output) -> _Parameters:
+    return part.get("parameters") or {}
+
+
 def content_type(part: Envelope | Input) -> str | None:
-    return (part.get("parameters") or {}).get("content_type") or None
+    return parameters_of(part).get("content_type") or None
 
 
 def wrong(tensor: Output, complaint: str) -> HTTPException:
@@ -90,45 +112,53 @@ def wrong(tensor: Output, complaint: str) -> HTTPException:
 
 def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> list[Any]:
     """Returns each one's cells, row by row: an array for binary numbers, or else a list."""
-    tensors, start = [], 0
+    tensors = []
+    unread = binary
     for tensor in inputs:
-        if tensor["datatype"] not in _NUMBERS and tensor["datatype"] != "BYTES":
-            raise wrong(tensor, f"has the unknown datatype {quoted(tensor['datatype'])}")
-        if tensor["shape"][0] > most_rows:
+        datatype = tensor["datatype"]
+        shape = tensor["shape"]
+        if datatype not in _NUMBERS and datatype != "BYTES":
+            raise wrong(tensor, f"has the unknown datatype {quoted(datatype)}")
+        if shape[0] > most_rows:
             raise too_many_rows(most_rows)
-        size = (tensor.get("parameters") or {}).get("binary_data_size")
+
+        size = parameters_of(tensor).get("binary_data_size")
         if size is None:
             cells = _from_json(tensor)
-        elif start + size > len(binary):
-            raise wrong(
-                tensor, f"has binary_data_size {size}, but {len(binary) - start} bytes follow"
-            )
+        elif size > len(unread):
+            raise wrong(tensor, f"has binary_data_size {size}, but {len(unread)} bytes follow")
         else:
-            cells, start = _from_bytes(tensor, binary[start : start + size]), start + size
-        if len(cells) != math.prod(tensor["shape"]):
-            raise wrong(tensor, f"has shape {tensor['shape']}, but another count of values")
+            cells = _from_bytes(tensor, unread[:size])
+            unread = unread[size:]
+        if len(cells) != math.prod(shape):
+            raise wrong(tensor, f"has shape {shape}, but another count of values")
         tensors.append(_decoded(tensor, cells))
-    if start < len(binary):
-        raise HTTPException(400, f"{len(binary) - start} bytes belong to no binary_data_size.")
+    if len(unread):
+        raise HTTPException(400, f"{len(unread)} bytes belong to no binary_data_size.")
     return tensors
 
 
-def write_tensor(name: str, cells: Any, as_binary: bool) -> tuple[dict[str, Any], bytes]:
-    """Returns the JSON of an array of numbers or a list of text, and the bytes that follow it."""
+def write_tensor(name: str, cells: Any, as_binary: bool) -> WrittenTensor:
+    """Writes an array of numbers, or a list of text."""
     if isinstance(cells, list):
-        datatype, shape = "BYTES", (len(cells),)
+        datatype = "BYTES"
+        shape = (len(cells),)
     else:
-        datatype, shape = "FP64" if cells.dtype.kind == "f" else "INT64", cells.shape
+        datatype = "FP64" if cells.dtype.kind == "f" else "INT64"
+        shape = cells.shape
         cells = cells.ravel()
-    tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
+    description: dict[str, Any] = {"name": name, "datatype": datatype, "shape": shape}
     if not as_binary:
-        return tensor | {"data": cells}, b""
+        description["data"] = cells
+        return WrittenTensor(description, b"")
+
     if datatype == "BYTES":
-        content = b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, cells))
+        texts = map(str.encode, cells)
+        binary = b"".join(_LENGTH.pack(len(text)) + text for text in texts)
     else:
-        content = cells.astype(_NUMBERS[datatype], copy=False).tobytes()
-    tensor["parameters"] = {"binary_data_size": len(content)}
-    return tensor, content
+        binary = cells.astype(_NUMBERS[datatype], copy=False).tobytes()
+    description["parameters"] = {"binary_data_size": len(binary)}
+    return WrittenTensor(description, binary)
 
 
 def _decoded(tensor: Input, cells: Any) -> Any:
@@ -138,34 +168,47 @@ def _decoded(tensor: Input, cells: Any) -> Any:
     if codec not in _DECODERS:
         known = listed([*_PLAIN_CONTENT, *_DECODERS])
         raise wrong(tensor, f"has the content_type {quoted(codec)}. This service reads {known}")
-    try:
-        if tensor["datatype"] == "BYTES":
-            return [None if cell is None else _DECODERS[codec](cell) for cell in cells]
-    except (TypeError, ValueError):
-        pass
+    decode = _DECODERS[codec]
+    if tensor["datatype"] == "BYTES":
+        with suppress(TypeError, ValueError):
+            return [None if cell is None else decode(cell) for cell in cells]
     raise wrong(tensor, f"is not valid {codec}: that takes BYTES, which decode to UTF-8 text")
 
 
 def _from_json(tensor: Input) -> list[Any]:
-    if not isinstance(data := tensor.get("data"), list):
+    """Returns the cells of `data`, which is a flat list or a list of rows."""
+    data = tensor.get("data")
+    if not isinstance(data, list):
         raise wrong(tensor, "needs a list as its data, or a binary_data_size")
-    if not (data and isinstance(data[0], list)):
+    is_nested = data and isinstance(data[0], list)
+    if not is_nested:
         return data
-    if any(not isinstance(row, list) or [len(row)] != tensor["shape"][1:] for row in data):
-        raise wrong(tensor, f"has rows that do not fit its shape {tensor['shape']}")
-    return [cell for row in data for cell in row]
+    row_shape = tensor["shape"][1:]
+    cells = []
+    for row in data:
+        if not isinstance(row, list) or [len(row)] != row_shape:
+            raise wrong(tensor, f"has rows that do not fit its shape {tensor['shape']}")
+        cells += row
+    return cells
 
 
 def _from_bytes(tensor: Input, content: memoryview) -> Any:
-    if kind := _NUMBERS.get(tensor["datatype"]):
-        if len(content) % kind.itemsize:
-            raise wrong(tensor, f"has a binary_data_size that is no multiple of {kind.itemsize}")
-        return np.frombuffer(content, kind)
-    # A length that runs past the end takes the spare byte.
+    if tensor["datatype"] == "BYTES":
+        return _texts_from_bytes(tensor, content)
+    dtype = _NUMBERS[tensor["datatype"]]
+    if len(content) % dtype.itemsize:
+        raise wrong(tensor, f"has a binary_data_size that is no multiple of {dtype.itemsize}")
+    return np.frombuffer(content, dtype)
+
+
+def _texts_from_bytes(tensor: Input, content: memoryview) -> list[str]:
+    # A length that runs past the end takes the spare byte, so one check after the loop finds it.
     stream = io.BytesIO(b"".join([content, b"\0"]))
-    read, length_in, rows = stream.read, _LENGTH.unpack, range(tensor["shape"][0])
+    texts = []
     try:
-        texts = [read(length_in(read(_LENGTH.size))[0]).decode() for _ in rows]
+        for _ in range(tensor["shape"][0]):
+            (length,) = _LENGTH.unpack(stream.read(_LENGTH.size))
+            texts.append(stream.read(length).decode())
         if stream.tell() == len(content):
             return texts
     except UnicodeDecodeError:

@@ -1,9 +1,10 @@
-"""The docs page and its schema. Neither needs the internet, nor the API key."""
+"""The docs page, its schema and its examples. They need neither the internet nor the API key."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
 import orjson
 from fastapi import APIRouter, Request
 from fastapi.openapi.docs import get_swagger_ui_html
@@ -13,103 +14,13 @@ from pydantic import TypeAdapter
 from adclick.api.answers import Json
 from adclick.api.errors import MESSAGES, too_many_rows, worded
 from adclick.api.live import LiveVersion
-from adclick.api.routes import inference, status
+from adclick.api.predictor import Answer, batch_answer, row_answer
+from adclick.api.routes import inference
+from adclick.api.routes.status import OF_RECORDING
 from adclick.api.tensors import ENVELOPE
-from adclick.model.inputs import Categorical
+from adclick.model.inputs import Categorical, Feature
 from adclick.registry.card import Card
 from adclick.settings import Settings
-
-# The docs page's example requests, and the answers to them.
-
-_ID = "the id of a recorded prediction"
-_LONGEST_CARD = 20_000
-# Neither passes the checks, so neither can be recorded as a visitor.
-_PLACEHOLDERS = {
-    "numeric": "replace this with a number",
-    "categorical": {"replace this with": "a level from GET /model"},
-}
-
-
-def example_requests(version: LiveVersion, settings: Settings) -> dict[str, dict[str, Any]]:
-    """Returns bodies by endpoint, and then by title."""
-    visitor, features = version.schemas.example, version.model.features
-    if settings.api_key and settings.record:
-        visitor = {feature.name: _PLACEHOLDERS[feature.kind] for feature in features}
-    categories = [f for f in features if isinstance(f, Categorical) and (f.levels or f.untrained)]
-    ad = next((f for f in categories if f.name.split("_")[0] == "ad"), (categories or features)[-1])
-    levels = ad.levels[:2] if isinstance(ad, Categorical) and not settings.api_key else []
-    ranking = {
-        "visitor": {name: value for name, value in visitor.items() if name != ad.name},
-        "candidates": [{ad.name: level} for level in levels or [visitor[ad.name]]],
-    }
-    one = {"A visitor": visitor, "With a threshold of your own": {**visitor, "threshold": 0.7}}
-    columns = {name: [value] for name, value in visitor.items()}
-    tensors = [
-        _tensor(f.name, "FP64" if f.kind == "numeric" else "BYTES", visitor[f.name])
-        for f in features
-    ]
-    outcome = {"id": _ID, "clicked": True}
-    return {
-        "predict": one,
-        "explain": one,
-        "predict_batch": {"Instances": {"instances": [visitor]}, "Columns": {"columns": columns}},
-        "rank": {"Candidates": ranking},
-        "feedback": {"One": outcome, "Many": [outcome]},
-        "infer": {"A tensor for each feature": {"inputs": tensors}},
-    }
-
-
-def example_answers(version: LiveVersion, settings: Settings) -> dict[str, Any]:
-    """Returns an answer by endpoint. With a key the model is private, so its figures are not in."""
-    card, scorer, visitor = version.model, version.scorer, version.schemas.example
-    chance, threshold, chances, outside = 0.5, 0.5, [0.5], list[str]()
-    explained = {"base_log_odds": 0.0, "contributions": dict.fromkeys(visitor, 0.0)}
-    if not settings.api_key:
-        (chance, outside), threshold = scorer.score_row(visitor), version.threshold
-        ads = example_requests(version, settings)["rank"]["Candidates"]["candidates"]
-        chances = [scorer.score_row(visitor | ad)[0] for ad in ads]
-        explained = version.explained(visitor) if isinstance(card, Card) else explained
-    click, order = int(chance >= threshold), sorted(range(len(chances)), key=lambda n: -chances[n])
-    named = {"model_version": card.version}
-    counted = {**named, "out_of_range": dict.fromkeys(outside, 1)}
-    one: dict[str, Any] = {"probability": chance, "prediction": click, "threshold": threshold}
-    one |= {**named, "out_of_range": outside}
-    batch = {"probabilities": [chance], "predictions": [click], "threshold": threshold, **counted}
-    ranking = {"chosen": order[0], "order": order, "probabilities": chances, "propensity": 1.0}
-    outputs = [_tensor("probability", "FP64", chance), _tensor("prediction", "INT64", click)]
-    parameters = {"threshold": threshold, "out_of_range": " ".join(outside)}
-    answers: dict[str, Any] = {
-        "predict": one,
-        "explain": one | explained,
-        "predict_batch": batch,
-        "rank": ranking | counted,
-        "infer": {"model_name": "adclick", **named, "parameters": parameters, "outputs": outputs},
-        "feedback": {"stored": 1, "unknown": []},
-        "health": {"status": "ok", **named},
-        "server_metadata": inference.SERVER,
-        "server_live": inference.SERVER_READY,
-        "server_ready": inference.SERVER_READY,
-        "model_ready": inference.MODEL_READY,
-        "model_metadata": inference.metadata_of(version, settings.record),
-    }
-    if settings.record:
-        answers["predict"] |= {"show": click, "id": _ID}
-        answers["predict_batch"] |= {"shows": [click], "ids": [_ID]}
-        answers["rank"] |= {"id": _ID}
-        outputs += [_tensor("show", "INT64", click), _tensor("id", "BYTES", _ID)]
-    if not settings.api_key:
-        usage = {"predictions": 0, "unrecorded": 0, "requests": {}, "out_of_range": {}}
-        evaluation = card.evaluation.model_dump(mode="json") if isinstance(card, Card) else None
-        answers["metrics"] = {**named, "evaluation": evaluation, "service": usage, "trial": None}
-        answers["metrics"] |= dict.fromkeys(sorted(status.OF_RECORDING) if settings.record else ())
-        if len(version.shown_card) < _LONGEST_CARD:
-            answers["model"] = orjson.loads(version.shown_card)
-    return answers
-
-
-def _tensor(name: str, datatype: str, cell: Any) -> dict[str, Any]:
-    return {"name": name, "datatype": datatype, "shape": [1], "data": [cell]}
-
 
 SCRIPT = "/docs/swagger-ui-bundle.js"
 STYLE = "/docs/swagger-ui.css"
@@ -119,6 +30,14 @@ _OUR_ERRORS = [_REFERENCE.format(model=name) for name in ("Error", "ProtocolErro
 _NEED_TRAINING = "predict", "predict_batch", "explain", "infer"
 # A longer table of fields is folded, so that the calls stay on the first screen.
 _MOST_FIELDS_SHOWN = 6
+_ID = "the id of a recorded prediction"
+# A card of more bytes gets no example.
+_LONGEST_CARD = 20_000
+# Neither passes the checks, so neither can be recorded as a visitor.
+_PLACEHOLDERS = {
+    "numeric": "replace this with a number",
+    "categorical": {"replace this with": "a level from GET /model"},
+}
 
 router = APIRouter(include_in_schema=False)
 
@@ -166,7 +85,8 @@ def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings
         "feedback": [schemas.outcome, schemas.outcomes],
         "infer": [ENVELOPE],
     }
-    requests, answers = example_requests(version, settings), example_answers(version, settings)
+    requests = _example_requests(version, settings)
+    answers = _example_answers(version, settings)
     document["info"]["description"] = _opening(version, settings)
     for path, operations in document["paths"].items():
         for operation in operations.values():
@@ -174,17 +94,28 @@ def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings
             if name in shapes:
                 operation["requestBody"] = _body(document, shapes[name], requests[name])
             if path.startswith("/v2/models/{model}"):
-                operation["parameters"] = _in_path(path, version) + operation.get("parameters", [])
+                declared = operation.get("parameters", [])
+                operation["parameters"] = _path_parameters(path, version) + declared
             responses = operation["responses"]
             if name in _NEED_TRAINING and not isinstance(version.model, Card):
                 del responses["200"]
                 responses["409"] = {"description": "The version that is serving is blank."}
-            for status, response in responses.items():
-                content = response.get("content", {}).get("application/json", {})
-                if status == "200" and name in answers:
-                    content["example"] = answers[name]
-                elif content.get("schema", {}).get("$ref") in _OUR_ERRORS:
-                    content |= _error(path, status, settings)
+            _add_examples(responses, answers.get(name), path, settings)
+
+
+def _add_examples(
+    responses: dict[str, Any], answer: Answer | None, path: str, settings: Settings
+) -> None:
+    """Adds an example to one call's answer, and to each of its errors that has a usual message."""
+    error_key = "error" if path.startswith("/v2") else "detail"
+    for status, response in responses.items():
+        content = response.get("content", {}).get("application/json", {})
+        if status == "200" and answer is not None:
+            content["example"] = answer
+        elif content.get("schema", {}).get("$ref") in _OUR_ERRORS:
+            detail = _usual_error(path, status, settings)
+            if detail:
+                content["example"] = {error_key: detail}
 
 
 def add_key(document: dict[str, Any], open_paths: Collection[str]) -> None:
@@ -197,24 +128,23 @@ def add_key(document: dict[str, Any], open_paths: Collection[str]) -> None:
             operation["responses"]["401"] = {"description": MESSAGES[401]}
 
 
-def _in_path(path: str, version: LiveVersion) -> list[dict[str, Any]]:
+def _path_parameters(path: str, version: LiveVersion) -> list[dict[str, Any]]:
     """Returns the protocol's path parameters, filled in with what is serving."""
     values = {"model": inference.NAME, "version": version.model.version}
-    return [
-        {
-            "name": key,
-            "in": "path",
-            "required": True,
-            "schema": {"type": "string", "default": value},
-        }
-        for key, value in values.items()
-        if f"{{{key}}}" in path
-    ]
+    parameters = []
+    for name, value in values.items():
+        if "{" + name + "}" in path:
+            schema = {"type": "string", "default": value}
+            parameters.append({"name": name, "in": "path", "required": True, "schema": schema})
+    return parameters
 
 
 def _opening(version: LiveVersion, settings: Settings) -> str:
-    fields = version.schemas.fields
-    rows = [f"| `{name}`&emsp; | {kind}&emsp; | {meaning} |" for name, kind, meaning in fields]
+    """Returns the Markdown at the top of the page."""
+    rows = [
+        f"| `{field.name}`&emsp; | {field.kind}&emsp; | {field.meaning} |"
+        for field in version.schemas.fields
+    ]
     table = "\n".join(["| Field | Type | Meaning |", "|---|---|---|", *rows])
     if len(rows) > _MOST_FIELDS_SHOWN:
         table = f"<details><summary>Show the {len(rows)} fields</summary>\n\n{table}\n\n</details>"
@@ -234,6 +164,7 @@ def _opening(version: LiveVersion, settings: Settings) -> str:
 def _body(
     document: dict[str, Any], shapes: list[TypeAdapter[Any]], examples: dict[str, Any]
 ) -> dict[str, Any]:
+    """Returns the description of a request's body, and adds its shapes to the document."""
     references, definitions = TypeAdapter.json_schemas(
         [(place, "validation", shape) for place, shape in enumerate(shapes)],
         ref_template=_REFERENCE,
@@ -247,15 +178,155 @@ def _body(
     return {"required": True, "content": {"application/json": content}}
 
 
-def _error(path: str, status: str, settings: Settings) -> dict[str, Any]:
-    """Returns an example of this error, where the service has a usual one."""
-    fault = worded({"type": "dict_type"}, ["body"])
-    if path == "/metrics":
+def _usual_error(path: str, status: str, settings: Settings) -> Any:
+    """Returns the usual message or faults of this status, or None if it has none."""
+    if status == "404" and path.startswith("/v2"):
+        return f'There is no model "other". This service has {inference.NAME}.'
+    if status == "413":
+        return too_many_rows(settings.max_batch_rows).detail
+    if status == "422" and path == "/metrics":
         fault = {"type": "less_than_equal", "msg": "should be less than or equal to 1"}
-        fault = worded(fault, ["query", "threshold"])
-    details: dict[str, Any] = {str(code): message for code, message in MESSAGES.items()}
-    details |= {"413": too_many_rows(settings.max_batch_rows).detail, "422": [fault]}
-    if path.startswith("/v2"):
-        details["404"] = f'There is no model "other". This service has {inference.NAME}.'
-    key = "error" if path.startswith("/v2") else "detail"
-    return {"example": {key: details[status]}} if status in details else {}
+        return [worded(fault, ["query", "threshold"])]
+    if status == "422":
+        return [worded({"type": "dict_type"}, ["body"])]
+    return MESSAGES.get(int(status)) if status.isdigit() else None
+
+
+def _example_requests(version: LiveVersion, settings: Settings) -> dict[str, dict[str, Any]]:
+    """Returns bodies by endpoint, and then by title."""
+    features = version.model.features
+    visitor: dict[str, Any] = version.schemas.example
+    if settings.api_key and settings.record:
+        visitor = {feature.name: _PLACEHOLDERS[feature.kind] for feature in features}
+
+    one = {"A visitor": visitor, "With a threshold of your own": {**visitor, "threshold": 0.7}}
+    columns = {name: [value] for name, value in visitor.items()}
+    tensors = [
+        {
+            "name": feature.name,
+            "datatype": inference.datatype_of(feature),
+            "shape": [1],
+            "data": columns[feature.name],
+        }
+        for feature in features
+    ]
+    outcome = {"id": _ID, "clicked": True}
+    return {
+        "predict": one,
+        "explain": one,
+        "predict_batch": {"Instances": {"instances": [visitor]}, "Columns": {"columns": columns}},
+        "rank": {"Candidates": _rank_request(version, settings, visitor)},
+        "feedback": {"One": outcome, "Many": [outcome]},
+        "infer": {"A tensor for each feature": {"inputs": tensors}},
+    }
+
+
+def _rank_request(
+    version: LiveVersion, settings: Settings, visitor: dict[str, Any]
+) -> dict[str, Any]:
+    """Returns a body for /rank, in which one of the visitor's features has become the ad."""
+    ad = _likeliest_ad(version.model.features)
+    levels = [visitor[ad.name]]
+    if isinstance(ad, Categorical) and ad.levels and not settings.api_key:
+        levels = list(ad.levels[:2])
+    return {
+        "visitor": {name: value for name, value in visitor.items() if name != ad.name},
+        "candidates": [{ad.name: level} for level in levels],
+    }
+
+
+def _likeliest_ad(features: Sequence[Feature]) -> Feature:
+    """Returns the first category named ad or ad_*, or else the last category or feature."""
+    likeliest = features[-1]
+    for feature in features:
+        if isinstance(feature, Categorical) and (feature.levels or feature.untrained):
+            if feature.name == "ad" or feature.name.startswith("ad_"):
+                return feature
+            likeliest = feature
+    return likeliest
+
+
+def _example_answers(version: LiveVersion, settings: Settings) -> dict[str, Answer]:
+    """Returns an answer by endpoint. With a key the model is private, so its figures are not in."""
+    answers = _prediction_answers(version, settings)
+    answers |= {
+        "feedback": {"stored": 1, "unknown": []},
+        "health": {"status": "ok", "model_version": version.model.version},
+        "server_metadata": inference.SERVER,
+        "server_live": inference.SERVER_READY,
+        "server_ready": inference.SERVER_READY,
+        "model_ready": inference.MODEL_READY,
+        "model_metadata": inference.metadata_of(version, settings.record),
+    }
+    if not settings.api_key:
+        answers["metrics"] = _metrics_answer(version, settings)
+        if len(version.shown_card) < _LONGEST_CARD:
+            answers["model"] = orjson.loads(version.shown_card)
+    return answers
+
+
+def _prediction_answers(version: LiveVersion, settings: Settings) -> dict[str, Answer]:
+    """Returns the answers for the example visitor, from the functions that write the real ones."""
+    name = version.model.version
+    visitor = version.schemas.example
+    probability = 0.5
+    threshold = 0.5
+    out_of_range: list[str] = []
+    explained = {"base_log_odds": 0.0, "contributions": dict.fromkeys(visitor, 0.0)}
+    if not settings.api_key:
+        probability, out_of_range = version.scorer.score_row(visitor)
+        threshold = version.threshold
+        if isinstance(version.model, Card):
+            explained = version.explained(visitor)
+
+    rows_out_of_range = dict.fromkeys(out_of_range, 1)
+    one = row_answer(name, probability, threshold, out_of_range)
+    explanation = one | explained
+    batch = batch_answer(name, np.array([probability]), threshold, rows_out_of_range)
+    ranking = _rank_answer(version, settings, rows_out_of_range)
+    if settings.record:
+        one |= {"show": one["prediction"], "id": _ID}
+        batch |= {"shows": batch["predictions"], "ids": [_ID]}
+        ranking |= {"id": _ID}
+    as_binary = dict.fromkeys(inference.offered_outputs(settings.record), False)
+    return {
+        "predict": one,
+        "explain": explanation,
+        "rank": ranking,
+        # These two are read back as a caller would get them, since they hold arrays.
+        "predict_batch": orjson.loads(Json(batch).body),
+        "infer": orjson.loads(inference.inference_response(batch, as_binary).body),
+    }
+
+
+def _rank_answer(version: LiveVersion, settings: Settings, out_of_range: dict[str, int]) -> Answer:
+    probabilities = []
+    if settings.api_key:
+        probabilities.append(0.5)
+    else:
+        body = _rank_request(version, settings, version.schemas.example)
+        for candidate in body["candidates"]:
+            probability, _ = version.scorer.score_row(body["visitor"] | candidate)
+            probabilities.append(probability)
+    order = np.argsort(-np.array(probabilities), kind="stable").tolist()
+    return {
+        "chosen": order[0],
+        "order": order,
+        "probabilities": probabilities,
+        "propensity": 1.0,
+        "model_version": version.model.version,
+        "out_of_range": out_of_range,
+    }
+
+
+def _metrics_answer(version: LiveVersion, settings: Settings) -> Answer:
+    card = version.model
+    answer: Answer = {
+        "model_version": card.version,
+        "evaluation": card.evaluation.model_dump(mode="json") if isinstance(card, Card) else None,
+        "service": {"predictions": 0, "unrecorded": 0, "requests": {}, "out_of_range": {}},
+        "trial": None,
+    }
+    if settings.record:
+        answer |= dict.fromkeys(sorted(OF_RECORDING))
+    return answer

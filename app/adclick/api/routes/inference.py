@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -18,6 +18,7 @@ from adclick.api.tensors import (
     Input,
     content_type,
     envelope_of,
+    parameters_of,
     read_tensors,
     write_tensor,
     wrong,
@@ -28,16 +29,14 @@ from adclick.text import listed, quoted
 
 NAME = "adclick"
 INFER = f"/v2/models/{NAME}/infer"
-SERVER = {"name": NAME, "version": metadata.version(NAME), "extensions": ["binary_tensor_data"]}
-SERVER_READY, MODEL_READY = {"live": True, "ready": True}, {"name": NAME, "ready": True}
+PACKAGE_VERSION = metadata.version(NAME)
+SERVER = {"name": NAME, "version": PACKAGE_VERSION, "extensions": ["binary_tensor_data"]}
+SERVER_READY = {"live": True, "ready": True}
+MODEL_READY = {"name": NAME, "ready": True}
 _JSON_LENGTH = b"inference-header-content-length"
-# By output: its datatype, and its key in a batch's answer. The last two need recording.
-_OUTPUTS = {
-    "probability": ("FP64", "probabilities"),
-    "prediction": ("INT64", "predictions"),
-    "show": ("INT64", "shows"),
-    "id": ("BYTES", "ids"),
-}
+# The datatype of each output.
+_OUTPUTS = {"probability": "FP64", "prediction": "INT64"}
+_OUTPUTS_WHEN_RECORDING = _OUTPUTS | {"show": "INT64", "id": "BYTES"}
 # These are MLServer's outputs for a scikit-learn model. They come only when asked for.
 _SCIKIT_LEARN_OUTPUTS = ["predict", "predict_proba"]
 _UNKNOWN = documented(404, in_protocol=True)
@@ -86,13 +85,28 @@ async def model_metadata(request: Request) -> Json:
 
 
 def metadata_of(current: LiveVersion, is_recording: bool) -> dict[str, Any]:
-    inputs = [(f.name, "FP64" if f.kind == "numeric" else "BYTES") for f in current.model.features]
-    outputs = [(name, _OUTPUTS[name][0]) for name in _offered(is_recording)]
-    tensors = {
-        side: [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in named]
-        for side, named in {"inputs": inputs, "outputs": outputs}.items()
+    inputs = {feature.name: datatype_of(feature) for feature in current.model.features}
+    return {
+        "name": NAME,
+        "versions": list(_served(current)),
+        "platform": NAME,
+        "inputs": _tensor_metadata(inputs),
+        "outputs": _tensor_metadata(offered_outputs(is_recording)),
     }
-    return {"name": NAME, "versions": list(_served(current)), "platform": NAME, **tensors}
+
+
+def datatype_of(feature: Feature) -> str:
+    return "FP64" if feature.kind == "numeric" else "BYTES"
+
+
+def offered_outputs(is_recording: bool) -> dict[str, str]:
+    """Returns the datatype of each output that comes by default."""
+    return _OUTPUTS_WHEN_RECORDING if is_recording else _OUTPUTS
+
+
+def _tensor_metadata(datatypes: dict[str, str]) -> list[dict[str, Any]]:
+    # In the protocol, a size of -1 stands for any number of rows.
+    return [{"name": name, "datatype": datatypes[name], "shape": [-1]} for name in datatypes]
 
 
 @router.post("/v2/models/{model}/infer", include_in_schema=False)
@@ -100,56 +114,87 @@ def metadata_of(current: LiveVersion, is_recording: bool) -> dict[str, Any]:
 @router.post(INFER, **_INFERENCE)
 async def infer(request: Request) -> Response:
     """As /predict/batch, with a tensor for each feature. Triton's binary tensors work too."""
-    pending, outputs, echo = await _scored(request)
-    answer = await pending
-    written = [write_tensor(name, _cells(name, answer), binary) for name, binary in outputs.items()]
-    outside = " ".join(answer["out_of_range"])
-    document = {
-        "model_name": NAME,
-        "model_version": answer["model_version"],
-        **echo,
-        "parameters": {"threshold": answer["threshold"], "out_of_range": outside},
-        "outputs": [tensor for tensor, _ in written],
+    call = await _score(request)
+    answer = await call.pending
+    return inference_response(answer, call.as_binary, call.id)
+
+
+class _Call(NamedTuple):
+    """All that is kept of a request while its answer waits for the database."""
+
+    pending: Awaitable[Answer]
+    # For each output that is wanted: whether it goes as binary data.
+    as_binary: dict[str, bool]
+    # The request's own id, which the answer repeats.
+    id: str | None
+
+
+async def _score(request: Request) -> _Call:
+    app = request.app
+    body = await app.bodies.read_bytes(request, may_be_binary=True)
+    json_length = _json_length(request, len(body))
+    envelope = envelope_of(parsed(body[:json_length]))
+    binary = memoryview(body)[json_length:]
+
+    predictor: Predictor = app.predictor
+    current = predictor.versions.current
+    version = _named_version(request, current)
+    as_binary = _wanted_outputs(envelope, app.settings.record)
+    tensors = read_tensors(envelope["inputs"], binary, app.settings.max_batch_rows)
+    columns = _checked_columns(envelope["inputs"], tensors, current)
+
+    request_ids = ()
+    if current.request_id(columns) is not None:
+        request_ids = columns.pop("request_id")
+    check_distinct(request_ids, ["body", "request_id"])
+    if version is None:
+        version = current.arm(next(iter(request_ids), None))
+    threshold = parameters_of(envelope).get("threshold")
+    pending = predictor.predict_columns(version, columns, threshold, request_ids)
+    return _Call(pending, as_binary, envelope.get("id"))
+
+
+def inference_response(
+    answer: Answer, as_binary: dict[str, bool], id_: str | None = None
+) -> Response:
+    """Returns a batch's answer in the protocol's form, with the outputs that `as_binary` names."""
+    tensors = [write_tensor(name, _cells(name, answer), as_binary[name]) for name in as_binary]
+    document = {"model_name": NAME, "model_version": answer["model_version"]}
+    if id_ is not None:
+        document["id"] = id_
+    document["parameters"] = {
+        "threshold": answer["threshold"],
+        "out_of_range": " ".join(answer["out_of_range"]),
     }
-    if not any(outputs.values()):
+    document["outputs"] = [tensor.description for tensor in tensors]
+    if not any(as_binary.values()):
         return Json(document)
+
     header = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
-    body = b"".join([header, *(content for _, content in written)])
+    parts = [header] + [tensor.binary for tensor in tensors]
     length = {"Inference-Header-Content-Length": str(len(header))}
-    return Response(body, headers=length, media_type="application/octet-stream")
+    return Response(b"".join(parts), headers=length, media_type="application/octet-stream")
 
 
 def _cells(output: str, answer: Answer) -> Any:
-    if output == "predict":
-        return answer["predictions"].reshape(-1, 1)
-    if output == "predict_proba":
-        return np.column_stack([1 - answer["probabilities"], answer["probabilities"]])
-    if output == "id":
-        return [id_ or "" for id_ in answer["ids"]]
-    return np.asarray(answer[_OUTPUTS[output][1]])
-
-
-async def _scored(request: Request) -> tuple[Awaitable[Answer], dict[str, bool], dict[str, str]]:
-    """Returns the answer to come, whether each output is binary, and the id to echo."""
-    app = request.app
-    body = await app.bodies.read_bytes(request, may_be_binary=True)
-    length = _json_length(request, len(body))
-    envelope = envelope_of(parsed(body[:length]))
-    predictor: Predictor = app.predictor
-    current, inputs = predictor.versions.current, envelope["inputs"]
-    named = _named_version(request, current)
-    outputs = _outputs(envelope, _offered(app.settings.record))
-    tensors = read_tensors(inputs, memoryview(body)[length:], app.settings.max_batch_rows)
-    columns = _columns(inputs, tensors, current)
-    ids = () if current.request_id(columns) is None else columns.pop("request_id")
-    check_distinct(ids, ["body", "request_id"])
-    threshold = (envelope.get("parameters") or {}).get("threshold")
-    version = named or current.arm(ids[0] if ids else None)
-    echo = {} if (id_ := envelope.get("id")) is None else {"id": id_}
-    return predictor.predict_columns(version, columns, threshold, ids), outputs, echo
+    """Returns one output's cells. Their shape is (rows,), but for scikit-learn's two."""
+    match output:
+        case "probability":
+            return answer["probabilities"]
+        case "prediction":
+            return answer["predictions"]
+        case "show":
+            return np.asarray(answer["shows"])
+        case "id":
+            return [id_ or "" for id_ in answer["ids"]]
+        case "predict":  # (rows, 1)
+            return answer["predictions"].reshape(-1, 1)
+        case "predict_proba":  # (rows, 2)
+            return np.column_stack([1 - answer["probabilities"], answer["probabilities"]])
 
 
 def _json_length(request: Request, body_length: int) -> int:
+    """Returns how many of the body's bytes are JSON. The rest are binary tensors."""
     length = dict(request.scope["headers"]).get(_JSON_LENGTH)
     if length is None:
         return body_length
@@ -163,93 +208,142 @@ def _served(current: LiveVersion) -> dict[str, LiveVersion]:
 
 
 def _named_version(request: Request, current: LiveVersion) -> LiveVersion | None:
-    model, name = request.path_params.get("model", NAME), request.path_params.get("version")
+    """Returns the version that the path names, or None if it names only the model."""
+    model = request.path_params.get("model", NAME)
     if model != NAME:
         raise HTTPException(404, f"There is no model {quoted(model)}. This service has {NAME}.")
+    name = request.path_params.get("version")
     if name is None:
         return None
-    if name not in (live := _served(current)):
-        raise HTTPException(404, f"The version {quoted(name)} is not served: {listed([*live])} is.")
-    return live[name]
+    served = _served(current)
+    if name not in served:
+        message = f"The version {quoted(name)} is not served: {listed(list(served))} is."
+        raise HTTPException(404, message)
+    return served[name]
 
 
-def _offered(is_recording: bool) -> list[str]:
-    return list(_OUTPUTS)[: None if is_recording else 2]
-
-
-def _outputs(envelope: Envelope, offered: list[str]) -> dict[str, bool]:
-    all_binary = (envelope.get("parameters") or {}).get("binary_data_output", False)
-    outputs = {}
-    for output in envelope.get("outputs") or ():
-        if output["name"] not in (known := offered + _SCIKIT_LEARN_OUTPUTS):
+def _wanted_outputs(envelope: Envelope, is_recording: bool) -> dict[str, bool]:
+    """Returns the outputs to answer with, and for each whether it goes as binary data."""
+    offered = offered_outputs(is_recording)
+    all_binary = parameters_of(envelope).get("binary_data_output", False)
+    wanted = envelope.get("outputs")
+    if not wanted:
+        return dict.fromkeys(offered, all_binary)
+    known = [*offered, *_SCIKIT_LEARN_OUTPUTS]
+    as_binary = {}
+    for output in wanted:
+        if output["name"] not in known:
             raise wrong(output, f"is no output. They are {listed(known)}")
-        outputs[output["name"]] = (output.get("parameters") or {}).get("binary_data", all_binary)
-    return outputs or dict.fromkeys(offered, all_binary)
+        as_binary[output["name"]] = parameters_of(output).get("binary_data", all_binary)
+    return as_binary
 
 
-def _columns(inputs: list[Input], tensors: list[Any], version: LiveVersion) -> dict[str, Any]:
+class _Column(NamedTuple):
+    cells: Any  # an array for binary numbers, or else a list
+    tensor: Input  # the one that they came in
+
+
+def _checked_columns(
+    inputs: list[Input], tensors: list[Any], version: LiveVersion
+) -> dict[str, Any]:
     """Returns the cells by feature, with the checks of /predict/batch, and any `request_id`."""
     features = {feature.name: feature for feature in version.model.features}
-    if names := _names_in_one_tensor(inputs, features):
-        columns = {name: tensors[0][at :: len(names)] for at, name in enumerate(names)}
-        sources = dict.fromkeys(names, inputs[0])
-    else:
-        columns, sources = {}, {}
-        for tensor, cells in zip(inputs, tensors, strict=True):
-            _check_place(tensor, sources, features)
-            columns[tensor["name"]], sources[tensor["name"]] = cells, tensor
+    columns = _split_into_columns(inputs, tensors, features)
     missing = [name for name in features if name not in columns]
+    # Optional features may be left out, as long as some feature is there to count the rows.
     if len(missing) < len(features):
         missing = [name for name in missing if name not in version.schemas.optional]
     if missing:
         raise HTTPException(400, f"There is no input tensor for {listed(missing)}.")
+
+    # An array within its feature's bounds needs no more checks. All else goes through the schema.
+    checked = {name: column.cells for name, column in columns.items()}
     lists = {}
-    for name, cells in columns.items():
-        feature, datatype = features.get(name), sources[name]["datatype"]
-        is_no_number = datatype in ("BYTES", "BOOL") and content_type(sources[name]) != "pd_json"
-        if is_no_number and feature and feature.kind == "numeric":
-            raise wrong(sources[name], f"has the datatype {datatype}, but takes numbers")
-        if isinstance(cells, np.ndarray):
-            # A copy is aligned, which makes every later step several times as fast.
-            if isinstance(feature, Numeric) and _are_in_bounds(
-                copy := cells.astype(float), feature
-            ):
-                columns[name] = copy
-                continue
-            cells = cells.tolist()
-        may_hold_nan = datatype.startswith("FP") or "data" in sources[name]
-        lists[name] = [None if cell != cell else cell for cell in cells] if may_hold_nan else cells
-    return columns | validated(version.schemas.some_columns, lists) if lists else columns
+    for name, column in columns.items():
+        feature = features.get(name)
+        if isinstance(feature, Numeric):
+            _check_holds_numbers(column.tensor)
+            if isinstance(column.cells, np.ndarray):
+                # A copy is aligned, which makes every later step several times as fast.
+                numbers = column.cells.astype(float)
+                if _are_in_bounds(numbers, feature):
+                    checked[name] = numbers
+                    continue
+        lists[name] = _as_list(column)
+    if lists:
+        checked |= validated(version.schemas.some_columns, lists)
+    return checked
 
 
-def _names_in_one_tensor(inputs: list[Input], features: dict[str, Feature]) -> list[str]:
+def _split_into_columns(
+    inputs: list[Input], tensors: list[Any], features: dict[str, Feature]
+) -> dict[str, _Column]:
+    """Returns the columns by name, from a tensor for each or from one matrix of them all."""
+    columns: dict[str, _Column] = {}
+    names = _names_in_matrix(inputs, features)
+    if names:
+        matrix = tensors[0]  # flat, row by row
+        for index, name in enumerate(names):
+            columns[name] = _Column(matrix[index :: len(names)], inputs[0])
+        return columns
+
+    for tensor, cells in zip(inputs, tensors, strict=True):
+        name = tensor["name"]
+        if name not in features and name != "request_id":
+            advice = f"Send one for each of {listed(list(features))}"
+            raise wrong(tensor, f"of shape {tensor['shape']} is no feature. {advice}")
+        if name in columns:
+            raise wrong(tensor, "is given twice")
+        _check_shape(tensor, first=inputs[0])
+        columns[name] = _Column(cells, tensor)
+    return columns
+
+
+def _names_in_matrix(inputs: list[Input], features: dict[str, Feature]) -> list[str]:
     """Returns the features that a lone [N, k] tensor holds: the first k, if no other is needed."""
-    if len(inputs) != 1 or len(shape := inputs[0]["shape"]) != 2:
+    if len(inputs) != 1 or len(inputs[0]["shape"]) != 2:
         return []
-    width, in_order = shape[1], list(features.values())
-    is_one_column = width == 1 and inputs[0]["name"] in features
-    if is_one_column or width > len(features) or not all(f.optional for f in in_order[width:]):
+    tensor = inputs[0]
+    width = tensor["shape"][1]
+    is_one_column = width == 1 and tensor["name"] in features
+    if is_one_column or width > len(features):
         return []
-    return list(features)[:width] if all(f.kind == "numeric" for f in in_order[:width]) else []
+    in_order = list(features.values())
+    are_numbers = all(feature.kind == "numeric" for feature in in_order[:width])
+    rest_is_optional = all(feature.optional for feature in in_order[width:])
+    return list(features)[:width] if are_numbers and rest_is_optional else []
 
 
-def _check_place(tensor: Input, earlier: dict[str, Input], features: dict[str, Feature]) -> None:
-    first, shape = next(iter(earlier.values()), tensor), tensor["shape"]
-    if tensor["name"] not in features and tensor["name"] != "request_id":
-        raise wrong(
-            tensor, f"of shape {shape} is no feature. Send one for each of {listed([*features])}"
-        )
-    if tensor["name"] in earlier:
-        raise wrong(tensor, "is given twice")
+def _check_shape(tensor: Input, first: Input) -> None:
+    shape = tensor["shape"]
+    rows = first["shape"][0]
     if shape[1:] not in ([], [1]):
         raise wrong(tensor, f"has shape {shape}, and should have [N] or [N, 1]")
-    if shape[0] != first["shape"][0]:
-        raise wrong(tensor, f"has {shape[0]} rows, but {first['name']} has {first['shape'][0]}")
+    if shape[0] != rows:
+        raise wrong(tensor, f"has {shape[0]} rows, but {first['name']} has {rows}")
 
 
-def _are_in_bounds(values: Floats, number: Numeric) -> bool:
+def _check_holds_numbers(tensor: Input) -> None:
+    datatype = tensor["datatype"]
+    if datatype in ("BYTES", "BOOL") and content_type(tensor) != "pd_json":
+        raise wrong(tensor, f"has the datatype {datatype}, but takes numbers")
+
+
+def _as_list(column: _Column) -> Any:
+    """Returns the cells as a list, with None for each NaN."""
+    cells = column.cells
+    if isinstance(cells, np.ndarray):
+        cells = cells.tolist()
+    may_hold_nan = column.tensor["datatype"].startswith("FP") or "data" in column.tensor
+    if not may_hold_nan:
+        return cells
+    return [None if cell != cell else cell for cell in cells]  # Only NaN differs from itself.
+
+
+def _are_in_bounds(values: Floats, feature: Numeric) -> bool:
     """A NaN is found first, and fails. `min` and `max` would take three times as long."""
     if not len(values):
         return False
-    least, most = values.item(values.argmin()), values.item(values.argmax())
-    return number.lowest <= least and most <= LARGEST_NUMBER
+    least = values.item(values.argmin())
+    most = values.item(values.argmax())
+    return feature.lowest <= least and most <= LARGEST_NUMBER

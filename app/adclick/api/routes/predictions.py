@@ -1,10 +1,12 @@
 """The calls that predict, rank and explain, and the one that takes feedback.
 
-A helper reads and checks each body, so that none is held while its answer awaits the database.
+A body is read, checked and scored in a helper, which returns the answer to come. So the body is
+freed before the endpoint waits for the database.
 """
 
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import ValidationError
@@ -12,8 +14,7 @@ from pydantic import ValidationError
 from adclick.api.answers import Explanation, Json, Prediction, Predictions, Ranking, Receipt
 from adclick.api.bodies import as_columns, check_distinct, validated
 from adclick.api.errors import BODY_ERRORS, documented, refusal, refused
-from adclick.api.live import LiveVersion
-from adclick.api.predictor import Predictor
+from adclick.api.predictor import Answer, Predictor
 from adclick.api.schemas import Schemas
 
 router = APIRouter(responses=documented(*BODY_ERRORS))
@@ -22,19 +23,25 @@ router = APIRouter(responses=documented(*BODY_ERRORS))
 @router.post("/predict", response_model=Prediction, tags=["Predictions"])
 async def predict(request: Request) -> Json:
     """How likely one visitor is to click, and whether that reaches the threshold."""
-    return Json(await request.app.predictor.predict(*await _visitor(request)))
+    pending = await _score_visitor(request)
+    return Json(await pending)
 
 
 @router.post("/predict/batch", response_model=Predictions, tags=["Predictions"])
 async def predict_batch(request: Request) -> Json:
     """Many visitors at once, as `instances` or, faster, as `columns`."""
-    return Json(await request.app.predictor.predict_columns(*await _batch(request)))
+    pending = await _score_batch(request)
+    return Json(await pending)
 
 
 @router.post("/explain", response_model=Explanation, tags=["Predictions"])
 async def explain(request: Request) -> Json:
     """One prediction, split into each feature's part against the average training row."""
-    return Json(request.app.predictor.explain(*await _visitor(request)))
+    document = await request.app.bodies.read(request)
+    predictor: Predictor = request.app.predictor
+    current = predictor.versions.current
+    visitor = _checked_visitor(current.schemas, document)
+    return Json(predictor.explain(current, visitor))
 
 
 @router.post("/rank", response_model=Ranking, tags=["Predictions"])
@@ -43,7 +50,8 @@ async def rank(request: Request) -> Json:
 
     A service that records learns from the feedback on its choices, and explores.
     """
-    return Json(await request.app.predictor.rank(*await _candidates(request)))
+    pending = await _score_candidates(request)
+    return Json(await pending)
 
 
 @router.post("/feedback", response_model=Receipt, tags=["Feedback"], responses=documented(404, 409))
@@ -56,26 +64,42 @@ async def feedback(request: Request) -> Json:
     if not predictor.recorder:
         raise refused(409)
     current = predictor.versions.current
-    outcomes, many = _outcomes(current.schemas, await request.app.bodies.read(request))
-    known = await predictor.recorder.label(current.model.namespace, outcomes)
-    unknown = [id_ for id_, _ in outcomes if id_ not in known]
-    if unknown and not many:
+    sent = _checked_feedback(current.schemas, await request.app.bodies.read(request))
+    known = await predictor.recorder.label(current.model.namespace, sent.outcomes)
+    unknown = [id_ for id_, _ in sent.outcomes if id_ not in known]
+    if unknown and not sent.is_list:
         raise refused(404)
-    return Json({"stored": len(outcomes) - len(unknown), "unknown": unknown})
+    return Json({"stored": len(sent.outcomes) - len(unknown), "unknown": unknown})
 
 
-async def _visitor(request: Request) -> tuple[LiveVersion, Any]:
+async def _score_visitor(request: Request) -> Awaitable[Answer]:
     document = await request.app.bodies.read(request)
-    version = request.app.predictor.versions.current
+    predictor: Predictor = request.app.predictor
+    current = predictor.versions.current
+    visitor = _checked_visitor(current.schemas, document)
+    return predictor.predict(current, visitor)
+
+
+def _checked_visitor(schemas: Schemas, document: Any) -> Any:
     if isinstance(document, list):
         raise refusal(["body"], 'is a list: send it to /predict/batch, as {"instances": [...]}')
-    return version, validated(version.schemas.visitor, document)
+    return validated(schemas.visitor, document)
 
 
-async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], Any, Any]:
-    """Returns the version that answers, the rows as columns, the threshold and the caller's ids."""
+async def _score_batch(request: Request) -> Awaitable[Answer]:
     document = await request.app.bodies.read(request)
-    version = request.app.predictor.versions.current
+    predictor: Predictor = request.app.predictor
+    current = predictor.versions.current
+    batch = _checked_batch(current.schemas, document)
+    request_ids = batch.get("request_ids", ())
+    check_distinct(request_ids, ["body", "request_ids"])
+    # In a trial, the first row's id decides the arm of the whole batch.
+    version = current.arm(request_ids[0] if request_ids else None)
+    return predictor.predict_columns(version, batch["columns"], batch.get("threshold"), request_ids)
+
+
+def _checked_batch(schemas: Schemas, document: Any) -> Any:
+    """Returns the body with its rows under "columns", in whichever form they came."""
     if not isinstance(document, dict) or document.keys().isdisjoint(("instances", "columns")):
         raise refusal(
             ["body"], 'should hold either instances or columns, as in {"instances": [...]}'
@@ -83,60 +107,87 @@ async def _batch(request: Request) -> tuple[LiveVersion, dict[str, list[Any]], A
     if "instances" in document and "columns" in document:
         raise refusal(["body"], "should hold either instances or columns, not both")
     if "instances" in document:
-        batch = validated(version.schemas.instances, document)
-        names = (feature.name for feature in version.model.features)
-        columns = as_columns(batch["instances"], names)
+        batch = validated(schemas.instances, document)
+        batch["columns"] = as_columns(batch.pop("instances"), schemas.names)
     else:
-        batch = validated(version.schemas.columns, document)
-        columns = batch["columns"]
-    if not columns:
+        batch = validated(schemas.columns, document)
+    if not batch["columns"]:
         raise refusal(["body", "columns"], "is empty: send at least one feature")
-    (first, cells), *others = columns.items()
-    lists = [(["columns", name], column) for name, column in others]
-    for path, items in [*lists, (["request_ids"], batch.get("request_ids", cells))]:
-        if len(items) != len(cells):
-            raise refusal(
-                ["body", *path], f"has length {len(items)}, but {first} has length {len(cells)}"
-            )
-    check_distinct(ids := batch.get("request_ids", ()), ["body", "request_ids"])
-    return version.arm(ids[0] if ids else None), columns, batch.get("threshold"), ids
+    _check_lengths(batch)
+    return batch
 
 
-async def _candidates(request: Request) -> tuple[LiveVersion, Any, dict[str, list[Any]]]:
-    """Returns the current version, the body, and the candidates as columns."""
+def _check_lengths(batch: dict[str, Any]) -> None:
+    """Refuses a column, or a list of ids, that is not as long as the first column."""
+    columns = batch["columns"]
+    first = next(iter(columns))
+    rows = len(columns[first])
+    lists: dict[tuple[str, ...], list[Any]] = {("columns", name): columns[name] for name in columns}
+    if "request_ids" in batch:
+        lists[("request_ids",)] = batch["request_ids"]
+    for path, items in lists.items():
+        if len(items) != rows:
+            complaint = f"has length {len(items)}, but {first} has length {rows}"
+            raise refusal(["body", *path], complaint)
+
+
+async def _score_candidates(request: Request) -> Awaitable[Answer]:
     document = await request.app.bodies.read(request)
-    version = request.app.predictor.versions.current
-    body = validated(version.schemas.ranking_outline, document)
-    visitor, candidates = body.setdefault("visitor", {}), body["candidates"]
-    if not candidates:
+    predictor: Predictor = request.app.predictor
+    current = predictor.versions.current
+    body = validated(current.schemas.ranking_outline, document)
+    body.setdefault("visitor", {})
+    count = len(body["candidates"])
+    if not count:
         raise refusal(["body", "candidates"], "is empty: send at least one")
-    if len(values := body.get("values", candidates)) != len(candidates):
-        raise refusal(
-            ["body", "values"], f"has length {len(values)}, but candidates has {len(candidates)}"
-        )
-    names = version.schemas.example.keys() - visitor
-    if optional := names & version.schemas.optional:
-        # One that some candidates have is an empty cell in the others.
-        sent = dict.fromkeys(optional & set().union(*candidates))
-        names -= optional - sent.keys()
-        candidates = body["candidates"] = [sent | one for one in candidates]
+    if "values" in body and len(body["values"]) != count:
+        complaint = f"has length {len(body['values'])}, but candidates has {count}"
+        raise refusal(["body", "values"], complaint)
+    columns = _candidates_as_columns(current.schemas, body)
+    return predictor.rank(current, body, columns)
+
+
+def _candidates_as_columns(schemas: Schemas, body: dict[str, Any]) -> Any:
+    """Returns the candidates' checked cells by feature. Each holds all that the visitor lacks."""
+    candidates = body["candidates"]
+    names = schemas.names - body["visitor"].keys()
+    optional = names & schemas.optional
+    if optional:
+        # One that no candidate has is left out. One that some have is an empty cell in the others.
+        sent = optional & set().union(*candidates)
+        names -= optional - sent
+        empty_cells = dict.fromkeys(sent)
+        candidates = [empty_cells | candidate for candidate in candidates]
+
     # As columns, the candidates are checked in a third of the time.
-    with suppress(ValidationError):
-        if all(one.keys() == names for one in candidates):
-            columns = as_columns(candidates, names)
-            return version, body, version.schemas.some_columns.validator.validate_python(columns)
-    raise _fault_among_candidates(version.schemas, body, names)
+    if all(candidate.keys() == names for candidate in candidates):
+        columns = as_columns(candidates, names)
+        with suppress(ValidationError):
+            return schemas.some_columns.validator.validate_python(columns)
+    raise _fault_among_candidates(schemas, body | {"candidates": candidates}, names)
 
 
 def _fault_among_candidates(schemas: Schemas, body: Any, names: set[str]) -> HTTPException:
+    """Checks the candidates one by one, to name the first bad value or misplaced feature."""
     candidates = validated(schemas.ranking, body)["candidates"]
-    place = next(place for place, one in enumerate(candidates) if one.keys() != names)
+    fits = [candidate.keys() == names for candidate in candidates]
+    place = fits.index(False)
     name = min(candidates[place].keys() ^ names)
     complaint = "is not in the visitor either" if name in names else "is in the visitor too"
     return refusal(["body", "candidates", place, name], f"{complaint}: give it once")
 
 
-def _outcomes(schemas: Schemas, document: Any) -> tuple[list[tuple[str, bool]], bool]:
-    many = isinstance(document, list)
-    checked = validated(schemas.outcomes if many else schemas.outcome, document)
-    return [(item["id"], item["clicked"]) for item in (checked if many else [checked])], many
+class _Feedback(NamedTuple):
+    # Each is a prediction's id, and whether its ad was clicked.
+    outcomes: list[tuple[str, bool]]
+    is_list: bool
+
+
+def _checked_feedback(schemas: Schemas, document: Any) -> _Feedback:
+    is_list = isinstance(document, list)
+    if is_list:
+        items = validated(schemas.outcomes, document)
+    else:
+        items = [validated(schemas.outcome, document)]
+    outcomes = [(item["id"], item["clicked"]) for item in items]
+    return _Feedback(outcomes, is_list)

@@ -17,6 +17,7 @@ from adclick.registry.card import Card, Definition
 
 router = APIRouter(tags=["Status"])
 
+# /metrics has these keys only where the service records.
 OF_RECORDING = {"live", "drift", "click_only", "earned", "ads", "learning"}
 
 
@@ -25,7 +26,8 @@ async def health(request: Request) -> Json:
     """200 whenever predictions are served, also where something else is wrong."""
     predictor: Predictor = request.app.predictor
     answer = {"status": "ok", "model_version": predictor.versions.current.model.version}
-    if problems := list(predictor.problems()):
+    problems = list(predictor.problems())
+    if problems:
         return Json({**answer, "status": "degraded", "problems": problems})
     return Json(answer)
 
@@ -33,7 +35,8 @@ async def health(request: Request) -> Json:
 @router.get("/model", response_model=Card | Definition)
 async def model(request: Request) -> Response:
     """The card of the version that is serving. Values from the training rows have three digits."""
-    return Response(request.app.predictor.versions.current.shown_card, media_type=Json.media_type)
+    version: LiveVersion = request.app.predictor.versions.current
+    return Response(version.shown_card, media_type=Json.media_type)
 
 
 @router.get(
@@ -53,30 +56,36 @@ async def metrics(
 ) -> Response:
     """The model's evaluation and the service's counts: JSON, or text for Prometheus."""
     predictor: Predictor = request.app.predictor
-    version, recorder = predictor.versions.current, predictor.recorder
-    for name in set(stray_parameters(request)) - {"threshold", "format"}:
-        raise refusal(["query", name], "is not known here; threshold and format are")
+    version = predictor.versions.current
+    for name in stray_parameters(request):
+        if name not in ("threshold", "format"):
+            raise refusal(["query", name], "is not known here; threshold and format are")
     if threshold is not None and request.app.settings.open_to_all and not version.card.is_demo:
         raise refused(403)
+
     evaluation = await asyncio.to_thread(_held_out, version, threshold)
-    recorded: dict[str, Any] = {"trial": version.trial}
-    recorded |= await _recorded(predictor, version, threshold)
-    if learner := predictor.learner:
-        recorded["learning"] = Learning(rows=learner.impressions, updated_at=learner.updated_at)
+    figures: dict[str, Any] = {"trial": version.trial}
+    figures |= await _recorded_figures(predictor, version, threshold)
+    learner = predictor.learner
+    if learner:
+        figures["learning"] = Learning(rows=learner.impressions, updated_at=learner.updated_at)
     totals = predictor.telemetry.totals()
     answer = Metrics(
-        model_version=version.model.version, evaluation=evaluation, service=totals.usage, **recorded
+        model_version=version.model.version, evaluation=evaluation, service=totals.usage, **figures
     )
-    if (form or _accepted(request)) == "json":
-        return Json(answer.model_dump(exclude=None if recorder else OF_RECORDING))
-    return Response(prometheus.text(answer, totals, predictor), media_type=prometheus.CONTENT_TYPE)
+
+    if (form or _accepted_format(request)) == "prometheus":
+        text = prometheus.text(answer, totals, predictor)
+        return Response(text, media_type=prometheus.CONTENT_TYPE)
+    left_out = None if predictor.recorder else OF_RECORDING
+    return Json(answer.model_dump(exclude=left_out))
 
 
-def _accepted(request: Request) -> str:
+def _accepted_format(request: Request) -> str:
     accept = request.headers.get("accept", "").lower()
     # Many programs accept "application/json, text/plain".
-    scraper = "openmetrics" in accept or ("text/plain" in accept and "json" not in accept)
-    return "prometheus" if scraper else "json"
+    wants_only_text = "text/plain" in accept and "json" not in accept
+    return "prometheus" if wants_only_text or "openmetrics" in accept else "json"
 
 
 def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation | None:
@@ -90,22 +99,30 @@ def _held_out(version: LiveVersion, threshold: float | None) -> Evaluation | Non
         return version.card.evaluation
 
 
-async def _recorded(
+async def _recorded_figures(
     predictor: Predictor, version: LiveVersion, threshold: float | None
 ) -> dict[str, Any]:
+    """Returns the fields of Metrics that come from the database, or none without one."""
+    if not predictor.recorder:
+        return {}
     card = version.model
     tried = version.tried.model if version.tried else None
-    recorder = predictor.recorder
-    recent = await recorder.recent(card, version.trial, tried) if recorder else None
+    recent = await predictor.recorder.recent(card, version.trial, tried)
     if not recent:
         return {}
     evaluation = None
     if len(recent.settled.clicked) and isinstance(card, Card):
-        cut = version.threshold if threshold is None else threshold
-        evaluation = await asyncio.to_thread(card.evaluate, recent.settled, cut, "live")
+        if threshold is None:
+            threshold = version.threshold
+        evaluation = await asyncio.to_thread(card.evaluate, recent.settled, threshold, "live")
     live = Live(since=recent.since, until=recent.until, **recent.counts, evaluation=evaluation)
-    figures: dict[str, Any] = {"live": live, "drift": recent.drift, "earned": recent.earned}
-    figures |= {"click_only": recent.click_only, "ads": recent.ads}
+    figures: dict[str, Any] = {
+        "live": live,
+        "drift": recent.drift,
+        "earned": recent.earned,
+        "click_only": recent.click_only,
+        "ads": recent.ads,
+    }
     if recent.trial and recent.arms:
         figures["trial"] = TrialFigures(**dict(recent.trial), **dict(recent.arms))
     return figures
