@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from adclick.background import in_background
 from adclick.errors import MissingColumnError, option
@@ -31,6 +32,13 @@ from adclick.training.recipe import (
 from adclick.training.split import groups_of_copies, split_rows
 
 
+class _Reading(NamedTuple):
+    features: list[FeatureSpec]
+    data: Dataset
+    # Notes for the card on the columns taken and left, where adclick chose them.
+    on_columns: list[str]
+
+
 def train(
     file: Table,
     options: TrainingOptions,
@@ -43,43 +51,55 @@ def train(
     """Trains a model on the table, and saves it where a folder is given."""
     if folder:  # A folder that cannot be used is refused before the wait for the model.
         folder.trial()
-    target, threshold, notes = target_of(options), threshold_choice(options), []
-    features, table, on_columns = _read(file, options, progress)
-    checksum = in_background(file.checksum)  # It runs while copies are sought and rows are split.
-    if table.groups is None:
-        table = replace(table, groups=groups_of_copies(table.features, table.clicked))
-    table = table.having_kept(non_clicks=options.negative_sample_rate, clicks=1)
-    split = split_rows(table, options, target.column)
-    inputs.check_features(features, table.take(split.train))
+    target = target_of(options)
+    threshold = threshold_choice(options)
+    features, data, on_columns = _read(file, options, progress)
 
-    nullable = [*table.empty_cells(), *table.unknown_codes]
-    if predecessor := _predecessor(folder, contract(features, target)) if folder else None:
+    checksum = in_background(file.checksum)  # It runs while copies are sought and rows are split.
+    if data.groups is None:
+        data = replace(data, groups=groups_of_copies(data.features, data.clicked))
+    data = data.having_kept(non_clicks=options.negative_sample_rate, clicks=1)
+    split = split_rows(data, options, target.column)
+    inputs.check_features(features, data.take(split.train))
+
+    nullable = [*data.empty_cells(), *data.unknown_codes]
+    predecessor = _predecessor(folder, contract(features, target)) if folder else None
+    if predecessor:
         # The new model must take every request that its predecessor does.
         optional = {feature.name for feature in predecessor.features if feature.optional}
         features = [spec.replacing(optional=spec.name in optional) for spec in features]
         nullable += predecessor.nullable
-        table = _with_codes_of(predecessor, table)
-    earlier = predecessor if isinstance(predecessor, Card) else None
-    if threshold is None and earlier and (threshold := chosen_by_user(earlier)) is not None:
-        notes.append(
-            f"The threshold {figure(earlier.threshold)} carries over from {earlier.version}."
-        )
+        data = _with_codes_of(predecessor, data)
+
+    notes = []
+    earlier = predecessor if isinstance(predecessor, Card) else None  # A blank one has no card.
+    if threshold is None and earlier:
+        threshold = chosen_by_user(earlier)
+        if threshold is not None:
+            notes.append(
+                f"The threshold {figure(earlier.threshold)} carries over from {earlier.version}."
+            )
 
     # A row of counts may be all that is known of an ad, so none is spared from the saved model.
-    refitted = table.counts_impressions and len(split.test) > 0
-    training = training_of(options, group_column=table.group_column, refitted=refitted)
+    refitted = data.counts_impressions and len(split.test) > 0
     recipe = Recipe(
-        features, training, nullable, target, threshold, baselines_of(options, features)
+        features=features,
+        training=training_of(options, group_column=data.group_column, refitted=refitted),
+        nullable=nullable,
+        target=target,
+        threshold=threshold,
+        baselines=baselines_of(options, features),
     )
+    earlier_is_current = folder and earlier and earlier.version == folder.current()
     provenance = Provenance(
         source=printable(file.name.encode(errors="surrogateescape").decode(errors="replace")),
         checksum=checksum.result(),
-        rival=earlier if folder and earlier and earlier.version == folder.current() else None,
+        rival=earlier if earlier_is_current else None,
         notes=on_columns,
         inherited_key=predecessor.inherited_key if predecessor else None,
     )
     fitter = partial(learn, recipe=recipe)
-    trained: Trained = fit_model(table, split, recipe, fitter, provenance, progress)
+    trained: Trained = fit_model(data, split, recipe, fitter, provenance, progress)
     if earlier and figure(earlier.threshold) != figure(trained.card.threshold):
         notes.append(
             f"The threshold moves from {figure(earlier.threshold)} in {earlier.version} "
@@ -90,13 +110,8 @@ def train(
     return publish(trained, folder, promote, version) if folder else trained
 
 
-def _read(
-    file: Table, options: TrainingOptions, progress: Progress
-) -> tuple[list[FeatureSpec], Dataset, list[str]]:
-    """Returns the features, the table, and notes for the card on the columns taken and left.
-
-    The features are those that are named, or else the default pair, or else adclick's choice.
-    """
+def _read(file: Table, options: TrainingOptions, progress: Progress) -> _Reading:
+    """Reads the features that are named, or else the default pair, or else adclick's choice."""
 
     def read(features: list[FeatureSpec], advice: str | None = None) -> Dataset:
         return read_table(
@@ -113,39 +128,48 @@ def _read(
             progress=progress,
         )
 
-    if named := choose_features(options.features or (), options.categorical or ()):
+    named = choose_features(options.features or (), options.categorical or ())
+    if named:
         baselines_of(options, named)  # This refuses a bad baseline before the slow read.
         choices = f"{option('features')}, {option('categorical')} and {option('target')}"
-        return named, read(named, advice=f"Choose columns with {choices}."), []
+        return _Reading(named, read(named, f"Choose columns with {choices}."), on_columns=[])
+
     pair = list(DEFAULT_FEATURES)
-    if not any(
-        Wanted(feature.column, feature.name).places(options.exclude or ()) for feature in pair
-    ):
+    excluded = options.exclude or ()
+    if not any(Wanted(feature.column, feature.name).places(excluded) for feature in pair):
         advice = f"Mend the header, or name the outcome with {option('target')} to use the others."
         try:
-            return pair, read(pair, advice=advice), []
+            return _Reading(pair, read(pair, advice), on_columns=[])
         except MissingColumnError as error:
             # Half of the pair, with no sign that other columns are meant, is a mistake.
-            if sum(f.column in error.columns for f in pair) == 1 and options.target is None:
+            missing = [feature for feature in pair if feature.column in error.columns]
+            if len(missing) == 1 and options.target is None:
                 raise
+
     progress("Choosing columns", None)
-    features, (*on_columns, how_to_change) = choose_columns(file, options)
-    table = read(features)
-    return features, replace(table, notes=[*table.notes, how_to_change]), on_columns
+    choice = choose_columns(file, options)
+    data = read(choice.features)
+    data = replace(data, notes=[*data.notes, choice.how_to_change])
+    return _Reading(choice.features, data, choice.notes)
 
 
-def _with_codes_of(predecessor: Definition, table: Dataset) -> Dataset:
-    """Returns the table with the earlier codes for unknown too, since callers still send them."""
-    codes = dict(table.unknown_codes)
-    for number in predecessor.features:
-        if isinstance(number, Numeric) and number.unknown_codes:
-            values = table.features[number.name]
-            beyond = [c for c in number.unknown_codes if not values.min() <= c <= values.max()]
-            codes[number.name] = sorted({*codes.get(number.name, []), *beyond})
-    return replace(table, unknown_codes=codes)
+def _with_codes_of(predecessor: Definition, data: Dataset) -> Dataset:
+    """Returns the rows with the earlier codes for unknown too, since callers still send them."""
+    codes = dict(data.unknown_codes)
+    for feature in predecessor.features:
+        if isinstance(feature, Numeric) and feature.unknown_codes:
+            low = data.features[feature.name].min()
+            high = data.features[feature.name].max()
+            # A code within the new range has become a real value.
+            beyond = [code for code in feature.unknown_codes if not low <= code <= high]
+            codes[feature.name] = sorted({*codes.get(feature.name, []), *beyond})
+    return replace(data, unknown_codes=codes)
 
 
 def _predecessor(folder: ModelFolder, wanted: str) -> Definition | None:
     """Returns the model with the `wanted` contract: the current one, or else the newest."""
-    cards = map(folder.readable_card, [None, *reversed(folder.versions())])
-    return next((card for card in cards if card and card.contract == wanted), None)
+    for version in [None, *reversed(folder.versions())]:  # None stands for the current one.
+        card = folder.readable_card(version)
+        if card and card.contract == wanted:
+            return card
+    return None

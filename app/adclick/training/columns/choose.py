@@ -33,70 +33,97 @@ from adclick.training.columns.kinds import MEASURES, Usable, judge, kind_of_numb
 from adclick.training.columns.leaks import find_leaks
 from adclick.training.recipe import target_of
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 2_000_000
+_SAMPLE_ROWS = 200_000
+_SAMPLE_CELLS = 2_000_000
 _KINDS = {"numeric": "numbers", "categorical": "categories"}
+_BESIDE_THE_PAIR = "usable, but time on site and salary are the default pair"
 
 
-def choose_columns(table: Table, options: TrainingOptions) -> tuple[list[FeatureSpec], list[str]]:
-    """Returns the features, and notes on what was taken and left, then on how to change that."""
+@dataclass(frozen=True)
+class Choice:
+    features: list[FeatureSpec]
+    # What was taken and what was left, for the card.
+    notes: list[str]
+    how_to_change: str
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Some rows of a table, with each one's clicks, and its impressions if the table has them."""
+
+    blocks: list[Block]
+    clicks: Floats
+    impressions: Floats | None
+
+    def where(self, rows: Bools) -> "_Sample":
+        ends = np.cumsum([len(block.lines) for block in self.blocks])
+        by_block = zip(self.blocks, np.split(rows, ends[:-1]), strict=True)
+        return _Sample(
+            blocks=[block.where(kept) for block, kept in by_block if kept.any()],
+            clicks=self.clicks[rows],
+            impressions=None if self.impressions is None else self.impressions[rows],
+        )
+
+
+def choose_columns(table: Table, options: TrainingOptions) -> Choice:
+    """Takes every usable column as a feature, and says why it leaves the others."""
     judged = judge_columns(table, options)
     features: list[FeatureSpec] = []
-    left = defaultdict(list)
+    left_by_reason = defaultdict(list)
     for column, found in judged.items():
         if isinstance(found, str):
-            left[found].append(column)
+            left_by_reason[found].append(column)
         else:
             name = feature_name(column, [feature.name for feature in features])
             features.append(FeatureSpec(name=name, column=column, kind=found.kind))
-    reasons = "; ".join(f"{listed(columns, 8)} ({why})" for why, columns in left.items())
+    left = "; ".join(f"{listed(columns, 8)} ({why})" for why, columns in left_by_reason.items())
     if not features:
+        details = f": {left}" if left else ""
         raise DataError(
-            f"No column is left to learn from{reasons and ': '}{reasons}.\n"
+            f"No column is left to learn from{details}.\n"
             f"Name some with {option('features')} and {option('categorical')}."
         )
     # Numbers come first, as they do when the options name the features.
     features.sort(key=lambda feature: feature.kind != "numeric")
-    *notes, how_to_change = _notes(features, reasons)
+
+    notes = [_on_taken(features)]
+    if left:
+        notes.append(f"Left out {left}.")
     if options.impressions:
         notes += _on_single_rows(features, judged)
-    return features, [*notes, how_to_change]
+    how_to_change = (
+        f"Leave out more with {option('exclude')}. "
+        f"The same choice, spelled out: {as_options(features)}"
+    )
+    return Choice(features, notes, how_to_change)
 
 
 def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | str]:
     """Judges each column that the options give no role: it is usable, or gets a reason why not."""
     target = target_of(options)
-    others = filter(None, [options.impressions, options.spend, options.time_column, options.group])
-    wanted = list(map(Wanted, [target.column, *others]))
+    roles = [options.impressions, options.spend, options.time_column, options.group]
+    wanted = [Wanted(target.column), *(Wanted(column) for column in roles if column)]
+    excluded = [Wanted(column) for column in options.exclude or ()]
     source = table.open(wanted)
     header = [name.strip() for name in header_without_copies(source)]
-    outcome, *named = find_columns(
-        header,
-        [*wanted, *map(Wanted, options.exclude or ())],
-        f"The outcome's column is named with {option('target')}.",
-    )
-    counts = [outcome, named[0]] if options.impressions else []
-    decimal = table.decimal or decide_decimal(source, counts, counts)
+    advice = f"The outcome's column is named with {option('target')}."
+    places = find_columns(header, wanted + excluded, advice)
+
+    # The outcome comes first, and then the impressions.
+    count_places = list(places[:2]) if options.impressions else []
+    decimal = table.decimal or decide_decimal(source, count_places, count_places)
     if isinstance(source, Engine):
         source = Fetched(source, range(len(header)), None, Budget(_sample_rows(source)))
-    source = without_double_counts(source, counts, decimal)
-    if not (sample := _sample(source)):
+    source = without_double_counts(source, count_places, decimal)
+    blocks = _random_rows(source)
+    if not blocks:
         raise DataError(f"{table.name} has a header but no rows.")
-    impressions = None
-    if counts:
-        clicks, impressions = (_counts(sample, place, decimal) for place in counts)
-        clicks, usable = np.minimum(clicks, impressions), impressions > 0
+    if count_places:
+        sample = _sample_of_counts(blocks, places[0], places[1], decimal)
     else:
-        clicks, usable = _clicks(source, sample, outcome, target)
-    if usable.any():
-        parts = np.split(usable, np.cumsum([len(block.lines) for block in sample]))
-        sample = [
-            block.where(rows) for block, rows in zip(sample, parts, strict=False) if rows.any()
-        ]
-        clicks, impressions = clicks[usable], None if impressions is None else impressions[usable]
-    else:  # Reading the table will say why no row is of use.
-        impressions = None
-
-    return _sifted(_judged(header, sample, [outcome, *named], impressions), clicks, impressions)
+        sample = _sample_of_visitors(source, blocks, places[0], target)
+    judged = _judged(header, sample.blocks, places, sample.impressions)
+    return _sifted(judged, sample.clicks, sample.impressions)
 
 
 def feature_name(column: str, taken: Sequence[str]) -> str:
@@ -108,28 +135,43 @@ def _sample_rows(source: Source) -> int:
     return min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(source.header))
 
 
-def _sample(source: Source) -> list[Block]:
+def _random_rows(source: Source) -> list[Block]:
     """Returns random rows from all over the table, since it may be sorted."""
-    wanted = _sample_rows(source)
-    generator, share, sample = np.random.default_rng(0), 0.0, []
+    generator = np.random.default_rng(0)
+    chance = 0.0
+    blocks = []
     for block in source.blocks(range(len(source.header))):
-        share = share or wanted * block.share_read / len(block.lines)
-        rows = ~np.isin(block.lines, [*block.totals, *block.misshapen])
-        if (rows := rows & (generator.random(len(rows)) < share)).any():
-            sample.append(block.where(rows))
-    return sample
+        if not chance:  # The first block shows about how many rows there are.
+            chance = _sample_rows(source) * block.share_read / len(block.lines)
+        is_data = ~np.isin(block.lines, [*block.totals, *block.misshapen])
+        drawn = is_data & (generator.random(len(is_data)) < chance)
+        if drawn.any():
+            blocks.append(block.where(drawn))
+    return blocks
 
 
-def _clicks(
-    source: Source, sample: Sequence[Block], place: int, target: Target
-) -> tuple[Floats, Bools]:
-    """Returns the clicks of a sample of visitors, and which of its rows have an outcome."""
+def _sample_of_visitors(source: Source, blocks: list[Block], place: int, target: Target) -> _Sample:
+    """Returns the rows that have an outcome. Where none has, the full read will say why."""
     column = OutcomeColumn(target, place, source.header, Faults(source.locate))
-    for block in sample:
+    for block in blocks:
         column.add(block)
-    lines = np.concatenate([block.lines for block in sample])
+    lines = np.concatenate([block.lines for block in blocks])
     outcomes = column.read(lines, notes=[])
-    return outcomes.clicked.astype(float), outcomes.labelled
+    sample = _Sample(blocks, outcomes.clicked.astype(float), impressions=None)
+    return sample.where(outcomes.labelled) if outcomes.labelled.any() else sample
+
+
+def _sample_of_counts(
+    blocks: list[Block], clicks_place: int, impressions_place: int, decimal: str
+) -> _Sample:
+    """Returns the rows that have impressions. Where none has, the full read will say why."""
+    clicks = _counts(blocks, clicks_place, decimal)
+    impressions = _counts(blocks, impressions_place, decimal)
+    clicks = np.minimum(clicks, impressions)
+    was_shown = impressions > 0
+    if not was_shown.any():
+        return _Sample(blocks, clicks, impressions=None)
+    return _Sample(blocks, clicks, impressions).where(was_shown)
 
 
 def _counts(sample: Sequence[Block], place: int, decimal: str) -> Floats:
@@ -143,13 +185,14 @@ def _judged(
 ) -> dict[str, Usable | str]:
     """Judges each column by its own name and cells: it is usable, or gets a reason why not."""
     judged: dict[str, Usable | str] = {}
-    exported, repeats_of = exported_places(header), Counter(header)
+    exported = exported_places(header)
+    occurrences = Counter(header)
     for place, column in enumerate(header):
         if place in skipped or not column:
             continue
         if place in exported:
             judged[column] = "added by export"
-        elif repeats_of[column] > 1:
+        elif occurrences[column] > 1:
             judged[column] = "a name that several columns have"
         else:
             judged[column] = judge(column, [block.columns[place] for block in sample], impressions)
@@ -162,7 +205,8 @@ def _sifted(
     """Returns the judged columns, with a reason in place of each leak, measure and repeat."""
     usable = {column: found for column, found in judged.items() if isinstance(found, Usable)}
     leaks = find_leaks({name: found.values for name, found in usable.items()}, clicks, impressions)
-    reasons, kept = {}, {}
+    reasons = {}
+    kept = {}
     for column, found in usable.items():
         kind: Kind | None = found.kind
         if kind == "numeric":
@@ -173,41 +217,38 @@ def _sifted(
             reasons[column] = f"gives the outcome away: it {leaks[column]}"
         else:
             kept[column] = replace(found, kind=kind)
-    reasons |= {column: f"the same as {quoted(other)}" for column, other in repeats(kept).items()}
+    for column, original in repeats(kept).items():
+        reasons[column] = f"the same as {quoted(original)}"
     return {**judged, **kept, **reasons}
 
 
 def _on_single_rows(features: list[FeatureSpec], judged: Mapping[str, Usable | str]) -> list[str]:
     """Returns a note for each category with one row a level, as its test makes a model look bad."""
-    return [
-        f"Each {quoted(feature.column)} has one row, so the test shows only how well a new one is "
-        "predicted. The saved model has learned them all: to rank them, predict on this table."
-        for feature in features
-        if isinstance(found := judged[feature.column], Usable)
-        and feature.kind == "categorical"
-        and found.levels.is_unique
-    ]
+    notes = []
+    for feature in features:
+        found = judged[feature.column]
+        if isinstance(found, Usable) and found.kind == "categorical" and found.levels.is_unique:
+            notes.append(
+                f"Each {quoted(feature.column)} has one row, so the test shows only how well a new "
+                "one is predicted. The saved model has learned them all: to rank them, predict on "
+                "this table."
+            )
+    return notes
 
 
-def _notes(features: list[FeatureSpec], reasons: str) -> list[str]:
-    taken = [
-        f"{listed(columns, 8)} as {word}"
-        for kind, word in _KINDS.items()
-        if (columns := [feature.column for feature in features if feature.kind == kind])
-    ]
-    same = as_options(features)
-    return [
-        f"Took {'; '.join(taken)}.",
-        *([f"Left out {reasons}."] if reasons else []),
-        f"Leave out more with {option('exclude')}. The same choice, spelled out: {same}",
-    ]
-
-
-_BESIDE_THE_PAIR = "usable, but time on site and salary are the default pair"
+def _on_taken(features: list[FeatureSpec]) -> str:
+    phrases = []
+    for kind, word in _KINDS.items():
+        columns = [feature.column for feature in features if feature.kind == kind]
+        if columns:
+            phrases.append(f"{listed(columns, 8)} as {word}")
+    return f"Took {'; '.join(phrases)}."
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """The columns that training would take and leave, for a person to see and change first."""
+
     # Each column that has no other role: its kind as a feature, or None where it is left out.
     kinds: dict[str, Kind | None] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
@@ -224,7 +265,8 @@ class Proposal:
         taken = list(self.names.values())
         for column, kind in kinds.items():
             if kind:
-                taken.append(name := self.names.get(column) or feature_name(column, taken))
+                name = self.names.get(column) or feature_name(column, taken)
+                taken.append(name)
                 keyword = "features" if kind == "numeric" else "categorical"
                 keywords[keyword].append(f"{name}={column}")
         return keywords
@@ -233,16 +275,18 @@ class Proposal:
 def propose(table: Table, top: Preview, options: TrainingOptions) -> Proposal:
     """Returns what `train` would do with each column, where no feature is named."""
     pair = {top.find(one.column, one.name) or "": one.name for one in DEFAULT_FEATURES}
-    names = {} if "" in pair else pair
+    names = {} if "" in pair else pair  # The default pair counts only where both are there.
     kinds: dict[str, Kind | None] = {}
     reasons = {}
     for column, found in judge_columns(table, options).items():
         if column in names:
             kinds[column] = "numeric"
         elif isinstance(found, str):
-            kinds[column], reasons[column] = None, found
+            kinds[column] = None
+            reasons[column] = found
         elif names:
-            kinds[column], reasons[column] = None, _BESIDE_THE_PAIR
+            kinds[column] = None
+            reasons[column] = _BESIDE_THE_PAIR
         else:
             kinds[column] = found.kind
     spends = list(filter(is_spend, top.header)) if options.impressions else []

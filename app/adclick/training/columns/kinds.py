@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adclick.errors import DataError
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import LARGEST_NUMBER, Kind
 from adclick.model.names import column_key
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
@@ -39,6 +39,8 @@ _OTHER_DATE = (
 # With so many impressions, a single row tells its level's rate.
 _TELLING_IMPRESSIONS = 1000
 _MOST_UNIQUE_CODES = 100
+# A column with so few distinct values may be a category, whatever they look like.
+_FEW_VALUES = 20
 _NEARLY_ALL_ROWS = 0.9
 _ID = r"\w{0,3}:?\d+|[0-9a-fA-F-]{16,}"
 _LINK = r"(https?://|www\.|fb\.me/)\S+"
@@ -60,51 +62,88 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
     """Returns the column as a feature, or else a phrase for the unusable thing that it holds."""
     if any(cells.first_without_reading() for cells in blocks):
         return "lists or records"
-    if (quantities := _plain_quantities(column, blocks)) is not None:
-        return _why_no_quantity(column, quantities.dropna().to_numpy()) or Usable(
-            "numeric", quantities, quantities
-        )
+    quantities = _plain_quantities(column, blocks)
+    if quantities is not None:
+        reason = _why_no_quantity(column, quantities.dropna().to_numpy())
+        return reason or Usable("numeric", quantities, quantities)
+
     reader = LevelReader(column)
     for cells in blocks:
         reader.add(cells)
     levels = pd.Series(reader.levels())
-    distinct, filled = levels.cat.categories.astype(str), levels.count()
+    distinct = levels.cat.categories.astype(str)
     if levels.nunique(dropna=False) < 2:
         return "constant"
     if holds_emails(levels.value_counts()):
         return "e-mail addresses"
     if known_names.is_id(column) and len(distinct) > 10:
         return "ids"
+
+    counts_impressions = impressions is not None
+    numbers = _if_mostly_numbers(column, blocks, distinct, levels.count(), counts_impressions)
+    if numbers is None:
+        reason = _why_no_category(column, distinct, counts_impressions)
+        return reason or _as_category(column, levels, impressions, holds_codes=False)
+
+    reason = _why_no_quantity(column, numbers[~np.isnan(numbers)])
+    # In a table of counts, a row may well be all there is of an ad or an hour.
+    if reason and not (reason == "ids" and counts_impressions):
+        return reason
+    if known_names.is_code(column) or _have_leading_zeros(distinct) or _are_codes(numbers):
+        return _as_category(column, levels, impressions, holds_codes=True)
+    return Usable("numeric", pd.Series(numbers), levels)
+
+
+def _if_mostly_numbers(
+    column: str, blocks: Sequence[Cells], distinct: pd.Index, filled: int, counts_impressions: bool
+) -> Floats | None:
+    """Returns the cells as numbers, or None where too few of the `filled` ones are."""
     # A first look spares a column of text the slow search for numbers in every style.
-    numbers = _numbers(column, [Cells(distinct[:100].tolist())])
-    numbers = _numbers(column, blocks) if np.isfinite(numbers).mean() > 0.5 else np.empty(0)
-    readable = np.count_nonzero(~np.isnan(numbers)) / filled
-    is_counted, is_code = impressions is not None, False
+    first_few = _numbers(column, [Cells(distinct[:100].tolist())])
+    if np.isfinite(first_few).mean() <= 0.5 or "true" in distinct:
+        return None
     # Among many numbers, a few words are faults to mend. Among few, they are levels too.
-    enough = 1 if len(distinct) <= 20 else 0.5 if is_counted else 0.9
-    if readable >= enough and not distinct.isin(["true"]).any():
-        why = _why_no_quantity(column, numbers[~np.isnan(numbers)])
-        # In a table of counts, a row may well be all there is of an ad or an hour.
-        if why and not (why == "ids" and is_counted):
-            return why
-        named_so = known_names.is_code(column)
-        is_code = bool(named_so or distinct.str.fullmatch(r"0\d+").any() or _are_codes(numbers))
-        if not is_code:
-            return Usable("numeric", pd.Series(numbers), levels)
-    elif known_names.is_personal(column) and not (is_counted and column_key(column) == "name"):
+    if len(distinct) <= _FEW_VALUES:
+        share_needed = 1.0
+    elif counts_impressions:
+        share_needed = 0.5
+    else:
+        share_needed = 0.9
+    numbers = _numbers(column, blocks)
+    share = np.count_nonzero(~np.isnan(numbers)) / filled
+    return numbers if share >= share_needed else None
+
+
+def _have_leading_zeros(texts: pd.Index) -> bool:
+    return bool(texts.str.fullmatch(r"0\d+").any())
+
+
+def _why_no_category(column: str, distinct: pd.Index, counts_impressions: bool) -> str | None:
+    names_an_ad = counts_impressions and column_key(column) == "name"
+    if known_names.is_personal(column) and not names_an_ad:
         return "names or addresses"
-    elif _are_dates(distinct):
+    if _are_dates(distinct):
         return "dates"
-    elif is_counted and distinct.str.fullmatch(_MEASURE).mean() > 0.5:
+    if counts_impressions and distinct.str.fullmatch(_MEASURE).mean() > 0.5:
         return MEASURES
-    wordy = np.median(distinct.str.count(" ")) >= 4
-    are_rare = len(distinct) > max(10, filled / (5 if wordy else 2)) or len(distinct) == filled
+    return None
+
+
+def _as_category(
+    column: str, levels: pd.Series, impressions: Floats | None, holds_codes: bool
+) -> Usable | str:
+    """Returns the column as a category, unless its levels are too rare to learn from."""
+    distinct = levels.cat.categories.astype(str)
+    filled = levels.count()
+    is_wordy = np.median(distinct.str.count(" ")) >= 4
+    rows_for_a_level = 5 if is_wordy else 2
+    are_rare = len(distinct) > max(10, filled / rows_for_a_level) or len(distinct) == filled
     # Hundreds of bare ids tell a reader nothing, and would hide what the other columns do.
-    are_bare_ids = is_code and len(distinct) > _MOST_UNIQUE_CODES
+    are_bare_ids = holds_codes and len(distinct) > _MOST_UNIQUE_CODES
     if are_rare and impressions is not None and not are_bare_ids:
         are_rare = not _can_be_compared(column, levels, impressions)
     if are_rare:
-        return "free text" if wordy else "ids"
+        return "free text" if is_wordy else "ids"
     return Usable("categorical", levels, levels)
 
 
@@ -123,20 +162,27 @@ def _can_be_compared(column: str, levels: pd.Series, impressions: Floats) -> boo
 
 
 def _mostly(pattern: str, levels: pd.Series) -> bool:
-    return bool(levels.cat.categories[:100].astype(str).str.fullmatch(pattern).mean() > 0.5)
+    first_few = levels.cat.categories[:100].astype(str)
+    return bool(first_few.str.fullmatch(pattern).mean() > 0.5)
 
 
 def _plain_quantities(column: str, blocks: Sequence[Cells]) -> pd.Series | None:
-    """Returns the cells if they are plain numbers with fractions, which need no levels, or None."""
+    """Returns the cells if they are plain numbers with fractions, or None.
+
+    This is a short cut. Such a column has a level for nearly every row, which is slow to read.
+    """
     if known_names.is_id(column) or known_names.is_code(column):
         return None
-    try:
-        texts = (pc.if_else(pc.equal(cells.text, ""), None, cells.text) for cells in blocks)
-        numbers = pa.chunked_array(text.cast(pa.float64()) for text in texts).to_pandas()
-    except pa.ArrowInvalid:
-        return None
+    chunks = []
+    for cells in blocks:
+        with_nulls = pc.if_else(pc.equal(cells.text, ""), None, cells.text)
+        try:
+            chunks.append(with_nulls.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            return None
+    numbers = pa.chunked_array(chunks).to_pandas()
     is_plain = (numbers.abs().max() <= LARGEST_NUMBER) and (numbers % 1 > 0).any()
-    return numbers if is_plain and numbers.nunique() > 20 else None
+    return numbers if is_plain and numbers.nunique() > _FEW_VALUES else None
 
 
 def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
@@ -153,15 +199,30 @@ def _numbers(column: str, blocks: Sequence[Cells]) -> Floats:
 
 
 def _why_no_quantity(column: str, numbers: Floats) -> str | None:
-    low, high = numbers.min(), numbers.max()
-    # Dates as numbers are large and close together. With no name to go by, they must be closer.
-    named = known_names.is_date(column) and 25_000 < low < high < 1.5 * low
-    if named or any(start < low < high < end and high < 1.05 * low for start, end in _DATES):
+    if _are_serial_dates(column, numbers):
         return "dates"
+    if _are_ids(numbers):
+        return "ids"
+    return None
+
+
+def _are_serial_dates(column: str, numbers: Floats) -> bool:
+    """Tells whether numbers are large and close together. With no name to go by, closer still."""
+    low = numbers.min()
+    high = numbers.max()
+    if known_names.is_date(column) and 25_000 < low < high < 1.5 * low:
+        return True
+    return high < 1.05 * low and any(start < low < high < end for start, end in _DATES)
+
+
+def _are_ids(numbers: Floats) -> bool:
+    """Tells whether distinct whole numbers count up, or are all long and of about one length."""
     if len(numbers) < 20 or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
-        return None
-    counts_up = high - low < 2 * len(numbers) or (np.diff(numbers) > 0).all()
-    return "ids" if counts_up or 1e6 <= low < high < 10 * low else None
+        return False
+    low = numbers.min()
+    high = numbers.max()
+    count_up = high - low < 2 * len(numbers) or (np.diff(numbers) > 0).all()
+    return bool(count_up or 1e6 <= low < high < 10 * low)
 
 
 def _are_codes(numbers: Floats) -> bool:
@@ -173,11 +234,15 @@ def _are_codes(numbers: Floats) -> bool:
         return bool(values.min() > values.max() / 1000)
     if len(values) < 4:
         return False
-    step, rows_at = np.gcd.reduce(np.diff(values).astype(np.int64)), pd.Series(rows, values)
-    beside = sum(rows_at.reindex(values + by, fill_value=0).to_numpy() for by in (-step, step))
-    common = rows >= 10
-    lonely = (common & (rows > 2 * beside))[1:-1]
-    return bool(rows[common].sum() > rows.sum() / 2 and lonely.sum() > max(1, common.sum() / 4))
+    step = np.gcd.reduce(np.diff(values).astype(np.int64))
+    rows_by_value = pd.Series(rows, values)
+    rows_below = rows_by_value.reindex(values - step, fill_value=0).to_numpy()
+    rows_above = rows_by_value.reindex(values + step, fill_value=0).to_numpy()
+    is_common = rows >= 10
+    is_spike = is_common & (rows > 2 * (rows_below + rows_above))
+    spikes = is_spike[1:-1].sum()  # A quantity too may pile up at either end.
+    are_mostly_common = rows[is_common].sum() > rows.sum() / 2
+    return bool(are_mostly_common and spikes > max(1, is_common.sum() / 4))
 
 
 def _are_dates(texts: pd.Index) -> bool:
@@ -216,54 +281,66 @@ def _rates_jump(numbers: pd.Series, clicks: Floats) -> bool:
     common = by_value[by_value["size"] >= 10]
     if len(common) < 8 or common["size"].sum() < numbers.count() / 2:
         return False
-    jumps, rates = common["mean"].diff() ** 2, common["mean"]
-    by_chance = clicks.var() * (1 / common["size"]).rolling(2).sum()
-    beyond_chance = (jumps > 9 * by_chance).sum()
-    return bool(beyond_chance >= max(3, len(common) / 10) and jumps.mean() > rates.var())
+    rates = common["mean"]
+    squared_jumps = rates.diff() ** 2
+    # By chance, the difference of two rates has the variance var(clicks) (1 / n1 + 1 / n2).
+    variances = clicks.var() * (1 / common["size"]).rolling(2).sum()
+    clear_jumps = (squared_jumps > 9 * variances).sum()  # They exceed three standard errors.
+    # This is von Neumann's ratio, which is near 0 for a smooth series and near 2 for a random one.
+    is_rough = squared_jumps.mean() > rates.var()
+    return bool(clear_jumps >= max(3, len(common) / 10) and is_rough)
 
 
 def _has_no_tail(numbers: pd.Series) -> bool:
     """Tells whether values spread evenly, as codes and hours do. A measure crowds or thins out."""
     rows = numbers.value_counts().sort_index()
     is_spread = rows.max() <= rows.sum() / 3 and rows.median() >= 4
-    return bool(is_spread and rows.iloc[-2:].min() >= max(3, rows.median() / 6))
+    rows_at_the_top = rows.iloc[-2:].min()
+    return bool(is_spread and rows_at_the_top >= max(3, rows.median() / 6))
 
 
 def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
     """Maps each column that repeats a more readable one to the name of that one."""
-    categories = {name: c.levels for name, c in columns.items() if c.kind == "categorical"}
-    codes = {name: pd.factorize(c, use_na_sentinel=False)[0] for name, c in categories.items()}
-    links = {name for name, levels in categories.items() if _mostly(_LINK, levels)}
-    ids = {name for name, levels in categories.items() if _mostly(_ID, levels)}
+    categories = {name: one.levels for name, one in columns.items() if one.kind == "categorical"}
+    codes = {name: pd.factorize(categories[name], use_na_sentinel=False)[0] for name in categories}
+    links = {name for name in categories if _mostly(_LINK, categories[name])}
+    ids = {name for name in categories if _mostly(_ID, categories[name])}
     # An ad's name may look like an id, as "V2" does.
     ad_names = [name for name in categories if known_names.is_ad_name(name) and name not in links]
     opaque = links | ids.difference(ad_names)
 
-    def names_it(name: str, other: str) -> bool:
-        """Tells whether `other` names the ids or links in `name`. A few ads may share a name."""
-        things = codes[name].max() + 1
-        names = codes[other].max() + 1
-        is_near = 0.8 * things <= names <= things
-        return bool(is_near and len(pd.unique(codes[name] * names + codes[other])) == things)
-
-    def is_preview(name: str) -> bool:
-        return known_names.is_preview(name) or _mostly(_PREVIEW_LINK, categories[name])
-
     def hardness_to_read(name: str) -> tuple[bool, ...]:
         return name in links, name in opaque, "name" not in name.lower()
 
-    # The columns that are kept, by their content.
-    kept: dict[bytes, str] = {}
+    original_of = {}
     # A preview only shows the ad, so the ad's name goes before it, however many ads share a name.
-    found = {name: ad_names[0] for name in links if ad_names and is_preview(name)}
-    for name in sorted((name for name in columns if name not in found), key=hardness_to_read):
+    for name in links:
+        if ad_names and (known_names.is_preview(name) or _mostly(_PREVIEW_LINK, categories[name])):
+            original_of[name] = ad_names[0]
+
+    kept_by_content: dict[bytes, str] = {}
+    remaining = [name for name in columns if name not in original_of]
+    for name in sorted(remaining, key=hardness_to_read):
         content = np.asarray(codes.get(name, columns[name].values)).tobytes()
-        readable = (other for other in kept.values() if other in codes and other not in opaque)
-        same = kept.get(content)
+        original = kept_by_content.get(content)
         if name in opaque:
-            same = next((other for other in readable if names_it(name, other)), same)
-        if same:
-            found[name] = same
+            for other in kept_by_content.values():
+                is_readable = other in categories and other not in opaque
+                if is_readable and _are_names_of(codes[other], codes[name]):
+                    original = other
+                    break
+        if original:
+            original_of[name] = original
         else:
-            kept[content] = name
-    return found
+            kept_by_content[content] = name
+    return original_of
+
+
+def _are_names_of(names: Codes, ids: Codes) -> bool:
+    """Tells whether each id has one name, and nearly each name one id. A few ads may share one."""
+    id_count = ids.max() + 1
+    name_count = names.max() + 1
+    if not 0.8 * id_count <= name_count <= id_count:
+        return False
+    combinations = pd.unique(ids * name_count + names)
+    return bool(len(combinations) == id_count)

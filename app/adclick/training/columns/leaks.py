@@ -2,6 +2,8 @@
 
 Each rule looks for something that chance would not allow, however good an ad is. So a column's
 values are never accused merely for telling high rates from low ones. Its gaps may be.
+
+`clicks` and `shown` have a value for each row: its clicks, and its impressions.
 """
 
 from collections.abc import Collection, Mapping
@@ -93,49 +95,71 @@ def _on_gaps(filled: Bools, clicked: Bools) -> str:
 
 def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
     """Tells whether one cut has every click on one side and every non-click on the other."""
-    clicks, others = values[clicked], values[~clicked]
+    clicks = values[clicked]
+    others = values[~clicked]
     return bool(clicks.min() > others.max() or others.min() > clicks.max())
 
 
 def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> str | None:
     """Returns how the column gives the outcome away, if it does, by the rules for any table."""
-    for words, among in ("filled only", values.notna()), ("zero except", _is_set(values)):
-        if outcome := _sole_outcome(np.asarray(among), clicks, shown):
-            return f"is {words} where there was {outcome}"
+    outcome = _sole_outcome(np.asarray(values.notna()), clicks, shown)
+    if outcome:
+        return f"is filled only where there was {outcome}"
+    outcome = _sole_outcome(_is_set(values), clicks, shown)
+    if outcome:
+        return f"is zero except where there was {outcome}"
+
     is_unmixed = ((clicks == 0) | (clicks == shown)).all()
-    if (
-        values.dtype.kind == "f"
-        and is_unmixed
-        and parts_the_outcomes(values.to_numpy(), clicks > 0)
-    ):
+    if _is_numeric(values) and is_unmixed and parts_the_outcomes(values.to_numpy(), clicks > 0):
         return "parts the two outcomes with no exception"
+
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    hits, misses = np.bincount(codes, clicks), np.bincount(codes, shown - clicks)
-    rarer = min(hits.sum(), misses.sum())
+    clicks_by_value = np.bincount(codes, clicks)
+    non_clicks_by_value = np.bincount(codes, shown - clicks)
+    rarer = min(clicks_by_value.sum(), non_clicks_by_value.sum())
+    exceptions = np.minimum(clicks_by_value, non_clicks_by_value).sum()
     # Among many values, each would match its few rows by chance.
-    few_values = len(distinct) <= max(2, min(20, rarer / 10))
-    if few_values and np.minimum(hits, misses).sum() <= _SLIPS * rarer:
+    has_few_values = len(distinct) <= max(2, min(20, rarer / 10))
+    if has_few_values and exceptions <= _SLIPS * rarer:
         return "is the outcome under another name"
     return None
 
 
+def _is_numeric(values: pd.Series) -> bool:
+    return bool(values.dtype.kind == "f")
+
+
+def _is_count(values: pd.Series) -> bool:
+    return _is_numeric(values) and values.nunique() > 2 and not (values % 1).any()
+
+
 def _is_set(values: pd.Series) -> Bools:
+    """Marks the cells that are neither empty, nor zero, nor a no."""
     return np.asarray(values.notna() & ~values.isin([0, "0", "false", "no", "No"]))
 
 
 def _sole_outcome(among: Bools, clicks: Floats, shown: Floats) -> str | None:
-    """Returns the outcome that nearly all these rows have, if chance would give many the other."""
-    clicked, rate = clicks > 0, clicks.sum() / shown.sum()
+    """Returns the outcome that nearly all these rows have, if chance would give many the other.
+
+    At the rate p, a row of n impressions goes without a click with the chance (1 - p)^n.
+    """
+    has_click = clicks > 0
+    rate = clicks.sum() / shown.sum()
     # A good ad seldom goes without a click either. Its clicks past a row's first show how seldom.
-    own_rate = ((clicks - clicked)[among].sum() + rate) / ((shown - clicked)[among].sum() + 1)
-    for outcome, is_exception, chances in [
-        ("a yes", ~clicked, (1 - own_rate) ** shown[among]),
-        ("a no", clicked, 1 - (1 - rate) ** shown[among]),
-    ]:
+    further_clicks = (clicks - has_click)[among].sum()
+    further_impressions = (shown - has_click)[among].sum()
+    own_rate = (further_clicks + rate) / (further_impressions + 1)
+
+    def are_missing(is_exception: Bools, chances: Floats) -> bool:
         # An export may list only the rows that have a click.
         expected = min(chances.sum(), among.sum() * is_exception.mean())
-        if expected >= _FEWEST_EXPECTED and is_exception[among].sum() <= _SLIPS * expected:
-            return outcome
+        found = is_exception[among].sum()
+        return bool(expected >= _FEWEST_EXPECTED and found <= _SLIPS * expected)
+
+    if are_missing(~has_click, chances=(1 - own_rate) ** shown[among]):
+        return "a yes"
+    if are_missing(has_click, chances=1 - (1 - rate) ** shown[among]):
+        return "a no"
     return None
 
 
@@ -146,44 +170,56 @@ def _follows_the_counts(
     if known_names.is_result(name):  # In a short export, only the name can show that.
         return "is worked out after the ad was shown"
     if values.nunique() > _MOST_LABELS:
-        is_copy = values.dtype.kind == "f" and rises_with(values, [clicks, clicks / shown], 0.995)
+        is_copy = _is_numeric(values) and rises_with(values, [clicks, clicks / shown], 0.995)
         return "is the outcome, or its rate, under another name" if is_copy else None
     is_set = _is_set(values)
-    if values.dtype.kind != "f" and min(is_set.sum(), (~is_set).sum()) >= 3:
-        for other, counts in others.items():
-            is_count = counts.dtype.kind == "f" and counts.nunique() > 2 and not (counts % 1).any()
-            if is_count and np.array_equal(is_set, _is_set(counts)):
+    if not _is_numeric(values) and min(is_set.sum(), (~is_set).sum()) >= 3:
+        for other, other_values in others.items():
+            if _is_count(other_values) and np.array_equal(is_set, _is_set(other_values)):
                 return f'is filled just where "{other}" is'
-    if _sorts_the_luck(values, clicks, shown) or _marks_winners(values, others, clicks, shown):
+    if _sorts_by_luck(values, clicks, shown) or _marks_winners(values, others, clicks, shown):
         return "marks the rows that turned out best"
     return None
 
 
 def rises_with(values: pd.Series, counts: Collection[Floats], correlation: float) -> bool:
     """Tells whether the values' Spearman correlation with any of the counts is over the limit."""
-    ranks = pd.DataFrame(np.column_stack([values, *counts])).corr("spearman")
-    return bool((ranks.iloc[0, 1:] > correlation).any())
+    matrix = pd.DataFrame(np.column_stack([values, *counts])).corr("spearman")
+    with_each_count = matrix.iloc[0, 1:]
+    return bool((with_each_count > correlation).any())
 
 
-def _sorts_the_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
+def _sorts_by_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
     """Tells whether the rows differ by chance alone, yet by less than that within each value.
 
-    Both are measured by Pearson's chi-squared statistic.
+    Only a label that was given after the fact can do that. Both spreads are measured by Pearson's
+    chi-square, sum((clicks - expected)² / variance), which chance puts near the count of rows.
     """
     rate = clicks.sum() / shown.sum()
-    large = shown * min(rate, 1 - rate) >= 2
-    if large.sum() < 2 * _FEWEST_EXPECTED:
+    is_large = shown * min(rate, 1 - rate) >= 2
+    if is_large.sum() < 2 * _FEWEST_EXPECTED:
         return False
-    codes, distinct = pd.factorize(values[large], use_na_sentinel=False)
-    clicks, shown = clicks[large], shown[large]
-    own_rates = (np.bincount(codes, clicks) / np.bincount(codes, shown))[codes]
-    overall, within = (
-        ((clicks - shown * rates) ** 2 / (shown * rate * (1 - rate))).sum()
-        for rates in (rate, own_rates)
-    )
+    codes, distinct = pd.factorize(values[is_large], use_na_sentinel=False)
+    clicks = clicks[is_large]
+    shown = shown[is_large]
+    rate_by_value = np.bincount(codes, clicks) / np.bincount(codes, shown)
+    variances = shown * rate * (1 - rate)
+    overall = ((clicks - shown * rate) ** 2 / variances).sum()
+    within = ((clicks - shown * rate_by_value[codes]) ** 2 / variances).sum()
+
     is_chance = 0.8 < overall / len(codes) < 1.25
-    is_less = within < 0.85 * overall and chdtr(len(codes) - len(distinct), within) < 1e-5
+    lower_tail = chdtr(len(codes) - len(distinct), within)
+    is_less = within < 0.85 * overall and lower_tail < 1e-5
     return bool(is_chance and is_less)
+
+
+def _leads(rows: pd.DataFrame) -> pd.Series:
+    """Returns the z-score by which each group's best marked row leads its best unmarked one."""
+    best = rows.sort_values("score").groupby(["group", "marked"]).last()
+    # This has a row for each group with both kinds, and columns for the unmarked and the marked.
+    races = best.unstack().dropna()
+    differences = races["score"].diff(axis=1).iloc[:, -1]
+    return differences / np.sqrt(races["variance"].sum(axis=1))
 
 
 def _marks_winners(
@@ -191,7 +227,8 @@ def _marks_winners(
 ) -> bool:
     """Tells whether the rarer of two values wins its group even where the race is close.
 
-    An ad that is really better either wins by far, or loses some of the close races.
+    An ad that is really better either wins by far, or loses some of the close races. Each other
+    category with many levels is tried as the groups.
     """
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     if len(distinct) != 2:
@@ -201,12 +238,11 @@ def _marks_winners(
     scores = 2 * np.arcsin(np.sqrt(clicks / shown))
     rows = pd.DataFrame({"score": scores, "variance": 1 / shown, "marked": marked})
     for other in others.values():
-        if other.dtype.kind == "f" or other.nunique() < 2 * _FEWEST_EXPECTED:
+        if _is_numeric(other) or other.nunique() < 2 * _FEWEST_EXPECTED:
             continue
-        ranked = rows.assign(group=pd.factorize(other)[0]).sort_values("score")
-        best = ranked.groupby(["group", "marked"]).last().unstack().dropna()
-        leads = best["score"].diff(axis=1).iloc[:, -1] / np.sqrt(best["variance"].sum(axis=1))
-        close_wins, losses = leads.between(0, 1, "neither").sum(), (leads < 0).sum()
+        leads = _leads(rows.assign(group=pd.factorize(other)[0]))
+        close_wins = leads.between(0, 1, "neither").sum()
+        losses = (leads < 0).sum()
         if close_wins >= max(2 * _FEWEST_EXPECTED, len(leads) / 3) and losses <= close_wins / 30:
             return True
     return False

@@ -1,7 +1,11 @@
-"""Who clicks: the levels, ranges and pairs whose click rate lies furthest from the average."""
+"""Who clicks: the levels, ranges and pairs whose click rate lies furthest from the average.
+
+A unit is what counts as one independent observation: a row, or the rows of a group in one segment.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -16,134 +20,229 @@ from adclick.tables.dataset import Dataset
 from adclick.text import printable
 from adclick.training.fitting.learn import Learned
 
-_MOST_EACH_WAY, _MOST_OF_THE_SAME_FEATURES = 5, 2
+_MOST_EACH_WAY = 5
+_MOST_OF_THE_SAME_FEATURES = 2
 # The share of tables of pure noise that show a segment.
 _FALSE_ALARMS = 0.05
 
 
+@dataclass(frozen=True)
+class _Partition:
+    """The rows, parted by one feature's levels or ranges."""
+
+    # Each row's place in `phrases`. Pooled levels get the place after the last.
+    places: Codes
+    # Words for each level or range, such as "Device is mobile".
+    phrases: list[str]
+
+
+@dataclass(frozen=True)
+class _Units:
+    """Each unit's segment, clicks and impressions. The arrays have the shape (units,)."""
+
+    segments: Codes
+    clicks: Floats
+    impressions: Floats
+
+    def total(self, of_units: Floats) -> Floats:
+        """Returns the sum in each segment, of shape (segments,)."""
+        return np.bincount(self.segments, of_units).astype(float, copy=False)
+
+
+@dataclass(frozen=True)
+class _Correlation:
+    value: float
+    degrees_of_freedom: int
+
+
 def find_segments(model: Learned, data: Dataset) -> list[Segment]:
     """Returns the segments above the average and then those below, the most striking first."""
-    features = {feature.name: feature for feature in model.features}
     weights = np.ascontiguousarray(data.for_all_visitors().weights)
-    places, names = {}, {}
-    for name, feature in features.items():
-        values = feature.read_all(data.features[name])[0]
+    partitions = {}
+    for feature in model.features:
+        values = feature.read_all(data.features[feature.name])[0]
         side = Side.of(feature, values, weights)
-        places[name], names[name] = side.places({name: values}), side.names(feature)
-    tables = []
-    for inputs in [*((name,) for name in features), *model.pairs]:
-        sizes = [len(names[name]) + 1 for name in inputs]  # The last place is for pooled levels.
-        codes, cells = pd.factorize(np.ravel_multi_index([places[name] for name in inputs], sizes))
-        table = _figures(codes, data, weights)
-        table["inputs"] = [inputs] * len(table)
-        sides = np.transpose(np.unravel_index(cells, sizes))
-        table["cell"] = sides.tolist()
-        is_named = (sides < np.subtract(sizes, 1)).all(axis=1)
-        is_large = table["units"] >= FEWEST_LEVEL_ROWS
-        if data.counts_impressions and (table["rows"] == 1).all():
-            # With a row for each ad, no row can stray from its level, so its impressions count.
-            table["effective_rows"] = table["impressions"]
-            is_large = table["impressions"] >= FEWEST_LEVEL_ROWS
-        tables.append(table[is_named & is_large])
-    found = pd.concat(tables, ignore_index=True)
-
-    def segment(row: pd.Series) -> Segment:
-        sides = zip(row["inputs"], row["cell"], strict=True)
-        return Segment(
-            name=printable(" and ".join(f"{features[n].column} {names[n][at]}" for n, at in sides)),
-            rows=row["rows"],
-            impressions=round(row["impressions"]),
-            click_rate=row["rate"],
-            interval=wilson_interval(row["rate"], row["effective_rows"]),
+        partitions[feature.name] = _Partition(
+            places=side.places({feature.name: values}),
+            phrases=[f"{feature.column} {name}" for name in side.names(feature)],
         )
+    singles = [(name,) for name in partitions]
+    tables = [_candidates(inputs, partitions, data, weights) for inputs in [*singles, *model.pairs]]
+    candidates = pd.concat(tables, ignore_index=True)
+    average = float(np.average(data.clicked, weights=weights))
+    return [_segment(row, partitions) for row in _striking(candidates, average)]
 
-    return list(map(segment, _striking(found, float(np.average(data.clicked, weights=weights)))))
+
+def _segment(row: pd.Series, partitions: dict[str, _Partition]) -> Segment:
+    phrases = [
+        partitions[name].phrases[place]
+        for name, place in zip(row["inputs"], row["places"], strict=True)
+    ]
+    return Segment(
+        name=printable(" and ".join(phrases)),
+        rows=row["rows"],
+        impressions=round(row["impressions"]),
+        click_rate=row["rate"],
+        interval=wilson_interval(row["rate"], row["effective_rows"]),
+    )
 
 
-def _figures(codes: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
-    """Returns each code's figures. Its rows of one group are one unit, as in every interval."""
-    rows = np.bincount(codes, data.starts_a_row)
-    # The test goes by the impressions in the file, which may be fewer than those they stand for.
-    clicks, in_file = weights * data.clicked, data.weights
-    clicks_in_file = in_file * data.clicked
+def _candidates(
+    inputs: tuple[str, ...], partitions: dict[str, _Partition], data: Dataset, weights: Floats
+) -> pd.DataFrame:
+    """Returns the figures of each segment of one or two features that is large enough to test."""
+    crossed = [partitions[name] for name in inputs]
+    pooled_places = np.array([len(partition.phrases) for partition in crossed])
+    sizes = (pooled_places + 1).tolist()
+    cell_of_row = np.ravel_multi_index([partition.places for partition in crossed], sizes)
+    segment_of_row, cells = pd.factorize(cell_of_row)
+    places = np.transpose(np.unravel_index(cells, sizes))  # (segments, inputs)
+
+    table = _figures(segment_of_row, data, weights)
+    table["inputs"] = [inputs] * len(table)
+    table["places"] = places.tolist()
+    is_named = (places < pooled_places).all(axis=1)
+    is_large = table["units"] >= FEWEST_LEVEL_ROWS
+    if data.counts_impressions and (table["rows"] == 1).all():
+        # With a row for each ad, no row can stray from its level, so its impressions count.
+        table["effective_rows"] = table["impressions"]
+        is_large = table["impressions"] >= FEWEST_LEVEL_ROWS
+    return table[is_named & is_large]
+
+
+def _figures(segment_of_row: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
+    """Returns a row of figures for each segment. `weights` are those for all visitors."""
+    segments = segment_of_row
+    unit_of_row = None
     if data.groups is not None:
-        stride = codes.max() + 1
-        units, keys = pd.factorize(data.groups * stride + codes)
-        codes = keys % stride
-        clicks, weights, in_file, clicks_in_file = (
-            np.bincount(units, of_rows).astype(float)
-            for of_rows in (clicks, weights, in_file, clicks_in_file)
-        )
-    impressions = np.bincount(codes, weights)
-    rate = np.bincount(codes, clicks) / impressions
-    variance = np.bincount(codes, (clicks - rate[codes] * weights) ** 2) / impressions**2
-    by_kish = impressions**2 / np.bincount(codes, weights**2)
-    effective = np.divide(rate * (1 - rate), variance, out=by_kish, where=variance > 1e-30)
+        count = segment_of_row.max() + 1
+        unit_of_row, keys = pd.factorize(data.groups * count + segment_of_row)
+        segments = keys % count
+
+    def by_unit(of_rows: Floats) -> Floats:
+        if unit_of_row is None:
+            return of_rows
+        return np.bincount(unit_of_row, of_rows).astype(float)
+
+    units = _Units(segments, by_unit(weights * data.clicked), by_unit(weights))
+    # The test goes by the impressions in the file, which may be fewer than those they stand for.
+    in_file = _Units(segments, by_unit(data.weights * data.clicked), by_unit(data.weights))
+    impressions = units.total(units.impressions)
+    rate = units.total(units.clicks) / impressions
     return pd.DataFrame(
         {
-            "rows": rows,
-            "units": np.bincount(codes),
+            "rows": np.bincount(segment_of_row, data.starts_a_row),
+            "units": np.bincount(segments),
             "impressions": impressions,
             "rate": rate,
-            "effective_rows": np.minimum(effective, impressions),
-            "tail": _tails(codes, clicks_in_file, in_file),
+            "effective_rows": _effective_sizes(units, impressions, rate),
+            "p_value": _p_values(in_file),
         }
     )
 
 
-def _tails(codes: Codes, clicks: Floats, impressions: Floats) -> Floats:
-    """Returns each code's chance of a rate so far to its side of the average, were all alike.
+def _effective_sizes(units: _Units, impressions: Floats, rate: Floats) -> Floats:
+    """Returns each segment's effective sample size: rate (1 - rate) / variance of the rate.
 
-    It is the exact binomial tail, as a mid-p-value. Where clicks are rare, a normal approximation
-    would take a single click for a discovery.
+    The variance is the delta method's, for a ratio of sums over units with n impressions each:
+
+        variance = sum((clicks - rate n)²) / sum(n)²
+
+    Where that is 0, Kish's size stands in: sum(n)² / sum(n²).
     """
-    shown, average = np.bincount(codes, impressions), clicks.sum() / impressions.sum()
-    rate = np.bincount(codes, clicks) / shown
-    correlation, degrees_of_freedom = _correlation(codes, clicks, impressions)
-    design_effect = 1 + correlation * (np.bincount(codes, impressions**2) / shown - 1)
+    residuals = units.clicks - rate[units.segments] * units.impressions
+    variance = units.total(residuals**2) / impressions**2
+    by_kish = impressions**2 / units.total(units.impressions**2)
+    sizes = np.divide(rate * (1 - rate), variance, out=by_kish, where=variance > 1e-30)
+    return np.asarray(np.minimum(sizes, impressions))
+
+
+def _p_values(units: _Units) -> Floats:
+    """Returns each segment's chance of a rate so far to its side of the average, were all alike.
+
+    It is the exact binomial tail, as a mid-p-value: the mean of P(X >= hits) and P(X > hits).
+    Where clicks are rare, a normal approximation would take a single click for a discovery.
+    The trials are the impressions over the design effect, 1 + correlation (sum(n²) / sum(n) - 1).
+    """
+    shown = units.total(units.impressions)
+    rate = units.total(units.clicks) / shown
+    average = units.clicks.sum() / units.impressions.sum()
+    correlation = _intraclass_correlation(units, shown, rate)
+    unit_size = units.total(units.impressions**2) / shown
+    design_effect = 1 + correlation.value * (unit_size - 1)
     # A large segment draws the average toward itself, so a small distance from it says more.
-    trials = shown / design_effect / (1 - shown / shown.sum()).clip(1e-9)
-    hits, misses = rate * trials, (1 - rate) * trials
-    above = betainc(hits, misses + 1, average) + betainc(hits + 1, misses, average)
-    below = betainc(misses, hits + 1, 1 - average) + betainc(misses + 1, hits, 1 - average)
-    tails: Floats = np.minimum(above, below) / 2
-    # Student's t allows for a correlation that rests on few units.
-    return stdtr(degrees_of_freedom, ndtri(tails)) if correlation else tails
+    share_outside = (1 - shown / shown.sum()).clip(1e-9)
+    trials = shown / design_effect / share_outside
+
+    hits = rate * trials
+    misses = (1 - rate) * trials
+    above = _mid_p(hits, misses, average)
+    below = _mid_p(misses, hits, 1 - average)
+    p_values: Floats = np.minimum(above, below)
+    if correlation.value:
+        # Student's t allows for a correlation that rests on few units.
+        p_values = stdtr(correlation.degrees_of_freedom, ndtri(p_values))
+    return p_values
 
 
-def _correlation(codes: Codes, clicks: Floats, impressions: Floats) -> tuple[float, int]:
-    """Returns the intraclass correlation of a unit's impressions, and its degrees of freedom.
+def _mid_p(hits: Floats, misses: Floats, chance: float) -> Floats:
+    """Returns the upper binomial tail. The incomplete beta function takes fractional counts."""
+    at_least: Floats = betainc(hits, misses + 1, chance)
+    more: Floats = betainc(hits + 1, misses, chance)
+    return (at_least + more) / 2
+
+
+def _intraclass_correlation(units: _Units, shown: Floats, rate: Floats) -> _Correlation:
+    """Returns how alike a unit's impressions are, given each segment's impressions and rate.
 
     It is Williams's estimate, from all units: one segment's may be too few to show their spread.
+    With a unit's n impressions and its leverage h, which is its share of its segment:
+
+        correlation = (Pearson's chi-square - sum(1 - h)) / sum((1 - h) (n - 1))
     """
-    shown = np.bincount(codes, impressions)
-    rate = (np.bincount(codes, clicks) / shown)[codes]
-    varies = (rate > 0) & (rate < 1)
-    rate, clicks, impressions = rate[varies], clicks[varies], impressions[varies]
-    free = 1 - impressions / shown[codes[varies]]
-    if (repeats := free @ (impressions - 1)) <= 0:
-        return 0, 0
-    pearson = np.sum((clicks - rate * impressions) ** 2 / (impressions * rate * (1 - rate)))
-    return float(np.clip((pearson - free.sum()) / repeats, 0, 1)), round(free.sum())
+    varies = ((rate > 0) & (rate < 1))[units.segments]
+    segments = units.segments[varies]
+    clicks = units.clicks[varies]
+    impressions = units.impressions[varies]
+    freedom = 1 - impressions / shown[segments]
+    repeats = freedom @ (impressions - 1)
+    if repeats <= 0:
+        return _Correlation(0, degrees_of_freedom=0)
+    expected = rate[segments] * impressions
+    variances = expected * (1 - rate[segments])
+    chi_square = np.sum((clicks - expected) ** 2 / variances)
+    estimate = (chi_square - freedom.sum()) / repeats
+    return _Correlation(float(np.clip(estimate, 0, 1)), round(freedom.sum()))
 
 
-def _striking(found: pd.DataFrame, average: float) -> Iterator[pd.Series]:
+def _striking(candidates: pd.DataFrame, average: float) -> Iterator[pd.Series]:
     """Yields the segments that pass a test with Bonferroni's correction for how many were tried.
 
     They are ranked by the near end of an interval that is as strict, so that small ones count less.
     """
-    level = _FALSE_ALARMS / 2 / max(len(found), 1)
-    low, high = wilson_ends(found["rate"], found["effective_rows"], Z)
-    for side, is_clear in ((1, low > average), (-1, high < average)):
-        # Two segments can hold the same rows, as a site and its domain do.
-        clear = found[is_clear & (found["tail"] < level)].drop_duplicates(["impressions", "rate"])
-        ends = wilson_ends(clear["rate"], clear["effective_rows"], -ndtri(level))
-        near_end = ends[0] if side > 0 else ends[1]
-        taken: Counter[Sequence[str]] = Counter()
-        for place in np.argsort(-side * near_end.to_numpy()):
-            row = clear.iloc[place]
-            if taken[row["inputs"]] < _MOST_OF_THE_SAME_FEATURES:
-                taken[row["inputs"]] += 1
-                yield row
-            if taken.total() == _MOST_EACH_WAY:
-                break
+    alpha = _FALSE_ALARMS / 2 / max(len(candidates), 1)
+    is_significant = candidates["p_value"] < alpha
+    low, high = wilson_ends(candidates["rate"], candidates["effective_rows"], Z)
+    strict_z = -ndtri(alpha)
+
+    # Two segments can hold the same rows, as a site and its domain do.
+    same_rows = ["impressions", "rate"]
+    above = candidates[is_significant & (low > average)].drop_duplicates(same_rows)
+    strict_low, _ = wilson_ends(above["rate"], above["effective_rows"], strict_z)
+    yield from _first_few(above, np.argsort(-strict_low.to_numpy()))
+
+    below = candidates[is_significant & (high < average)].drop_duplicates(same_rows)
+    _, strict_high = wilson_ends(below["rate"], below["effective_rows"], strict_z)
+    yield from _first_few(below, np.argsort(strict_high.to_numpy()))
+
+
+def _first_few(segments: pd.DataFrame, order: Codes) -> Iterator[pd.Series]:
+    """Yields the first segments in this order, and lets no feature or pair fill the list."""
+    taken: Counter[Sequence[str]] = Counter()
+    for place in order:
+        row = segments.iloc[place]
+        if taken[row["inputs"]] < _MOST_OF_THE_SAME_FEATURES:
+            taken[row["inputs"]] += 1
+            yield row
+        if taken.total() == _MOST_EACH_WAY:
+            return

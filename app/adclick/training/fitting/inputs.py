@@ -16,10 +16,12 @@ from adclick.tables.dataset import Dataset
 from adclick.text import quoted
 
 MOST_LEVELS = 100
-_SAMPLE_ROWS, _MEDIAN_ROWS = 200_000, 2_000_000
+_HISTOGRAM_ROWS = 200_000
+_MEDIAN_ROWS = 2_000_000
 
 
 def check_features(specs: Sequence[FeatureSpec], rows: Dataset) -> None:
+    """Refuses a feature from which these rows can teach nothing."""
     for spec in specs:
         if rows.features[spec.name].isna().all():
             raise DataError(f"{quoted(spec.column)} has no value in any training row.")
@@ -29,16 +31,21 @@ def check_features(specs: Sequence[FeatureSpec], rows: Dataset) -> None:
 
 def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain: bool) -> Feature:
     """Returns the input with the range or the levels that it has in these rows."""
-    column, common = data.features[spec.name], {**dict(spec.spec()), "accepts_null": accepts_null}
+    column = data.features[spec.name]
+    common = dict(spec.spec())
+    common["accepts_null"] = accepts_null
     common["untrained"] = spec.optional and not column.notna().any()
     if spec.kind == "categorical":
         return Categorical(**common, levels=_common_levels(column, data.weights, plain))
-    values, weights = column.to_numpy(), data.weights
+    values = column.to_numpy()
+    weights = data.weights
     if accepts_null:
         present = ~np.isnan(values)
-        values, weights = values[present], weights[present]
+        values = values[present]
+        weights = weights[present]
     if not len(values):  # A fold of a nearly empty column may hold no value.
-        values, weights = np.zeros(1), np.ones(1)
+        values = np.zeros(1)
+        weights = np.ones(1)
     some = spread_over(len(values), _MEDIAN_ROWS)
     median = _median(values[some], weights[some])
     return Numeric(
@@ -54,32 +61,41 @@ def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain
 
 def histograms(features: list[Feature], scorer: Scorer, visitors: Dataset) -> dict[str, Histogram]:
     """Returns histograms of the features and the probability, on visitors sampled by weight."""
-    expected = visitors.weights * min(1, _SAMPLE_ROWS / visitors.weights.sum())
-    drawn = expected + np.random.default_rng(0).random(len(visitors))
-    rows = visitors.features.iloc[np.repeat(np.arange(len(visitors)), drawn.astype(np.intp))]
-    by_name = {
-        feature.name: Histogram.of_levels(rows[feature.name], feature.levels)
-        if isinstance(feature, Categorical)
-        else Histogram.of_numbers(rows[feature.name].to_numpy())
-        for feature in features
-    }
-    return {**by_name, "probability": Histogram.of_numbers(scorer.score_columns(rows)[0])}
+    expected = visitors.weights * min(1, _HISTOGRAM_ROWS / visitors.weights.sum())
+    # This is stochastic rounding: a row that is expected 2.3 times gets 3 copies in 30% of cases.
+    noise = np.random.default_rng(0).random(len(visitors))
+    copies = (expected + noise).astype(np.intp)
+    rows = visitors.features.iloc[np.repeat(np.arange(len(visitors)), copies)]
+
+    by_name = {}
+    for feature in features:
+        column = rows[feature.name]
+        if isinstance(feature, Categorical):
+            by_name[feature.name] = Histogram.of_levels(column, feature.levels)
+        else:
+            by_name[feature.name] = Histogram.of_numbers(column.to_numpy())
+    by_name["probability"] = Histogram.of_numbers(scorer.score_columns(rows)[0])
+    return by_name
 
 
 def _common_levels(column: pd.Series, weights: Floats, capped: bool) -> list[str]:
+    """Returns the levels that have rows enough for a weight of their own, the commonest first."""
     names = column.cat.categories
-    empty, *rows = np.bincount(column.cat.codes.astype(np.intp) + 1, weights, len(names) + 1)
+    codes = column.cat.codes.astype(np.intp) + 1  # pandas gives an empty cell the code -1.
+    empty_rows, *rows = np.bincount(codes, weights, len(names) + 1)
     ranked = sorted(zip(rows, names, strict=True), reverse=True)
     common = [name for count, name in ranked if count >= FEWEST_LEVEL_ROWS]
+    if not capped:
+        return common
     # The pool counts as a level, and so may the empty cells.
-    return common[: MOST_LEVELS - 1 - int(empty >= FEWEST_LEVEL_ROWS)] if capped else common
+    reserved = 2 if empty_rows >= FEWEST_LEVEL_ROWS else 1
+    return common[: MOST_LEVELS - reserved]
 
 
 def _median(values: Floats, weights: Floats) -> float:
+    """Returns the weighted median, which lies midway between the lower and the upper one."""
     if (weights == 1).all():
         return float(np.median(values))
-    lower, upper = (
-        sign * np.quantile(sign * values, 0.5, weights=weights, method="inverted_cdf")
-        for sign in (1, -1)
-    )
+    lower = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+    upper = -np.quantile(-values, 0.5, weights=weights, method="inverted_cdf")
     return float(lower + upper) / 2

@@ -17,13 +17,15 @@ from adclick.model.terms.term import Average, Values
 from adclick.registry.card import Training
 from adclick.tables.dataset import Dataset
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix, Part, Shape, side_by_side
+from adclick.training.fitting.design import Design, Matrix, Part, Shape
 from adclick.training.fitting.search import best_shape, shape_like
 from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
 from adclick.training.recipe import Recipe
 
 # In a long table, the last steps take seconds and move no prediction.
-_TOLERANCE, _LONG_TOLERANCE, _LONG_ROWS = 1e-6, 1e-4, 200_000
+_TOLERANCE = 1e-6
+_LONG_TOLERANCE = 1e-4
+_LONG_ROWS = 200_000
 # The pooled rare levels keep a weight of their own where they should hold this many clicks.
 _FEWEST_POOLED_CLICKS = 10
 
@@ -60,62 +62,94 @@ def learn(data: Dataset, recipe: Recipe, like: Shape | None = None) -> Learned:
     design = Design(features, data, training.scaler)
     if like:
         shape = shape_like(design, like)
+    elif training.is_plain:
+        shape = Shape()
     else:
-        shape = Shape() if training.is_plain else best_shape(design, training.seed)
+        shape = best_shape(design, training.seed)
+
     terms = design.terms(shape)
     parts = [Part.of(term, design.values, term.penalty() / shape.c_of(term)) for term in terms]
-    if training.is_plain or (shape == Shape() and all(term.kind == "line" for term in terms)):
-        columns = side_by_side(parts, len(data))
-        coefficients, losses = _fit_plainly(columns, data, training)
-        curvatures = _curvatures(coefficients[0] + columns @ coefficients[1:], data)
-        parameters = _fitted(terms, coefficients, hessian_diagonal(columns, curvatures) + 1)
+    only_lines = all(term.kind == "line" for term in terms)
+    if training.is_plain or (shape == Shape() and only_lines):
+        parameters, loss_by_epoch = _fit_plainly(terms, parts, data, training)
     else:
         overall = float(logit(np.average(data.clicked, weights=data.weights)))
         start = Parameters(intercept=overall, terms=terms)
-        parameters, losses = fit_from(start, Matrix(parts, len(data)), data, overall), []
+        parameters = fit_from(start, Matrix(parts, len(data)), data, overall)
+        loss_by_epoch = []
     parameters = with_unseen_levels_averaged(parameters, design.values, data, training.is_plain)
-    # Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W, and keeping a
-    # share of the clicks did the opposite.
-    intercept = parameters.intercept + math.log(data.kept[0] / data.kept[1])
-    return Learned(features, Parameters(intercept=intercept, terms=parameters.terms), shape, losses)
+    return Learned(features, _with_prior_correction(parameters, data), shape, loss_by_epoch)
+
+
+def _with_prior_correction(parameters: Parameters, data: Dataset) -> Parameters:
+    """Returns the model for all visitors, from a fit on rows that were sampled by outcome.
+
+    Keeping a share W of the non-clicks multiplied every visitor's odds by 1 / W, and keeping a
+    share of the clicks did the opposite. Only the intercept needs to change.
+    """
+    non_clicks_kept, clicks_kept = data.kept
+    intercept = parameters.intercept + math.log(non_clicks_kept / clicks_kept)
+    return Parameters(intercept=intercept, terms=parameters.terms)
 
 
 def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) -> Parameters:
     """Returns the best fit, where the matrix penalises each coefficient's move from `start`.
 
-    `log_odds` are those that `start` gives the rows.
+    `log_odds` are those that `start` gives the rows. Each coefficient's precision is its cell on
+    the diagonal of the Hessian, which is a diagonal Laplace approximation.
     """
-    tolerance = _LONG_TOLERANCE if len(data) > _LONG_ROWS else _TOLERANCE
-    columns, penalty, no_move = matrix.columns, matrix.penalty(), np.zeros(sum(matrix.widths))
-    moves = minimise(columns, penalty, data.clicked, data.weights, no_move, tolerance, log_odds)
-    curvatures = _curvatures(log_odds + columns @ moves, data)
-    precisions = hessian_diagonal(columns, curvatures) + penalty.diagonal()
+    penalty = matrix.penalty()
+    moves = minimise(
+        matrix.columns,
+        penalty,
+        data.clicked,
+        data.weights,
+        start=np.zeros(sum(matrix.widths)),
+        tolerance=_LONG_TOLERANCE if len(data) > _LONG_ROWS else _TOLERANCE,
+        offsets=log_odds,
+    )
+    curvatures = _curvatures(log_odds + matrix.columns @ moves, data)
+    precisions = hessian_diagonal(matrix.columns, curvatures) + penalty.diagonal()
     before = np.concatenate([[start.intercept], *(term.coefficients() for term in start.terms)])
-    return _fitted(start.terms, before + moves, precisions[1:])
+    after = before + moves
+    # The intercept is the first column.
+    return Parameters(intercept=after[0], terms=_fitted(start.terms, after[1:], precisions[1:]))
 
 
-def _fit_plainly(columns: Any, data: Dataset, training: Training) -> tuple[Floats, list[float]]:
+def _fit_plainly(
+    terms: Sequence[AnyTerm], parts: Sequence[Part], data: Dataset, training: Training
+) -> tuple[Parameters, list[float]]:
+    """Returns scikit-learn's fit, and the loss by epoch if the solver has epochs."""
+    columns = side_by_side(parts, len(data))
     if training.solver == "sgd":
-        classifier, losses = descend(columns, data.clicked, data.weights, training.seed)
+        classifier, loss_by_epoch = descend(columns, data.clicked, data.weights, training.seed)
     else:
-        classifier, losses = solve(columns, data.clicked, data.weights), []
-    return np.append(classifier.intercept_, classifier.coef_), losses
+        classifier = solve(columns, data.clicked, data.weights)
+        loss_by_epoch = []
+    intercept = float(classifier.intercept_[0])
+    coefficients = classifier.coef_[0]
+    curvatures = _curvatures(intercept + columns @ coefficients, data)
+    precisions = hessian_diagonal(columns, curvatures) + 1  # The default penalty adds 1.
+    fitted = _fitted(terms, coefficients, precisions)
+    return Parameters(intercept=intercept, terms=fitted), loss_by_epoch
 
 
 def _curvatures(log_odds: Floats, data: Dataset) -> Floats:
+    """Returns the second derivative of each row's loss in its log-odds: w p (1 - p)."""
     chances: Floats = expit(log_odds)
     return data.weights * chances * (1 - chances)
 
 
-def _fitted(terms: Sequence[AnyTerm], coefficients: Floats, precisions: Floats) -> Parameters:
-    """Returns the terms with these coefficients. The first is the intercept, with no precision."""
-    ends = np.cumsum([term.width for term in terms])[:-1]
-    parts = zip(terms, np.split(coefficients[1:], ends), np.split(precisions, ends), strict=True)
-    fitted = [
-        term.fitted(own).replacing(precisions=[float(f"{value:.3g}") for value in sure.tolist()])
-        for term, own, sure in parts
-    ]
-    return Parameters(intercept=coefficients[0], terms=fitted)
+def _fitted(terms: Sequence[AnyTerm], coefficients: Floats, precisions: Floats) -> list[AnyTerm]:
+    """Returns the terms, each with its own stretch of the coefficients and the precisions."""
+    fitted: list[AnyTerm] = []
+    start = 0
+    for term in terms:
+        own = slice(start, start + term.width)
+        rounded = [float(f"{precision:.3g}") for precision in precisions[own].tolist()]
+        fitted.append(term.fitted(coefficients[own]).replacing(precisions=rounded))
+        start = own.stop
+    return fitted
 
 
 def with_unseen_levels_averaged(
@@ -127,20 +161,24 @@ def with_unseen_levels_averaged(
     pooled, and cannot be told from unseen ones. So a large pool keeps its fitted weight, which is
     the better guide. In a plain model any pool keeps it, as in scikit-learn.
     """
-    terms, rate = list(parameters.terms), np.average(data.clicked, weights=data.weights)
+    terms = list(parameters.terms)
+    rate = np.average(data.clicked, weights=data.weights)
     smallest_pool = 0 if plain else _FEWEST_POOLED_CLICKS / min(rate, 1 - rate)
     for place, levels in enumerate(terms):
         if not isinstance(levels, Levels) or levels.has_learned_pool:
             continue
-        name, first_unseen = levels.inputs[0], levels.width - 1
+        name = levels.inputs[0]
+        first_unseen = levels.width - 1
         impressions = np.bincount(values[name], data.weights, len(levels.weights)).astype(float)
         known, pooled = np.split(impressions, [first_unseen])
         if pooled.sum() > smallest_pool or not known.any():
             terms[place] = levels.replacing(has_learned_pool=True)
             continue
         average = Average(
-            shares=np.append(known / known.sum(), 0 * pooled),
+            shares=np.append(known / known.sum(), np.zeros_like(pooled)),
             unseen=list(range(first_unseen, len(impressions))),
         )
-        terms[:] = [t.averaging(name, average) if name in t.inputs else t for t in terms]
+        for other, term in enumerate(terms):
+            if name in term.inputs:
+                terms[other] = term.averaging(name, average)
     return Parameters(intercept=parameters.intercept, terms=terms)

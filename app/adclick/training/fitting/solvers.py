@@ -1,9 +1,10 @@
-"""Newton's method for a logistic regression whose penalty is any quadratic form.
+"""Solvers for a penalised logistic regression: our own Newton's method, and scikit-learn's.
 
-It minimises the weighted log loss of `offsets + design @ w`, plus `w @ penalty @ w / 2`, and halves
-a step until the loss falls. scikit-learn's solvers penalise every weight alike, so they cannot hold
-a curve smooth. Choosing a model also takes a hundred fits, most of them a few steps from the one
-before.
+scikit-learn's solvers penalise every weight alike, so they cannot hold a curve smooth. Choosing a
+model also takes a hundred fits, most of them a few steps from the one before.
+
+Throughout, `design` is a dense or sparse matrix X of shape (rows, columns). `clicked` (y) and
+`weights` (w) have a value for each row, and the coefficients (b) have one for each column.
 """
 
 import warnings
@@ -37,24 +38,39 @@ def minimise(
     tolerance: float,
     offsets: Floats | float = 0,
 ) -> Floats:
-    """Returns the coefficients, once a step gains less than the share `tolerance` of the loss."""
-    coefficients, log_odds, signs = start, offsets + design @ start, np.where(clicked, -1.0, 1.0)
+    """Returns the coefficients, once a step gains less than the share `tolerance` of the loss.
+
+    This is Newton's method with step halving. The penalty P has the shape (columns, columns).
+
+        p    = expit(offsets + X b)
+        loss = sum(w * log_loss(y, p)) + b' P b / 2
+        step = (X' diag(w p (1 - p)) X + P)^-1 (X' w (y - p) - P b)
+    """
+    signs = np.where(clicked, -1.0, 1.0)
     find_step = _conjugate_gradient_step if sparse.issparse(penalty) else _exact_step
 
     def loss(coefficients: Floats, log_odds: Floats) -> float:
-        wrong = signs * log_odds  # np.logaddexp takes four times as long as the next line.
-        fit = weights @ (np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong))))
-        return float(fit + coefficients @ (penalty @ coefficients) / 2)
+        wrong = signs * log_odds  # The log-odds of the outcome that did not happen.
+        # This is log(1 + exp(wrong)), for which np.logaddexp takes four times as long.
+        losses = np.maximum(wrong, 0) + np.log1p(np.exp(-np.abs(wrong)))
+        return float(weights @ losses + coefficients @ (penalty @ coefficients) / 2)
 
+    coefficients = start
+    log_odds = offsets + design @ start
     before = loss(coefficients, log_odds)
     for _ in range(_MOST_STEPS):
         chances = expit(log_odds)
+        curvatures = weights * chances * (1 - chances)
         gradient = design.T @ (weights * (clicked - chances)) - penalty @ coefficients
-        step = find_step(design, penalty, weights * chances * (1 - chances), gradient)
-        moved = design @ step
-        while (after := loss(coefficients + step, log_odds + moved)) > before * (1 + 1e-12):
-            step, moved = step / 2, moved / 2
-        coefficients, log_odds = coefficients + step, log_odds + moved
+        step = find_step(design, penalty, curvatures, gradient)
+        log_odds_step = design @ step
+        after = loss(coefficients + step, log_odds + log_odds_step)
+        while after > before * (1 + 1e-12):
+            step = step / 2
+            log_odds_step = log_odds_step / 2
+            after = loss(coefficients + step, log_odds + log_odds_step)
+        coefficients = coefficients + step
+        log_odds = log_odds + log_odds_step
         if before - after < tolerance * before:
             break
         before = after
@@ -62,7 +78,7 @@ def minimise(
 
 
 def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
-    """Returns how much the rows say of each coefficient, given each row's curvature of the loss."""
+    """Returns the diagonal of X' diag(curvatures) X: how much the rows say of each coefficient."""
     if not sparse.issparse(design):
         return np.asarray(np.einsum("r,rc,rc->c", curvatures, design, design))
     diagonal = np.zeros(design.shape[1])
@@ -76,36 +92,45 @@ def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
 
 
 def _exact_step(design: Any, penalty: Any, curvatures: Floats, gradient: Floats) -> Floats:
-    return np.linalg.solve((design.T * curvatures) @ design + penalty, gradient).astype(float)
+    hessian = (design.T * curvatures) @ design + penalty
+    return np.linalg.solve(hessian, gradient).astype(float)
 
 
 def _conjugate_gradient_step(
     design: Any, penalty: Any, curvatures: Floats, gradient: Floats
 ) -> Floats:
-    transposed, size = design.T, len(gradient)
-    hessian = LinearOperator(
-        (size, size), lambda v: transposed @ (curvatures * (design @ v)) + penalty @ v, dtype=float
-    )
-    scaling = sparse.diags_array(1 / (hessian_diagonal(design, curvatures) + penalty.diagonal()))
-    step: Floats = cg(hessian, gradient, rtol=0.1, maxiter=25, M=scaling)[0]
+    """Returns a truncated Newton step, which needs only the Hessian's products with vectors."""
+    transposed = design.T
+
+    def hessian_times(vector: Floats) -> Any:
+        return transposed @ (curvatures * (design @ vector)) + penalty @ vector
+
+    hessian = LinearOperator(penalty.shape, hessian_times, dtype=float)
+    diagonal = hessian_diagonal(design, curvatures) + penalty.diagonal()
+    jacobi_preconditioner = sparse.diags_array(1 / diagonal)
+    step: Floats = cg(hessian, gradient, rtol=0.1, maxiter=25, M=jacobi_preconditioner)[0]
     return step
 
 
 def solve(
     design: Any, clicked: Bools, weights: Floats, start: SGDClassifier | None = None
 ) -> LogisticRegression:
+    """Fits with scikit-learn, under its default penalty of b' b / 2."""
     # The default tolerance stops early at real click rates, and over-predicts clicks.
     classifier = LogisticRegression(tol=1e-8, max_iter=_MOST_ITERATIONS, warm_start=True)
-    labels, sample = clicked.astype(np.int8), spread_over(len(clicked), _SAMPLE_ROWS)
+    labels = clicked.astype(np.int8)
+    sample = spread_over(len(clicked), _SAMPLE_ROWS)
+    is_long_and_dense = sample.step > 2 and not sparse.issparse(design)
     # So close to the optimum, rounding can end the line search with a harmless warning.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if start is not None:
-            classifier.coef_, classifier.intercept_ = start.coef_, start.intercept_
-        elif sample.step > 2 and not sparse.issparse(design) and has_both_outcomes(clicked[sample]):
+            classifier.coef_ = start.coef_
+            classifier.intercept_ = start.intercept_
+        elif is_long_and_dense and has_both_outcomes(clicked[sample]):
             # From a sample's fit, a Newton step or two do what takes L-BFGS a dozen passes.
             classifier.fit(design[sample], labels[sample], weights[sample])
-            rarer = min(labels[sample].mean(), 1 - labels[sample].mean())
-            classifier.set_params(solver="newton-cholesky", tol=2e-5 * rarer)
+            rate = labels[sample].mean()
+            classifier.set_params(solver="newton-cholesky", tol=2e-5 * min(rate, 1 - rate))
         classifier.fit(design, labels, None if (weights == 1).all() else weights)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")
@@ -120,7 +145,8 @@ def descend(
     The noise of its steps halts the descent near the minimum, and further off for a rare level.
     So `solve` goes the rest of the way.
     """
-    labels, rate = clicked.astype(np.int8), np.average(clicked, weights=weights)
+    labels = clicked.astype(np.int8)
+    rate = np.average(clicked, weights=weights)
     # The loss is flat where one outcome is rare. In this unit, a step goes as far at any rate.
     unit = weights.mean() * 4 * rate * (1 - rate)
     generator = np.random.RandomState(seed)
@@ -141,17 +167,23 @@ def descend(
 
     def loss(classifier: Any) -> float:
         coefficients = classifier.coef_[0]
-        scores = Scores(expit(design @ coefficients + classifier.intercept_), clicked, weights)
-        return float((weights @ scores.losses + coefficients @ coefficients / 2) / weights.sum())
+        chances = expit(design @ coefficients + classifier.intercept_)
+        log_loss = weights @ Scores(chances, clicked, weights).losses
+        penalty = coefficients @ coefficients / 2
+        return float((log_loss + penalty) / weights.sum())
 
     best = SGDClassifier()
-    best.coef_, best.intercept_ = np.zeros((1, design.shape[1])), logit([rate])
+    best.coef_ = np.zeros((1, design.shape[1]))
+    best.intercept_ = logit([rate])
     losses = [loss(best)]
+    # Each size of step is used until an epoch gains too little. That epoch is discarded.
     for step in np.geomspace(1e-2, 1e-6, 9):
         while len(losses) <= _MOST_EPOCHS:
             trial = epoch(best, step)
+            after = loss(trial)
             # The bar is a share of the gain so far, which with rare clicks is a sliver of the loss.
-            if losses[-1] - (after := loss(trial)) <= _SMALLEST_GAIN * (losses[0] - losses[-1]):
+            gain_so_far = losses[0] - losses[-1]
+            if losses[-1] - after <= _SMALLEST_GAIN * gain_so_far:
                 break
             best = trial
             losses.append(after)
