@@ -20,7 +20,8 @@ def declare(folder: ModelFolder, specs: Sequence[FeatureSpec]) -> Definition:
             f"Name at least one feature, with {option('features')} or {option('categorical')}."
         )
     with folder.locked():
-        if trial := folder.trial():
+        trial = folder.trial()
+        if trial:
             raise ModelError(
                 f"{trial.version} is on trial. End that with {command('promote')} or "
                 f"{command('rollback')} first."
@@ -54,7 +55,8 @@ def blank(specs: Sequence[FeatureSpec], version: str) -> Definition:
 
 def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) -> Definition:
     """Returns the model with these features optional. It answers all old requests as before."""
-    features, terms = {feature.name: feature for feature in old.features}, [*old.parameters.terms]
+    features = {feature.name: feature for feature in old.features}
+    terms = list(old.parameters.terms)
     for spec in specs:
         feature = features.get(spec.name) or _untrained(spec)
         if feature.kind != spec.kind:
@@ -66,12 +68,9 @@ def _with_optional(old: Definition, specs: Sequence[FeatureSpec], version: str) 
             terms.append(_no_effect(feature))
         optional = {"optional": True, "accepts_null": True}
         features[spec.name] = type(feature)(**feature.model_dump() | optional)
-    terms = [
-        term.taking_empty_cells()
-        if isinstance(term, Line) and features[term.inputs[0]].accepts_null
-        else term
-        for term in terms
-    ]
+    for place, term in enumerate(terms):
+        if isinstance(term, Line) and features[term.inputs[0]].accepts_null:
+            terms[place] = term.taking_empty_cells()
     return old.replacing(
         format=FORMAT,
         version=version,
@@ -86,15 +85,21 @@ def _with_record_carried_over(card: Card, current: Version) -> tuple[Card, dict[
     """Returns the new version's card and files. The old test holds, since no answer changes."""
     from adclick.training.pipeline import pipeline_file  # A blank version needs no scikit-learn.
 
-    old, no_effect = current.card, dict.fromkeys((feature.name for feature in card.features), 0.0)
+    old = current.card
+    no_effect = {feature.name: 0.0 for feature in card.features}
     pipeline = pipeline_file(card.features, card.parameters, card.training.solver)
-    kept = {name: content for name in (HOLDOUT, REPORT) if (content := current.read(name))}
-    return card.replacing(
+    files = {PIPELINE: pipeline}
+    for name in (HOLDOUT, REPORT):
+        content = current.read(name)
+        if content:
+            files[name] = content
+    new = card.replacing(
         training=old.training.replacing(learned_until=old.known_until),
         average_parts=no_effect | old.average_parts,
         notes=[*old.notes, f"{card.version} is {old.version}, with features declared optional."],
         checksums=old.checksums | {PIPELINE: hashlib.sha256(pipeline).hexdigest()},
-    ), {PIPELINE: pipeline, **kept}
+    )
+    return new, files
 
 
 def _untrained(spec: FeatureSpec) -> Feature:

@@ -76,7 +76,9 @@ def fit_model(
     provenance: Provenance,
     progress: Progress = no_progress,
 ) -> Trained:
-    train, test = data.take(split.train), data.take(split.test)
+    """Fits a model, tests it, and writes its card. Nothing is saved yet."""
+    train = data.take(split.train)
+    test = data.take(split.test)
     fitted_on = data if recipe.training.refitted else train
     target = recipe.target.model_copy(update={"written_as": data.click_word})
     recipe = replace(recipe, target=target)
@@ -93,15 +95,22 @@ def fit_model(
     progress("Testing", None)
     threshold, holdout, evaluation = put_to_test(tested, fitter, data, split, visitors, recipe)
     previous = None
+    scored = test if len(test) else data
     # Cross-validation scores no row of a table that is too small for it.
-    if provenance.rival and len(scored := test if len(test) else data) == len(holdout.clicked):
+    if provenance.rival and len(scored) == len(holdout.clicked):
         previous = rival_on(scored, provenance.rival, holdout, evaluation)
 
     progress("Estimating effects", None)
     sample = visitors.every_nth(_SAMPLE_ROWS)
-    parts = model.scorer.parts(sample.features)
-    sway = {name: np.cov(parts[name], aweights=sample.weights, ddof=0) ** 0.5 for name in parts}
-    honest = (f for f in model.features if f.column not in evaluation.verdict.suspects)
+    # A feature's sway is the standard deviation of its part of the log-odds.
+    average_parts = {}
+    sway = {}
+    for name, part in model.scorer.parts(sample.features).items():
+        average_parts[name] = np.average(part, weights=sample.weights)
+        sway[name] = np.cov(part, aweights=sample.weights, ddof=0) ** 0.5
+    leaks = evaluation.verdict.suspects
+    strongest_first = [feature for feature in model.features if feature.column not in leaks]
+    strongest_first.sort(key=lambda feature: -sway[feature.name])
     # A sample would split the groups, and they are the units of a segment's interval.
     counted = data if data.groups is not None else data.every_nth(_SAMPLE_ROWS)
     segments = [] if mixes_results(data) else find_segments(model, counted)
@@ -112,6 +121,7 @@ def fit_model(
     effects, effect_notes = estimating.result()
     if len(counted) < len(data):
         effect_notes.append(f"Segments are counted on a sample of {len(counted):,} rows.")
+
     source = _source(data, recipe, provenance)
     card = Card(
         version="unsaved",
@@ -143,18 +153,16 @@ def fit_model(
             *notes.on_method(recipe.training, data, split),
             *effect_notes,
         ],
-        average_parts={name: np.average(parts[name], weights=sample.weights) for name in parts},
+        average_parts=average_parts,
         sway=sway,
         segments=segments,
-        spending=count_spending(sorted(honest, key=lambda feature: -sway[feature.name]), data),
+        spending=count_spending(strongest_first, data),
         histograms=inputs.histograms(model.features, model.scorer, sample),
         libraries={name: metadata.version(name) for name in _LIBRARIES},
         checksums={name: hashlib.sha256(file).hexdigest() for name, file in files.items()},
     )
-    training_points, test_points = (
-        Points(rows.features, rows.clicked, rows.for_all_visitors().weights)
-        for rows in (fitted_on, test)
-    )
+    training_points = _points(fitted_on)
+    test_points = _points(test)
 
     def render(card: Card) -> str:
         return render_report(card, holdout, training_points, test_points)
@@ -162,16 +170,22 @@ def fit_model(
     return Trained(card, files, render, previous, data.notes)
 
 
+def _points(rows: Dataset) -> Points:
+    return Points(rows.features, rows.clicked, rows.for_all_visitors().weights)
+
+
 def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource:
+    """Returns what the card says of the whole table, of which `data` may be a sample."""
+    non_clicks_kept, clicks_kept = data.kept
+    clicks = data.weights[data.clicked].sum() / clicks_kept
+    non_clicks = data.weights[~data.clicked].sum() / non_clicks_kept
     usual = {feature.name: feature.column for feature in recipe.features}
     return DataSource(
         name=provenance.source,
         sha256=provenance.checksum,
-        clicks=round(data.weights[data.clicked].sum() / data.kept[1]),
+        clicks=round(clicks),
         # This is the table's own count, though the table may have kept only a share of non-clicks.
-        non_clicks=round(
-            data.weights[~data.clicked].sum() / data.kept[0] * recipe.training.negative_sample_rate
-        ),
+        non_clicks=round(non_clicks * recipe.training.negative_sample_rate),
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
         conversion_columns=data.context.conversion_columns,

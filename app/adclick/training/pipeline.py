@@ -18,7 +18,8 @@ from adclick.registry.pipeline import Solver, describe_pipeline
 def pipeline_file(features: Sequence[Feature], parameters: Parameters, solver: Solver) -> bytes:
     description = describe_pipeline(features, parameters, solver)
     # Two made-up rows give each step the private state of a fitted one. Then it gets its weights.
-    pipeline = _built(description).fit(pd.DataFrame({f.name: [0, 1] for f in features}), [0, 1])
+    two_rows = pd.DataFrame({feature.name: [0, 1] for feature in features})
+    pipeline = _built(description).fit(two_rows, [0, 1])
     for step, name, value in description.differences(pipeline):
         setattr(step, name, np.array(value, dtype=float))
     file = io.BytesIO()
@@ -27,6 +28,7 @@ def pipeline_file(features: Sequence[Feature], parameters: Parameters, solver: S
 
 
 def _built(step: Step) -> Any:
+    """Returns the unfitted scikit-learn estimator that a step describes."""
     parts = [(name, _built(part), *columns) for name, part, *columns in step.parts]
     options = dict(step.options)
     if "func" in options:

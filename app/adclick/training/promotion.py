@@ -35,12 +35,16 @@ def publish(
 
 
 def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: float) -> str | None:
-    new, current, rival = trained.card, folder.readable_card(None), trained.previous
-    verdict, builds_on = new.evaluation.verdict, new.training.builds_on
+    """Returns the first reason not to promote the model, or None if there is none."""
+    new = trained.card
+    current = folder.readable_card(None)
+    verdict = new.evaluation.verdict
+    builds_on = new.training.builds_on
     if current and verdict.suspects:
         gives = "gives" if len(verdict.suspects) == 1 else "give"
         return f"it rests on {listed(list(verdict.suspects))}, which {gives} the outcome away"
-    if trial := folder.trial():
+    trial = folder.trial()
+    if trial:
         return f"{trial.version} is on trial, until {command('promote')} or {command('rollback')}"
     if not promote:
         return f"{option('no_promote')} was given"
@@ -58,14 +62,18 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
         )
     if not isinstance(current, Card) and verdict.result != "worse":
         return None  # Any model answers more than a blank version does.
-    if builds_on and rival:
-        is_better, than = rival.comparison.result == "better", rival.version
+    if builds_on and trained.previous:
+        result = trained.previous.comparison.result
+        yardstick = trained.previous.version
     else:
-        is_better, than = verdict.result == "better", f"the {new.target.words.rate}"
-    return None if is_better else f"it is not shown to be better than {than}"
+        result = verdict.result
+        yardstick = f"the {new.target.words.rate}"
+    return None if result == "better" else f"it is not shown to be better than {yardstick}"
 
 
 def _difference(current: Definition, new: Definition) -> str:
+    """Returns how the current model's contract differs from the new one's, as a phrase."""
+
     def inputs(model: Definition) -> str:
         return ", ".join(sorted(f"{feature.name} ({feature.kind})" for feature in model.features))
 

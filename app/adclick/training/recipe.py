@@ -14,44 +14,8 @@ from adclick.registry.card import Card, Training
 from adclick.tables.columns.outcome import choose_target
 from adclick.text import quoted
 
-# The decision threshold, which is chosen apart from the fit and never on the test rows.
-
 # A choice is a number, costs to break even on, the F1 rule, or None to go by the click rate.
 ThresholdChoice = float | Costs | Literal["f1"] | None
-
-
-def threshold_choice(options: TrainingOptions) -> ThresholdChoice:
-    threshold = options.threshold
-    click_value, impression_cost = options.click_value, options.impression_cost
-    if click_value is None and impression_cost is None:
-        if threshold is None:
-            return None
-        if threshold.lower() == "f1":
-            return "f1"
-        try:
-            number = float(threshold)
-        except ValueError:
-            number = math.nan
-        if not 0 <= number <= 1:
-            raise AdclickError(f"{option('threshold')} takes a number from 0 to 1, or f1.")
-        return number
-    value, cost = option("click_value"), option("impression_cost")
-    if click_value is None or impression_cost is None:
-        raise AdclickError(f"{value} and {cost} go together: give both.")
-    if threshold is not None:
-        raise AdclickError(
-            f"The costs set the threshold: give them or {option('threshold')}, not both."
-        )
-    if not 0 <= impression_cost < click_value < 1e15:
-        raise AdclickError(
-            f"{cost} must be at least 0 and below {value}, or no ad can pay. "
-            "It is the cost of one impression, not of a thousand."
-        )
-    return Costs(click_value=click_value, impression_cost=impression_cost)
-
-
-def chosen_by_user(card: Card) -> float | Costs | None:
-    return card.threshold if card.threshold_source == "given" else card.costs
 
 
 @dataclass(frozen=True)
@@ -80,17 +44,59 @@ def target_of(options: TrainingOptions) -> Target:
 
 def baselines_of(options: TrainingOptions, features: Sequence[FeatureSpec]) -> dict[str, str]:
     """Reads each NAME=LEVEL, in which a category's column may stand for its name."""
-    categories, baselines = [f for f in features if f.kind == "categorical"], {}
-    names = {snake_case(f.column): f.name for f in categories}
-    names |= {snake_case(f.name): f.name for f in categories}
+    categories = [feature for feature in features if feature.kind == "categorical"]
+    names = {snake_case(category.column): category.name for category in categories}
+    names |= {snake_case(category.name): category.name for category in categories}
+    baselines = {}
     for pair in options.baseline or ():
         given, sign, level = pair.partition("=")
         if not sign:
             raise AdclickError(f"{option('baseline')} takes NAME=LEVEL, as in day=weekend.")
-        if snake_case(given) not in names:
+        name = names.get(snake_case(given))
+        if name is None:
+            known = ", ".join(category.name for category in categories)
             raise AdclickError(
                 f"{option('baseline')} names {quoted(given)}, which is not a categorical feature "
-                f"({', '.join(f.name for f in categories) or 'there is none'})."
+                f"({known or 'there is none'})."
             )
-        baselines[names[snake_case(given)]] = level
+        baselines[name] = level
     return baselines
+
+
+def threshold_choice(options: TrainingOptions) -> ThresholdChoice:
+    """Returns how the options set the threshold, and refuses those that contradict each other."""
+    if options.click_value is not None or options.impression_cost is not None:
+        return _costs(options)
+    if options.threshold is None:
+        return None
+    if options.threshold.lower() == "f1":
+        return "f1"
+    try:
+        number = float(options.threshold)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= 1:
+        raise AdclickError(f"{option('threshold')} takes a number from 0 to 1, or f1.")
+    return number
+
+
+def _costs(options: TrainingOptions) -> Costs:
+    value_option = option("click_value")
+    cost_option = option("impression_cost")
+    if options.click_value is None or options.impression_cost is None:
+        raise AdclickError(f"{value_option} and {cost_option} go together: give both.")
+    if options.threshold is not None:
+        raise AdclickError(
+            f"The costs set the threshold: give them or {option('threshold')}, not both."
+        )
+    if not 0 <= options.impression_cost < options.click_value < 1e15:
+        raise AdclickError(
+            f"{cost_option} must be at least 0 and below {value_option}, or no ad can pay. "
+            "It is the cost of one impression, not of a thousand."
+        )
+    return Costs(click_value=options.click_value, impression_cost=options.impression_cost)
+
+
+def chosen_by_user(card: Card) -> float | Costs | None:
+    """Returns the threshold or the costs that a user gave this model, which its successors keep."""
+    return card.threshold if card.threshold_source == "given" else card.costs

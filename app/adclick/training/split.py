@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,18 @@ from adclick.options import TrainingOptions
 from adclick.tables.dataset import Dataset, has_both_outcomes
 from adclick.text import counted, quoted
 
+# Copies are sought on a sample of about so many rows.
+_MOST_ROWS = 200_000
+_FEWEST_ORIGINALS = 30
+_NOTABLE_SHARE = 0.02
+
+
+class Fold(NamedTuple):
+    """The positions of the rows that train a model, and of those that test it."""
+
+    train: Codes
+    test: Codes
+
 
 @dataclass(frozen=True)
 class Split:
@@ -26,7 +39,8 @@ class Split:
 
 
 def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
-    count = len(data.clicked)
+    """Splits by time if there is one, or else at random. With no row to spare, every row trains."""
+    count = len(data)
     if not has_both_outcomes(data.clicked):
         outcome = "a click" if data.clicked[0] else "no click"
         raise DataError(
@@ -47,7 +61,8 @@ def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
         return everything
     # These are train_test_split's rows, but in the file's order, in which they copy faster.
     splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
-    train, test = _parted(group_of_row, groups, next(splitter.split(np.empty(groups)))[1])
+    _, test_groups = next(splitter.split(np.empty(groups)))
+    train, test = _holding_out(test_groups, group_of_row, groups)
     # A tiny table may have no row to spare.
     fits = has_both_outcomes(data.clicked[train])
     return Split(train, test, "random_split") if fits else everything
@@ -55,37 +70,48 @@ def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
 
 def random_folds(
     clicked: Bools, groups: Codes | None, most: int, repeats: int, seed: int
-) -> Iterator[tuple[Codes, Codes]]:
-    """Yields the training and test rows of stratified folds, in which a group stays whole."""
+) -> Iterator[Fold]:
+    """Yields stratified folds, at `most` so many in each repeat, in which a group stays whole."""
     group_of_row, count = _numbered(groups, len(clicked))
-    has_click, has_other = (np.bincount(group_of_row, rows) > 0 for rows in (clicked, ~clicked))
-    if (splits := min(most, int(has_click.sum()), int(has_other.sum()))) < 2:
+    has_click = np.bincount(group_of_row, clicked) > 0
+    has_non_click = np.bincount(group_of_row, ~clicked) > 0
+    splits = min(most, int(has_click.sum()), int(has_non_click.sum()))
+    if splits < 2:
         return
     splitter = RepeatedStratifiedKFold(n_splits=splits, n_repeats=repeats, random_state=seed)
     # scikit-learn warns where few groups are without a click.
     with warnings.catch_warnings(action="ignore"):
         held_out = [test for _, test in splitter.split(has_click, has_click)]
-    for chosen in held_out:
-        train, test = _parted(group_of_row, count, chosen)
-        if has_both_outcomes(clicked[train]):
-            yield train, test
+    for test_groups in held_out:
+        fold = _holding_out(test_groups, group_of_row, count)
+        if has_both_outcomes(clicked[fold.train]):
+            yield fold
 
 
-def folds_in_time(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
-    """Yields each stretch of the later half, latest first, with all earlier rows to train on."""
+def folds_in_time(data: Dataset, count: int) -> Iterator[Fold]:
+    """Yields each stretch of the later half, latest first, with all earlier rows to train on.
+
+    This is rolling-origin evaluation.
+    """
     in_order = _in_order_of_time(data)
     cuts = np.linspace(len(data), len(data) // 2, count + 1).astype(int).tolist()
     for end, start in pairwise(cuts):
-        if start < end and has_both_outcomes(data.clicked[in_order[:start]]):
-            yield in_order[:start], in_order[start:end]
+        fold = Fold(train=in_order[:start], test=in_order[start:end])
+        if start < end and has_both_outcomes(data.clicked[fold.train]):
+            yield fold
 
 
-def folds_of_stretches(data: Dataset, count: int) -> Iterator[tuple[Codes, Codes]]:
-    """Yields folds that each test stretches from all over the period, given rows in time order."""
-    fold_of_row = np.arange(len(data)) * count**2 // len(data) % count
-    for fold in reversed(range(count)):
-        if has_both_outcomes(data.clicked[fold_of_row != fold]):
-            yield np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
+def folds_of_stretches(data: Dataset, count: int) -> Iterator[Fold]:
+    """Yields folds that each test stretches from all over the period, given rows in time order.
+
+    The rows are cut into count² stretches, which are dealt to the folds in turn.
+    """
+    stretch_of_row = np.arange(len(data)) * count**2 // len(data)
+    fold_of_row = stretch_of_row % count
+    for number in reversed(range(count)):
+        is_tested = fold_of_row == number
+        if has_both_outcomes(data.clicked[~is_tested]):
+            yield Fold(train=np.flatnonzero(~is_tested), test=np.flatnonzero(is_tested))
 
 
 def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
@@ -96,26 +122,30 @@ def _numbered(groups: Codes | None, rows: int) -> tuple[Codes, int]:
     return codes, len(distinct)
 
 
-def _parted(group_of_row: Codes, groups: int, chosen: Codes) -> tuple[Codes, Codes]:
-    is_chosen = np.zeros(groups, dtype=bool)
-    is_chosen[chosen] = True
+def _holding_out(test_groups: Codes, group_of_row: Codes, groups: int) -> Fold:
+    is_test_group = np.zeros(groups, dtype=bool)
+    is_test_group[test_groups] = True
     # With as many groups as rows, each group has its row's number.
-    held_out = is_chosen if groups == len(group_of_row) else is_chosen[group_of_row]
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    is_tested = is_test_group if groups == len(group_of_row) else is_test_group[group_of_row]
+    return Fold(train=np.flatnonzero(~is_tested), test=np.flatnonzero(is_tested))
 
 
 def _in_order_of_time(data: Dataset) -> Codes:
     """Returns the rows' positions. Ties are shuffled, since a file may be sorted by outcome."""
     assert data.times is not None
     table_rows = np.arange(len(data)) if data.origins is None else data.origins
-    lots = np.random.default_rng(0).random(table_rows.max() + 1)
-    return np.lexsort((lots[table_rows], data.times))
+    # The clicks and the non-clicks of one row of counts share a draw, and so stay together.
+    tie_breakers = np.random.default_rng(0).random(table_rows.max() + 1)
+    return np.lexsort((tie_breakers[table_rows], data.times))
 
 
 def split_by_time(data: Dataset, training_rows: int) -> Split:
+    """Returns the split in which the table's earliest `training_rows` train."""
     in_order = _in_order_of_time(data)
     if data.origins is not None:
-        training_rows = int((pd.factorize(data.origins[in_order])[0] < training_rows).sum())
+        # A table's row of counts is up to two rows here.
+        rank_in_table, _ = pd.factorize(data.origins[in_order])
+        training_rows = int((rank_in_table < training_rows).sum())
     train, test = np.split(in_order, [training_rows])
     if not has_both_outcomes(data.clicked[train]):
         raise DataError(
@@ -125,36 +155,43 @@ def split_by_time(data: Dataset, training_rows: int) -> Split:
     return Split(train, test, "time_split")
 
 
-_MOST_ROWS = 200_000
-_FEWEST_ORIGINALS = 30
-_NOTABLE_SHARE = 0.02
-
-
 def groups_of_copies(features: pd.DataFrame, clicked: Bools) -> Codes | None:
     """Returns a code for each row, shared by its copies, or None where the table has no copies.
 
-    Visitors who are merely alike often differ in their outcome, and are about as many when each
-    column is shuffled. Copies agree, and shuffling parts them.
+    A join makes copies, which must stay on one side of a split. Visitors who are merely alike often
+    differ in their outcome, and are about as many when each column is shuffled. Copies agree, and
+    shuffling parts them.
     """
     keys = pd.util.hash_pandas_object(features, index=False).to_numpy()
     # Sampling by key keeps rows that are alike together.
-    sample = keys <= np.iinfo(np.uint64).max // (len(keys) // _MOST_ROWS + 1)
-    _, first, codes = np.unique(keys[sample], return_index=True, return_inverse=True)
-    repeats, rate = len(codes) - len(first), clicked.mean()
-    if len(first) < _FEWEST_ORIGINALS or repeats < _NOTABLE_SHARE * len(codes):
+    one_in = len(keys) // _MOST_ROWS + 1
+    sample = keys <= np.iinfo(np.uint64).max // one_in
+    _, first_rows, codes = np.unique(keys[sample], return_index=True, return_inverse=True)
+    repeats = len(codes) - len(first_rows)
+    if len(first_rows) < _FEWEST_ORIGINALS or repeats < _NOTABLE_SHARE * len(codes):
         return None
-    differing = np.count_nonzero(clicked[sample] != clicked[sample][first][codes])
-    by_chance = repeats * 2 * rate * (1 - rate)
-    if differing > by_chance / 3:
+
+    outcomes = clicked[sample]
+    differing = np.count_nonzero(outcomes != outcomes[first_rows][codes])
+    rate = clicked.mean()
+    differing_by_chance = repeats * 2 * rate * (1 - rate)
+    if differing > differing_by_chance / 3:
         return None
 
     groups, originals = pd.factorize(keys)
-    generator = np.random.default_rng(0)
-    mixed = {name: features[name].array[generator.permutation(len(keys))] for name in features}
-    shuffled = pd.util.hash_pandas_object(pd.DataFrame(mixed), index=False).nunique()
-    excess = shuffled - len(originals)
-    # Shuffling a single column changes nothing, so there the outcomes alone must tell.
-    lone_number = len(features.columns) == 1 and features.dtypes.iloc[0].kind == "f"
-    if excess > min(len(keys) - shuffled, len(originals)) or (lone_number and not differing):
+    distinct_by_chance = _distinct_rows_when_shuffled(features)
+    repeats_by_chance = len(keys) - distinct_by_chance
+    excess_repeats = distinct_by_chance - len(originals)
+    if excess_repeats > min(repeats_by_chance, len(originals)):
         return np.asarray(groups)
-    return None
+    # Shuffling a single column changes nothing, so there the outcomes alone must tell.
+    is_lone_number = len(features.columns) == 1 and features.dtypes.iloc[0].kind == "f"
+    return np.asarray(groups) if is_lone_number and not differing else None
+
+
+def _distinct_rows_when_shuffled(features: pd.DataFrame) -> int:
+    generator = np.random.default_rng(0)
+    shuffled = {}
+    for name in features:
+        shuffled[name] = features[name].array[generator.permutation(len(features))]
+    return int(pd.util.hash_pandas_object(pd.DataFrame(shuffled), index=False).nunique())

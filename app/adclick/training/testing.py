@@ -1,6 +1,6 @@
 """The test of a fitted model on unseen rows: its threshold, its metrics and its verdict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -22,17 +22,22 @@ from adclick.training.recipe import Recipe, ThresholdChoice
 from adclick.training.split import Split, random_folds
 
 _SAMPLE_ROWS = 1_000_000
-_FOLDS, _REPEATS = 5, 5
+_FOLDS = 5
+_REPEATS = 5
 # Above so many rows, one split is steady enough without cross-validation.
 MOST_ROWS = 5_000
 # Above so many cells, five folds are steady enough without a repeat.
 _MOST_CELLS_TO_REPEAT = 1_500
+# The threshold is the click rate in place of 0.5 where clicks are rarer than this,
 _RARE_CLICKS = 0.05
+# or where 0.5 would select less than this share of those who click.
 _FEWEST_REACHED = 0.2
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """The decision threshold, which is chosen apart from the fit and never on the test rows."""
+
     value: float
     source: ThresholdSource
     reason: str
@@ -67,21 +72,25 @@ def put_to_test(
     out_of_fold = cache(lambda: out_of_fold_scores(data.take(split.train), fitter, seed))
     click_rate = float(visitors.weights[visitors.clicked].sum() / visitors.weights.sum())
     clickers = visitors.take(visitors.clicked).every_nth(_SAMPLE_ROWS)
-    of_clicks = clickers.scored(model.scorer.score_columns(clickers.features)[0])
+    of_clicks = _scored(clickers, model)
     threshold = choose_threshold(
         recipe.threshold, click_rate, of_clicks, out_of_fold, recipe.target.words
     )
-    if len(test := data.take(split.test).for_all_visitors()):
-        holdout = test.scored(model.scorer.score_columns(test.features)[0])
-    else:
-        holdout = out_of_fold()
+
+    test = data.take(split.test).for_all_visitors()
+    holdout = _scored(test, model) if len(test) else out_of_fold()
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # Shuffled folds would train on the future.
-        alike = partial(learn, recipe=recipe, like=model.shape)
-        spread = _cross_validation(data, alike, recipe, threshold.value)
+        with_same_shape = partial(learn, recipe=recipe, like=model.shape)
+        spread = _cross_validation(data, with_same_shape, recipe, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return threshold, holdout, evaluation
+
+
+def _scored(rows: Dataset, model: Learned) -> Scores:
+    probabilities = model.scorer.score_columns(rows.features)[0]
+    return rows.scored(probabilities)
 
 
 def choose_threshold(
@@ -121,6 +130,7 @@ def choose_threshold(
 
 
 def _best_f1(scores: Scores) -> float:
+    """Returns the threshold that maximises F1 = 2 clicks selected / (selected + all clicks)."""
     if not scores.clicks:
         raise DataError(
             f"{option('threshold')} f1 needs two clicks and two non-clicks to train on."
@@ -132,24 +142,28 @@ def _best_f1(scores: Scores) -> float:
 
 def _suspects(model: Learned, data: Dataset) -> dict[str, str]:
     rows, clicks, impressions = data.by_table_row()
-    return find_leaks({f.column: rows[f.name] for f in model.features}, clicks, impressions)
+    columns = {feature.column: rows[feature.name] for feature in model.features}
+    return find_leaks(columns, clicks, impressions)
 
 
 def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> Rival:
     """Compares `card` with the version that has `scores` and `theirs`, on that one's baseline."""
-    own = scores.answering(Scorer(card.features, card.parameters).score_columns(rows.features)[0])
-    figures = evaluate(own, card.threshold, theirs.method, theirs.baseline.click_rate, card.costs)
+    probabilities = Scorer(card.features, card.parameters).score_columns(rows.features)[0]
+    rival_scores = scores.answering(probabilities)
+    click_rate = theirs.baseline.click_rate
+    evaluation = evaluate(rival_scores, card.threshold, theirs.method, click_rate, card.costs)
     # Each row counts once here: a few that stand for many visitors would drown the others.
-    new, old = (rows.scored(one.probabilities) for one in (scores, own))
+    new = rows.scored(scores.probabilities)
+    old = rows.scored(rival_scores.probabilities)
     ranking = compare(new.at_the_true_rate(), old.at_the_true_rate())
-    return Rival(card.version, figures, compare(new, old), ranking)
+    return Rival(card.version, evaluation, compare(new, old), ranking)
 
 
 def out_of_fold_scores(data: Dataset, fitter: Fitter, seed: int) -> Scores:
     """Returns each row's out-of-fold score, or no scores where one outcome has a single row."""
     probabilities = np.full(len(data), np.nan)
-    for rows, found in _tested(data, fitter, seed, repeats=1):
-        probabilities[rows] = found
+    for rows, of_fold in _fold_predictions(data, fitter, seed, repeats=1):
+        probabilities[rows] = of_fold
     tested = ~np.isnan(probabilities)
     return data.take(tested).for_all_visitors().scored(probabilities[tested])
 
@@ -160,36 +174,43 @@ def _cross_validation(
     """Returns how far a small table's metrics vary between splits, or None for a large table."""
     if data.table_rows > MOST_ROWS:
         return None
-    repeats = (
-        _REPEATS if recipe.training.is_plain or data.features.size <= _MOST_CELLS_TO_REPEAT else 1
-    )
-    scores = [
-        data.take(rows).for_all_visitors().scored(found)
-        for rows, found in _tested(data, fitter, recipe.training.seed, repeats)
-    ]
-    figures = [
-        (fold.mean((fold.probabilities >= threshold) == fold.clicked), auc, fold.mean(fold.losses))
-        for fold in scores
-        if (auc := roc_auc(fold)) is not None
-    ]
-    if len(figures) < 2:
+    is_quick = recipe.training.is_plain or data.features.size <= _MOST_CELLS_TO_REPEAT
+    repeats = _REPEATS if is_quick else 1
+    folds = list(_fold_predictions(data, fitter, recipe.training.seed, repeats))
+
+    accuracies = []
+    areas = []
+    log_losses = []
+    for rows, probabilities in folds:
+        scores = data.take(rows).for_all_visitors().scored(probabilities)
+        area = roc_auc(scores)
+        if area is None:  # The fold has one outcome only.
+            continue
+        selected = scores.probabilities >= threshold
+        accuracies.append(scores.mean(selected == scores.clicked))
+        areas.append(area)
+        log_losses.append(scores.mean(scores.losses))
+    if len(areas) < 2:
         return None
-    accuracy, area, log_loss = (
-        Spread(mean=values.mean(), std=values.std(ddof=1)) for values in np.array(figures).T
-    )
     return CrossValidation(
-        folds=len(scores) // repeats,
+        folds=len(folds) // repeats,
         repeats=repeats,
         threshold=threshold,
-        accuracy=accuracy,
-        roc_auc=area,
-        log_loss=log_loss,
+        accuracy=_spread(accuracies),
+        roc_auc=_spread(areas),
+        log_loss=_spread(log_losses),
     )
 
 
-def _tested(
+def _spread(by_fold: Sequence[float | None]) -> Spread:
+    values = np.array(by_fold)
+    return Spread(mean=values.mean(), std=values.std(ddof=1))
+
+
+def _fold_predictions(
     data: Dataset, fitter: Fitter, seed: int, repeats: int
 ) -> Iterator[tuple[Codes, Floats]]:
-    for train, test in random_folds(data.clicked, data.groups, _FOLDS, repeats, seed):
-        scorer = fitter(data.take(train)).scorer
-        yield test, scorer.score_columns(data.features.iloc[test])[0]
+    """Yields each fold's test rows, and their probabilities by a fit on the other rows."""
+    for fold in random_folds(data.clicked, data.groups, _FOLDS, repeats, seed):
+        scorer = fitter(data.take(fold.train)).scorer
+        yield fold.test, scorer.score_columns(data.features.iloc[fold.test])[0]

@@ -15,6 +15,7 @@ from adclick.training.split import Split
 
 
 def on_shape(model: Learned, training: Training) -> str:
+    """Returns a note on what kind of model training or retraining settled on."""
     if training.rate_only and training.from_blank:
         return (
             "Nothing is shown to predict clicks yet, so the model answers the click rate for every "
@@ -32,13 +33,19 @@ def on_shape(model: Learned, training: Training) -> str:
         )
     if training.plain:
         return "The model is plain, as asked: straight lines, no pairs, and the default penalty."
-    columns, terms = {f.name: f.column for f in model.features}, model.parameters.terms
+    return _on_search(model)
+
+
+def _on_search(model: Learned) -> str:
+    columns = {feature.name: feature.column for feature in model.features}
     taken = []
     if model.shape.c < 1:
         taken.append(f"a penalty {1 / model.shape.c:,.0f} times the default")
-    if curves := [columns[term.inputs[0]] for term in terms if isinstance(term, Curve)]:
+    curves = [columns[term.inputs[0]] for term in model.parameters.terms if isinstance(term, Curve)]
+    if curves:
         taken.append(f"{'a curve' if len(curves) == 1 else 'curves'} for {listed(curves, 5)}")
-    if pairs := [" with ".join(quoted(columns[n]) for n in pair) for pair in model.pairs]:
+    pairs = [f"{quoted(columns[one])} with {quoted(columns[other])}" for one, other in model.pairs]
+    if pairs:
         more = f" and {len(pairs) - 3} more" if len(pairs) > 3 else ""
         taken.append(f"the {'pair' if len(pairs) == 1 else 'pairs'} {', '.join(pairs[:3])}{more}")
     if not taken:
@@ -49,32 +56,47 @@ def on_shape(model: Learned, training: Training) -> str:
 def on_features(
     model: Learned, train: Dataset, empty_cells: dict[str, int], plain: bool
 ) -> list[str]:
-    notes = [
-        f"In {quoted(feature.column)}, {' and '.join(map(exact, feature.unknown_codes))} stands "
-        "for unknown. It counts as an empty cell, in training and in scoring."
-        for feature in model.features
-        if feature.kind == "numeric" and feature.unknown_codes
-    ]
-    if gaps := [feature.column for feature in model.features if feature.name in empty_cells]:
+    """Returns notes on codes for unknown, empty cells and pooled levels."""
+    notes = []
+    for feature in model.features:
+        if feature.kind == "numeric" and feature.unknown_codes:
+            codes = " and ".join(map(exact, feature.unknown_codes))
+            notes.append(
+                f"In {quoted(feature.column)}, {codes} stands for unknown. It counts as an empty "
+                "cell, in training and in scoring."
+            )
+    gaps = [feature.column for feature in model.features if feature.name in empty_cells]
+    if gaps:
         notes.append(
             f"Imputed {counted(sum(empty_cells.values()), 'empty cell')} in {listed(gaps, 5)}: a "
             "number as the median, a category as a level of its own."
         )
-    categories = [feature for feature in model.features if isinstance(feature, Categorical)]
-    pooled = {
-        f.column: int(f.read_all(train.features[f.name].dropna().unique().tolist())[1].sum())
-        for f in categories
-    }
-    if columns := [column for column, levels in pooled.items() if levels]:
+    pooled = _pooled_levels(model, train)
+    if pooled:
+        levels = counted(sum(pooled.values()), "level")
+        unit = "impressions" if train.counts_impressions else "rows"
+        cap = f" or for being beyond the cap of {MOST_LEVELS}" if plain else ""
         notes.append(
-            f"Pooled {counted(sum(pooled.values()), 'level')} of {listed(columns, 5)}, for having "
-            f"under {FEWEST_LEVEL_ROWS} {'impressions' if train.counts_impressions else 'rows'}"
-            + (f" or for being beyond the cap of {MOST_LEVELS}." if plain else ".")
+            f"Pooled {levels} of {listed(list(pooled), 5)}, for having under "
+            f"{FEWEST_LEVEL_ROWS} {unit}{cap}."
         )
     return notes
 
 
+def _pooled_levels(model: Learned, train: Dataset) -> dict[str, int]:
+    """Returns the number of levels without a weight of their own, for each column that has some."""
+    pooled = {}
+    for feature in model.features:
+        if isinstance(feature, Categorical):
+            levels = train.features[feature.name].dropna().unique().tolist()
+            is_pooled = feature.read_all(levels)[1]
+            if is_pooled.any():
+                pooled[feature.column] = int(is_pooled.sum())
+    return pooled
+
+
 def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
+    """Returns notes on how the rows were split, weighted and sampled."""
     notes = []
     if training.refitted:
         notes.append(

@@ -86,7 +86,9 @@ def count_spending(features: Sequence[Feature], data: Dataset) -> Spending | Non
 def _costing(
     kind: str | None, features: Sequence[Feature], data: Dataset, table_end: float
 ) -> Costing:
-    (total,) = _costs(np.zeros(len(data), np.intp), ["all"], data, table_end)
+    """Returns the costs of one kind of result: in all, and by each feature's levels or ranges."""
+    one_level = np.zeros(len(data), np.intp)
+    (total,) = _costs(one_level, ["all"], data, table_end)
     by_column = {}
     for feature in features:
         values = feature.read_all(data.features[feature.name])[0]
@@ -110,7 +112,8 @@ def _costs(codes: Codes, names: list[str], data: Dataset, table_end: float) -> l
         {"impressions": data.weights, "outcomes": data.weights * data.clicked, "spend": data.spend}
     )
     # The rows of a group are one unit, as in every other interval.
-    units = rows.groupby([codes, rows.index if data.groups is None else data.groups]).sum()
+    unit_of_row = rows.index if data.groups is None else data.groups
+    units = rows.groupby([codes, unit_of_row]).sum()
     levels = units.groupby(level=0).sum()
     impressions = levels["impressions"].to_numpy()
     outcomes = levels["outcomes"].to_numpy()
@@ -163,7 +166,11 @@ def _day(seconds: float) -> date:
 
 
 def _garwood(levels: pd.DataFrame, dispersion: Floats, tail: float) -> _Bounds:
-    """Returns the costs' bounds by Garwood's Poisson interval, for outcomes / dispersion counts."""
+    """Returns the costs' bounds by Garwood's exact Poisson interval, widened for overdispersion.
+
+    With k = outcomes / dispersion, the expected count lies between the `tail` quantile of Gamma(k)
+    and the 1 - `tail` quantile of Gamma(k + 1). Each array has a value for each level.
+    """
     spend = levels["spend"].to_numpy()
     count = levels["outcomes"].to_numpy() / dispersion
     most = gammaincinv(count + 1, 1 - tail) * dispersion
@@ -176,17 +183,19 @@ class _Dispersion:
     """Each level's variance of outcomes for a given spend, over a Poisson count's.
 
     A level with many units shows its own. One with few gets at least that of the negative binomial
-    model, in which a unit that expects m outcomes has the variance m + luck * m². `luck` is pooled
+    model, in which a unit that expects m outcomes has the variance m + alpha m². Alpha is pooled
     over the levels, so a small level does not inherit the scatter of one a thousand times its size.
+
+    `units` is indexed by level and unit, and `levels` by level.
     """
 
     def __init__(self, units: pd.DataFrame, levels: pd.DataFrame) -> None:
         spend = levels["spend"].where(levels["spend"] > 0)
         outcomes = levels["outcomes"]
         shares = units["spend"].div(spend, level=0).fillna(0)
-        misses = units["outcomes"] - shares.mul(outcomes, level=0)
+        residuals = units["outcomes"] - shares.mul(outcomes, level=0)
         count = units.groupby(level=0).size()
-        scatter = (misses**2).groupby(level=0).sum() * count / (count - 1).clip(lower=1)
+        scatter = (residuals**2).groupby(level=0).sum() * count / (count - 1).clip(lower=1)
 
         self._spend = spend.fillna(0)
         self._outcomes = outcomes
@@ -195,12 +204,12 @@ class _Dispersion:
         self._own = (scatter / outcomes).where(outcomes > 0, 0)
         self._is_sure = (count >= _ENOUGH_ROWS) & (self._own > 0)
 
-        # The moment estimate, from: own dispersion = 1 + luck * concentration * outcomes.
-        shows_luck = (count > 1) & (outcomes > 0) & spend.notna()
-        degrees = (count - 1)[shows_luck]
+        # The moment estimate, from: own dispersion = 1 + alpha * concentration * outcomes.
+        shows_scatter = (count > 1) & (outcomes > 0) & spend.notna()
+        degrees = (count - 1)[shows_scatter]
         excess = ((self._own - 1) * degrees).sum()
         exposure = (self._concentration * outcomes * degrees).sum()
-        self._luck = max(excess / exposure, 0) if exposure else 0
+        self._alpha = max(excess / exposure, 0) if exposure else 0
 
     def as_observed(self) -> Floats:
         return self._expecting(self._outcomes)
@@ -210,5 +219,5 @@ class _Dispersion:
         return self._expecting(self._outcomes.clip(lower=self._spend / usual))
 
     def _expecting(self, outcomes: pd.Series) -> Floats:
-        modelled = 1 + self._luck * self._concentration * outcomes
+        modelled = 1 + self._alpha * self._concentration * outcomes
         return np.asarray(self._own.where(self._is_sure, self._own.clip(lower=modelled)))

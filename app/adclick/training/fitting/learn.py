@@ -17,7 +17,7 @@ from adclick.model.terms.term import Average, Values
 from adclick.registry.card import Training
 from adclick.tables.dataset import Dataset
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix, Part, Shape
+from adclick.training.fitting.design import Design, Matrix, Part, Shape, side_by_side
 from adclick.training.fitting.search import best_shape, shape_like
 from adclick.training.fitting.solvers import descend, hessian_diagonal, minimise, solve
 from adclick.training.recipe import Recipe
