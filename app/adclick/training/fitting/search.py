@@ -265,7 +265,9 @@ def _ranked_pairs(design: Design, rows: Codes, log_odds: Floats) -> tuple[tuple[
     def lack_of_fit(pair: tuple[str, str]) -> float:
         first, second = pair
         cells = places[first] * sizes[second] + places[second]
-        return _chi_square_as_z(np.bincount(cells, residuals), np.bincount(cells, variances))
+        cell_residuals = np.bincount(cells, residuals).astype(float, copy=False)
+        cell_variances = np.bincount(cells, variances).astype(float, copy=False)
+        return _chi_square_as_z(cell_residuals, cell_variances)
 
     return tuple(sorted(combinations(places, 2), key=lack_of_fit, reverse=True))
 
