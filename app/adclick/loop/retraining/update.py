@@ -37,7 +37,7 @@ from adclick.training.fitting.learn import (
 from adclick.training.fitting.search import best_shape, sample_for_search
 from adclick.training.fitting.solvers import minimise
 from adclick.training.recipe import Recipe
-from adclick.training.split import folds_of_stretches
+from adclick.training.split import Fold, folds_of_stretches
 
 # The variances that are tried for the change in each coefficient.
 _CHANGES = (0.01, 0.04, 0.16, 0.64, 2.56)
@@ -183,7 +183,7 @@ def _variance_of_change(terms: list[AnyTerm], features: list[Feature], data: Dat
     return best_change if compare(best, unchanged).result == "better" else 0
 
 
-def _cross_validated(matrix: Matrix, data: Dataset, folds: list[tuple[Codes, Codes]]) -> Scores:
+def _cross_validated(matrix: Matrix, data: Dataset, folds: list[Fold]) -> Scores:
     """Scores each fold by an update on its other rows. The offsets are the old model's log-odds."""
     assert data.offsets is not None
     no_moves = np.zeros(sum(matrix.widths))
