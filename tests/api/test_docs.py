@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -118,6 +119,38 @@ def test_the_service_keeps_to_its_schema(cli, models, serve, version, options):
         *("--seed=0", "--generation-database=none", "--phases=examples,coverage,fuzzing"),
     )
     assert "Tested: 17" in printed
+
+
+GENERATED_CLIENT = """
+import json, sys
+from generated import Client
+from generated.api.open_inference_protocol import infer
+from generated.models import Envelope
+
+url, body = sys.argv[1], Envelope.from_dict(json.loads(sys.argv[2]))
+print(json.dumps(infer.sync(client=Client(url), body=body).to_dict()))
+"""
+
+
+@pytest.mark.slow
+def test_a_client_generates_without_a_warning_and_can_infer(mixed_service):
+    name = "ADCLICK_TEST_CLIENTS_PYTHON"
+    python = Path(os.environ.get(name) or support.unavailable(name))
+    # The generator warns unless it finds its own ruff.
+    environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    support.run(
+        *(python, "-m", "openapi_python_client", "generate", "--fail-on-warning", "--meta=none"),
+        *(f"--url={mixed_service.url}/openapi.json", "--output-path=generated"),
+        env=environment,
+    )
+
+    path = "/v2/models/adclick/infer"
+    requests = {
+        path: request for path, request, _ in posts_of(mixed_service.answer("/openapi.json"))
+    }
+    body = requests[path] | {"parameters": {"threshold": 0.7}}
+    printed = support.run(python, "-c", GENERATED_CLIENT, mixed_service.url, json.dumps(body))
+    assert json.loads(printed) == mixed_service.answer(path, body)
 
 
 def posts_of(schema):

@@ -45,8 +45,9 @@ _DECODERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+# Client generators need each schema's name to be unique, and the model's card has `Parameters`.
 @with_config(_STRICT)
-class _Parameters(TypedDict, total=False):
+class RequestParameters(TypedDict, total=False):
     threshold: Annotated[float, Field(ge=0, le=1)]
     binary_data_output: bool
     binary_data: bool
@@ -57,7 +58,7 @@ class _Parameters(TypedDict, total=False):
 @with_config(_STRICT)
 class Output(TypedDict):
     name: str
-    parameters: NotRequired[_Parameters | None]
+    parameters: NotRequired[RequestParameters | None]
 
 
 @with_config(_STRICT)
@@ -70,7 +71,7 @@ class Input(Output):
 @with_config(_STRICT)
 class Envelope(TypedDict):
     id: NotRequired[Annotated[str, Field(max_length=1_000)] | None]
-    parameters: NotRequired[_Parameters | None]
+    parameters: NotRequired[RequestParameters | None]
     inputs: Annotated[list[Input], Field(max_length=6_000, fail_fast=True)]
     outputs: NotRequired[Annotated[list[Output], Field(max_length=8, fail_fast=True)] | None]
 
@@ -98,7 +99,7 @@ def envelope_of(document: Any) -> Envelope:
     return envelope
 
 
-def parameters_of(part: Envelope | Output) -> _Parameters:
+def parameters_of(part: Envelope | Output) -> RequestParameters:
     return part.get("parameters") or {}
 
 
