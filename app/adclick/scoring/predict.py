@@ -112,22 +112,17 @@ class Scoring:
         """Returns the block's added columns, in the order of `added`, and updates the tally."""
         rows = len(block.lines)
         refusals = _Refusals(rows)
-        refusals.add(np.isin(block.lines, block.totals), lambda row: A_TOTAL)
-        columns.add(block, refusals.add)
-        values = pd.DataFrame(columns.take(), pd.RangeIndex(rows), copy=False)
-        for feature in self.given:
-            check_filled(feature, values[feature.name], refusals.add)
+        values = self._read(block, columns, refusals)
         refused = refusals.mask
 
         optional_columns = []
         if self._chosen:
-            levels = self._chosen.levels
-            best = np.broadcast_to(self._scorer.best_levels(values, self._chosen), rows)
-            values[self._chosen.name] = pd.Categorical.from_codes(best, levels)
-            optional_columns.append(pa.array(levels).take(pa.array(best, mask=refused)))
+            best_levels = self._fill_in_best_levels(values, self._chosen, refused)
+            optional_columns.append(best_levels)
         probabilities, flags = self._scorer.score_and_flag(values)
         if self._click_value is not None:
-            optional_columns.append(pa.array(probabilities * self._click_value, mask=refused))
+            bids = probabilities * self._click_value
+            optional_columns.append(pa.array(bids, mask=refused))
 
         unseen = {name: flagged & ~refused for name, flagged in flags.items()}
         tally.count(refused, unseen)
@@ -141,6 +136,27 @@ class Scoring:
             _texts_at(_flagged_names(unseen), rows),
             *optional_columns,
         ]
+
+    def _read(self, block: Block, columns: FeatureColumns, refusals: _Refusals) -> pd.DataFrame:
+        """Returns the features' values, and refuses each row that is a total or has a bad cell."""
+        is_total = np.isin(block.lines, block.totals)
+        refusals.add(is_total, lambda row: A_TOTAL)
+        columns.add(block, refusals.add)
+        index = pd.RangeIndex(len(block.lines))
+        values = pd.DataFrame(columns.take(), index, copy=False)
+        for feature in self.given:
+            check_filled(feature, values[feature.name], refusals.add)
+        return values
+
+    def _fill_in_best_levels(
+        self, values: pd.DataFrame, category: Categorical, refused: Bools
+    ) -> pa.Array:
+        """Adds each row's best level to the `values`, and returns those levels as a column."""
+        best = self._scorer.best_levels(values, category)
+        codes = np.broadcast_to(best, len(values))
+        values[category.name] = pd.Categorical.from_codes(codes, category.levels)
+        names = pa.array(category.levels)
+        return names.take(pa.array(codes, mask=refused))
 
 
 def _flagged_names(flags: Mapping[str, Bools]) -> dict[int, str]:
@@ -211,16 +227,15 @@ def predict_file(
 ) -> Tally:
     """Writes every row, or the `top` likeliest, as it came and with its prediction added."""
     columns = FeatureColumns(file, scoring.given, [])
-    if output and output.exists() and any(map(output.samefile, file.files())):
-        raise DataError(
-            f"The output would overwrite the input. Give {option('output')} another name."
-        )
+    if output:
+        _refuse_overwriting(file, output)
     source = as_in_training(file, columns, scoring.card)
     header = source.header
     places = range(len(header))
-    if top is None and (output is None or output.suffix.lower() == ".xlsx"):
+    to_workbook = output is not None and output.suffix.lower() == ".xlsx"
+    if top is None and (output is None or to_workbook):
         # Faults are sought first, as printed rows cannot be taken back and workbooks write slowly.
-        _read_through(columns.source, progress, for_workbook=output is not None)
+        _read_through(columns.source, progress, to_workbook)
     tally = Tally([unused_name(name, header) for name in scoring.added.names])
     if top is not None:
         column_names = {name: header[place] for name, place in columns.places.items()}
@@ -229,8 +244,9 @@ def predict_file(
     def scored_blocks() -> Iterator[list[Cells]]:
         for block in source.blocks(places):
             progress("Scoring", block.share_read)
-            added = map(Cells, scoring.score(block, columns, tally))
-            yield [*(block.columns[place] for place in places), *added]
+            added = scoring.score(block, columns, tally)
+            given = [block.columns[place] for place in places]
+            yield given + [Cells(column) for column in added]
         if tally.order:  # None of the likeliest rows is written before the last block is in.
             tally.order.refuse_if_unordered()
 
@@ -242,13 +258,20 @@ def predict_file(
     return tally
 
 
-def _read_through(source: Source, progress: Progress, for_workbook: bool) -> None:
+def _refuse_overwriting(file: TableFile, output: Path) -> None:
+    if output.exists() and any(map(output.samefile, file.files())):
+        raise DataError(
+            f"The output would overwrite the input. Give {option('output')} another name."
+        )
+
+
+def _read_through(source: Source, progress: Progress, to_workbook: bool) -> None:
     """Reads every row, only to raise any fault that the file has."""
     rows = 0
     for block in source.blocks(range(len(source.header))):
         progress("Checking", block.share_read)
         rows += len(block.lines)
-        if for_workbook:
+        if to_workbook:
             check_workbook_rows(rows)
 
 
@@ -259,34 +282,48 @@ def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.Data
     """
     values = None if details else _clean_values(table, scoring)
     if values is not None:
-        probabilities = probabilities_of(scoring.card.parameters.log_odds(values))
-        predictions = (probabilities >= scoring.threshold).astype(int)
-        added = {"probability": probabilities, "prediction": predictions}
-        return pd.DataFrame(added, table.frame.index, copy=False)
+        return _predict_clean(values, scoring, table.frame.index)
+
     columns = FeatureColumns(table, scoring.given, [])
     source = as_in_training(table, columns, scoring.card)
     tally = Tally(scoring.added.names)
-    batches = [
-        pa.record_batch(scoring.score(block, columns, tally), schema=scoring.added)
-        for block in source.blocks(list(columns.places.values()))
-    ]
+    needed = list(columns.places.values())
+    batches = []
+    for block in source.blocks(needed):
+        added = scoring.score(block, columns, tally)
+        batches.append(pa.record_batch(added, schema=scoring.added))
     scored = pa.Table.from_batches(batches, scoring.added).to_pandas()
     scored = scored.set_axis(table.frame.index)
     if details:
         return scored.astype({"prediction": "Int64"})
-    reasons = scored["not_scored"]
-    is_bad = reasons.notna().to_numpy()
-    if count_places(scoring.card, source.header):
-        is_bad = is_bad & (reasons != A_TOTAL).to_numpy(bool)
-    if is_bad.any():
-        faults = Faults(source.locate)
-        faults.add(np.arange(len(scored)), is_bad, lambda row: reasons.iloc[row])
-        raise DataError(
-            f"{table.name} has {faults.describe()}\nMend them, or pass details=True to leave "
-            "them unscored, with the reason in the column not_scored."
-        )
+
+    _refuse_bad_rows(scored["not_scored"], table.name, source, scoring.card)
     whole_numbers = "Int64" if tally.not_scored else "int64"
     return scored[["probability", "prediction"]].astype({"prediction": whole_numbers})
+
+
+def _refuse_bad_rows(reasons: pd.Series, name: str, source: Source, card: Card) -> None:
+    is_bad = reasons.notna().to_numpy()
+    if count_places(card, source.header):
+        is_no_total = (reasons != A_TOTAL).to_numpy(bool)
+        is_bad = is_bad & is_no_total
+    if not is_bad.any():
+        return
+    faults = Faults(source.locate)
+    lines = np.arange(len(reasons))
+    faults.add(lines, is_bad, lambda row: reasons.iloc[row])
+    raise DataError(
+        f"{name} has {faults.describe()}\nMend them, or pass details=True to leave "
+        "them unscored, with the reason in the column not_scored."
+    )
+
+
+def _predict_clean(values: dict[str, Any], scoring: Scoring, index: pd.Index) -> pd.DataFrame:
+    log_odds = scoring.card.parameters.log_odds(values)
+    probabilities = probabilities_of(log_odds)
+    predictions = (probabilities >= scoring.threshold).astype(int)
+    added = {"probability": probabilities, "prediction": predictions}
+    return pd.DataFrame(added, index, copy=False)
 
 
 def _clean_values(table: TableFrame, scoring: Scoring) -> dict[str, Any] | None:

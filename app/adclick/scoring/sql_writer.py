@@ -53,9 +53,11 @@ class Writer:
         source = self._table(table)
         query = sqlglot.parse_one(f"SELECT t.* FROM t {' '.join(joins)}", into=exp.Select)
         query.from_(exp.alias_(source, "t", table=True), copy=False)
-        query.select(*(exp.alias_(sql, name) for name, sql in added.items()), copy=False)
+        for name, sql in added.items():
+            query.select(exp.alias_(sql, name), copy=False)
         for placeholder in list(query.find_all(exp.Placeholder)):
-            placeholder.replace(self._held[placeholder.name].copy())
+            held = self._held[placeholder.name]
+            placeholder.replace(held.copy())
         for extreme in query.find_all(exp.Greatest, exp.Least):
             extreme.set("ignore_nulls", self.dialect in _SKIP_NULLS)
         return query.sql(self.dialect, pretty=True, copy=False)

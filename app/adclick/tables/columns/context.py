@@ -33,18 +33,19 @@ class ContextColumns:
 
     def __init__(self, source: Source, target: int, impressions: int, decimal: str) -> None:
         self._header = [name.strip() for name in source.header]
-        self._days = self._named(names.is_day)[:1]
-        self._starts = self._named(names.is_period_start)[:1]
-        self._ends = self._named(names.is_period_end)[:1]
-        self._scheduled_ends = self._named(names.is_scheduled_end)[:1]
+        # Each of these lists holds the place of one column, or is empty.
+        self._days = self._first_named(names.is_day)
+        self._starts = self._first_named(names.is_period_start)
+        self._ends = self._first_named(names.is_period_end)
+        self._scheduled_ends = self._first_named(names.is_scheduled_end)
 
         # The owners of a result are its campaign, its ad set and its ad, in that order.
         self._kinds: list[int] = []
         self._owners: list[int] = []
         if names.counts_results(self._header[target]):
-            self._kinds = self._named(names.is_result_kind)[:1]
+            self._kinds = self._first_named(names.is_result_kind)
             for is_owner in (names.is_campaign, names.is_ad_set, names.is_ad):
-                self._owners += self._named(is_owner)[:1]
+                self._owners += self._first_named(is_owner)
 
         self._conversions: dict[int, _Conversions] = {}
         if names.counts_clicks(self._header[target]):
@@ -92,6 +93,9 @@ class ContextColumns:
             for place, name in enumerate(self._header)
             if is_named_so(name) and self._header.count(name) == 1
         ]
+
+    def _first_named(self, is_named_so: Callable[[str], bool]) -> list[int]:
+        return self._named(is_named_so)[:1]
 
     def _distinct(self, place: int) -> tuple[Codes, list[str]]:
         """Returns each row's code, and each code's text."""

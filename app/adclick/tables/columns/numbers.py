@@ -339,17 +339,18 @@ def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
     text = pc.replace_substring_regex(
         text, r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$", rf"\1h \2m \3{decimal}\4s"
     )
-    units = "".join(
-        rf"(?:(?P<of{length}>\d+(?:[{decimal}]\d*)?) ?(?:{names}),? ?)?"
-        for length, names in _UNITS.items()
-    )
-    parts = pc.extract_regex(pc.utf8_lower(text), f"^(?P<minus>-?)(?:pt)?{units}$")
+    pattern = "^(?P<minus>-?)(?:pt)?"  # ISO 8601 writes PT1H2M3S.
+    amount = rf"\d+(?:[{decimal}]\d*)?"
+    for length, spellings in _UNITS.items():
+        pattern += f"(?:(?P<of{length}>{amount}) ?(?:{spellings}),? ?)?"
+    parts = pc.extract_regex(pc.utf8_lower(text), f"{pattern}$")
     minus, *counts = (part.fill_null("") for part in parts.flatten())
     seconds = np.zeros(len(text))
     found = np.zeros(len(text), dtype=bool)
     for length, count in zip(_UNITS, counts, strict=True):
         found |= np.asarray(pc.not_equal(count, ""))
-        digits = pc.utf8_lpad(pc.replace_substring(count, ",", "."), 1, "0")
+        digits = pc.replace_substring(count, ",", ".")
+        digits = pc.utf8_lpad(digits, 1, "0")  # A unit that is left out counts 0.
         seconds += length * np.asarray(digits.cast(pa.float64()))
     maybe_millions = np.asarray(pc.match_substring_regex(text, r"^-?[\d.,]+ ?[mM]$"))
     if not among_durations and maybe_millions[found].all():
