@@ -142,7 +142,7 @@ class Part(NamedTuple):
 # The intercept is a column of ones, with no penalty.
 _INTERCEPT = Part(
     width=1,
-    entries=[(0, 1)],
+    entries=[Entry(column=0, value=1)],
     penalty=_Nonzeros(np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)),
 )
 
