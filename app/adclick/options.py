@@ -161,10 +161,6 @@ class TrainingOptions(TableOptions):
         ),
     ] = False
 
-    @property
-    def is_plain(self) -> bool:
-        return self.plain or self.solver == "sgd"
-
     def __post_init__(self) -> None:
         if not 0 <= self.test_size < 1:
             raise AdclickError(

@@ -34,8 +34,10 @@ class Recipe:
 def training_of(options: TrainingOptions, **facts: Any) -> Training:
     """Returns what a card keeps of the options, with these further `facts` of the run."""
     same = {name: value for name, value in vars(options).items() if name in Training.model_fields}
-    renamed = {"plain": options.is_plain, "impressions_column": options.impressions}
-    return Training(**same | renamed | facts)
+    renamed = {"impressions_column": options.impressions}
+    training = Training(**same | renamed | facts)
+    # The card says "plain" even where only the solver implies it.
+    return training.replacing(plain=training.is_plain)
 
 
 def target_of(options: TrainingOptions) -> Target:

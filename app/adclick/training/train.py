@@ -118,7 +118,7 @@ def _read(file: Table, options: TrainingOptions, progress: Progress) -> _Reading
             file,
             features,
             target_of(options),
-            Budget.of(features, options.max_rows, options.is_plain, options.seed),
+            Budget.of(features, options.max_rows, training_of(options).is_plain, options.seed),
             impressions=options.impressions,
             spend=options.spend,
             time_column=options.time_column,
