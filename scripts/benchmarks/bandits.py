@@ -17,6 +17,7 @@ class Outcome:
     chosen: int
     chance: float
     clicked: bool
+    reward: float
 
     @property
     def ad(self) -> str:
@@ -36,9 +37,11 @@ def share_won(play: Play, rival: Rival) -> float:
 
     def report(during: Round, chosen: Codes, chances: Floats) -> None:
         clicked = during.clicked(chosen)
+        rewards = during.rewards(chosen)
+        due = during.number + during.delays + play.world.order_delay
         for row, visitor in enumerate(during.visitors):
-            outcome = Outcome(during, visitor, chosen[row], chances[row], bool(clicked[row]))
-            waiting[during.number + during.delays[row]].append(outcome)
+            result = (bool(clicked[row]), float(rewards[row]))
+            waiting[due[row]].append(Outcome(during, visitor, chosen[row], chances[row], *result))
         rival.learn(waiting.pop(during.number, []))
 
     first = play.first_round()

@@ -15,19 +15,8 @@ from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-import adclick
-from adclick.loop.policy.encoder import Feedback
-from adclick.loop.policy.estimates import Request
-from adclick.loop.policy.exploration import optimistic_chances
-from adclick.loop.policy.policy import Knowledge, Policy
-from adclick.model.inputs import FeatureSpec, choose_features
-from adclick.model.scorer import Scorer
-from adclick.registry.card import Definition
-from adclick.settings import Settings
-from adclick.training.declare import blank
-from benchmarks import bandits, harness
+from benchmarks import bandits, harness, player
 from benchmarks.play import Codes, Floats, Play, Round
 from benchmarks.real_world import TABLES
 from benchmarks.worlds import HELD_OUT, REAL_HELD_OUT, REAL_TUNED, TUNED, WORLDS
@@ -57,20 +46,20 @@ def run(folder: Path, rounds: int) -> None:
     with ProcessPoolExecutor(2) as pool:
         for title, worlds in groups.items():
             for name in worlds:
-                runs = [pool.map(player, repeat(name), seeds) for player in players.values()]
+                runs = [pool.map(one, repeat(name), seeds) for one in players.values()]
                 shares[name] = np.array([list(by_seed) for by_seed in runs])
-                _print_row(name, shares[name].mean(axis=1))
-            _print_row(title, np.mean([shares[name] for name in worlds], axis=(0, 2)))
+                print_row(name, shares[name].mean(axis=1))
+            print_row(title, np.mean([shares[name] for name in worlds], axis=(0, 2)))
             print()
 
     print("On the first seed")
     print(f"{'':<36}", *(f"{who:>14}" for who in [*players, "As a service"]))
     with ProcessPoolExecutor(len(SERVED)) as pool:
         for name, share in zip(SERVED, pool.map(served, SERVED), strict=True):
-            _print_row(name, [*shares[name][:, 0], share])
+            print_row(name, [*shares[name][:, 0], share])
 
 
-def _print_row(title: str, shares: Iterable[float]) -> None:
+def print_row(title: str, shares: Iterable[float]) -> None:
     print(f"{title:<36}", *(f"{share:14.1%}" for share in shares), flush=True)
 
 
@@ -104,50 +93,7 @@ def _wabbit(python: str, options: str, name: str, seed: int) -> float:
 
 
 def in_process(name: str, seed: int) -> float:
-    """The service's own policy and choice, with a second for each round."""
-    play = Play(WORLDS[name], seed)
-    first = play.first_round()
-    model = blank(_features(play), "v1")
-    if first and play.world.has_export:
-        model = _trained(first, play.at_random(first))
-        first = None
-    policy = Policy(Knowledge.none(model), Settings.model_fields["click_window"].default)
-    policy.serve([model])
-    scorer = Scorer(model.features, model.parameters)
-    late: dict[int, list[tuple[dict[str, Any], float]]] = defaultdict(list)
-
-    def chances(during: Round, visitor: dict[str, Any]) -> Floats:
-        columns = {key: [ad[key] for ad in during.candidates] for key in during.candidates[0]}
-        scored = scorer.score_candidates(visitor, columns, len(during.candidates))
-        estimator = policy.estimator(model)
-        assert estimator
-        request = Request(visitor, columns, scored.log_odds, scorer.new_among(scored))
-        values = during.values if play.world.has_values else None
-        explore = Settings.model_fields["explore"].default
-        return optimistic_chances(estimator.estimate(request), values, explore)
-
-    def report(during: Round, chosen: Codes, _: object = None) -> None:
-        rows, clicked = during.rows(chosen), during.clicked(chosen)
-        for row in np.flatnonzero(clicked & (during.delays > 0)):
-            late[during.number + during.delays[row]].append((rows[row], during.delays[row]))
-        clicks = late.pop(during.number, [])
-        delays = np.array([0.0] * len(rows) + [delay for _, delay in clicks])
-        rows += [row for row, _ in clicks]
-        policy.learn(
-            Feedback(
-                columns={key: [row[key] for row in rows] for key in rows[0]},
-                candidate_features=list(during.candidates[0]),
-                times=np.full(len(rows), float(during.number)),
-                shown_at=during.number - delays,
-                clicked=np.append(clicked & (during.delays == 0), np.ones(len(clicks), bool)),
-            )
-        )
-        policy.settle(during.number)
-        policy.publish(during.number)
-
-    if first:
-        report(first, play.at_random(first))
-    return play.share_won(lambda during: play.draw(during, chances), report)
+    return player.share_won(Play(WORLDS[name], seed))
 
 
 def served(name: str) -> float:
@@ -158,7 +104,9 @@ def served(name: str) -> float:
     late: dict[int, list[str]] = defaultdict(list)
     with ExitStack() as stack:
         stack.enter_context(chdir(mkdtemp(dir=".")))
-        harness.adclick("declare", *(f"--categorical={spec.name}" for spec in _features(play)))
+        harness.adclick(
+            "declare", *(f"--categorical={spec.name}" for spec in player.features_of(play))
+        )
         command = harness.serve_command(port, "--record")
         server = stack.enter_context(harness.started(command, port, one_core=False))
         server.wait_for("/health")
@@ -185,20 +133,3 @@ def served(name: str) -> float:
             time.sleep(_SECONDS_TO_LEARN)
 
         return play.share_won(choose, report)
-
-
-def _features(play: Play) -> list[FeatureSpec]:
-    # Another audience gives the sample, so that the play's own visitors stay as the rivals' are.
-    sample = play.world.audience(play.seed).round_at(0, 1)
-    numbers = list(play.audience.scales)
-    names = [*sample.visitors[0], *sample.candidates[0]]
-    return choose_features(numbers, [name for name in names if name not in numbers])
-
-
-def _trained(during: Round, chosen: Codes) -> Definition:
-    """A model of the impressions' totals for ten days, as an ad platform would export them."""
-    log = pd.DataFrame(during.rows(chosen))
-    names = list(log)
-    log = log.assign(day=log.index % 10, clicks=during.clicked(chosen), impressions=1)
-    export = log.groupby(["day", *names], as_index=False).sum()
-    return adclick.train(export, target="clicks", impressions="impressions", categorical=names).card

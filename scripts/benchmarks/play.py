@@ -42,6 +42,8 @@ class Round:
     # A visitor clicks any ad whose chance is above this, and does so that many rounds later.
     luck: Floats
     delays: Codes
+    # What each visitor would spend after a click on each ad, where no player is told the values.
+    orders: Floats | None = None
 
     def rows(self, chosen: Codes) -> list[dict[str, Any]]:
         pairs = zip(self.visitors, chosen.tolist(), strict=True)
@@ -49,6 +51,11 @@ class Round:
 
     def clicked(self, chosen: Codes) -> NDArray[np.bool_]:
         return self.luck < self.chances[np.arange(len(chosen)), chosen]
+
+    def rewards(self, chosen: Codes) -> Floats:
+        rows = np.arange(len(chosen))
+        won = self.values[chosen] if self.orders is None else self.orders[rows, chosen]
+        return won * self.clicked(chosen)
 
     def expected(self, chosen: Codes) -> float:
         return float((self.chances * self.values)[np.arange(len(chosen)), chosen].sum())
@@ -79,10 +86,12 @@ class World(ABC):
     first_impressions: int = 0
     # Whether adclick gets those as an export to train on.
     has_export: bool = False
+    # The rounds between a click and its order.
+    order_delay: int = 0
 
     @property
     def has_values(self) -> bool:
-        """Whether clicks on different ads differ in their worth."""
+        """Whether the players are told what a click on each ad is worth."""
         return False
 
     @abstractmethod

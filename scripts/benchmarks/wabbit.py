@@ -25,9 +25,8 @@ class Wabbit:
     def learn(self, outcomes: list[Outcome]) -> None:
         for outcome in outcomes:
             example = self._example(outcome.during, outcome.visitor)
-            cost = -(outcome.clicked * outcome.during.values[outcome.chosen])
             line = 1 + outcome.chosen
-            example[line] = f"0:{cost}:{outcome.chance} {example[line]}"
+            example[line] = f"0:{-outcome.reward}:{outcome.chance} {example[line]}"
             self._workspace.learn(example)
 
     def _example(self, during: Round, visitor: Visitor) -> list[str]:

@@ -3,6 +3,7 @@
 from benchmarks.generated_world import GeneratedWorld
 from benchmarks.play import World
 from benchmarks.real_world import RealWorld
+from benchmarks.shop_world import ShopWorld
 
 TUNED: dict[str, World] = {
     "Steady taste": GeneratedWorld(first_impressions=5_000),
@@ -80,4 +81,7 @@ REAL_HELD_OUT: dict[str, World] = {
     ),
     "Criteo, by C14": RealWorld(file="criteo.tsv", hidden="C14", numbers=_CRITEO_NUMBERS),
 }
+SHOP = "Revenue"
+
 WORLDS = TUNED | HELD_OUT | REAL_TUNED | REAL_HELD_OUT
+WORLDS[SHOP] = ShopWorld(ads=6, arrival=0, visitors=200_000, order_delay=20)

@@ -14,11 +14,10 @@ import psycopg
 from sqlalchemy import make_url, text, update
 
 from adclick.loop.policy.learner import Learner
-from adclick.loop.policy.policy import Knowledge
 from adclick.loop.policy.stored import as_bytes
 from adclick.loop.results.recent import read_recent
 from adclick.loop.store import policies, writes
-from adclick.loop.store.choice import Choice
+from adclick.loop.store.choice import Choice, Choices
 from adclick.loop.store.database import Database
 from adclick.loop.store.schema import clock
 from adclick.registry.card import Definition
@@ -77,7 +76,7 @@ def fill(database: Database, model: Definition, older_rows: int, rows_of_the_day
     now = database.now()
     generate(database, model, older_rows, since=now - 365 * DAY, until=now - 2 * DAY)
     # To learn the older rows would take long, and would leave a policy of the same size.
-    start = policies.StoredPolicy(now - 1.5 * DAY, as_bytes(Knowledge.none(model)))
+    start = policies.StoredPolicy(now - 1.5 * DAY, as_bytes({}))
     policies.save(database, model.feedback_key, start, replacing=0)
     generate(database, model, rows_of_the_day, since=now - DAY, until=now - 60)
     with database.transaction(writing=True) as connection:
@@ -105,9 +104,9 @@ def generate(database: Database, model: Definition, rows: int, since: float, unt
 
 
 def show_an_ad(database: Database, model: Definition) -> None:
-    scored = [({"device": "Mobile", "ad": "A"}, 0.04, None)]
-    choice = Choice({"ad": "A"}, value=None, propensity=0.5, among=2, shown=True)
-    writes.commit(database, writes.new_rows(model, scored, 0.5, choice), [], [])
+    choice = Choice({"ad": "A"}, probability=0.04, propensity=0.5)
+    choices = Choices({"device": "Mobile"}, [choice], among=2, shown=True)
+    writes.commit(database, writes.chosen_rows(model, choices, 0.5), [], [])
 
 
 def _measure(name: str, settings: Settings, model: Definition) -> dict[str, float]:

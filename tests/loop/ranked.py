@@ -3,7 +3,7 @@
 import adclick
 from adclick.loop.policy.learner import Learner
 from adclick.loop.store import writes
-from adclick.loop.store.choice import Choice
+from adclick.loop.store.choice import Choice, Choices
 from adclick.registry.folder import ModelFolder
 
 CLICK_WINDOW = 3600
@@ -14,13 +14,17 @@ def declared(folder="models"):
     return ModelFolder(folder).load().model
 
 
+def shown_row(model, visitor, ad):
+    choice = Choice({"ad": ad}, probability=0.1, propensity=0.5)
+    (row,) = writes.chosen_rows(model, Choices(visitor, [choice], among=2, shown=True), 0.5)
+    return row
+
+
 def show(store, model, count):
     """Records impressions, one commit for them all, and returns their ids."""
     rows = []
     for number in range(count):
-        ad = {"ad": "AB"[number % 2]}
-        scored = [({"device": "Mobile"} | ad, 0.1, None)]
-        rows += writes.new_rows(model, scored, 0.5, Choice(ad, None, 0.5, 2, shown=True))
+        rows.append(shown_row(model, {"device": "Mobile"}, "AB"[number % 2]))
     writes.commit(store, rows, [], [])
     return [row["id"] for row in rows]
 

@@ -16,11 +16,11 @@ import pytest
 import adclick
 from adclick.loop.policy.learner import Learner
 from adclick.loop.store import writes
-from adclick.loop.store.choice import Choice
 from adclick.loop.store.database import Database
 from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
 from tests.loop.policy.support import chances
+from tests.loop.ranked import shown_row
 from tests.loop.test_choosing_ads import answers, ranking
 from tests.loop.test_loop import RECORD, RETRAIN
 from tests.support import (
@@ -231,12 +231,7 @@ def test_the_small_site_of_the_docs_learns_its_visitors_tastes(cli, serve, stopp
 def test_a_click_after_a_declare_counts_for_its_impression_from_before(cli):
     cli(*DECLARE)
     table, first = crossed(6000, seed=0), ModelFolder("models").load().model
-    rows = [
-        writes.new_rows(
-            first, [(row, 0.1, None)], 0.5, Choice({"ad": row["ad"]}, None, 1, 2, True)
-        )[0]
-        for row in table.to_dict("records")
-    ]
+    rows = [shown_row(first, {"device": row.device}, row.ad) for row in table.itertuples()]
     clicks = [(row["id"], True) for row, won in zip(rows, table["Clicked"], strict=True) if won]
     with closing(Database(Settings())) as database:
         learner = Learner(database, click_window=3600)
@@ -246,5 +241,5 @@ def test_a_click_after_a_declare_counts_for_its_impression_from_before(cli):
         learner.catch_up([second])
         writes.commit(database, [], clicks, [])
         learner.catch_up([second])
-    found = chances(learner.estimator(second), second, {"device": "Mobile"}, ad=["A", "B"])
+    found = chances(learner.learned(second).clicks, second, {"device": "Mobile"}, ad=["A", "B"])
     assert found == pytest.approx([0.2, 0.03], abs=0.04)

@@ -115,7 +115,7 @@ def test_a_long_catch_up_is_stored_on_its_way(store, sql, monkeypatch):
     for _ in range(5):
         show(store, model, 20)
     Learner(store, CLICK_WINDOW).catch_up([model], stop=lambda: bool(sql(STORED)))
-    assert from_bytes(bytes(sql(STORED)[0].state), 0).impressions == 20
+    assert from_bytes(bytes(sql(STORED)[0].state), 0)[None].clicks.impressions == 20
     assert caught_up(store, model).impressions == 100
 
 

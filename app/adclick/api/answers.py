@@ -48,11 +48,19 @@ class Prediction(_Recorded, _OneAnswer):
     )
 
 
+class FilledSlot(_Recorded):
+    chosen: int = Field(description="The candidate to show in this slot.")
+    propensity: float = Field(description="The chance that it had to get this slot.")
+
+
 class Ranking(_Recorded, _Answer):
     chosen: int = Field(description="The candidate to show. They count from 0.")
     order: list[int] = Field(description="By probability times value, the highest first.")
     probabilities: list[float] = Field(description="Each candidate's chance of a click.")
     propensity: float = Field(description="The chance that the chosen one had. 1 unless recording.")
+    slots: list[FilledSlot] | None = Field(
+        None, description="Only where slots were asked for. The first is also given above."
+    )
     out_of_range: dict[str, int] = Field(
         description="By feature: how many candidates have a value training saw rarely or never."
     )

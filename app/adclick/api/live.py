@@ -92,9 +92,9 @@ class LiveVersion(Version):
         self.trial = state.trial
         self.tried = LiveVersion(FolderState(state.tried), settings) if state.tried else None
 
-    def arm(self, request_id: str | None) -> "LiveVersion":
+    def arm(self, key: str | None) -> "LiveVersion":
         """Returns the version that answers: this one, or for a share of requests that on trial."""
-        if self.trial and self.tried and draw(request_id, b"trial") < self.trial.share:
+        if self.trial and self.tried and draw(key, b"trial") < self.trial.share:
             return self.tried
         return self
 
@@ -103,6 +103,16 @@ class LiveVersion(Version):
         if "request_id" in self.schemas.example:
             return None
         return visitor.get("request_id")
+
+    def visitor_id(self, visitor: Mapping[str, Any]) -> str | None:
+        """Returns the person's id, or None where `visitor_id` is the name of a feature."""
+        if "visitor_id" in self.schemas.example:
+            return None
+        return visitor.get("visitor_id")
+
+    def trial_key(self, visitor: Mapping[str, Any]) -> str | None:
+        """Returns what decides the arm: the person, or else the request."""
+        return self.visitor_id(visitor) or self.request_id(visitor)
 
 
 class LiveVersions:

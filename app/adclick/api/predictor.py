@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adclick.api import ranking
 from adclick.api.live import FolderState, LiveVersion, LiveVersions
 from adclick.api.telemetry import Counters, Telemetry
+from adclick.loop.policy import choosing
 from adclick.loop.policy.estimates import Request
-from adclick.loop.policy.exploration import choose, draw, epsilon_greedy, optimistic_chances
-from adclick.loop.store.choice import Choice
+from adclick.loop.policy.exploration import draw
 from adclick.model.arrays import Column, Floats
 from adclick.model.inputs import Feature
 from adclick.model.names import Value
-from adclick.model.scorer import probabilities_of
 from adclick.settings import Settings
 
 if TYPE_CHECKING:
-    from adclick.api.recorder import Recorder
+    from adclick.api.recorder import Receipt, Recorder
     from adclick.loop.policy.learner import Learner
     from adclick.loop.store.writes import Stored
 
@@ -61,14 +61,15 @@ class Predictor:
         """Scores and records one visitor."""
         version = current
         if current.trial:
-            version = current.arm(current.request_id(visitor))
+            version = current.arm(current.trial_key(visitor))
         answer = self._score(version, visitor)
         commit = None
         if self.recorder:
             request_id = current.request_id(visitor)
             answer["show"] = self._show(answer["prediction"], request_id)
             scored = [(visitor, answer["probability"], request_id)]
-            commit = self.recorder.record(version.card, scored, answer["threshold"])
+            visitor_id = current.visitor_id(visitor)
+            commit = self.recorder.record(version.card, scored, answer["threshold"], visitor_id)
         return self._with_ids(answer, commit)
 
     def predict_columns(
@@ -99,59 +100,38 @@ class Predictor:
     def rank(
         self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
     ) -> Awaitable[Answer]:
-        """Ranks the candidates and chooses one to show. `columns` holds them by feature."""
+        """Ranks the candidates and chooses which to show. `columns` holds them by feature."""
         visitor = body["visitor"]
         count = len(body["candidates"])
-        request_id = body.get("request_id")
-        values = np.array(body["values"]) if "values" in body else None
-        version = current.arm(request_id)
+        version = current.arm(body.get("visitor_id") or body.get("request_id"))
+        model = version.model
         scored = version.scorer.score_candidates(visitor, columns, count)
-        log_odds = scored.log_odds
-        estimator = self.learner.estimator(version.model) if self.learner else None
-        if estimator:
-            is_new = version.scorer.new_among(scored)
-            estimates = estimator.estimate(Request(visitor, columns, log_odds, is_new))
-            log_odds = estimates.best.log_odds
-        probabilities = probabilities_of(log_odds)
-        worth = probabilities if values is None else probabilities * values
-        order = (-worth).argsort(kind="stable")
-        chosen, propensity = order.item(0), 1.0
-        if self._explore:
-            if estimator:
-                chances = optimistic_chances(estimates, values, self._explore)
-            else:
-                chances = epsilon_greedy(chosen, count, self._explore)
-            chosen = choose(chances, request_id)
-            propensity = chances.item(chosen)
-        probability, flags = probabilities.item(chosen), scored.flags
-        outside = [name for name in scored.out_of_range if name not in flags or flags[name][chosen]]
-        self.telemetry.count_row(probability, outside)
+        request = Request(visitor, columns, scored.log_odds, version.scorer.new_among(scored))
+        wishes = ranking.wishes_of(body)
+        learned = self.learner.learned(model, body.get("placement")) if self.learner else None
+        ranked = choosing.rank(model, request, wishes, learned, self._explore)
+
+        choices = ranking.choices_of(body, columns, ranked, among=count if self._explore else 1)
+        for slot, choice in zip(ranked.row, choices.slots, strict=True):
+            self.telemetry.count_row(choice.probability, ranking.out_of_range(scored, slot.chosen))
         answer = {
-            "chosen": chosen,
-            "order": order,
-            "probabilities": probabilities,
-            "propensity": propensity,
-            "model_version": version.model.version,
+            "order": ranked.order,
+            "probabilities": ranked.probabilities,
+            "model_version": model.version,
             "out_of_range": scored.out_of_range,
         }
-        if not self.recorder:
-            return self._with_ids(answer, None)
-        ad = {name: column[chosen] for name, column in columns.items()}
-        value = None if values is None else values.item(chosen)
-        choice = Choice(
-            ad, value, propensity, count if self._explore else 1, body.get("shown", False)
-        )
-        commit = self.recorder.record_choice(
-            version.model, (visitor | ad, probability, request_id), version.threshold, choice
-        )
+        slots = [slot._asdict() for slot in ranked.row]
+        commit = None
+        if self.recorder:
+            commit = self.recorder.record_choices(model, choices, version.threshold)
         # Only a request with its own id can be a retry, so no other keeps its candidates in memory.
-        retry = partial(_place_of, version, visitor, columns) if request_id else None
-        return self._with_stored_choice(answer, commit, retry)
+        place_of = partial(_place_of, version, visitor, columns) if choices.request_id else None
+        return self._with_slots(answer, slots, commit, place_of, lists_slots="slots" in body)
 
     def explain(self, current: LiveVersion, visitor: Body) -> Answer:
         """Scores one visitor, and says what each feature added. Nothing is recorded."""
-        request_id = current.request_id(visitor)
-        version = current if request_id is None else current.arm(request_id)
+        key = current.trial_key(visitor)
+        version = current if key is None else current.arm(key)
         return self._score(version, visitor) | version.explained(visitor)
 
     def problems(self) -> Iterator[str]:
@@ -205,20 +185,27 @@ class Predictor:
             return 1
         return int(draw(request_id, b"show") < self._explore)
 
-    async def _with_stored_choice(
+    async def _with_slots(
         self,
         answer: Answer,
-        commit: Awaitable[tuple[str | None, "Stored | None"]],
+        slots: list[Answer],
+        commit: Awaitable[list["Receipt"]] | None,
         place_of: Callable[["Stored"], int | None] | None,
+        lists_slots: bool,
     ) -> Answer:
-        """Adds the id to the answer. A retry gets the stored choice, even if the weights moved."""
-        answer["id"], earlier = await commit
-        place = place_of(earlier) if earlier and place_of else None
-        if earlier and place is not None:
-            answer.update(chosen=place, propensity=earlier.propensity)
-        elif earlier or not answer["id"]:
-            answer["id"] = None
-            self.telemetry.count_unrecorded(1)
+        """Adds the slots and their ids. A retry gets the stored row, even if the weights moved."""
+        if commit:
+            for slot, (id_, earlier) in zip(slots, await commit, strict=True):
+                slot["id"] = id_
+                place = place_of(earlier) if earlier and place_of else None
+                if earlier and place is not None:
+                    slot.update(chosen=place, propensity=earlier.propensity)
+                elif earlier or not id_:
+                    slot["id"] = None
+                    self.telemetry.count_unrecorded(1)
+        answer = slots[0] | answer
+        if lists_slots:
+            answer["slots"] = slots
         return answer
 
     async def _with_ids(self, answer: Answer, commit: Awaitable[list[str | None]] | None) -> Answer:

@@ -4,17 +4,18 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from adclick.api.errors import refusal
 from adclick.errors import AdclickError, DatabaseError
 from adclick.loop.results.recent import Recent, read_recent
 from adclick.loop.store import writes
-from adclick.loop.store.choice import Choice
+from adclick.loop.store.choice import MOST_PLACEMENTS, Choices
 from adclick.loop.store.database import Database
 from adclick.loop.store.schema import stored_id
 from adclick.registry.card import Definition
@@ -38,12 +39,22 @@ _MOST_WAITING_ROWS = 100_000
 _MOST_ROWS_IN_DOUBT = 10_000
 
 
+class Receipt(NamedTuple):
+    """What became of one slot's row."""
+
+    # None where the row was not recorded.
+    id: str | None
+    # What an earlier request stored under that id, if that differs.
+    earlier: writes.Stored | None = None
+
+
 @dataclass(eq=False, slots=True)
 class _Request:
     """What one caller wants committed."""
 
     rows: Sequence[writes.Row]
     outcomes: Sequence[writes.Outcome]
+    values: Mapping[str, float]
     deadline: float
     # The result is None where the commit failed or came too late.
     answer: asyncio.Future[writes.Committed | None]
@@ -100,27 +111,24 @@ class Recorder:
         card: Definition,
         scored: Iterable[writes.Scored],
         threshold: float,
+        visitor_id: str | None = None,
     ) -> Awaitable[list[str | None]]:
         """Returns an awaitable of each id once it is committed, or None. It holds only the rows."""
-        return self._ids_of(writes.new_rows(card, scored, threshold))
+        return self._ids_of(writes.new_rows(card, scored, threshold, visitor_id))
 
-    async def record_choice(
-        self, card: Definition, scored: writes.Scored, threshold: float, choice: Choice
-    ) -> tuple[str | None, writes.Stored | None]:
-        """Returns the id or None, and what an earlier request stored under it, if that differs."""
-        (row,) = writes.new_rows(card, [scored], threshold, choice)
-        committed = await self._recorded([row])
-        if not committed:
-            return None, None
-        own = writes.Stored(row["features"], row["candidate"], row["propensity"])
-        stored = committed.stored.get(row["id"], own)
-        earlier = None if stored == own else stored
-        return _answered_id(row), earlier
+    def record_choices(
+        self, card: Definition, choices: Choices, threshold: float
+    ) -> Awaitable[list[Receipt]]:
+        """Returns an awaitable of each slot's receipt. It holds only the rows."""
+        return self._receipts_of(writes.chosen_rows(card, choices, threshold))
 
-    async def label(self, namespace: str, outcomes: Sequence[writes.Outcome]) -> set[str]:
+    async def label(
+        self, namespace: str, outcomes: Sequence[writes.Outcome], values: Mapping[str, float]
+    ) -> set[str]:
         """Commits the outcomes, and returns those of their ids that a prediction has."""
         stored = [(stored_id(namespace, id_), clicked) for id_, clicked in outcomes]
-        committed = await self._commit((), stored, FEEDBACK_WAIT)
+        stored_values = {stored_id(namespace, id_): value for id_, value in values.items()}
+        committed = await self._commit((), stored, stored_values, FEEDBACK_WAIT)
         if committed is None:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
         return {id_ for id_, _ in outcomes if stored_id(namespace, id_) in committed.known}
@@ -176,20 +184,40 @@ class Recorder:
             ids.append(None if is_taken else _answered_id(row))
         return ids
 
+    async def _receipts_of(self, rows: Sequence[writes.Row]) -> list[Receipt]:
+        committed = await self._recorded(rows)
+        if not committed:
+            return [Receipt(None)] * len(rows)
+        if rows[0]["id"] in committed.refused:
+            raise refusal(
+                ["body", "placement"],
+                f"is new, and {MOST_PLACEMENTS} are in use already, which is the limit",
+            )
+        receipts = []
+        for row in rows:
+            own = writes.Stored(row["features"], row["candidate"], row["propensity"])
+            stored = committed.stored.get(row["id"], own)
+            receipts.append(Receipt(_answered_id(row), earlier=None if stored == own else stored))
+        return receipts
+
     async def _recorded(self, rows: Sequence[writes.Row]) -> writes.Committed | None:
         # While a commit hangs, a wait for the next would only slow every caller down.
         if self._overdue():
             return None
-        return await self._commit(rows, (), PREDICTION_WAIT)
+        return await self._commit(rows, (), {}, PREDICTION_WAIT)
 
     def _commit(
-        self, rows: Sequence[writes.Row], outcomes: Sequence[writes.Outcome], wait: float
+        self,
+        rows: Sequence[writes.Row],
+        outcomes: Sequence[writes.Outcome],
+        values: Mapping[str, float],
+        wait: float,
     ) -> Awaitable[writes.Committed | None]:
         """Queues a request for the next commit, and returns its result to come."""
         loop = asyncio.get_running_loop()
         size = len(rows) + len(outcomes)
         deadline = time.monotonic() + wait + size * _WAIT_FOR_EACH_ROW
-        request = _Request(rows, outcomes, deadline, loop.create_future())
+        request = _Request(rows, outcomes, values, deadline, loop.create_future())
         if self._waiting_rows > _MOST_WAITING_ROWS:
             request.settle(None)
             return request.answer
@@ -217,13 +245,15 @@ class Recorder:
         """Commits a group, settles each of its requests, and returns any problem."""
         rows: list[writes.Row] = []
         outcomes: list[writes.Outcome] = []
+        values: dict[str, float] = {}
         for request in group:
             rows += request.rows
             outcomes += request.outcomes
+            values |= request.values
         size = len(rows) + len(outcomes) + len(self._unclaimed)
         allowed = PREDICTION_WAIT + size * _WAIT_FOR_EACH_ROW
         self._overdue_at = time.monotonic() + allowed
-        work = partial(writes.commit, self.database, rows, outcomes, self._unclaimed)
+        work = partial(writes.commit, self.database, rows, outcomes, self._unclaimed, values)
         has_work = group or size
 
         committed = None

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
+from adclick.loop.store.choice import MOST_PLACEMENTS
 from adclick.model.inputs import LARGEST_NUMBER, Categorical, Feature, Numeric
 from adclick.registry.card import Definition
 from adclick.settings import Settings
@@ -27,6 +28,8 @@ from adclick.text import exact, listed, quoted
 LONGEST_LEVEL = 1_000
 LONGEST_ID = 128
 MOST_CANDIDATES = 1_000
+_LONGEST_PLACEMENT = 60
+_LARGEST_REVENUE = 1e15
 # NFKC turns one character into at most this many.
 _LARGEST_EXPANSION = 18
 
@@ -54,6 +57,41 @@ _Shown = Annotated[
     bool,
     Field(
         description='When recording: true stands for the feedback "clicked": false on the choice.'
+    ),
+]
+_VisitorId = Annotated[
+    str,
+    Field(
+        min_length=1,
+        max_length=LONGEST_ID,
+        description="Your own id for the person. It keeps them in one arm of a trial, and on the "
+        "same ads. Only a salted hash of it is stored.",
+    ),
+]
+_Placement = Annotated[
+    str,
+    Field(
+        min_length=1,
+        max_length=_LONGEST_PLACEMENT,
+        pattern=r"^[^\x00-\x1f]*$",
+        description="Where the ads appear. Each placement is learned and reported by itself. "
+        f"There may be {MOST_PLACEMENTS}.",
+    ),
+]
+_Slots = Annotated[
+    int,
+    Field(
+        ge=1,
+        le=MOST_CANDIDATES,
+        description="How many different ads to choose, for a row whose first slot is seen most.",
+    ),
+]
+_Revenue = Annotated[
+    float,
+    Field(
+        ge=0,
+        le=_LARGEST_REVENUE,
+        description="What the click earned. It implies the click, and replaces any earlier value.",
     ),
 ]
 _PredictionId = Annotated[str, Field(max_length=LONGEST_ID, description="The prediction's id.")]
@@ -105,11 +143,9 @@ class Schemas:
 
         # /predict and /explain
         visitor = _not_required(cells, self.optional)
-        request_id = NotRequired[_RequestId]
+        ids = {"request_id": NotRequired[_RequestId], "visitor_id": NotRequired[_VisitorId]}
         threshold = NotRequired[_Threshold]
-        self.visitor = _request(
-            "PredictionRequest", {"request_id": request_id, **visitor}, threshold=threshold
-        )
+        self.visitor = _request("PredictionRequest", ids | visitor, threshold=threshold)
 
         # /predict/batch
         request_ids = _list_of(_RequestId, most_rows)
@@ -130,7 +166,9 @@ class Schemas:
             "visitor": NotRequired[some_features],
             "candidates": _list_of(some_features, most_candidates),
             "values": NotRequired[_list_of(_Worth, most_candidates)],
-            "request_id": request_id,
+            "placement": NotRequired[_Placement],
+            "slots": NotRequired[_Slots],
+            **ids,
             "shown": NotRequired[_Shown],
         }
         self.ranking = _request("RankRequest", ranking)
@@ -139,7 +177,8 @@ class Schemas:
         self.ranking_outline = _request("Outline", ranking, candidates=any_objects)
 
         # /feedback
-        outcome = _object("Feedback", {"id": _PredictionId, "clicked": _Clicked})
+        results = {"clicked": NotRequired[_Clicked], "value": NotRequired[_Revenue]}
+        outcome = _object("Feedback", {"id": _PredictionId, **results})
         self.outcome: TypeAdapter[Any] = TypeAdapter(outcome)
         self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, most_rows))
 

@@ -6,6 +6,8 @@ from scipy.special import expit
 from adclick.loop.policy import stored
 from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Request
+from adclick.loop.policy.exploration import Lottery, Luck, even_share, optimistic_orders
+from adclick.loop.policy.placements import Placement
 from adclick.loop.policy.policy import Knowledge, Policy
 from adclick.model.inputs import choose_features
 from adclick.model.scorer import Scorer
@@ -28,6 +30,13 @@ def estimates(estimator, model, visitor, **candidates):
 
 def chances(estimator, model, visitor, **candidates):
     return expit(estimates(estimator, model, visitor, **candidates).best.log_odds)
+
+
+def optimistic_chances(estimates, values, explore):
+    """The first slot's chances, on a site with much traffic."""
+    orders = optimistic_orders(estimates, values, slots=1, luck=Luck(None))
+    even = even_share(explore, weekly_impressions=10**9)
+    return Lottery(orders, len(estimates.best.log_odds), even).chances()
 
 
 class Site:
@@ -68,9 +77,12 @@ class Site:
         self.policy.serve([model])
         return self
 
+    def as_bytes(self):
+        return stored.as_bytes({None: Placement(self.policy.knowledge)})
+
     def restart(self):
-        content = stored.as_bytes(self.policy.knowledge)
-        self.policy = Policy(stored.from_bytes(content, self.now), self.click_window)
+        known = stored.from_bytes(self.as_bytes(), self.now)[None].clicks
+        self.policy = Policy(known, self.click_window)
         return self.serve(self.model)
 
     def estimates(self, visitor, **candidates):

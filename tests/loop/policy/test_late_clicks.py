@@ -6,10 +6,8 @@ import pytest
 from scipy import stats
 
 import adclick
-from adclick.loop.policy import stored
 from adclick.loop.policy.delays import Delays
-from adclick.loop.policy.exploration import optimistic_chances
-from tests.loop.policy.support import HOUR, Site, blank_model
+from tests.loop.policy.support import HOUR, Site, blank_model, optimistic_chances
 from tests.support import crossed
 
 ON_MOBILE = pytest.approx([0.2, 0.03], abs=0.035)
@@ -93,7 +91,7 @@ def test_clicks_that_take_hours_or_days_give_the_true_rates_in_bounded_memory(me
         if tick > 35 and tick % 8 == 0:
             assert site.on_mobile() == ON_MOBILE
         assert len(site.policy.knowledge.open_rows.rows) <= 20_000
-    assert len(stored.as_bytes(site.policy.knowledge)) < 3_000_000
+    assert len(site.as_bytes()) < 3_000_000
 
 
 def test_clicks_on_their_way_do_not_count_against_a_fresh_ad():

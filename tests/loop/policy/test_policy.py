@@ -9,10 +9,8 @@ import pytest
 from scipy.special import expit
 
 import adclick
-from adclick.loop.policy import stored
-from adclick.loop.policy.exploration import optimistic_chances
 from adclick.loop.results.earnings import Unclicked, earned
-from tests.loop.policy.support import Site, blank_model
+from tests.loop.policy.support import Site, blank_model, optimistic_chances
 from tests.support import crossed
 
 ON_MOBILE = pytest.approx([0.2, 0.03], abs=0.03)
@@ -101,7 +99,7 @@ def test_a_stored_policy_goes_on_where_it_was_and_holds_no_level():
     for minute in range(3):
         site.report(crossed(1000, seed=minute), at=60 * minute)
     before = site.on_mobile()
-    assert b"Mobile" not in stored.as_bytes(site.policy.knowledge)
+    assert b"Mobile" not in site.as_bytes()
     assert site.restart().on_mobile() == pytest.approx(before, rel=1e-5)
     assert site.policy.impressions == 3000
 

@@ -10,12 +10,12 @@ import pytest
 import adclick
 from adclick.loop.policy.learner import Learner
 from adclick.loop.store import writes
-from adclick.loop.store.choice import Choice
 from adclick.loop.store.database import Database
 from adclick.registry.card import CARD, Definition
 from adclick.registry.folder import ModelFolder
 from adclick.settings import Settings
 from tests.loop.policy.support import HOUR, Site, blank_model, chances
+from tests.loop.ranked import shown_row
 from tests.support import crossed
 
 ON_MOBILE = pytest.approx([0.2, 0.03], abs=0.03)
@@ -94,15 +94,14 @@ class Service:
     def chances(self):
         model = self.model
         self.learner.catch_up([model])
-        return chances(self.learner.estimator(model), model, self.visitor(model), ad=["A", "B"])
+        return chances(
+            self.learner.learned(model).clicks, model, self.visitor(model), ad=["A", "B"]
+        )
 
     def traffic(self, count=1000):
         model = self.model
         ads = self.generator.choice(self.RATES.index, count)
-        rows = []
-        for ad in ads.tolist():
-            scored = [(self.visitor(model) | {"ad": ad}, 0.1, None)]
-            rows += writes.new_rows(model, scored, 0.5, Choice({"ad": ad}, None, 0.5, 2, True))
+        rows = [shown_row(model, self.visitor(model), ad) for ad in ads.tolist()]
         writes.commit(self.database, rows, [], [])
         is_clicked = self.generator.random(count) < self.RATES[ads].to_numpy()
         clicks = [(row["id"], True) for row in itertools.compress(rows, is_clicked)]

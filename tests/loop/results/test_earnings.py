@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from adclick.loop.policy.estimates import Belief, Estimates
-from adclick.loop.policy.exploration import epsilon_greedy, optimistic_chances
+from adclick.loop.policy.exploration import Lottery
 from adclick.loop.results.earnings import Unclicked, earned
+from tests.loop.policy.support import optimistic_chances
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +33,8 @@ def chances(probabilities, deviations=0.1, explore=0.05, values=None):
 )
 def test_every_candidate_has_a_chance(candidates, explore):
     optimistic = by_bounds(*map(np.array, zip(*candidates, strict=True)), explore)
-    for found in (optimistic, epsilon_greedy(0, len(candidates), explore)):
+    greedy = Lottery(np.zeros((1, 1), int), len(candidates), even=explore).chances()
+    for found in (optimistic, greedy):
         assert found.min() > 0
         assert found.sum() == pytest.approx(1)
 

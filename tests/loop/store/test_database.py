@@ -182,14 +182,16 @@ def test_rows_in_a_hung_commit_count_as_waiting(monkeypatch):
     async def send(other_writer):
         recorder = Recorder(Settings())
         with other_writer.transaction(writing=True):
-            first = asyncio.create_task(recorder.label("", [(str(id_), True) for id_ in range(11)]))
+            first = asyncio.create_task(
+                recorder.label("", [(str(id_), True) for id_ in range(11)], {})
+            )
             running = asyncio.create_task(recorder.run())
             await asyncio.sleep(0.1)
             with pytest.raises(DatabaseError):
-                await recorder.label("", [("one more", True)])
+                await recorder.label("", [("one more", True)], {})
             assert not first.done()  # so the refusal did not wait for a deadline
         assert await first == set()
-        assert await recorder.label("", [("one more", True)]) == set()
+        assert await recorder.label("", [("one more", True)], {}) == set()
         running.cancel()
 
     with closing(Database(Settings())) as other_writer:

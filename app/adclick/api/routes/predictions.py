@@ -56,8 +56,9 @@ async def rank(request: Request) -> Json:
 
 @router.post("/feedback", response_model=Receipt, tags=["Feedback"], responses=documented(404, 409))
 async def feedback(request: Request) -> Json:
-    """Say that an ad was shown, or clicked. A click wins in any order, and repeats do no harm.
+    """Say that an ad was shown, or clicked, or what the click earned.
 
+    A click wins in any order, and repeats do no harm.
     It needs a service that runs with `--record`, and the `id` from one of its answers.
     """
     predictor: Predictor = request.app.predictor
@@ -65,7 +66,7 @@ async def feedback(request: Request) -> Json:
         raise refused(409)
     current = predictor.versions.current
     sent = _checked_feedback(current.schemas, await request.app.bodies.read(request))
-    known = await predictor.recorder.label(current.model.namespace, sent.outcomes)
+    known = await predictor.recorder.label(current.model.namespace, sent.outcomes, sent.values)
     unknown = [id_ for id_, _ in sent.outcomes if id_ not in known]
     if unknown and not sent.is_list:
         raise refused(404)
@@ -143,6 +144,8 @@ async def _score_candidates(request: Request) -> Awaitable[Answer]:
     if "values" in body and len(body["values"]) != count:
         complaint = f"has length {len(body['values'])}, but candidates has {count}"
         raise refusal(["body", "values"], complaint)
+    if body.get("slots", 1) > count:
+        raise refusal(["body", "slots"], f"is {body['slots']}, but candidates has length {count}")
     columns = _candidates_as_columns(current.schemas, body)
     return predictor.rank(current, body, columns)
 
@@ -180,6 +183,8 @@ def _fault_among_candidates(schemas: Schemas, body: Any, names: set[str]) -> HTT
 class _Feedback(NamedTuple):
     # Each is a prediction's id, and whether its ad was clicked.
     outcomes: list[tuple[str, bool]]
+    # By id: what a click earned.
+    values: dict[str, float]
     is_list: bool
 
 
@@ -189,5 +194,14 @@ def _checked_feedback(schemas: Schemas, document: Any) -> _Feedback:
         items = validated(schemas.outcomes, document)
     else:
         items = [validated(schemas.outcome, document)]
-    outcomes = [(item["id"], item["clicked"]) for item in items]
-    return _Feedback(outcomes, is_list)
+    feedback = _Feedback(outcomes=[], values={}, is_list=is_list)
+    for place, item in enumerate(items):
+        location: list[str | int] = ["body", place, "clicked"] if is_list else ["body", "clicked"]
+        if "value" in item:
+            if not item.setdefault("clicked", True):
+                raise refusal(location, "is false, but a value implies a click")
+            feedback.values[item["id"]] = item["value"]
+        elif "clicked" not in item:
+            raise refusal(location, "is missing: send it, or a value")
+        feedback.outcomes.append((item["id"], item["clicked"]))
+    return feedback

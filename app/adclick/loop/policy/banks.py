@@ -153,7 +153,9 @@ def _layout(inputs: tuple[Input, ...], features: Features) -> Layout:
 def _design(layout: Layout, rows: Rows) -> Design:
     visitors = rows.side(layout.visitor_inputs)
     candidates = rows.side(layout.candidate_inputs)
-    return Design(layout.crossed(visitors, candidates))
+    crossed = layout.crossed(visitors, candidates)
+    positions = rows.reports["position"]
+    return Design(crossed.with_positions(positions) if positions.any() else crossed)
 
 
 def _outcomes(rows: Rows, model: str) -> Outcomes:

@@ -11,7 +11,7 @@ from adclick.loop.policy.banks import Features
 from adclick.loop.policy.encoding import FIRST_VALUES, Feature, Input, Ranges, encoded, inputs_of
 from adclick.loop.policy.filters import CERTAIN
 from adclick.loop.policy.rows import CELL, REPORT, Rows
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import Value
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
@@ -31,6 +31,8 @@ class Feedback:
     times: Floats
     shown_at: Floats
     clicked: Bools
+    # Where each ad stood in its row, from 0.
+    positions: Codes | int = 0
 
     def column(self, feature: Feature) -> Sequence[Value]:
         cells = self.columns.get(feature.name, [None] * len(self.times))
@@ -80,6 +82,7 @@ class Encoder:
         reports["shown_at"] = feedback.shown_at
         reports["impressions"] = feedback.times == feedback.shown_at
         reports["clicks"] = feedback.clicked
+        reports["position"] = feedback.positions
         reports["lot"] = self._generator.random(len(reports))
         for input_, column in cells.items():
             if input_.is_candidates and input_.form == "level":

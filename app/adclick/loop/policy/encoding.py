@@ -28,7 +28,9 @@ OVERALL, VISITOR, CANDIDATE, PAIR = range(4)
 # Each kind has a part of the table, whose size is 2 to the power of its bits.
 _BITS = np.array([0, 16, 18, 18])
 _STARTS = np.cumsum([0, *2**_BITS])
-SLOTS = int(_STARTS[-1])
+# After those parts comes a weight for each position in a row of ads. The last ones share a weight.
+_POSITIONS = 32
+SLOTS = int(_STARTS[-1]) + _POSITIONS
 # The weights of one input, or of one pair of inputs, are a group. A group shares a prior.
 GROUPS_OF_A_KIND = 512
 GROUPS = 4 * GROUPS_OF_A_KIND
@@ -151,6 +153,18 @@ class Crossed(NamedTuple):
     slots: Codes  # (rows, weights)
     values: Singles  # (rows, weights)
     groups: Codes  # (weights,)
+
+    def with_positions(self, positions: Codes) -> Self:
+        """Adds a weight for how much less an ad is seen there than in the first position, 0.
+
+        Like the overall weight, it is the same for all ads, and is free to be large.
+        """
+        slots = _STARTS[-1] + positions.clip(max=_POSITIONS - 1)
+        return type(self)(
+            np.column_stack([self.slots, slots]),
+            np.column_stack([self.values, positions > 0]),
+            np.append(self.groups, OVERALL * GROUPS_OF_A_KIND),
+        )
 
 
 class Layout:

@@ -1,13 +1,22 @@
-"""Exploration: the random choice of which candidate to show, and of who sees an unlikely ad."""
+"""Exploration: the random choice of which candidates to show, and of who sees an unlikely ad.
+
+Each of a few dozen *draws* puts the candidates in an order. A request gets one of those orders or,
+now and then, a wholly random one. So each candidate's chance of each slot is known exactly.
+"""
 
 import hashlib
 import random
-from typing import Literal
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from adclick.loop.policy.ads import Ad
 from adclick.loop.policy.estimates import Estimates
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Codes, Floats
 from adclick.model.scorer import probabilities_of
 
 # The mean and the spread of a candidate's draws, in standard deviations of its estimate.
@@ -17,48 +26,110 @@ _SCATTER = 0.3
 _DRAWS = 64
 # These draws ignore the saved model, so that an ad which it wrongly writes off is still tried.
 _FREE_DRAWS = 6
-# Each request takes a slice of these draws, since looking them up is quicker than making them.
+# Each request takes a slice of these numbers, since looking them up is quicker than making them.
 _NOISE = np.random.default_rng(0).normal(_OPTIMISM, _SCATTER, 2**17)
+# At a click rate of 4%, this many random choices a week tell the lift to about 20% either way.
+_RANDOM_CHOICES_A_WEEK = 1400
+# No more is spread evenly for their sake than this part of `--explore`.
+_MOST_FOR_THE_LIFT = 0.8
 
 
-def draw(request_id: str | None, purpose: Literal[b"show", b"trial"]) -> float:
-    """Returns a uniform number in [0, 1). One id gives the same on every worker, at any time."""
-    if request_id is None:
+class Slot(NamedTuple):
+    chosen: int
+    # The chance that this candidate had to get this slot.
+    propensity: float
+
+
+def draw(key: str | None, purpose: Literal[b"show", b"trial", b"order"]) -> float:
+    """Returns a uniform number in [0, 1). One key gives the same on every worker, at any time."""
+    if key is None:
         return random.random()
-    digest = hashlib.blake2b(request_id.encode(), digest_size=6, person=purpose).digest()
+    digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=6, person=purpose).digest()
     return int.from_bytes(digest) / 2**48
 
 
-def optimistic_chances(estimates: Estimates, values: Floats | None, explore: float) -> Floats:
-    """Returns each candidate's chance to be shown, by a randomised upper confidence bound.
+def even_share(explore: float, weekly_impressions: int) -> float:
+    """Returns the share of the choices that is made wholly at random. It falls as traffic grows."""
+    least = explore * (0.2 + 0.8 * explore)
+    for_the_lift = _RANDOM_CHOICES_A_WEEK / max(weekly_impressions, 1)
+    return max(least, min(for_the_lift, _MOST_FOR_THE_LIFT * explore))
 
-    The method is RandUCB (Vaswani et al., 2020), with a draw of its own for each candidate:
+
+@dataclass(frozen=True)
+class Luck:
+    """What is random about one request."""
+
+    # The same key has the same luck. With None, the luck is new each time.
+    key: str | None
+    # Where given, each candidate's luck follows its ad, whichever others come with it.
+    ads: Sequence[Ad] | None = None
+
+    def noise(self, count: int) -> Floats:
+        """Returns the z of each draw and candidate, with the shape (draws, candidates)."""
+        if self.ads is None:
+            start = random.randrange(len(_NOISE) - _DRAWS * count)
+            return _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
+        starts = [_start_of_noise(ad) for ad in _made_distinct(self.ads)]
+        return _NOISE[np.add.outer(np.arange(_DRAWS), starts)]
+
+    def random_order(self, count: int) -> list[int]:
+        """Returns the candidates in the order of a lot for each (rendezvous hashing)."""
+        names = _made_distinct(self.ads or [0] * count)
+        keys = [None if self.key is None else self.key + name for name in names]
+        lots = [draw(key, b"order") for key in keys]
+        return sorted(range(count), key=lots.__getitem__)
+
+
+@dataclass(frozen=True)
+class Lottery:
+    # For each draw, the candidates that get the slots. The shape is (draws, slots).
+    orders: Codes
+    candidates: int
+    # The chance of a wholly random order.
+    even: float
+
+    def chances(self, slot: int = 0) -> Floats:
+        """Returns each candidate's chance to get a slot."""
+        wins = np.bincount(self.orders[:, slot], minlength=self.candidates)
+        return wins * ((1 - self.even) / len(self.orders)) + self.even / self.candidates
+
+    def row(self, luck: Luck) -> list[Slot]:
+        draws, slots = self.orders.shape
+        if draw(luck.key, b"show") < self.even:
+            order = luck.random_order(self.candidates)[:slots]
+        else:
+            order = self.orders[int(draws * draw(luck.key, b"order"))].tolist()
+        return [Slot(chosen, self.chances(slot).item(chosen)) for slot, chosen in enumerate(order)]
+
+
+def optimistic_orders(estimates: Estimates, values: Floats | None, slots: int, luck: Luck) -> Codes:
+    """Returns each draw's order, by a randomised upper confidence bound.
+
+    The method is RandUCB (Vaswani et al., 2020), with a z of its own for each candidate:
 
         bound = log-odds + z * deviation,  where z is normal with mean 1 and deviation 0.3
-
-    A chance is the share of the draws in which the candidate is worth most. The choice is then made
-    by these chances, so they are exact propensities. A small even part keeps each one in view.
     """
     best, free = estimates
-    count = len(best.log_odds)
-    start = random.randrange(len(_NOISE) - _DRAWS * count)
-    noise = _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
+    noise = luck.noise(len(best.log_odds))
     bounds = best.log_odds + best.deviations * noise
     if free:
         bounds[:_FREE_DRAWS] = free.log_odds + free.deviations * noise[:_FREE_DRAWS]
     worth = bounds if values is None else values * probabilities_of(bounds)
-    wins = np.bincount(worth.argmax(axis=1), minlength=count)
-    even = explore * (0.2 + 0.8 * explore)
-    return wins * ((1 - even) / _DRAWS) + even / count
+    if slots == 1:
+        return np.asarray(worth.argmax(axis=1, keepdims=True))
+    return (-worth).argsort(axis=1, kind="stable")[:, :slots]
 
 
-def epsilon_greedy(best: int, count: int, explore: float) -> Floats:
-    """Returns each candidate's chance to be shown, with the share `explore` spread evenly."""
-    chances = np.full(count, explore / count)
-    chances[best] += 1 - explore
-    return chances
+def _made_distinct(ads: Sequence[Ad]) -> list[str]:
+    """Returns a name for each candidate. Those of one ad are numbered."""
+    seen: Counter[Ad] = Counter()
+    names = []
+    for ad in ads:
+        seen[ad] += 1
+        names.append(f"#{ad}#{seen[ad]}")
+    return names
 
 
-def choose(chances: Floats, request_id: str | None) -> int:
-    place = chances.cumsum().searchsorted(draw(request_id, b"show"), "right")
-    return min(int(place), len(chances) - 1)  # The sum may round to just below 1.
+@lru_cache(10_000)
+def _start_of_noise(ad: str) -> int:
+    return int(draw(ad, b"order") * (len(_NOISE) - _DRAWS))

@@ -167,13 +167,16 @@ class Filters:
         return twin
 
     def blend(self, open_minded: bool) -> Blend:
-        """Returns the mixture of all filters, or of the open-minded ones alone."""
+        """Returns the mixture of all filters, or of the open-minded ones alone.
+
+        It shares memory with these filters, which must learn no more.
+        """
         weights = self._weights[: self._used]
         posterior = self._posterior(weights)
         trust = self._trust(open_minded)
         is_candidates = _KIND_OF_GROUP[weights["group"]] >= CANDIDATE
         variances = (1 / posterior.precisions) @ trust
-        return Blend(self._places.copy(), posterior.means @ trust, variances * is_candidates)
+        return Blend(self._places, posterior.means @ trust, variances * is_candidates)
 
     def add_up(self, design: Design) -> Singles:
         """Returns what the blend of all filters adds to each row's log-odds."""

@@ -18,9 +18,10 @@ import orjson
 
 from adclick.errors import AdclickError, DatabaseError
 from adclick.loop.policy import stored
+from adclick.loop.policy.ads import Ad, ads_of
 from adclick.loop.policy.encoder import Feedback
-from adclick.loop.policy.estimates import Estimator
-from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.loop.policy.placements import Learned, Name, News, Placement, Placements
+from adclick.loop.policy.worth import Amount, Order
 from adclick.loop.store import events, policies
 from adclick.loop.store.database import Database
 from adclick.registry.card import Definition
@@ -38,7 +39,7 @@ _REST = 4
 
 
 class _Checkpoint(NamedTuple):
-    knowledge: Knowledge
+    placements: dict[Name, Placement]
     until: float
 
 
@@ -46,7 +47,7 @@ class Learner:
     def __init__(self, database: Database, click_window: float) -> None:
         self._database = database
         self._click_window = click_window
-        self._policy: Policy | None = None
+        self._policy: Placements | None = None
         self._key = ""
         # The policy has taken in all feedback up to this time of the feedback clock.
         self._read_until = 0.0
@@ -74,10 +75,10 @@ class Learner:
     def impressions(self) -> int:
         return self._policy.impressions if self._policy else 0
 
-    def estimator(self, model: Definition) -> Estimator | None:
-        """Returns the learned weights for a model, or None while it must choose alone."""
+    def learned(self, model: Definition, placement: Name = None) -> Learned | None:
+        """Returns what was learned for a model, or None while it must choose alone."""
         if self._policy and model.feedback_key == self._key:
-            return self._policy.estimator(model)
+            return self._policy.learned(placement, model)
         return None
 
     def follow(self, serving: Callable[[], list[Definition]], stopped: threading.Event) -> None:
@@ -104,7 +105,7 @@ class Learner:
             if page.has_gaps and stored_until(self._database, self._key) > self._read_until:
                 policy = self._load(models)
                 continue
-            self._learn(policy, page)
+            self._learn(policy, page, models[0])
             if not page.has_more:
                 self.updated_at = datetime.now(UTC)
                 self._caught_up = time.monotonic()
@@ -126,7 +127,7 @@ class Learner:
         replaced = stored_until(self._database, self._key)
         if replaced >= self._read_until:
             return
-        state = stored.as_bytes(self._policy.knowledge)
+        state = stored.as_bytes(self._policy.known)
         policy = policies.StoredPolicy(self._read_until, state)
         if policies.save(self._database, self._key, policy, replacing=replaced):
             self._has_unsaved_feedback = False
@@ -145,34 +146,33 @@ class Learner:
             return f"Learning met an unexpected {type(error).__name__}."
         return None
 
-    def _learn(self, policy: Policy, page: events.Page) -> None:
+    def _learn(self, policy: Placements, page: events.Page, model: Definition) -> None:
         self._read_until = page.until  # Rows that cannot be learned from must not come again.
-        self._has_unsaved_feedback |= bool(page.events)
-        self._has_unpublished_feedback |= bool(page.events)
-        for feedback in _as_feedback(page.events):
-            policy.learn(feedback)
+        news = _news_in(page, model)
+        self._has_unsaved_feedback |= bool(news)
+        self._has_unpublished_feedback |= bool(news)
+        for placement, its_news in news.items():
+            policy.learn(placement, its_news)
 
         is_due = time.monotonic() >= self._next_refresh
-        if page.events or is_due:
-            policy.settle(page.now)
+        policy.settle(page.now, everywhere=is_due)
         self._pause = _POLL_SECONDS
         if is_due or (self._has_unpublished_feedback and not page.has_more):
             self._publish(policy, page.now)
 
-    def _publish(self, policy: Policy, now: float) -> None:
+    def _publish(self, policy: Placements, now: float) -> None:
         started = time.thread_time()
         policy.publish(now)
         self._pause = max(_POLL_SECONDS, _REST * (time.thread_time() - started))
         self._next_refresh = time.monotonic() + _REFRESH_SECONDS
         self._has_unpublished_feedback = False
 
-    def _load(self, models: Sequence[Definition]) -> Policy:
+    def _load(self, models: Sequence[Definition]) -> Placements:
         """Goes on from the stored policy of the models' key, or else from the first feedback."""
         key = models[0].feedback_key
         start = _read_checkpoint(self._database, key)
-        start = start or _Checkpoint(Knowledge.none(models[0]), until=0.0)
-        policy = Policy(start.knowledge, self._click_window)
-        policy.serve(models)
+        start = start or _Checkpoint(placements={}, until=0.0)
+        policy = Placements(start.placements, models, self._click_window)
         # A request must not find the new policy under the old key.
         self._key = key if key == self._key else ""
         self._policy = policy
@@ -206,6 +206,25 @@ def _read_checkpoint(database: Database, key: str) -> _Checkpoint | None:
         return None
 
 
+def _news_in(page: events.Page, model: Definition) -> dict[Name, News]:
+    news: dict[Name, News] = defaultdict(News)
+    reports = defaultdict(list)
+    for report in page.events:
+        reports[report.placement].append(report)
+    for placement, its_reports in reports.items():
+        news[placement].feedback += _as_feedback(its_reports)
+
+    def ad_of(sale: events.Sale) -> Ad:
+        candidate = {name: [cell] for name, cell in orjson.loads(sale.candidate).items()}
+        return ads_of(model.features, candidate, count=1)[0]
+
+    for sale in page.orders:
+        news[sale.placement].orders.append(Order(ad_of(sale), sale.clicked_at, sale.at))
+    for sale in page.values:
+        news[sale.placement].amounts.append(Amount(sale.id, ad_of(sale), sale.revenue))
+    return news
+
+
 def _as_feedback(reports: Sequence[events.Event]) -> Iterator[Feedback]:
     """Yields the reports in groups, whose candidates had the same features."""
     candidates = {report.candidate for report in reports}
@@ -222,4 +241,5 @@ def _as_feedback(reports: Sequence[events.Event]) -> Iterator[Feedback]:
             times=np.array([report.at for report in group]),
             shown_at=np.array([report.shown_at for report in group]),
             clicked=np.array([report.clicked for report in group], bool),
+            positions=np.array([report.slot or 0 for report in group]),
         )

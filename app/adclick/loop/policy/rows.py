@@ -17,6 +17,8 @@ REPORT = np.dtype(
         ("shown_at", np.float64),
         # A hash of the candidate.
         ("ad", np.uint64),
+        # Where it stood in a row of ads, from 0.
+        ("position", np.int16),
         # How many impressions the row stands for. For a late click that is none.
         ("impressions", np.float64),
         # Whether their exposure up to some time has been learned for good, and that time.
@@ -109,8 +111,9 @@ class Rows:
         return merged
 
     def _looks(self) -> Hashes:
-        """Returns a hash of each row's cells and offsets."""
-        columns = [offsets.view(np.uint64) for offsets in self.offsets.values()]
+        """Returns a hash of each row's position, offsets and cells."""
+        columns = [self.reports["position"].astype(np.uint64)]
+        columns += [offsets.view(np.uint64) for offsets in self.offsets.values()]
         for cells in self.cells.values():
             columns.append(cells["hash"])
             columns.append(cells["value"].view(np.uint32))

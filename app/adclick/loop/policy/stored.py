@@ -1,9 +1,10 @@
-"""A policy's knowledge as bytes: a NumPy archive, in which one entry is JSON. Nothing is pickled.
+"""What was learned, as bytes: a NumPy archive, in which some entries are JSON. Nothing is pickled.
 
 The filters' assumptions, the hashes and the buckets of delay are all part of the format.
 """
 
 import io
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,10 +19,12 @@ from adclick.loop.policy.delays import Delays
 from adclick.loop.policy.encoder import Base, Encoder
 from adclick.loop.policy.encoding import Feature, Input, Ranges
 from adclick.loop.policy.filters import Filters
+from adclick.loop.policy.placements import Name, Placement
 from adclick.loop.policy.policy import Knowledge
 from adclick.loop.policy.rows import Rows
 from adclick.loop.policy.suspects import Suspects
 from adclick.loop.policy.waiting import OpenRows
+from adclick.loop.policy.worth import OrderRates, Worth
 from adclick.registry.card import Definition
 
 _FORMAT = 4
@@ -52,9 +55,8 @@ class _RowNames(_Entry):
 
 
 class _Facts(_Entry):
-    """All that is not an array."""
+    """All of a policy's knowledge that is not an array."""
 
-    format: int = _FORMAT
     impressions: int
     clicks: int
     until: float
@@ -69,7 +71,60 @@ class _Facts(_Entry):
     held_rows: _RowNames
 
 
-def as_bytes(known: Knowledge) -> bytes:
+class _Placement(_Entry):
+    name: Name
+    impressions: dict[int, int]
+    # None until the first order.
+    orders_since: float | None
+
+
+class _Contents(_Entry):
+    format: int = _FORMAT
+    placements: list[_Placement]
+
+
+def as_bytes(placements: Mapping[Name, Placement]) -> bytes:
+    arrays: dict[str, Any] = {}
+    contents = _Contents(placements=[])
+    for number, (name, placement) in enumerate(placements.items()):
+        worth = placement.worth
+        rates = worth.order_rates
+        own = {"early_clicks": worth.early_clicks, "amounts": worth.amounts}
+        own |= _within("clicks", _knowledge_as_arrays(placement.clicks))
+        if rates:
+            own |= _within("orders", _knowledge_as_arrays(rates.policy.knowledge))
+        arrays |= _within(str(number), own)
+        since = rates.since if rates else None
+        entry = _Placement(name=name, impressions=placement.impressions, orders_since=since)
+        contents.placements.append(entry)
+    file = io.BytesIO()
+    np.savez(file, facts=_as_array(contents), **arrays)
+    return file.getvalue()
+
+
+def from_bytes(content: bytes, until: float) -> dict[Name, Placement]:
+    """Reads what was learned from the feedback up to that time."""
+    with np.load(io.BytesIO(content)) as archive:
+        arrays = dict(archive)
+    written = orjson.loads(arrays["facts"].tobytes())
+    if "format" not in written:
+        return {None: Placement(stored_format_3.knowledge(written, arrays, until))}
+    if written["format"] > _FORMAT:
+        raise AdclickError(
+            "What /rank has learned was stored by a newer adclick. Upgrade this one to go on."
+        )
+    placements = {}
+    for number, entry in enumerate(_Contents.model_validate(written).placements):
+        own = _part(str(number), arrays)
+        worth = Worth(early_clicks=own["early_clicks"], amounts=own["amounts"])
+        if entry.orders_since is not None:
+            worth.order_rates = OrderRates(_knowledge(_part("orders", own)), entry.orders_since)
+        clicks = _knowledge(_part("clicks", own))
+        placements[entry.name] = Placement(clicks, worth, Counter(entry.impressions))
+    return placements
+
+
+def _knowledge_as_arrays(known: Knowledge) -> Arrays:
     encoder = known.encoder
     banks = known.banks
     facts = _Facts(
@@ -88,7 +143,7 @@ def as_bytes(known: Knowledge) -> bytes:
     )
     running = np.flatnonzero(known.suspects.runs)
     arrays: dict[str, Any] = {
-        "facts": np.frombuffer(facts.model_dump_json().encode(), np.uint8),
+        "facts": _as_array(facts),
         "delays": known.open_rows.delays.clicks,
         "running": running,
         "runs": known.suspects.runs[running],
@@ -99,24 +154,11 @@ def as_bytes(known: Knowledge) -> bytes:
         arrays |= _within(f"free{number}", filters.as_arrays())
     for number, bank in enumerate(banks.versions):
         arrays |= _within(f"version{number}", bank.filters.as_arrays())
-    file = io.BytesIO()
-    np.savez(file, **arrays)
-    return file.getvalue()
+    return arrays
 
 
-def from_bytes(content: bytes, until: float) -> Knowledge:
-    """Reads a policy that had taken in the feedback up to that time."""
-    with np.load(io.BytesIO(content)) as archive:
-        arrays = dict(archive)
-    written = orjson.loads(arrays["facts"].tobytes())
-    if "format" not in written:
-        return stored_format_3.knowledge(written, arrays, until)
-    if written["format"] > _FORMAT:
-        raise AdclickError(
-            "What /rank has learned was stored by a newer adclick. Upgrade this one to go on."
-        )
-
-    facts = _Facts.model_validate(written)
+def _knowledge(arrays: Arrays) -> Knowledge:
+    facts = _Facts.model_validate_json(arrays["facts"].tobytes())
     encoder = Encoder(
         bases={name: Base(base.model, base.since) for name, base in facts.bases.items()},
         ranges=facts.ranges,
@@ -141,6 +183,10 @@ def from_bytes(content: bytes, until: float) -> Knowledge:
     return Knowledge(
         encoder, suspects, open_rows, banks, facts.impressions, facts.clicks, facts.until
     )
+
+
+def _as_array(entry: _Entry) -> Any:
+    return np.frombuffer(entry.model_dump_json().encode(), np.uint8)
 
 
 def _names_of(rows: Rows) -> _RowNames:

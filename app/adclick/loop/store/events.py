@@ -9,7 +9,9 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, true, un
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import (
     WAS_RANKED_AND_CLICKED_LATE,
+    WAS_RANKED_AND_ORDERED,
     WAS_RANKED_AND_SHOWN,
+    WAS_RANKED_AND_VALUED,
     predictions,
     pruned,
 )
@@ -24,10 +26,22 @@ class Event(NamedTuple):
 
     features: str
     candidate: str
-    version: str
+    placement: str | None
+    slot: int | None
     at: float
     shown_at: float
     clicked: bool
+
+
+class Sale(NamedTuple):
+    """A click that has led to an order."""
+
+    id: str
+    candidate: str
+    placement: str | None
+    clicked_at: float
+    revenue: float
+    at: float
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,9 @@ class Page:
     """All of a key's events in a stretch of time. Its times are those of the feedback clock."""
 
     events: Sequence[Event]
+    # The sales whose order came in this stretch, and those whose value was last set in it.
+    orders: Sequence[Sale]
+    values: Sequence[Sale]
     # The next page begins after this time.
     until: float
     # The present time, also where no feedback came. Where `has_more`, it is only `until`, since
@@ -50,18 +67,23 @@ def since(database: Database, key: str, after: float) -> Page:
     with database.transaction(patience=LONG_PATIENCE) as connection:
         clock = database.clock.read(connection)
         if clock.last_tick <= after:
-            return Page([], after, clock.now, has_more=False, has_gaps=False)
+            return Page([], [], [], after, clock.now, has_more=False, has_gaps=False)
         kinds = [_impressions(key), _late_clicks(key)]
-        ends = [_end_of_page(connection, kind, after, clock.last_tick) for kind in kinds]
+        ends = [
+            _end_of_page(connection, kind, after, clock.last_tick)
+            for kind in [*kinds, _values(key)]
+        ]
         until = min(ends)
         on_page = [_between(kind, after, until) for kind in kinds]
         both = union_all(*on_page)
         events: Sequence[Any] = connection.execute(both.order_by("at")).all()
+        orders: Sequence[Any] = connection.execute(_between(_orders(key), after, until)).all()
+        values: Sequence[Any] = connection.execute(_between(_values(key), after, until)).all()
         # This is read after the events, since `prune` writes it before it deletes any.
         pruned_until = _pruned_until(connection, key)
     has_more = until < clock.last_tick
     now = until if has_more else clock.now
-    return Page(events, until, now, has_more, has_gaps=after < pruned_until)
+    return Page(events, orders, values, until, now, has_more, has_gaps=after < pruned_until)
 
 
 def _pruned_until(connection: Connection, key: str) -> float:
@@ -96,8 +118,26 @@ def _events(key: str, at: ColumnElement[float], clicked: ColumnElement[bool]) ->
     return select(
         row.features,
         row.candidate,
-        row.version,
+        row.placement,
+        row.slot,
         at.label("at"),
         row.shown_at,
         clicked.label("clicked"),
     ).where(row.contract == key)
+
+
+def _orders(key: str) -> Query:
+    return _sales(key, predictions.c.ordered_at).where(WAS_RANKED_AND_ORDERED)
+
+
+def _values(key: str) -> Query:
+    # A click whose value has only ever been 0 is no sale. Asked in this way, the question leaves
+    # the planner no other index to take.
+    has_order = func.coalesce(predictions.c.ordered_at, 0) > 0
+    return _sales(key, predictions.c.valued_at).where(WAS_RANKED_AND_VALUED, has_order)
+
+
+def _sales(key: str, at: ColumnElement[float]) -> Query:
+    row = predictions.c
+    columns = [row.id, row.candidate, row.placement, row.clicked_at, row.revenue, at.label("at")]
+    return select(*columns).where(row.contract == key)

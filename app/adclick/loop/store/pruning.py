@@ -5,7 +5,7 @@ import time
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select
 
 from adclick.loop.store.database import Database
-from adclick.loop.store.schema import predictions, pruned
+from adclick.loop.store.schema import placements, predictions, pruned
 
 # So many ids fit in one statement's parameters, and their lock holds up no prediction.
 _AT_ONCE = 2_000
@@ -23,7 +23,7 @@ def prune(database: Database, key: str, before: float, learned_until: float | No
     with database.transaction() as connection:
         versions = connection.scalars(due_versions).all()
     if learned_until is not None:
-        last_feedback_at = func.coalesce(row.clicked_at, row.shown_at, 0.0)
+        last_feedback_at = func.coalesce(row.valued_at, row.clicked_at, row.shown_at, 0.0)
         is_due &= or_(row.candidate.is_(None), last_feedback_at <= learned_until)
         with database.transaction(writing=True) as connection:
             _warn_lagging_workers(connection, key, learned_until)
@@ -31,7 +31,23 @@ def prune(database: Database, key: str, before: float, learned_until: float | No
     deleted = 0
     for version in versions:
         deleted += _delete(database, is_due & (row.version == version))
+    _free_unused_placements(database, key)
     return deleted
+
+
+def _free_unused_placements(database: Database, key: str) -> None:
+    """Lets the names of placements with no row left make room for new ones."""
+    row = predictions.c
+    has_key = placements.c.contract == key
+    with database.transaction() as connection:
+        names = set(connection.scalars(select(placements.c.name).where(has_key)))
+        if names:
+            names -= set(
+                connection.scalars(select(row.placement).where(row.contract == key).distinct())
+            )
+    if names:
+        with database.transaction(writing=True) as connection:
+            connection.execute(delete(placements).where(has_key, placements.c.name.in_(names)))
 
 
 def count_by_key(database: Database, before: float) -> dict[str, int]:

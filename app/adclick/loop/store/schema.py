@@ -1,5 +1,6 @@
 """The tables, as the latest migration leaves them, and the ids of predictions."""
 
+import hashlib
 import os
 import re
 
@@ -25,6 +26,8 @@ WAS_A_CHOICE = text("candidates > 1")
 WAS_RANKED = text("candidate IS NOT NULL")
 WAS_RANKED_AND_SHOWN = text("candidate IS NOT NULL AND shown_at IS NOT NULL")
 WAS_RANKED_AND_CLICKED_LATE = text("candidate IS NOT NULL AND clicked_at > shown_at")
+WAS_RANKED_AND_ORDERED = text("candidate IS NOT NULL AND ordered_at IS NOT NULL")
+WAS_RANKED_AND_VALUED = text("candidate IS NOT NULL AND valued_at IS NOT NULL")
 
 predictions = Table(
     "adclick_predictions",
@@ -43,11 +46,31 @@ predictions = Table(
     # From /rank too: the candidate's own features as a JSON object, and its value if it had one.
     Column("candidate", Text),
     Column("value", Double),
-    Column("batch", BigInteger),  # The rows of one batch share this random number.
+    Column("batch", BigInteger),  # The rows of one request share this random number.
     # By the clock below: when the first feedback was committed, and when a click was.
     Column("shown_at", Double),
     Column("clicked_at", Double),
-    # The learners follow these two.
+    # From /rank: where the ad appeared, if the request said so, and its slot in a row, from 0.
+    Column("placement", Text),
+    Column("slot", Integer),
+    Column("visitor", Text),  # A salted hash of the request's `visitor_id`.
+    # The feedback's value. By the clock: when it first was above 0, and when it last changed.
+    Column("revenue", Double),
+    Column("ordered_at", Double),
+    Column("valued_at", Double),
+    # The learners follow these four.
+    Index(
+        "adclick_orders",
+        *("contract", "ordered_at"),
+        sqlite_where=WAS_RANKED_AND_ORDERED,
+        postgresql_where=WAS_RANKED_AND_ORDERED,
+    ),
+    Index(
+        "adclick_values",
+        *("contract", "valued_at"),
+        sqlite_where=WAS_RANKED_AND_VALUED,
+        postgresql_where=WAS_RANKED_AND_VALUED,
+    ),
     Index(
         "adclick_impressions",
         *("contract", "shown_at"),
@@ -101,6 +124,15 @@ pruned = Table(
     Column("contract", Text, primary_key=True),
     Column("until", Double, nullable=False),
 )
+# The names of the placements that have rows. They are kept to hold their number within the limit.
+placements = Table(
+    "adclick_placements",
+    metadata,
+    Column("contract", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+)
+# One row, with the random salt for the hashes of visitors.
+salt = Table("adclick_salt", metadata, Column("salt", Text, primary_key=True))
 # Before schema 0003, a row from /rank kept neither its value nor which features were the visitor's.
 WAS_RECORDED_IN_FULL = predictions.c.propensity.is_(None) | predictions.c.candidate.is_not(None)
 
@@ -113,6 +145,14 @@ def new_id(now: float) -> str:
     milliseconds = int(now * 1000)
     id_ = milliseconds.to_bytes(6) + os.urandom(16)
     return id_.hex()
+
+
+def id_of_slot(namespace: str, request_id: str, slot: int) -> str:
+    """Returns the id of a slot in a request that has its own. The first slot has that very id."""
+    if slot == 0:
+        return request_id
+    key = f"{namespace}{request_id}#{slot}".encode()
+    return hashlib.blake2b(key, digest_size=22).hexdigest()
 
 
 def stored_id(namespace: str, id_: str) -> str:

@@ -1,5 +1,6 @@
 """Adding rows, and labelling them with their feedback."""
 
+import hashlib
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,12 +9,12 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, Double, case, delete, func, select, text, update
 
-from adclick.loop.store.choice import Choice
+from adclick.loop.store.choice import MOST_PLACEMENTS, Choices
 from adclick.loop.store.clocks import database_time
 from adclick.loop.store.database import PATIENCE, Database
-from adclick.loop.store.schema import new_id, predictions, stored_id
+from adclick.loop.store.schema import id_of_slot, new_id, placements, predictions, salt, stored_id
 from adclick.model.inputs import Feature
 from adclick.model.names import Value
 from adclick.registry.card import Definition
@@ -26,8 +27,11 @@ Outcome = tuple[str, bool]
 
 # So many ids fit in one statement's parameters, and their lock holds up no prediction.
 _AT_ONCE = 2_000
+# Each row looks its value up among all of its statement's, so those are fewer.
+_VALUES_AT_ONCE = 100
 _PATIENCE_FOR_EACH_ROW = 0.001
-_NEW_COLUMNS = [column.name for column in predictions.c if column.name != "clicked_at"]
+_SET_BY_FEEDBACK = {"clicked_at", "revenue", "ordered_at", "valued_at"}
+_NEW_COLUMNS = [column.name for column in predictions.c if column.name not in _SET_BY_FEEDBACK]
 # These are raw SQL, since SQLAlchemy takes longer to bind a row than SQLite does to store it.
 _NAMES = ", ".join(_NEW_COLUMNS)
 _INSERT_ROW = (
@@ -37,6 +41,9 @@ _INSERT_ROW = (
 _INSERT_JSON = (
     f"INSERT INTO {predictions.name} ({_NAMES}) SELECT {_NAMES} "
     f"FROM json_populate_recordset(NULL::{predictions.name}, %s) ON CONFLICT DO NOTHING"
+)
+_INSERT_PLACEMENT = text(
+    f"INSERT INTO {placements.name} VALUES (:contract, :name) ON CONFLICT DO NOTHING"
 )
 
 
@@ -54,10 +61,12 @@ class Committed:
     known: set[str]
     # By the caller's own id: what is stored, perhaps from an earlier request.
     stored: dict[str, Stored]
+    # The rows that were left out, since their placement would be one too many.
+    refused: set[str]
 
 
 def new_rows(
-    card: Definition, scored: Iterable[Scored], threshold: float, choice: Choice | None = None
+    card: Definition, scored: Iterable[Scored], threshold: float, visitor_id: str | None = None
 ) -> list[Row]:
     """Returns the rows to store for one request. `commit` converts their time to the database's."""
     now = time.time()
@@ -79,18 +88,13 @@ def new_rows(
             "batch": None,
             "clicked": None,
             "shown_at": None,
+            "placement": None,
+            "slot": None,
+            "visitor": None,
+            "visitor_id": visitor_id,
         }
         for visitor, probability, request_id in scored
     ]
-    if choice:
-        of_the_candidate = [feature for feature in card.features if feature.name in choice.features]
-        rows[0].update(
-            propensity=choice.propensity,
-            candidates=choice.among,
-            candidate=as_json(of_the_candidate, choice.features),
-            value=choice.value,
-            clicked=False if choice.shown else None,
-        )
     if len(rows) > 1:
         batch = secrets.randbits(63)
         for row in rows:
@@ -98,10 +102,43 @@ def new_rows(
     return rows
 
 
+def chosen_rows(card: Definition, choices: Choices, threshold: float) -> list[Row]:
+    """Returns the rows to store for a request to `/rank`: one for each slot."""
+    request_id = choices.request_id
+    scored = [
+        (
+            {**choices.visitor, **choice.features},
+            choice.probability,
+            id_of_slot(card.namespace, request_id, slot) if request_id else None,
+        )
+        for slot, choice in enumerate(choices.slots)
+    ]
+    rows = new_rows(card, scored, threshold, choices.visitor_id)
+    for slot, choice in enumerate(choices.slots):
+        of_the_candidate = [feature for feature in card.features if feature.name in choice.features]
+        rows[slot].update(
+            propensity=choice.propensity,
+            candidates=choices.among,
+            candidate=as_json(of_the_candidate, choice.features),
+            value=choice.value,
+            clicked=False if choices.shown else None,
+            placement=choices.placement,
+            slot=slot,
+        )
+    return rows
+
+
 def commit(
-    database: Database, rows: Sequence[Row], outcomes: Sequence[Outcome], unclaimed: Sequence[str]
+    database: Database,
+    rows: Sequence[Row],
+    outcomes: Sequence[Outcome],
+    unclaimed: Sequence[str],
+    values: Mapping[str, float] | None = None,
 ) -> Committed:
-    """Stores rows and outcomes, and deletes the `unclaimed` ids. An id keeps its first row."""
+    """Stores rows and outcomes, and deletes the `unclaimed` ids. An id keeps its first row.
+
+    `values` has, by id, what the clicks among the outcomes were worth.
+    """
     # PostgreSQL refuses a text with a null character, and so holds no such id.
     outcome_ids = sorted({id_ for id_, _ in outcomes if "\0" not in id_})
     clicked_ids = {id_ for id_, clicked in outcomes if clicked}
@@ -116,13 +153,58 @@ def commit(
             row["shown_at"] = now
         for ids in _parts(unclaimed):
             connection.execute(delete(predictions).where(predictions.c.id.in_(ids)))
-        if rows:
-            _insert(connection, rows)
+        refused = _past_the_limit_of_placements(connection, rows)
+        admitted = [row for row in rows if row["id"] not in refused]
+        if admitted:
+            _hash_visitors(connection, admitted)
+            _insert(connection, admitted)
         stored = _read_stored(connection, callers_ids)
         known: set[str] = set()
         for ids in _parts(outcome_ids):
             known |= _label(connection, ids, clicked_ids, now)
-    return Committed(known, stored)
+        if values:
+            _set_values(connection, {id_: values[id_] for id_ in known & values.keys()}, now)
+    return Committed(known, stored, refused)
+
+
+def _past_the_limit_of_placements(connection: Connection, rows: Sequence[Row]) -> set[str]:
+    """Notes the rows' new placements while there is room, and returns the ids of the other rows."""
+    placed = [row for row in rows if row["placement"] is not None]
+    refused = set()
+    for key in {row["contract"] for row in placed}:
+        query = select(placements.c.name).where(placements.c.contract == key)
+        names = set(connection.scalars(query))
+        # Replicas that take names in one order cannot deadlock.
+        for row in sorted(placed, key=itemgetter("placement")):
+            if row["contract"] != key or row["placement"] in names:
+                continue
+            if len(names) < MOST_PLACEMENTS:
+                connection.execute(_INSERT_PLACEMENT, {"contract": key, "name": row["placement"]})
+                names.add(row["placement"])
+            else:
+                refused.add(row["id"])
+    return refused
+
+
+def _hash_visitors(connection: Connection, rows: Sequence[Row]) -> None:
+    """Puts a salted hash in place of each visitor's id, which must not reach the database."""
+    identified = [row for row in rows if row["visitor_id"] is not None]
+    if identified:
+        key = connection.execute(select(salt.c.salt)).scalar_one().encode()
+        for row in identified:
+            visitor_id = row["visitor_id"].encode()
+            row["visitor"] = hashlib.blake2b(visitor_id, key=key, digest_size=12).hexdigest()
+            row["visitor_id"] = None
+
+
+def _set_values(connection: Connection, values: Mapping[str, float], now: float) -> None:
+    """Replaces the rows' values. A value that is sent again changes nothing."""
+    row = predictions.c
+    for part in _parts(sorted(values), _VALUES_AT_ONCE):
+        new = case({id_: values[id_] for id_ in part}, value=row.id).cast(Double)
+        changed = update(predictions).where(row.id.in_(part), row.revenue.is_distinct_from(new))
+        ordered_at = func.coalesce(row.ordered_at, case((new > 0, now)))
+        connection.execute(changed.values(revenue=new, ordered_at=ordered_at, valued_at=now))
 
 
 def _read_stored(connection: Connection, ids: Sequence[str]) -> dict[str, Stored]:
@@ -151,9 +233,9 @@ def _insert(connection: Connection, rows: Sequence[Row]) -> None:
         connection.exec_driver_sql(_INSERT_JSON, (as_text,))
 
 
-def _parts(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    for start in range(0, len(ids), _AT_ONCE):
-        yield ids[start : start + _AT_ONCE]
+def _parts(ids: Sequence[str], size: int = _AT_ONCE) -> Iterator[Sequence[str]]:
+    for start in range(0, len(ids), size):
+        yield ids[start : start + size]
 
 
 def as_json(features: Sequence[Feature], visitor: Mapping[str, Value]) -> str:

@@ -1,0 +1,188 @@
+"""What a click on each ad is worth, learned from the values in the feedback.
+
+    worth = the chance that a click leads to an order * the mean value of an order
+
+An order follows its click as a click follows its impression, only later. So the chance is learned
+by a policy of its own, in which clicks stand for impressions and orders for clicks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adclick.loop.policy.ads import Ad, hashed
+from adclick.loop.policy.encoder import Feedback
+from adclick.loop.policy.estimates import Estimator, Request
+from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.model.arrays import Floats
+from adclick.model.inputs import Categorical, Target
+from adclick.model.scorer import Parameters, probabilities_of
+from adclick.registry.card import BLANK_LOG_ODDS, Definition
+
+CLICK = np.dtype([("ad", np.int64), ("at", np.float64)])
+# The id is a hash.
+AMOUNT = np.dtype([("id", np.int64), ("ad", np.int64), ("value", np.float64)])
+
+_LATEST_ORDERS = 5000
+_EARLY_CLICKS = 20_000
+# An ad's orders are drawn toward those of all ads by this many orders' worth.
+_SHRINKAGE = 3
+# An order counts for no more than this many times its ad's median, so no huge one takes over.
+_LARGEST_MULTIPLE = 5
+# Ads differ more in their worth than in their clicks, and one that is seldom clicked is slow to
+# show it. So the doubt about a worth counts this many times.
+_BOLDNESS = 1.75
+# While no order comes at all, a click waits this long for one.
+_ORDER_WINDOW_SECONDS = 30 * 86_400
+
+_ONLY_THE_AD = Definition(
+    version="orders",
+    created_at=datetime.fromtimestamp(0, UTC),
+    features=[
+        Categorical(name="ad", column="ad", kind="categorical", levels=[], accepts_null=True)
+    ],
+    target=Target(),
+    parameters=Parameters(intercept=BLANK_LOG_ODDS, terms=[]),
+    threshold=0.5,
+)
+
+
+class Order(NamedTuple):
+    """The first value above 0 that was reported for a click."""
+
+    ad: Ad
+    clicked_at: float
+    ordered_at: float
+
+
+class Amount(NamedTuple):
+    """The present value of an order. It replaces any earlier one."""
+
+    id: str
+    ad: Ad
+    value: float
+
+
+class Worths(NamedTuple):
+    """For each ad: what a click is worth, and the standard deviation of the logarithm of that."""
+
+    means: Floats
+    deviations: Floats
+
+
+class _Size(NamedTuple):
+    mean: float
+    variance_of_logarithm: float
+
+
+@dataclass(frozen=True)
+class WorthEstimator:
+    order_rates: Estimator
+    sizes: dict[Ad, _Size]
+    # The size for an ad that has no order yet.
+    usual_size: _Size
+
+    def estimate(self, ads: Sequence[Ad]) -> Worths:
+        count = len(ads)
+        request = Request({}, {"ad": ads}, np.zeros(count), np.zeros(count, bool))
+        rates = self.order_rates.estimate(request).best
+        sizes, variances = np.array([self.sizes.get(ad, self.usual_size) for ad in ads]).T
+        chances = probabilities_of(rates.log_odds)
+        # By the delta method, a chance's logarithm has 1 - chance times its log-odds' deviation.
+        rate_variances = (rates.deviations * (1 - chances)) ** 2
+        return Worths(chances * sizes, _BOLDNESS * np.sqrt(rate_variances + variances))
+
+
+class OrderRates:
+    """The chance that a click on each ad leads to an order."""
+
+    def __init__(self, knowledge: Knowledge, since: float) -> None:
+        self.policy = Policy(knowledge, _ORDER_WINDOW_SECONDS)
+        self.policy.serve([_ONLY_THE_AD])
+        # Earlier clicks are left out, since their orders may never have been reported.
+        self.since = since
+
+    def learn(self, clicks: NDArray[np.void], orders: Sequence[Order]) -> None:
+        """Takes in new clicks and orders. An order that came with its click is one of each."""
+        clicks = clicks[clicks["at"] >= self.since]
+        orders = [order for order in orders if order.clicked_at >= self.since]
+        ads = clicks["ad"].tolist() + [order.ad for order in orders]
+        if not ads:
+            return
+        clicked_at = np.array([order.clicked_at for order in orders])
+        ordered_at = np.array([order.ordered_at for order in orders])
+        # A report at the very time of its click would be taken for that click too.
+        ordered_at = np.maximum(ordered_at, np.nextafter(clicked_at, np.inf))
+        feedback = Feedback(
+            columns={"ad": ads},
+            candidate_features=["ad"],
+            times=np.append(clicks["at"], ordered_at),
+            shown_at=np.append(clicks["at"], clicked_at),
+            clicked=np.arange(len(ads)) >= len(clicks),
+        )
+        self.policy.learn(feedback)
+
+
+@dataclass
+class Worth:
+    # Until the first order there are no rates to learn, and the latest clicks are only kept.
+    early_clicks: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, CLICK))
+    order_rates: OrderRates | None = None
+    amounts: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, AMOUNT))
+
+    def learn(self, clicks: NDArray[np.void], orders: Sequence[Order]) -> None:
+        if self.order_rates:
+            self.order_rates.learn(clicks, orders)
+            return
+        self.early_clicks = np.concatenate([self.early_clicks, clicks])[-_EARLY_CLICKS:]
+        if orders and len(self.early_clicks):
+            first_sale = min(order.clicked_at for order in orders)
+            since = max(first_sale, float(self.early_clicks["at"].min()))
+            self.order_rates = OrderRates(Knowledge.none(_ONLY_THE_AD), since)
+            self.order_rates.learn(self.early_clicks, orders)
+            self.early_clicks = np.zeros(0, CLICK)
+
+    def note(self, amounts: Sequence[Amount]) -> None:
+        new = np.array([(hashed(one.id), one.ad, one.value) for one in amounts], AMOUNT)
+        kept = self.amounts[~np.isin(self.amounts["id"], new["id"])]
+        self.amounts = np.concatenate([kept, new])[-_LATEST_ORDERS:]
+
+    def settle(self, now: float) -> None:
+        if self.order_rates:
+            self.order_rates.policy.settle(now)
+
+    def estimator(self, now: float) -> WorthEstimator | None:
+        """Returns the estimates as of now, or None while no order has any value."""
+        if self.order_rates is None or not self.amounts["value"].any():
+            return None
+        policy = self.order_rates.policy
+        policy.publish(now)
+        order_rates = policy.estimator(_ONLY_THE_AD)
+        return WorthEstimator(order_rates, *_sizes(self.amounts)) if order_rates else None
+
+
+def _sizes(orders: NDArray[np.void]) -> tuple[dict[Ad, _Size], _Size]:
+    """Returns the mean value of an order by ad, and for an ad with none.
+
+    With k for the shrinkage, n for an ad's orders, and c for the coefficient of variation:
+
+        mean = (the sum of its orders + k * the mean of all) / (n + k)
+        variance of its logarithm = c² / (n + k)
+    """
+    ads, places, counts = np.unique(orders["ad"], return_inverse=True, return_counts=True)
+    by_ad = np.split(orders["value"][places.argsort(kind="stable")], counts.cumsum()[:-1])
+    usual = [np.median(orders["value"][orders["value"] > 0])] * _SHRINKAGE
+    medians = np.array([np.median([*values[values > 0], *usual]) for values in by_ad])
+    values = np.minimum(orders["value"], _LARGEST_MULTIPLE * medians[places])
+
+    mean = values.mean()
+    # The first few orders may happen to be alike, so a variation of 1 is assumed beside them.
+    variation = (np.square(values / mean - 1).sum() + _SHRINKAGE) / (len(values) + _SHRINKAGE)
+    means = (np.bincount(places, values) + _SHRINKAGE * mean) / (counts + _SHRINKAGE)
+    variances = variation / (counts + _SHRINKAGE)
+    sizes = dict(zip(ads.tolist(), map(_Size, means, variances), strict=True))
+    return sizes, _Size(mean, variation / _SHRINKAGE)

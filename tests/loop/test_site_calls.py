@@ -1,0 +1,104 @@
+"""Placements, slots, visitors and values, through a real service."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.loop.test_choosing_ads import answers
+from tests.loop.test_learning import DECLARE
+from tests.support import eventually
+
+ROWS = "SELECT * FROM adclick_predictions ORDER BY slot"
+
+
+def ranking(ads="ABCD", **more):
+    return {"visitor": {"device": "Mobile"}, "candidates": [{"ad": ad} for ad in ads], **more}
+
+
+@pytest.fixture
+def server(cli, serve, database):
+    cli(*DECLARE)
+    return serve("--record", "--explore=1")
+
+
+def test_a_row_has_different_ads_and_a_retry_gets_the_same_one(server, sql):
+    body = ranking(slots=3, request_id="x" * 128, placement="home", visitor_id="u-17", shown=True)
+    answer = server.answer("/rank", body)
+    slots = answer["slots"]
+    assert slots[0] == {name: answer[name] for name in ("chosen", "propensity", "id")}
+    assert len({slot["chosen"] for slot in slots}) == len({slot["id"] for slot in slots}) == 3
+    assert [slot["propensity"] for slot in slots] == [0.25] * 3
+
+    # Another person would have had other luck.
+    for other in range(5):
+        assert server.answer("/rank", body | {"visitor_id": str(other)})["slots"] == slots
+    server.answer("/feedback", {"id": slots[2]["id"], "clicked": True})
+    rows = sql(ROWS)
+    assert [(row.slot, row.placement, bool(row.clicked)) for row in rows] == [
+        (0, "home", False),
+        (1, "home", False),
+        (2, "home", True),
+    ]
+    assert [json.loads(row.candidate)["ad"] for row in rows] == ["ABCD"[s["chosen"]] for s in slots]
+    assert len({row.visitor for row in rows}) == 1
+    assert "u-17" not in str(rows)
+    assert "slots" not in server.answer("/rank", ranking())
+
+
+def test_a_value_implies_the_click_and_replaces_the_last_and_bad_ones_lose_nothing(server, sql):
+    id_ = server.answer("/rank", ranking())["id"]
+    for value in (59.9, 59.9, 0, 12):
+        assert server.answer("/feedback", [{"id": id_, "value": value}])["stored"] == 1
+        (row,) = sql(ROWS)
+        assert (bool(row.clicked), row.revenue) == (True, value)
+    assert row.ordered_at == row.clicked_at < row.valued_at
+
+    for bad in [{"value": -1}, {"value": "5"}, {"value": None}, {"value": 1e300}, {}]:
+        assert server.post("/feedback", json={"id": id_} | bad).status_code == 422
+    refusal = server.post("/feedback", json=[{"id": id_, "value": 1, "clicked": False}])
+    assert (refusal.status_code, "implies a click" in refusal.text) == (422, True)
+    for bad in [{"slots": 5}, {"slots": 0}, {"placement": ""}, {"placement": "a\0"}]:
+        assert server.post("/rank", json=ranking(**bad)).status_code == 422
+    server.answer("/feedback", {"id": id_, "clicked": True})
+    assert sql(ROWS) == [row]
+
+
+@pytest.mark.slow
+def test_a_placement_past_the_limit_is_refused_until_prune_frees_a_name(cli, server, sql):
+    for number in range(32):
+        assert server.answer("/rank", ranking(placement=f"place {number}"))["id"]
+    refusal = server.post("/rank", json=ranking(placement="one more"))
+    assert (refusal.status_code, "32 are in use" in refusal.text) == (422, True)
+    assert server.answer("/rank", ranking(placement="place 0"))["id"]
+    assert len(sql(ROWS)) == 33
+    cli("prune", "--older-than=0")
+    assert server.answer("/rank", ranking(placement="one more"))["id"]
+
+
+@pytest.mark.slow
+def test_revenue_decides_in_the_placement_that_reports_it_also_after_prune(cli, serve, server):
+    """Ad A is clicked twice as often as B, but only B's clicks buy much."""
+    generator = np.random.default_rng(0)
+    for placement in ("shop", "blog"):
+        bodies = [
+            ranking("AB", placement=placement, shown=True, visitor_id=str(n)) for n in range(600)
+        ]
+        found = answers(server, "/rank", bodies)
+        clicks = [one for one in found if generator.random() < (0.6, 0.3)[one["chosen"]]]
+        server.answer("/feedback", [{"id": one["id"], "clicked": True} for one in clicks])
+        if placement == "shop":
+            buyers = [one for one in clicks if generator.random() < (0.05, 0.6)[one["chosen"]]]
+            server.answer("/feedback", [{"id": one["id"], "value": 40} for one in buyers])
+
+    def has_learned(replica):
+        orders = [
+            replica.answer("/rank", ranking("AB", placement=p))["order"] for p in ("shop", "blog")
+        ]
+        return orders == [[1, 0], [0, 1]]
+
+    assert eventually(lambda: has_learned(server))
+    assert server.answer("/rank", ranking("AB", placement="shop", values=[1, 1]))["order"] == [0, 1]
+    cli("prune", "--older-than=0")
+    replica = serve("--record")
+    assert eventually(lambda: has_learned(replica))
