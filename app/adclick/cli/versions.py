@@ -135,7 +135,7 @@ def report(
 def _trial_arms(
     trial: "Trial", folder: "ModelFolder", models: str, click_window: float | None
 ) -> "Arms | None":
-    from adclick.loop.results.winnings import read_arms
+    from adclick.loop.results.arms import read_arms
     from adclick.loop.store.database import opened
 
     try:

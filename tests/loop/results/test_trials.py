@@ -49,7 +49,7 @@ def test_inverted_tastes_are_exposed_though_the_arms_tie(cli, inverted, serve, d
 def test_the_models_are_scored_on_the_trials_first_impressions(
     cli, inverted, database, monkeypatch
 ):
-    monkeypatch.setattr("adclick.loop.results.winnings.DUEL_ROWS", 500)
+    monkeypatch.setattr("adclick.loop.results.arms.DUEL_ROWS", 500)
     show(crossed(300, seed=2), "v1")
     cli("promote", "v2", "--share=0.5")
     table = crossed(900, seed=1)

@@ -10,11 +10,12 @@ from sqlalchemy import Connection, Select, case, func, select
 
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.scores import Scores, chances_of_feedback
+from adclick.loop.results.arms import read_arms
 from adclick.loop.results.click_only import ClickOnly, find_click_only
 from adclick.loop.results.earnings import Ad, Earned
 from adclick.loop.results.trials import Arms
-from adclick.loop.results.winnings import floats, joined, read_ads, read_arms, read_earned
-from adclick.loop.store.database import LONG_PATIENCE, Database
+from adclick.loop.results.winnings import read_ads, read_earned
+from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.loop.store.settled import feature_columns
 from adclick.model.arrays import Floats

@@ -9,19 +9,21 @@ from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, select
+from sqlalchemy import URL, Connection, Engine, Text, cast, create_engine, event, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from adclick.errors import AdclickError, DatabaseError
 from adclick.loop.store.clocks import FeedbackClock, database_time
 from adclick.loop.store.postgresql import Server, limit_locks
 from adclick.loop.store.schema import VERSION_TABLE, predictions
+from adclick.model.arrays import Floats
 from adclick.settings import Settings
 
 try:
@@ -180,6 +182,16 @@ def opened(models: str, click_window: float | None) -> Iterator[tuple[Database, 
         )
     with closing(database):
         yield database, settings.click_window
+
+
+def joined(column: Any) -> Any:
+    """Joins a column into one string, as fetching row by row would take the GIL from requests."""
+    return func.aggregate_strings(cast(column, Text), ",")
+
+
+def floats(joined_column: str | None) -> Floats:
+    """Parses what `joined` gave, which is None where there were no rows."""
+    return np.fromstring(joined_column or "", sep=",")
 
 
 def _sqlite(settings: Settings) -> Engine:
