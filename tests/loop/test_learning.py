@@ -210,22 +210,46 @@ def test_a_released_folder_and_database_take_a_new_feature(cli, stored):
 
 
 @pytest.mark.slow
-def test_the_small_site_of_the_docs_learns_its_visitors_tastes(cli, serve, stopping):
+def test_the_small_site_of_the_docs_learns_which_ad_earns_most(cli, serve, stopping, sql):
+    """Socks are clicked twice as often as the coat, which costs 24 times as much."""
     cli(*DECLARE)
-    server, port = serve("--record", "--explore=0.5"), free_port()
+    server = serve("--record", "--explore=0.5")
     glue = re.search("```python(.*?)```", (ROOT / "docs/feedback.md").read_text(), re.S)[1]
     Path("shop.py").write_text(glue)
+    port = free_port()
     command = [sys.executable, "-m", "uvicorn", "shop:app", "--port", port]
     site = stopping(Server(command, port, Path("shop.log"), {"ADCLICK_URL": server.url}, "/docs"))
-    for number in range(300):
-        agent, liked, path = [("Mobile Safari", "B", "/new"), ("Firefox", "A", "/sale")][number % 2]
+
+    def row(agent="Firefox"):
         page = site.get("/", headers={"User-Agent": agent}).text
-        if f"Ad {liked}" in page and number % 3:
-            link = html.unescape(re.search('href="(.*?)"', page)[1])
-            assert site.get(link).headers["location"] == path
-    assert learned(server)
+        links = re.findall('href="(.*?)">Ad (.)', page)
+        return {ad: html.unescape(link) for link, ad in links}
+
+    assert list(row("Googlebot/2.1")) == ["A", "B"]
+    assert sql("SELECT id FROM adclick_predictions") == []
+    assert len({tuple(row()) for _ in range(5)}) == 1
+
+    click_rates = {"A": 0.6, "B": 0.3, "C": 0.1}
+    prices = {"socks": 5, "coat": 120, "hat": 20}
+    generator = np.random.default_rng(0)
+    takings = 0
+    for _ in range(300):
+        site.cookies.clear()
+        for ad, link in row().items():
+            if generator.random() < click_rates[ad]:
+                item = site.get(link).headers["location"].removeprefix("/")
+                if generator.random() < 0.5:
+                    assert site.post("/order", params={"item": item}).is_success
+                    takings += prices[item]
+    totals = "SELECT sum(revenue), count(DISTINCT visitor) FROM adclick_predictions"
+    assert tuple(sql(totals)[0]) == (takings, 301)
+
+    candidates = [{"ad": ad} for ad in "ABC"]
+    question = {"visitor": {"device": "Desktop"}, "candidates": candidates, "placement": "home-row"}
+    assert eventually(lambda: server.answer("/rank", question)["order"][0] == 1)
+    assert np.argmax(server.answer("/rank", question)["probabilities"]) == 0
     server.process.kill()
-    assert "Ad A" in site.get("/").text
+    assert list(row()) == ["A", "B"]
 
 
 def test_a_click_after_a_declare_counts_for_its_impression_from_before(cli):

@@ -55,7 +55,9 @@ class FilledSlot(_Recorded):
 
 class Ranking(_Recorded, _Answer):
     chosen: int = Field(description="The candidate to show. They count from 0.")
-    order: list[int] = Field(description="By probability times value, the highest first.")
+    order: list[int] = Field(
+        description="By probability times value, given or learned, the highest first."
+    )
     probabilities: list[float] = Field(description="Each candidate's chance of a click.")
     propensity: float = Field(description="The chance that the chosen one had. 1 unless recording.")
     slots: list[FilledSlot] | None = Field(

@@ -46,9 +46,11 @@ async def explain(request: Request) -> Json:
 
 @router.post("/rank", response_model=Ranking, tags=["Predictions"])
 async def rank(request: Request) -> Json:
-    """Which ad to show. The visitor and each candidate together hold every feature, once.
+    """Which ad to show, or with `slots` which row of ads.
 
-    A service that records learns from the feedback on its choices, and explores.
+    The visitor and each candidate together hold every feature, once. A service that records learns
+    from the feedback on its choices, for each `placement` apart, and explores. Keep known bots away
+    from this call, since they would count as people.
     """
     pending = await _score_candidates(request)
     return Json(await pending)
@@ -58,7 +60,7 @@ async def rank(request: Request) -> Json:
 async def feedback(request: Request) -> Json:
     """Say that an ad was shown, or clicked, or what the click earned.
 
-    A click wins in any order, and repeats do no harm.
+    A click wins in any order, and repeats do no harm. A `value` replaces any earlier one.
     It needs a service that runs with `--record`, and the `id` from one of its answers.
     """
     predictor: Predictor = request.app.predictor
