@@ -7,7 +7,7 @@ import pytest
 
 from tests.loop.test_choosing_ads import answers
 from tests.loop.test_learning import DECLARE
-from tests.support import eventually
+from tests.support import crossed, eventually
 
 ROWS = "SELECT * FROM adclick_predictions ORDER BY slot"
 
@@ -102,3 +102,47 @@ def test_revenue_decides_in_the_placement_that_reports_it_also_after_prune(cli, 
     cli("prune", "--older-than=0")
     replica = serve("--record")
     assert eventually(lambda: has_learned(replica))
+
+
+def test_an_id_of_another_placement_is_not_handed_out_and_stores_nothing(server, sql):
+    assert server.answer("/rank", ranking(request_id="page", placement="banner"))["id"] == "page"
+    rows = sql(ROWS)
+    for other in ({"placement": "side"}, {}):
+        answer = server.answer("/rank", ranking(request_id="page", slots=3, shown=True, **other))
+        assert [slot["id"] for slot in answer["slots"]] == [None] * 3
+    assert sql(ROWS) == rows
+
+
+def test_a_retry_never_has_a_candidate_twice_and_each_id_stands_for_its_ad(server, sql):
+    changes = [("ABC", 1, "ABC", 3), ("AAB", 3, "AAB", 3), ("ABCD", 3, "CBE", 3)]
+    for number, (first_ads, first_slots, ads, slots) in enumerate(changes * 6):
+        own_id = {"request_id": str(number)}
+        first = server.answer("/rank", ranking(first_ads, slots=first_slots, **own_id))["slots"]
+        retry = ranking(ads, slots=slots, visitor_id=f"other luck {number}", **own_id)
+        again = server.answer("/rank", retry)["slots"]
+        assert len({slot["chosen"] for slot in again}) == slots
+        stored = {slot["id"]: first_ads[slot["chosen"]] for slot in first}
+        still_offered = {id_: ad for id_, ad in stored.items() if ad in ads}
+        assert {slot["id"]: ads[slot["chosen"]] for slot in again if slot["id"]} == still_offered
+    assert len(sql(ROWS)) == 6 * (1 + 3 + 3)
+
+
+@pytest.mark.slow
+def test_a_retry_after_a_declare_gets_the_same_answer(cli, serve, database):
+    cli.train(crossed(200, seed=0), "--plain")
+    server = serve("--record")
+    row = ranking(slots=3, request_id="row")
+    visitor = {"device": "Mobile", "ad": "A", "request_id": "one"}
+    slots = server.answer("/rank", row)["slots"]
+    assert server.answer("/predict", visitor)["id"] == "one"
+    cli("declare", "--feature=visits")
+    eventually(lambda: server.answer("/health")["model_version"] == "v2")
+    assert server.answer("/rank", row)["slots"] == slots
+    assert server.answer("/predict", visitor)["id"] == "one"
+    assert server.answer("/predict", visitor | {"visits": 3})["id"] is None
+
+
+def test_a_bad_placement_is_told_why(server):
+    reasons = {"a\nb": "control character", "x" * 61: "placement should have at most"}
+    for name, reason in reasons.items():
+        assert reason in server.post("/rank", json=ranking(placement=name)).text

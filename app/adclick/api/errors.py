@@ -27,7 +27,7 @@ _COMPLAINTS = {
     "missing": "is required",
     "extra_forbidden": "is not a field of this request; /docs lists them",
     "float_type": "should be a number, without quotes",
-    "string_pattern_mismatch": "should hold no NUL character",
+    "string_pattern_mismatch": "should hold no NUL or other control character",
     "dict_type": "should be a JSON object",
     "is_instance_of": "should be a JSON object",
 }
@@ -111,7 +111,8 @@ def _complaint(fault: Mapping[str, Any], field: str) -> str:
         if field == "threshold":
             return "should be a number, or left out for the default"
         return "should be a number, and cannot be empty"
-    complaint = _COMPLAINTS.get(fault["type"]) or fault["msg"].removeprefix("Input ")
+    without_subject = re.sub("^(Input|String) ", "", fault["msg"])
+    complaint = _COMPLAINTS.get(fault["type"], without_subject)
     # pydantic writes a bound such as 1e30 with all of its zeros.
     return re.sub(r"1(0{20,})", lambda power: f"1e{len(power[1])}", complaint)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -23,7 +24,6 @@ from adclick.settings import Settings
 if TYPE_CHECKING:
     from adclick.api.recorder import Receipt, Recorder
     from adclick.loop.policy.learner import Learner
-    from adclick.loop.store.writes import Stored
 
 _START_SECONDS = 3
 
@@ -125,8 +125,10 @@ class Predictor:
         if self.recorder:
             commit = self.recorder.record_choices(model, choices, version.threshold)
         # Only a request with its own id can be a retry, so no other keeps its candidates in memory.
-        place_of = partial(_place_of, version, visitor, columns) if choices.request_id else None
-        return self._with_slots(answer, slots, commit, place_of, lists_slots="slots" in body)
+        find_places: Callable[[], ranking.Places] = dict
+        if choices.request_id:
+            find_places = partial(_places_by_features, version, visitor, columns)
+        return self._with_slots(answer, slots, commit, find_places, lists_slots="slots" in body)
 
     def explain(self, current: LiveVersion, visitor: Body) -> Answer:
         """Scores one visitor, and says what each feature added. Nothing is recorded."""
@@ -190,19 +192,15 @@ class Predictor:
         answer: Answer,
         slots: list[Answer],
         commit: Awaitable[list["Receipt"]] | None,
-        place_of: Callable[["Stored"], int | None] | None,
+        find_places: Callable[[], ranking.Places],
         lists_slots: bool,
     ) -> Answer:
         """Adds the slots and their ids. A retry gets the stored row, even if the weights moved."""
         if commit:
-            for slot, (id_, earlier) in zip(slots, await commit, strict=True):
-                slot["id"] = id_
-                place = place_of(earlier) if earlier and place_of else None
-                if earlier and place is not None:
-                    slot.update(chosen=place, propensity=earlier.propensity)
-                elif earlier or not id_:
-                    slot["id"] = None
-                    self.telemetry.count_unrecorded(1)
+            slots = ranking.as_recorded(slots, await commit, find_places)
+            unrecorded = sum(slot["id"] is None for slot in slots)
+            if unrecorded:
+                self.telemetry.count_unrecorded(unrecorded)
         answer = slots[0] | answer
         if lists_slots:
             answer["slots"] = slots
@@ -265,15 +263,14 @@ def _rows_of(columns: Mapping[str, Column]) -> Iterator[dict[str, Any]]:
         yield dict(zip(columns, row, strict=True))
 
 
-def _place_of(
-    version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]], stored: "Stored"
-) -> int | None:
-    """Returns the index of the stored choice among the candidates, or None if it is not there."""
-    from adclick.loop.store.writes import as_json
+def _places_by_features(
+    version: LiveVersion, visitor: Body, columns: Mapping[str, Sequence[Value]]
+) -> ranking.Places:
+    """Returns the indexes of the candidates, by the features that a row of each would hold."""
+    from adclick.loop.store.writes import as_json, filled
 
-    if stored.candidate is None:
-        return None
+    places = defaultdict(list)
     for place, candidate in enumerate(_rows_of(columns)):
-        if as_json(version.model.features, {**visitor, **candidate}) == stored.features:
-            return place
-    return None
+        features = as_json(version.model.features, {**visitor, **candidate})
+        places[filled(features)].append(place)
+    return places

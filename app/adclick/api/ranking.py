@@ -1,7 +1,7 @@
 """Between the body of a request to `/rank`, the policy that chooses, and the recorder."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,14 @@ from adclick.loop.policy.choosing import Ranked, Wishes
 from adclick.loop.store.choice import Choice, Choices
 from adclick.model.names import Value
 from adclick.model.scorer import Candidates
+
+if TYPE_CHECKING:
+    from adclick.api.recorder import Receipt
+
+# The indexes of a request's candidates, by their features together with the visitor's.
+Places = Mapping[bytes, list[int]]
+# One entry of an answer's `slots`.
+SlotAnswer = dict[str, Any]
 
 
 def wishes_of(body: Mapping[str, Any]) -> Wishes:
@@ -45,6 +53,31 @@ def choices_of(
         visitor_id=body.get("visitor_id"),
         placement=body.get("placement"),
     )
+
+
+def as_recorded(
+    slots: Sequence[SlotAnswer], receipts: Sequence["Receipt"], find_places: Callable[[], Places]
+) -> list[SlotAnswer]:
+    """Returns the slots with their ids. A stored choice stands while its candidate is offered.
+
+    Any other slot has no id, and gets one of this request's choices that is not yet in the row.
+    """
+    row: dict[int, SlotAnswer] = {}
+    for position, receipt in enumerate(receipts):
+        if receipt.id and not receipt.earlier:
+            row[position] = slots[position] | {"id": receipt.id}
+    taken = {slot["chosen"] for slot in row.values()}
+
+    places = find_places() if any(receipt.earlier for receipt in receipts) else {}
+    for position, (id_, earlier) in enumerate(receipts):
+        if earlier:
+            free = [place for place in places.get(earlier.features, []) if place not in taken]
+            if free:
+                row[position] = {"chosen": free[0], "propensity": earlier.propensity, "id": id_}
+                taken.add(free[0])
+
+    spares = (slot | {"id": None} for slot in slots if slot["chosen"] not in taken)
+    return [row.get(position) or next(spares) for position in range(len(slots))]
 
 
 def out_of_range(scored: Candidates, chosen: int) -> list[str]:

@@ -39,13 +39,19 @@ _MOST_WAITING_ROWS = 100_000
 _MOST_ROWS_IN_DOUBT = 10_000
 
 
+class EarlierChoice(NamedTuple):
+    # As `writes.filled` gives them.
+    features: bytes
+    propensity: float | None
+
+
 class Receipt(NamedTuple):
     """What became of one slot's row."""
 
     # None where the row was not recorded.
     id: str | None
     # What an earlier request stored under that id, if that differs.
-    earlier: writes.Stored | None = None
+    earlier: EarlierChoice | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -71,6 +77,20 @@ def _size_of(requests: list[_Request]) -> int:
         if not request.answer.done():
             size += len(request.rows) + len(request.outcomes)
     return size
+
+
+def _receipt(row: writes.Row, committed: writes.Committed) -> Receipt:
+    if not row["request_id"]:
+        return Receipt(row["id"])
+    stored = committed.stored.get(row["id"])
+    # An id that stands for a /predict, or for another placement, must not get this one's feedback.
+    if stored is None or stored.candidate is None or stored.placement != row["placement"]:
+        return Receipt(None)
+    own = writes.Stored(row["features"], row["candidate"], row["propensity"], row["placement"])
+    if stored == own:
+        return Receipt(_answered_id(row))
+    earlier = EarlierChoice(writes.filled(stored.features), stored.propensity)
+    return Receipt(_answered_id(row), earlier)
 
 
 def _answered_id(row: writes.Row) -> str:
@@ -180,7 +200,7 @@ class Recorder:
         for row in rows:
             # An id that stands for another visitor already must not get this one's feedback.
             stored = committed.stored.get(row["id"])
-            is_taken = stored and stored.features != row["features"]
+            is_taken = stored and not stored.has(row["features"])
             ids.append(None if is_taken else _answered_id(row))
         return ids
 
@@ -193,12 +213,7 @@ class Recorder:
                 ["body", "placement"],
                 f"is new, and {MOST_PLACEMENTS} are in use already, which is the limit",
             )
-        receipts = []
-        for row in rows:
-            own = writes.Stored(row["features"], row["candidate"], row["propensity"])
-            stored = committed.stored.get(row["id"], own)
-            receipts.append(Receipt(_answered_id(row), earlier=None if stored == own else stored))
-        return receipts
+        return [_receipt(row, committed) for row in rows]
 
     async def _recorded(self, rows: Sequence[writes.Row]) -> writes.Committed | None:
         # While a commit hangs, a wait for the next would only slow every caller down.

@@ -53,6 +53,10 @@ class Stored(NamedTuple):
     features: str
     candidate: str | None
     propensity: float | None
+    placement: str | None
+
+    def has(self, features: str) -> bool:
+        return features == self.features or filled(features) == filled(self.features)
 
 
 @dataclass(frozen=True)
@@ -157,7 +161,7 @@ def commit(
         admitted = [row for row in rows if row["id"] not in refused]
         if admitted:
             _hash_visitors(connection, admitted)
-            _insert(connection, admitted)
+            _insert_whole_requests(connection, admitted)
         stored = _read_stored(connection, callers_ids)
         known: set[str] = set()
         for ids in _parts(outcome_ids):
@@ -211,10 +215,36 @@ def _read_stored(connection: Connection, ids: Sequence[str]) -> dict[str, Stored
     row = predictions.c
     stored = {}
     for part in _parts(ids):
-        query = select(row.id, row.features, row.candidate, row.propensity).where(row.id.in_(part))
-        for id_, features, candidate, propensity in connection.execute(query):
-            stored[id_] = Stored(features, candidate, propensity)
+        query = select(row.id, row.features, row.candidate, row.propensity, row.placement)
+        for id_, *cells in connection.execute(query.where(row.id.in_(part))):
+            stored[id_] = Stored(*cells)
     return stored
+
+
+def filled(features: str) -> bytes:
+    """Returns a row's features without the empty ones, so that a `declare` does not change them."""
+    cells = {name: cell for name, cell in orjson.loads(features).items() if cell is not None}
+    return orjson.dumps(cells, option=orjson.OPT_SORT_KEYS)
+
+
+def _insert_whole_requests(connection: Connection, rows: Sequence[Row]) -> None:
+    """Inserts the rows. A request whose id is taken adds no slot to the row of ads that has it."""
+
+    def is_later_slot(row: Row) -> bool:
+        return bool(row["request_id"] and row["slot"])
+
+    _insert(connection, [row for row in rows if not is_later_slot(row)])
+    later_slots = [row for row in rows if is_later_slot(row)]
+    if not later_slots:
+        return
+    first_ids = [row["id"] for row in rows if row["request_id"] and row["slot"] == 0]
+    stored_batches: set[int | None] = set()
+    for ids in _parts(first_ids):
+        query = select(predictions.c.batch).where(predictions.c.id.in_(ids))
+        stored_batches.update(connection.scalars(query))
+    new_slots = [row for row in later_slots if row["batch"] in stored_batches]
+    if new_slots:
+        _insert(connection, new_slots)
 
 
 def _insert(connection: Connection, rows: Sequence[Row]) -> None:
