@@ -111,8 +111,7 @@ def _complaint(fault: Mapping[str, Any], field: str) -> str:
         if field == "threshold":
             return "should be a number, or left out for the default"
         return "should be a number, and cannot be empty"
-    without_subject = re.sub("^(Input|String) ", "", fault["msg"])
-    complaint = _COMPLAINTS.get(fault["type"], without_subject)
+    complaint = _COMPLAINTS.get(fault["type"]) or re.sub("^(Input|String) ", "", fault["msg"])
     # pydantic writes a bound such as 1e30 with all of its zeros.
     return re.sub(r"1(0{20,})", lambda power: f"1e{len(power[1])}", complaint)
 
