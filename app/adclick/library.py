@@ -325,7 +325,7 @@ def retrain(
     folder = ModelFolder(models)
     with opened(folder.store.place(), click_window) as (database, window):
         current = folder.load()
-        read = partial(settled_rows, database, current.model, window, unlabelled=True)
+        read = partial(settled_rows, database, current.model, window, for_a_model=True)
         trained = retraining.retrain(folder, current, read, not no_promote)
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 

@@ -42,14 +42,20 @@ def share_of_the_best(log_odds, version=None):
     return truth[range(8), chances(version).argmax(axis=1)].sum() / truth.max(axis=1).sum()
 
 
-def record(visitors, clicked, has_feedback=True, version=None):
-    """Stores a version's prediction for each row, and then the outcomes."""
+def record(visitors, clicked, has_feedback=True, version=None, **stored):
+    """Stores a version's prediction for each row, and then the outcomes.
+
+    `stored` has more columns of the table, such as each row's `placement`.
+    """
     version = ModelFolder("models").load(version)
     probabilities = version.scorer.score_columns(visitors)[0].tolist()
     scored = [(v, p, None) for v, p in zip(visitors.to_dict("records"), probabilities, strict=True)]
     rows = writes.new_rows(version.model, scored, version.model.threshold)
     for number, row in enumerate(rows):
         row["predicted_at"] += number * 1e-6
+    for name, cells in stored.items():
+        for row, cell in zip(rows, np.broadcast_to(cells, len(rows)).tolist(), strict=True):
+            row[name] = cell
     sent = np.broadcast_to(has_feedback, len(rows))
     outcomes = [(r["id"], bool(c)) for r, c, s in zip(rows, clicked, sent, strict=True) if s]
     with closing(Database(Settings())) as database:

@@ -34,6 +34,7 @@ Samples = Mapping[Any, float | None]
 _ARM_FIGURES = {
     "visitors": "Settled since the trial began.",
     "impressions": "Ads shown to those visitors.",
+    "value": "The sum of the values in their feedback.",
     "click_rate": "Clicks for each ad shown.",
     "shown_per_visitor": "Ads shown for each visitor.",
     "clicks_per_visitor": "Clicks for each visitor.",

@@ -305,7 +305,7 @@ class Recorder:
     async def _read(self, card: Definition, trial: Trial | None, tried: Definition | None) -> None:
         try:
             read = partial(read_recent, self.database, card, trial, tried, self._click_window)
-            self._recent = await self._reader.run(read)
+            self._recent = await self._reader.run(partial(read, earlier=self._recent))
         except AdclickError:
             self._recent = None
 

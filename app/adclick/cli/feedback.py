@@ -50,7 +50,7 @@ def evaluate_recorded(
     folder = ModelFolder(models)
     tested = folder.load(version)
     with opened(models, click_window) as (database, window):
-        read = partial(settled_rows, database, tested.card, window, unlabelled=True)
+        read = partial(settled_rows, database, tested.card, window, for_a_model=True)
         table, evaluation, rival = shadow_test(tested, folder.load(), read)
     err.say(*table.notes)
     if as_json:

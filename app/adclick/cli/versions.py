@@ -45,7 +45,7 @@ def versions(
     arms = _trial_arms(trial, folder, models, click_window) if trial else None
     for entry in entries:
         if trial and entry["version"] == trial.version:
-            figures = arms.model_dump() if arms else {}
+            figures = arms.model_dump(mode="json") if arms else {}
             entry["trial"] = trial.model_dump(mode="json") | figures
     if as_json:
         print_json(entries)
@@ -136,13 +136,16 @@ def _trial_arms(
     trial: "Trial", folder: "ModelFolder", models: str, click_window: float | None
 ) -> "Arms | None":
     from adclick.loop.results.arms import read_arms
+    from adclick.loop.store.clocks import database_time
     from adclick.loop.store.database import opened
+    from adclick.loop.store.settled import settled_until
 
     try:
         current = folder.load(trial.against).model
         tried = folder.load(trial.version).model
         with opened(models, click_window) as (database, window), database.transaction() as reading:
-            return read_arms(reading, trial, current, tried, database.now() - window)
+            until = settled_until(reading, current, database_time(reading), window)
+            return read_arms(reading, trial, current, tried, until)
     except AdclickError as error:
         err.say(f"The trial has no figures. {error}")
         return None

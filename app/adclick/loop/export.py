@@ -54,7 +54,7 @@ def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> E
 
 
 def _header(card: Definition) -> list[str]:
-    """Returns the names of the features, the outcome, the time, the id and the propensity."""
+    """Returns the names of the features, the outcome, and the columns about the record."""
     header = [feature.column for feature in card.features]
     header.append(card.target.column)
     added = [unused_name(name, header) for name in EXPORTED_COLUMNS]
@@ -76,13 +76,16 @@ def _columns(part: SettledRows, card: Definition) -> list[Cells]:
         Cells(pa.array(times, pa.timestamp("us"))),
         Cells(part.ids),  # In a list, an id such as "12" stays text in a workbook too.
         Cells(pa.array(part.propensities, pa.float64())),
+        Cells(part.placements),
+        Cells(pa.array(part.slots, pa.int64())),
+        Cells(pa.array(part.revenues, pa.float64())),
     ]
 
 
 def _training_arguments(path: Path, card: Definition, by_time: bool) -> str:
     words = [str(path)]
     if by_time:
-        *_, time_column, _id_column, _propensity_column = _header(card)
+        time_column = _header(card)[-len(EXPORTED_COLUMNS)]
         words += ["--time-column", time_column]
     specs = [FeatureSpec.model_validate(feature.model_dump()) for feature in card.features]
     if specs != list(DEFAULT_FEATURES):

@@ -14,7 +14,9 @@ from adclick.text import listed, quoted
 # The number of rows at the top in which a header is looked for.
 TOP_ROWS = 100
 # `export` writes these after the outcome, each with a number where a feature has its name.
-EXPORTED_COLUMNS = ["predicted_at", "id", "propensity"]
+EXPORTED_COLUMNS = ["predicted_at", "id", "propensity", "placement", "slot", "value"]
+# A file from before release 0.4.0 has only the first three.
+_FORMER_EXPORTED_COLUMNS = EXPORTED_COLUMNS[:3]
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,11 @@ def guess_header(rows: Sequence[Sequence[str]], wanted: Sequence[Wanted]) -> Hea
 def exported_places(header: Sequence[str]) -> range:
     """Returns the places of the columns in which `export` describes the record, not the visitor."""
     names = [re.sub(r"_\d+$", "", cell.strip()) for cell in header]
-    for start in range(len(names)):
-        end = start + len(EXPORTED_COLUMNS)
-        if names[start:end] == EXPORTED_COLUMNS:
-            return range(start, end)
+    for columns in (EXPORTED_COLUMNS, _FORMER_EXPORTED_COLUMNS):
+        for start in range(len(names)):
+            end = start + len(columns)
+            if names[start:end] == columns:
+                return range(start, end)
     return range(0)
 
 

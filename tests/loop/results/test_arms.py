@@ -5,12 +5,12 @@ import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from adclick.evaluation.metrics import Costs
-from adclick.loop.results.trials import Requests, compare_arms
+from adclick.loop.results.trials import Units, compare_arms
 
 
 def singles(visitors, shown, clicks):
     repeats = [visitors - shown, shown - clicks, clicks]
-    return Requests(*np.array([repeats, [1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 0, 1]], float))
+    return Units(*np.array([repeats, [1, 1, 1], [0, 1, 1], [0, 0, 1], [0, 0, 1], [0, 0, 0]], float))
 
 
 def looks(generator, days, single_visitors, batches, share, rate=0.03, gain=1.0):
@@ -31,9 +31,10 @@ def looks(generator, days, single_visitors, batches, share, rate=0.03, gain=1.0)
         arms = {}
         for arm, name in enumerate(["v1", "v2"]):
             own = (is_tried == arm) & (day_of_batch <= day)
-            whole = np.ones(own.sum()), sizes[own], sizes[own], batch_clicks[own], batch_clicks[own]
+            won = batch_clicks[own]
+            whole = np.ones(own.sum()), sizes[own], sizes[own], won, won, 0 * won
             alone = singles(visitors[arm, day], visitors[arm, day], clicks[arm, day])
-            arms[name] = Requests(*map(np.concatenate, zip(alone, whole, strict=True)))
+            arms[name] = Units(*map(np.concatenate, zip(alone, whole, strict=True)))
         yield compare_arms(arms, None, False).interval
 
 

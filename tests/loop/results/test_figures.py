@@ -111,7 +111,7 @@ def test_a_batch_is_one_unit_of_a_trial(cli, models, serve, sql):
     # As 5,000 single visitors, the arms would be known to within 0.02.
     assert trial["interval"][1] - trial["difference"] > 0.1
     sql(AS_BEFORE_0003)
-    assert fresh_metrics(server)["trial"] == trial
+    assert fresh_metrics(server)["trial"] | {"until": trial["until"]} == trial
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The queries for what a trial's arms won, and for the rows on which its two models meet."""
 
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,17 @@ from sqlalchemy import (
     func,
     literal,
     select,
+    true,
     union_all,
 )
 
 from adclick.evaluation.scores import Scores
-from adclick.loop.results.trials import Arms, Duel, Requests, compare_arms, compare_models
+from adclick.loop.results.strata import joined_placements, parsed_strata
+from adclick.loop.results.trials import Arms, Duel, Units, compare_arms, compare_models
 from adclick.loop.store.database import floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
-from adclick.loop.store.settled import feature_columns
+from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns
+from adclick.model.arrays import Codes
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition
 from adclick.registry.folder import Trial
@@ -26,19 +30,41 @@ from adclick.registry.folder import Trial
 # The models meet on a trial's first rows. The latest would be a new sample at each look, and with
 # it a new chance of a false alarm.
 DUEL_ROWS = 50_000
+# No hash of a visitor looks like this.
+_NAMELESS = "-"
+# A trial with more rows than this is read again only after a second for each so many of them.
+# That keeps the share of the database's time that scrapes take the same, however large it grows.
+_LARGE_TRIAL = 100_000
+_ROWS_FOR_A_SECOND = 10_000
+# This share of the orders, and at least the largest one, count only as much as the next.
+_CAPPED_SHARE = 0.01
 
 
-class _Valued(NamedTuple):
-    """The rows that count toward a sum of values, and what a click on each is worth."""
+class _Valuation(NamedTuple):
+    """What a click is worth in a trial."""
 
-    rows: Select[Any]
     click_value: ColumnElement[float]
+    # The rows that count.
+    condition: ColumnElement[bool]
+    has_values: bool
+    # Where the feedback's values decide: the most that one of them counts for.
+    cap: float | None = None
 
 
 def read_arms(
-    connection: Connection, trial: Trial, current: Definition, tried: Definition, until: float
+    connection: Connection,
+    trial: Trial,
+    current: Definition,
+    tried: Definition,
+    until: float,
+    last: Arms | None = None,
 ) -> Arms:
-    """Compares a trial's arms over every recorded visitor, and its models on the same rows."""
+    """Compares a trial's arms over every recorded visitor, and its models on the same rows.
+
+    `last` is an earlier reading of this trial.
+    """
+    if last and _still_serves(last, until):
+        return last
     row = predictions.c
     arms = {}
     for model in (current, tried):
@@ -49,33 +75,66 @@ def read_arms(
             row.contract == model.feedback_key,
         )
     costs = tried.costs or current.costs
-    usual_value = costs.click_value if costs else 1.0
-    has_values = any(_has_values(connection, arm) for arm in arms.values())
-    requests = {}
-    for version, arm in arms.items():
-        valued = _valued(arm, usual_value, has_values)
-        requests[version] = _read_requests(connection, valued)
-    duel = _read_duel(connection, list(arms.values()), current, tried)
-    return compare_arms(requests, costs, has_values).replacing(models=duel)
+    valuation = _valuation(connection, list(arms.values()), costs.click_value if costs else 1.0)
+    units = {version: _read_units(connection, arm, valuation) for version, arm in arms.items()}
+    return compare_arms(units, costs, valuation.has_values).replacing(
+        value_cap=valuation.cap,
+        models=_read_duel(connection, list(arms.values()), current, tried),
+        until=datetime.fromtimestamp(until, UTC),
+    )
 
 
-def _read_requests(connection: Connection, arm: _Valued) -> Requests:
-    """Sums the rows of each request, and then counts the requests whose sums are alike."""
+def _still_serves(last: Arms, until: float) -> bool:
+    rows = sum(arm.visitors for arm in last.arms)
+    if last.until is None or rows <= _LARGE_TRIAL:
+        return False
+    return abs(until - last.until.timestamp()) < rows / _ROWS_FOR_A_SECOND
+
+
+def _valuation(connection: Connection, arms: list[Select[Any]], usual_value: float) -> _Valuation:
+    """Values a click by its feedback, or else by its request, or else as usual."""
     row = predictions.c
-    total_value = func.sum(arm.click_value).filter(row.clicked)
-    sums = arm.rows.add_columns(
+    orders = np.zeros(0)
+    requests_with_values = 0
+    for arm in arms:
+        query = arm.add_columns(
+            joined(row.revenue).filter(row.revenue > 0).label("orders"),
+            func.count(row.value).label("requests_with_values"),
+        )
+        found = connection.execute(query).one()
+        orders = np.append(orders, floats(found.orders))
+        requests_with_values += found.requests_with_values
+
+    if len(orders):
+        # This is winsorising. Both arms have the same cap, so equal arms stay equal.
+        cap = float(np.quantile(orders, 1 - _CAPPED_SHARE, method="lower"))
+        capped = case((row.revenue > cap, cap), else_=func.coalesce(row.revenue, 0.0))
+        return _Valuation(capped, true(), has_values=True, cap=cap)
+    if requests_with_values:
+        requested = func.coalesce(row.value, usual_value)
+        return _Valuation(requested, WAS_RECORDED_IN_FULL, has_values=True)
+    return _Valuation(literal(usual_value), true(), has_values=False)
+
+
+def _read_units(connection: Connection, arm: Select[Any], valuation: _Valuation) -> Units:
+    """Sums the rows of each person or nameless request, and counts those whose sums are alike."""
+    row = predictions.c
+    total_value = func.sum(valuation.click_value).filter(row.clicked)
+    sums = arm.where(valuation.condition).add_columns(
         func.count().label("visitors"),
         func.count(row.clicked).label("shown"),
         func.count().filter(row.clicked).label("clicks"),
         func.coalesce(total_value, 0.0).label("value"),
+        func.coalesce(func.sum(row.revenue), 0.0).label("revenue"),
     )
     # A batch's rows share their time too, which is all that marks a batch before schema 0003.
-    request = sums.group_by(row.predicted_at, row.batch).subquery().c
-    query = select(func.count(), *request).group_by(*request).order_by(*request)
+    request = [case((row.visitor.is_(None), part)) for part in (row.predicted_at, row.batch)]
+    unit = sums.group_by(*request, row.visitor).subquery().c
+    query = select(func.count(), *unit).group_by(*unit).order_by(*unit)
     entries = [tuple(entry) for entry in connection.execute(query)]
     # The shape is (entries, fields), also where there is no entry.
-    table = np.array(entries, dtype=float).reshape(-1, len(Requests._fields))
-    return Requests(*table.T)
+    table = np.array(entries, dtype=float).reshape(-1, len(Units._fields))
+    return Units(*table.T)
 
 
 def _read_duel(
@@ -83,20 +142,35 @@ def _read_duel(
 ) -> Duel | None:
     """Scores both saved models on the first impressions of the two arms."""
     first = _first_impressions(arms).subquery().c
-    outcome = case((first.clicked, 1), else_=0)
-    query = select(joined(first.features), joined(outcome))
-    features, outcomes = connection.execute(query).one()
-    if not features:
+    query = select(
+        joined(first.features).label("features"),
+        joined(case((first.clicked, 1), else_=0)).label("outcomes"),
+        joined(func.coalesce(first.visitor, _NAMELESS)).label("people"),
+        joined_placements(first.placement).label("placements"),
+    )
+    found = connection.execute(query).one()
+    if not found.features:
         return None
-    visitors = feature_columns(current.features, [features])
-    clicked = floats(outcomes) > 0
+    visitors = feature_columns(current.features, [found.features])
+    clicked = floats(found.outcomes) > 0
+    people = _as_groups(found.people.split(","))
 
     def scores(model: Definition) -> Scores:
         scorer = Scorer(model.features, model.parameters)
         probabilities, _ = scorer.score_columns(visitors)
-        return Scores(probabilities, clicked)
+        return Scores(probabilities, clicked, groups=people)
 
-    return compare_models(scores(tried), scores(current))
+    return compare_models(scores(tried), scores(current), parsed_strata(found.placements))
+
+
+def _as_groups(people: list[str]) -> Codes:
+    """Numbers each row by its person's first row. A row without a person is a group of its own."""
+    first_rows: dict[str, int] = {}
+    groups = [
+        row if person == _NAMELESS else first_rows.setdefault(person, row)
+        for row, person in enumerate(people)
+    ]
+    return np.array(groups)
 
 
 def _first_impressions(arms: list[Select[Any]]) -> Select[Any]:
@@ -106,26 +180,11 @@ def _first_impressions(arms: list[Select[Any]]) -> Select[Any]:
     for arm in arms:
         first_of_arm = (
             arm.add_columns(row.predicted_at, row.id, row.features, row.clicked)
-            .where(row.clicked.is_not(None))
+            .add_columns(row.visitor, row.placement)
+            .where(row.clicked.is_not(None), IS_FIRST_SLOT)
             .order_by(row.predicted_at, row.id)
             .limit(DUEL_ROWS)
         )
         firsts.append(select(first_of_arm.subquery()))
     both = union_all(*firsts).subquery().c
     return select(*both).order_by(both.predicted_at, both.id).limit(DUEL_ROWS)
-
-
-def _has_values(connection: Connection, rows: Select[Any]) -> bool:
-    """Tells whether `/rank` was given a value for any of these rows."""
-    value = predictions.c.value
-    with_value = rows.add_columns(value).where(value.is_not(None))
-    return connection.scalar(with_value.limit(1)) is not None
-
-
-def _valued(rows: Select[Any], usual_value: float, has_values: bool) -> _Valued:
-    if not has_values:
-        return _Valued(rows, literal(usual_value))
-    return _Valued(
-        rows=rows.where(WAS_RECORDED_IN_FULL),
-        click_value=func.coalesce(predictions.c.value, usual_value),
-    )

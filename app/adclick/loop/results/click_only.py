@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field, computed_field
 
+from adclick.loop.results.strata import Strata
 from adclick.model.arrays import Bools, Codes, Column, Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.names import level_of
@@ -92,8 +93,41 @@ def find_click_only(
     probabilities: Floats,
     clicked: Bools,
     has_feedback: Bools,
+    strata: Strata,
 ) -> Findings:
-    """Finds the click-only kinds among predictions in order of time, the most surprising first."""
+    """Finds the click-only kinds among predictions in order of time, in each placement apart."""
+    if not any(strata.names):
+        return _find_in_one_placement(features, columns, probabilities, clicked, has_feedback)
+    kinds = []
+    is_untrusted = np.zeros(len(clicked), bool)
+    arrays = {feature.name: np.asarray(columns[feature.name]) for feature in features}
+    for placement, rows in strata.each():
+        # A placement may be clicked far more than the model expects. Rows without feedback count
+        # as no click here, so a click-only caller cannot raise this.
+        excess = max(1, clicked[rows].sum() / probabilities[rows].sum().clip(1e-9))
+        found = _find_in_one_placement(
+            features,
+            {name: cells[rows] for name, cells in arrays.items()},
+            (excess * probabilities[rows]).clip(max=1),
+            clicked[rows],
+            has_feedback[rows],
+        )
+        is_untrusted[rows] = found.is_untrusted
+        where = f" in the placement {quoted(placement)}" if placement else " with no placement"
+        kinds += [
+            ClickOnly(visitors=kind.visitors + where, clicks=kind.clicks) for kind in found.kinds
+        ]
+    return Findings(kinds, is_untrusted)
+
+
+def _find_in_one_placement(
+    features: Sequence[Feature],
+    columns: Mapping[str, Column],
+    probabilities: Floats,
+    clicked: Bools,
+    has_feedback: Bools,
+) -> Findings:
+    """Returns the most surprising kind first."""
     kinds: list[ClickOnly] = []
     is_untrusted = np.zeros(len(clicked), bool)
     if has_feedback.all() or clicked.sum() < _SHORTEST_RUN:

@@ -13,11 +13,12 @@ from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.loop.results.arms import read_arms
 from adclick.loop.results.click_only import ClickOnly, find_click_only
 from adclick.loop.results.earnings import Ad, Earned
+from adclick.loop.results.strata import joined_placements, levelled, parsed_strata
 from adclick.loop.results.trials import Arms
 from adclick.loop.results.winnings import read_ads, read_earned
 from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
-from adclick.loop.store.settled import feature_columns
+from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns, settled_until
 from adclick.model.arrays import Floats
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import Trial
@@ -54,11 +55,16 @@ def read_recent(
     trial: Trial | None,
     tried: Definition | None,
     click_window: float,
+    earlier: Recent | None = None,
 ) -> Recent:
-    """Returns the version's figures on recent traffic. `tried` is the version on any trial."""
+    """Returns the version's figures on recent traffic. `tried` is the version on any trial.
+
+    `earlier` is the last reading, whose figures of a large trial may still serve.
+    """
     row = predictions.c
     now = database.now()
-    settled_by = now - click_window
+    with database.transaction(patience=LONG_PATIENCE) as connection:
+        settled_by = settled_until(connection, card, now, click_window)
     period_start = settled_by - PERIOD
     # An older row of this name came from a model folder that has since been replaced.
     since = max(period_start, card.created_at.timestamp())
@@ -69,6 +75,10 @@ def read_recent(
     )
     settled = recent.where(row.predicted_at <= settled_by)
     with database.transaction(patience=LONG_PATIENCE) as connection:
+        arms = None
+        if trial and tried:
+            last = earlier.arms if earlier and earlier.trial == trial else None
+            arms = read_arms(connection, trial, card, tried, settled_by, last)
         return Recent(
             card=card,
             since=datetime.fromtimestamp(since, UTC),
@@ -80,7 +90,7 @@ def read_recent(
             earned=read_earned(connection, card, period_start, settled_by),
             ads=read_ads(connection, card, period_start),
             trial=trial,
-            arms=read_arms(connection, trial, card, tried, settled_by) if trial and tried else None,
+            arms=arms,
         )
 
 
@@ -100,7 +110,8 @@ def _scores(connection: Connection, settled: Select[Any], threshold: float) -> S
     """Returns the latest rows with feedback, each weighted by the inverse of its chance of any."""
     row = predictions.c
     latest = (
-        settled.add_columns(row.probability, row.clicked)
+        settled.add_columns(row.probability, row.clicked, row.placement)
+        .where(IS_FIRST_SLOT)
         .order_by(row.predicted_at.desc())
         .limit(EVALUATION_ROWS)
     )
@@ -108,7 +119,10 @@ def _scores(connection: Connection, settled: Select[Any], threshold: float) -> S
 
     labelled = latest.where(row.clicked.is_not(None)).subquery().c
     joined_probabilities = joined(labelled.probability)
+    placements = joined_placements(labelled.placement)
     query = select(
+        placements.filter(labelled.clicked).label("placements_of_clicks"),
+        placements.filter(~labelled.clicked).label("placements_of_non_clicks"),
         joined_probabilities.filter(labelled.clicked).label("clicks"),
         joined_probabilities.filter(~labelled.clicked).label("non_clicks"),
     )
@@ -117,7 +131,9 @@ def _scores(connection: Connection, settled: Select[Any], threshold: float) -> S
     probabilities = np.append(of_clicks, floats(found.non_clicks))
     clicked = np.arange(len(probabilities)) < len(of_clicks)
     predicted = (probabilities >= threshold).astype(np.intp)
-    return Scores(probabilities, clicked, weights=1 / chances[predicted])
+    scores = Scores(probabilities, clicked, weights=1 / chances[predicted])
+    names = filter(None, [found.placements_of_clicks, found.placements_of_non_clicks])
+    return levelled(scores, parsed_strata(",".join(names)))
 
 
 def _chances_of_feedback(connection: Connection, rows: Select[Any], threshold: float) -> Floats:
@@ -163,6 +179,7 @@ def _click_only(connection: Connection, card: Definition, settled_by: float) -> 
         probabilities,
         clicked=outcomes == 1,
         has_feedback=outcomes != _NO_FEEDBACK,
+        strata=parsed_strata(of_all_versions("placements")).take(latest),
     )
     return findings.kinds
 
@@ -173,6 +190,7 @@ def _rows_to_check(key: str, version: str, settled_by: float) -> Select[Any]:
     outcome = case((row.clicked, "1"), (~row.clicked, "0"), else_=str(_NO_FEEDBACK))
     query = (
         select(row.features, row.probability, outcome.label("outcome"), row.predicted_at)
+        .add_columns(row.placement)
         .where(row.version == version, row.contract == key)
         .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
         .order_by(row.predicted_at.desc())
@@ -184,6 +202,7 @@ def _rows_to_check(key: str, version: str, settled_by: float) -> Select[Any]:
         joined(latest.probability).label("probabilities"),
         joined(latest.outcome).label("outcomes"),
         joined(latest.predicted_at).label("times"),
+        joined_placements(latest.placement).label("placements"),
     )
 
 

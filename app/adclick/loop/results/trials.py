@@ -9,6 +9,7 @@ People look at a running trial again and again, so each interval holds over all 
 
 import math
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from adclick.evaluation.metrics import Costs
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import NEGLIGIBLE_GAIN, Interval, anytime_margin
 from adclick.evaluation.wording import Rows
+from adclick.loop.results.strata import Strata, told_the_placements
 from adclick.model.arrays import Floats
 from adclick.model.record import Record
 from adclick.text import counted, figure, percent
@@ -39,10 +41,13 @@ class Duel(Record):
     ranking: Gain = Field(description="The same, with both models set to these rows' click rate.")
 
 
-def compare_models(tried: Scores, current: Scores) -> Duel | None:
+def compare_models(tried: Scores, current: Scores, strata: Strata | None = None) -> Duel | None:
     """Compares two models' scores of the same rows. It takes a click and a non-click."""
     if not (tried.clicks and tried.non_clicks):
         return None
+    if strata:
+        tried = told_the_placements(tried, strata)
+        current = told_the_placements(current, strata)
     log_loss = _gain(tried, current)
     # A model that is nearer to the overall rate can win in log loss with every taste inverted.
     ranking = _gain(tried.at_the_true_rate(), current.at_the_true_rate())
@@ -55,6 +60,7 @@ def _gain(tried: Scores, current: Scores) -> Gain:
 
     While clicks are few, the differences may vary less than they will. So their variance is at
     least what the models expect: p (1 - p) d², for the mean probability p and log-odds d apart.
+    It is also at least the cluster-robust variance, in which a person's rows are summed first.
     """
     gains = current.losses - tried.losses
     gain = float(gains.mean())
@@ -63,8 +69,13 @@ def _gain(tried: Scores, current: Scores) -> Gain:
     distances = tried.log_odds - current.log_odds
     expected_variance = np.mean(probabilities * (1 - probabilities) * distances**2)
     variance = max(gains.var(), expected_variance)
+    people = np.arange(len(gains)) if tried.groups is None else tried.groups
+    by_person = np.bincount(people, gains - gain)
+    variance = max(variance, by_person @ by_person / len(gains))
     standard_error = math.sqrt(variance / len(gains))
-    margin = anytime_margin(standard_error, events=min(tried.clicks, tried.non_clicks))
+    clickers = len(np.unique(people[tried.clicked]))
+    others = len(np.unique(people[~tried.clicked]))
+    margin = anytime_margin(standard_error, events=min(clickers, others))
 
     negligible = NEGLIGIBLE_GAIN * current.losses.mean()
     result: Result = "not_shown"
@@ -73,30 +84,33 @@ def _gain(tried: Scores, current: Scores) -> Gain:
     return Gain(result=result, gain=gain, interval=(gain - margin, gain + margin))
 
 
-class Requests(NamedTuple):
-    """An arm's requests. Those with equal counts share an entry, and a batch is one request.
+class Units(NamedTuple):
+    """An arm's independent units: its people, and its requests that name no person.
 
-    Each array has the shape (entries,).
+    A batch or a row of slots is one request. Units with equal sums share an entry, and each
+    array has the shape (entries,).
     """
 
-    # How many requests the entry stands for.
+    # How many units the entry stands for.
     repeats: Floats
     visitors: Floats
     shown: Floats
     clicks: Floats
-    # The total value of the request's clicks.
+    # The total value of the unit's clicks, as the trial counts it.
     value: Floats
+    # The sum of the values in its feedback, with no cap.
+    revenue: Floats
 
-    def total(self, per_request: Floats) -> float:
-        """Returns the sum of a figure over all the requests."""
-        return float(self.repeats @ per_request)
+    def total(self, per_unit: Floats) -> float:
+        """Returns the sum of a figure over all the units."""
+        return float(self.repeats @ per_unit)
 
     def won(self, impression_cost: float) -> Floats:
-        """Returns each request's value, less the cost of its impressions."""
+        """Returns each unit's value, less the cost of its impressions."""
         return self.value - impression_cost * self.shown
 
     def residuals(self, impression_cost: float) -> Floats:
-        """Returns what each request won beyond the average for as many visitors."""
+        """Returns what each unit won beyond the average for as many visitors."""
         won = self.won(impression_cost)
         per_visitor = self.total(won) / self.total(self.visitors)
         return won - per_visitor * self.visitors
@@ -107,6 +121,7 @@ class Arm(Record):
     visitors: int = Field(description="The recorded predictions whose click window has passed.")
     impressions: int = Field(description="Those of them with feedback: the ads shown.")
     clicks: int
+    value: float = Field(description="The sum of the values in their feedback, with no cap.")
     click_rate: float | None = Field(description="For each ad shown, so it decides nothing.")
     shown_per_visitor: float | None
     clicks_per_visitor: float | None
@@ -118,18 +133,22 @@ class Arms(Record):
     measure: Measure = Field(description="Profit where costs are known, or value where given.")
     difference: float | None = Field(description="The second won_per_visitor less the first.")
     interval: Interval | None = Field(description="Of the difference, at 95% over all looks.")
+    value_cap: float | None = Field(
+        None, description="Where the feedback's values decide: the most that one counts for."
+    )
+    until: datetime | None = Field(None, description="The figures cover predictions up to then.")
     models: Duel | None = Field(None, description="The two saved models on the same rows.")
 
 
-def compare_arms(requests: Mapping[str, Requests], costs: Costs | None, has_values: bool) -> Arms:
-    """Compares two versions' requests. The current version comes first."""
+def compare_arms(units: Mapping[str, Units], costs: Costs | None, has_values: bool) -> Arms:
+    """Compares two versions' units. The current version comes first."""
     cost = costs.impression_cost if costs else 0
-    current, tried = (_arm(version, arm, cost) for version, arm in requests.items())
+    current, tried = (_arm(version, arm, cost) for version, arm in units.items())
     difference = None
     interval = None
     if current.won_per_visitor is not None and tried.won_per_visitor is not None:
         difference = tried.won_per_visitor - current.won_per_visitor
-        margin = _margin(list(requests.values()), cost)
+        margin = _margin(list(units.values()), cost)
         if margin:
             interval = (difference - margin, difference + margin)
     return Arms(
@@ -146,16 +165,17 @@ def _measure(costs: Costs | None, has_values: bool) -> Measure:
     return "value" if has_values else "clicks"
 
 
-def _arm(version: str, requests: Requests, impression_cost: float) -> Arm:
-    visitors = int(requests.total(requests.visitors))
-    shown = int(requests.total(requests.shown))
-    clicks = int(requests.total(requests.clicks))
-    won = requests.total(requests.won(impression_cost))
+def _arm(version: str, units: Units, impression_cost: float) -> Arm:
+    visitors = int(units.total(units.visitors))
+    shown = int(units.total(units.shown))
+    clicks = int(units.total(units.clicks))
+    won = units.total(units.won(impression_cost))
     return Arm(
         version=version,
         visitors=visitors,
         impressions=shown,
         clicks=clicks,
+        value=units.total(units.revenue),
         click_rate=clicks / shown if shown else None,
         shown_per_visitor=shown / visitors if visitors else None,
         clicks_per_visitor=clicks / visitors if visitors else None,
@@ -163,22 +183,22 @@ def _arm(version: str, requests: Requests, impression_cost: float) -> Arm:
     )
 
 
-def _margin(arms: list[Requests], impression_cost: float) -> float | None:
-    """Returns half the interval's width, or None before a click and two requests in each arm.
+def _margin(arms: list[Units], impression_cost: float) -> float | None:
+    """Returns half the interval's width, or None before a click and two units in each arm.
 
-    It takes the larger of two cluster-robust variances, with each request as a cluster. With e for
-    a request's residual, n for an arm's visitors and N for those of both, each arm adds
+    It takes the larger of two cluster-robust variances, with each unit as a cluster. With e for
+    a unit's residual, n for an arm's visitors and N for those of both, each arm adds
 
         pooled:    (Σ e² over both arms / N) / n
         unpooled:  (Σ e² over this arm) / n²
 
-    The pooled one is right for equal arms, however few requests one has had. The unpooled one is
+    The pooled one is right for equal arms, however few units one has had. The unpooled one is
     right where one arm varies more than the other.
     """
     if any(arm.repeats.sum() < 2 for arm in arms):
         return None
     fields = zip(*arms, strict=True)
-    both = Requests(*map(np.concatenate, fields))
+    both = Units(*map(np.concatenate, fields))
     if not both.total(both.value):
         return None
     squares = both.residuals(impression_cost) ** 2
@@ -198,7 +218,7 @@ def _margin(arms: list[Requests], impression_cost: float) -> float | None:
         unpooled += sum_of_squares / visitors**2
     standard_error = math.sqrt(max(pooled, unpooled))
 
-    # Kish's formula, (Σ e²)² / Σ e⁴, counts the requests that the variance comes from: about the
+    # Kish's formula, (Σ e²)² / Σ e⁴, counts the units that the variance comes from: about the
     # clicks of single visitors, or else the largest batches.
     scaled = squares / squares.max()
     events = both.total(scaled) ** 2 / both.total(scaled**2)
@@ -256,6 +276,11 @@ def _arm_findings(arms: Arms) -> list[str]:
         f"{arms.arms[1].version} is {finding}: the difference is {difference} {unit} for each 100 "
         f"visitors (95%: {lowest} to {highest})."
     ]
+    if arms.value_cap is not None:
+        findings += [
+            f"The values are those in the feedback. Each counts for {figure(arms.value_cap)} at "
+            "most, so that no huge order decides."
+        ]
     if arms.measure != "profit":
         findings += ["Showing an ad counts as free, since neither version was trained with costs."]
     return findings
@@ -266,6 +291,9 @@ def trial_table(arms: Arms) -> Rows:
     header = ["Version", "Visitors", "Shown an ad", "Clicked"]
     if in_money:
         header.append(f"{arms.measure.capitalize()} for each 100")
+    has_revenue = arms.value_cap is not None
+    if has_revenue:
+        header.append("All revenue")
     rows = [header]
     for arm in arms.arms:
         row = [
@@ -277,6 +305,8 @@ def trial_table(arms: Arms) -> Rows:
         if in_money:
             won = arm.won_per_visitor
             row.append(figure(None if won is None else 100 * won))
+        if has_revenue:
+            row.append(f"{arm.value:,.2f}")
         rows.append(row)
     return rows
 

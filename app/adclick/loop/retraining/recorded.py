@@ -1,5 +1,6 @@
 """Recorded predictions as a dataset, less the feedback that cannot be trusted."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,8 +12,10 @@ from sklearn.tree import DecisionTreeRegressor
 
 from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Evaluation
-from adclick.evaluation.scores import chances_of_feedback
+from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.loop.results.click_only import find_click_only
+from adclick.loop.results.strata import Strata
+from adclick.loop.retraining.levelling import weights_within_placements
 from adclick.loop.retraining.outages import find_outages
 from adclick.loop.store.settled import SettledRows
 from adclick.model.arrays import Bools, Codes, Floats
@@ -23,7 +26,7 @@ from adclick.tables.blocks import Cells
 from adclick.tables.columns.categories import LevelReader
 from adclick.tables.columns.outliers import absurd_values, plausible_bounds
 from adclick.tables.dataset import Dataset
-from adclick.text import counted
+from adclick.text import counted, quoted
 from adclick.training.testing import Rival, rival_on
 
 FEWEST_TEST_ROWS = 40
@@ -71,6 +74,7 @@ class _Log:
     # The 0 or 1 that was answered.
     predictions: Codes
     times: Floats
+    strata: Strata
     absurd_rows: int
 
 
@@ -93,28 +97,40 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
         click_rate = log.clicked.sum() / log.has_feedback.sum()
         probabilities[:] = min(click_rate, _HIGHEST_BLANK_RATE)
     click_only, is_untrusted = find_click_only(
-        card.features, log.features, probabilities, log.clicked, log.has_feedback
+        card.features, log.features, probabilities, log.clicked, log.has_feedback, log.strata
     )
     notes += [kind.message for kind in click_only]
 
-    shown = np.flatnonzero(log.has_feedback & ~is_untrusted)
-    knows_the_rate = isinstance(card, Card) and bool(card.training.builds_on)
-    for outage in find_outages(log.clicked[shown], probabilities[shown], knows_the_rate):
-        rows = shown[outage.start : outage.end]
-        is_untrusted[rows[0] : rows[-1] + 1] = True
-        notes.append(_outage_note(log, rows, is_over=outage.end < len(shown)))
+    was_retrained = isinstance(card, Card) and bool(card.training.builds_on)
+    # A model knows the overall rate at most, and a placement's own may be far below that.
+    knows_the_rate = was_retrained and not log.strata.are_several
+    is_shown = log.has_feedback & ~is_untrusted
+    for placement, placed in log.strata.each():
+        shown = placed[is_shown[placed]]
+        for outage in find_outages(log.clicked[shown], probabilities[shown], knows_the_rate):
+            rows = shown[outage.start : outage.end]
+            is_untrusted[placed[(rows[0] <= placed) & (placed <= rows[-1])]] = True
+            notes.append(_outage_note(log, rows, placement, is_over=outage.end < len(shown)))
 
     is_labelled = log.has_feedback & ~is_untrusted
     if is_labelled.sum() < fewest and is_untrusted.any():
         raise DataError("\n".join([f"Too few rows: {need} that can be trusted.", *notes]))
+    weights = np.ones(len(log.clicked))
+    weights[is_labelled] = weights_within_placements(
+        log.features[is_labelled],
+        Scores(probabilities[is_labelled], log.clicked[is_labelled]),
+        log.strata.take(is_labelled),
+    )
     return Recorded(
-        visitors=_as_dataset(log, card, is_untrusted, notes),
+        visitors=_as_dataset(log, card, weights, is_untrusted, notes),
         is_labelled=is_labelled,
         is_untrusted=is_untrusted,
     )
 
 
-def _as_dataset(log: _Log, card: Definition, is_untrusted: Bools, notes: list[str]) -> Dataset:
+def _as_dataset(
+    log: _Log, card: Definition, weights: Floats, is_untrusted: Bools, notes: list[str]
+) -> Dataset:
     is_trusted = ~is_untrusted
     # These count the rows that were predicted 0, and those that were predicted 1.
     trusted = np.bincount(log.predictions[is_trusted], minlength=2)
@@ -129,7 +145,7 @@ def _as_dataset(log: _Log, card: Definition, is_untrusted: Bools, notes: list[st
     return Dataset(
         features=log.features,
         clicked=log.clicked,
-        weights=np.ones(len(log.clicked)),
+        weights=weights,
         times=log.times,
         chances=chances[log.predictions],
         skipped=log.absurd_rows + untrusted_feedback,
@@ -150,13 +166,17 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
     }
     frames = []
     outcomes = []
+    placements = []
     for part in parts:
         columns = {number.name: part.columns[number.name] for number in numbers}
         frames.append(pd.DataFrame(columns, index=range(len(part.clicked)), dtype=float))
         for name, reader in level_readers.items():
             reader.add(Cells(part.columns[name]))
+        placements += [name and sys.intern(name) for name in part.placements]
         # Only the arrays are kept, since the lists would take many times their memory.
-        outcomes.append(replace(part, columns={}, ids=[], propensities=[]))
+        outcomes.append(
+            replace(part, columns={}, ids=[], propensities=[], placements=[], slots=[], revenues=[])
+        )
     count = sum(part.has_feedback.sum() for part in outcomes)
     if count < fewest:
         raise DataError(
@@ -183,6 +203,7 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
         has_feedback=np.concatenate([part.has_feedback for part in outcomes])[is_kept],
         predictions=np.concatenate([part.predictions for part in outcomes])[is_kept],
         times=np.concatenate([part.times for part in outcomes])[is_kept],
+        strata=Strata.of(placements).take(is_kept),
         absurd_rows=int(is_absurd.sum()),
     )
 
@@ -191,13 +212,14 @@ def _numeric_features(card: Definition) -> list[Numeric]:
     return [feature for feature in card.features if isinstance(feature, Numeric)]
 
 
-def _outage_note(log: _Log, rows: Codes, is_over: bool) -> str:
+def _outage_note(log: _Log, rows: Codes, placement: str | None, is_over: bool) -> str:
     times = log.times[rows]
     start = datetime.fromtimestamp(times[0], UTC)
     end = datetime.fromtimestamp(times[-1], UTC)
     clicks = int(log.clicked[rows].sum())
+    where = f" in {quoted(placement)}" if placement else ""
     note = (
-        f"Left out {counted(len(rows), 'impression')} from {start:%Y-%m-%d %H:%M} to "
+        f"Left out {counted(len(rows), 'impression')}{where} from {start:%Y-%m-%d %H:%M} to "
         f"{end:%Y-%m-%d %H:%M} UTC, whose clicks were lost: they have "
         f"{counted(clicks, 'click')}, under a tenth of the usual."
     )

@@ -5,16 +5,28 @@ from dataclasses import dataclass
 
 import numpy as np
 import orjson
-from sqlalchemy import select
+from sqlalchemy import Connection, func, select
 
 from adclick.loop.store.database import Database
-from adclick.loop.store.schema import predictions
+from adclick.loop.store.schema import WAS_RANKED_AND_CLICKED_LATE, predictions
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import FeatureSpec
 from adclick.model.names import Value
 from adclick.registry.card import Definition
 
 _PART_ROWS = 20_000
+
+# Rows wait until this share of the slowest placement's clicks have come, judged by recent clicks.
+_AWAITED_SHARE = 0.95
+_LATEST_CLICKS = 10_000
+_FEWEST_CLICKS = 20
+_RECENT_SECONDS = 7 * 86_400
+# A delay outside this range is left to the click window, so that no placement holds up all others.
+_SHORTEST_WAIT = 3600
+_LONGEST_WAIT = 86_400
+
+# A later slot is seen less, so only the first tells how good an ad or a saved model is.
+IS_FIRST_SLOT = func.coalesce(predictions.c.slot, 0) == 0
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,44 @@ class SettledRows:
     times: Floats
     ids: list[str]
     propensities: list[float | None]
+    placements: list[str | None]
+    slots: list[int | None]
+    # The values that the feedback gave.
+    revenues: list[float | None]
+
+
+def settled_until(
+    connection: Connection, card: Definition, now: float, click_window: float
+) -> float:
+    """Returns the time up to which rows have settled: earlier, where a placement's clicks lag."""
+    delay = _slowest_delay(connection, card, now)
+    if delay < _SHORTEST_WAIT:
+        return now - click_window
+    return now - max(click_window, min(delay, _LONGEST_WAIT))
+
+
+def _slowest_delay(connection: Connection, card: Definition, now: float) -> float:
+    """Returns the seconds within which nearly all clicks came, in the slowest named placement."""
+    row = predictions.c
+    latest = (
+        select(row.placement, (row.clicked_at - row.shown_at).label("delay"))
+        .where(WAS_RANKED_AND_CLICKED_LATE, row.contract == card.feedback_key)
+        .where(row.clicked_at >= now - _RECENT_SECONDS)
+        .order_by(row.clicked_at.desc())
+        .limit(_LATEST_CLICKS)
+    )
+    click = latest.subquery().c
+    share_sooner = func.percent_rank().over(partition_by=click.placement, order_by=click.delay)
+    ranks = select(
+        click.delay,
+        share_sooner.label("share_sooner"),
+        func.count().over(partition_by=click.placement).label("clicks"),
+    ).where(click.placement.is_not(None))
+    ranked = ranks.subquery().c
+    slowest = select(func.max(ranked.delay)).where(
+        ranked.share_sooner <= _AWAITED_SHARE, ranked.clicks >= _FEWEST_CLICKS
+    )
+    return connection.scalar(slowest) or 0.0
 
 
 def settled_rows(
@@ -36,36 +86,40 @@ def settled_rows(
     card: Definition,
     click_window: float,
     since: float = 0,
-    unlabelled: bool = False,
+    for_a_model: bool = False,
 ) -> Iterator[SettledRows]:
     """Yields the settled rows of every version with this card's features and target.
 
-    They come in parts, oldest first. Predictions that got no feedback are left out, unless
-    `unlabelled` asks for them too.
+    They come in parts, oldest first. They are all the impressions, or else the rows that train or
+    test a model: those of the first slot, with the predictions that got no feedback.
     """
     row = predictions.c
-    settled_by = database.now() - click_window
+    now = database.now()
     predicted = row.probability >= row.threshold
     query = (
-        select(row.features, row.clicked, predicted, row.predicted_at, row.id, row.propensity)
+        select(row.features, row.clicked, predicted.label("predicted"), row.predicted_at, row.id)
+        .add_columns(row.propensity, row.placement, row.slot, row.revenue)
         .where(row.contract == card.feedback_key)
-        .where(row.predicted_at.between(since, settled_by))
+        .where(IS_FIRST_SLOT if for_a_model else row.clicked.is_not(None))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
     )
-    if not unlabelled:
-        query = query.where(row.clicked.is_not(None))
     with database.transaction() as connection:
-        for part in connection.execute(query).partitions():
-            features, outcomes, answers, times, ids, propensities = zip(*part, strict=True)
+        until = settled_until(connection, card, now, click_window)
+        found = connection.execute(query.where(row.predicted_at.between(since, until)))
+        for part in found.partitions():
+            cells = dict(zip(found.keys(), zip(*part, strict=True), strict=True))
             yield SettledRows(
-                columns=feature_columns(card.features, features),
-                clicked=np.array(outcomes, bool),
-                has_feedback=np.array([outcome is not None for outcome in outcomes]),
-                predictions=np.array(answers, np.intp),
-                times=np.array(times),
-                ids=[id_.removeprefix(card.namespace) for id_ in ids],
-                propensities=list(propensities),
+                columns=feature_columns(card.features, cells["features"]),
+                clicked=np.array(cells["clicked"], bool),
+                has_feedback=np.array([outcome is not None for outcome in cells["clicked"]]),
+                predictions=np.array(cells["predicted"], np.intp),
+                times=np.array(cells["predicted_at"]),
+                ids=[id_.removeprefix(card.namespace) for id_ in cells["id"]],
+                propensities=list(cells["propensity"]),
+                placements=list(cells["placement"]),
+                slots=list(cells["slot"]),
+                revenues=list(cells["revenue"]),
             )
 
 
