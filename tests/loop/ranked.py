@@ -1,9 +1,12 @@
 """Choices of `/rank` written straight into the database, and learners that read them."""
 
+import numpy as np
+
 import adclick
 from adclick.loop.policy.learner import Learner
 from adclick.loop.store import writes
 from adclick.loop.store.choice import Choice, Choices
+from adclick.loop.store.totals import FIELDS, GROUPS, together
 from adclick.registry.folder import ModelFolder
 
 CLICK_WINDOW = 3600
@@ -38,3 +41,22 @@ def caught_up(store, model):
     learner = Learner(store, CLICK_WINDOW)
     learner.catch_up([model])
     return learner
+
+
+def summed(shown, clicks, weights, worth=1.0):
+    """The database's sums for these counts, whose first axis gives the group."""
+    parts = []
+    for clicked, counts in enumerate([shown - clicks, clicks]):
+        sums = np.zeros(counts.shape, FIELDS)
+        sums["group"] = np.indices(counts.shape)[0] % GROUPS
+        sums["clicked"] = clicked
+        sums["impressions"] = sums["choices"] = counts
+        sums["weight"] = counts * weights
+        sums["squared_weight"] = counts * weights**2
+        sums["largest_weight"] = weights
+        sums["worth_chosen"] = clicked * counts * worth
+        sums["worth_squared"] = clicked * counts * worth**2
+        sums["worth_weighted"] = clicked * counts * weights * worth
+        sums["worth_largest"] = clicked * weights * worth
+        parts.append(sums[counts > 0])
+    return together(parts)

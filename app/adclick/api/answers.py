@@ -11,7 +11,8 @@ from adclick.api.telemetry import Usage
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.metrics import Evaluation
 from adclick.loop.results.click_only import ClickOnly
-from adclick.loop.results.earnings import Ad, Earned
+from adclick.loop.results.earnings import Earned
+from adclick.loop.results.period import Ad, PlacementResults
 from adclick.loop.results.trials import Arms
 from adclick.registry.folder import Trial
 
@@ -129,6 +130,9 @@ class Metrics(BaseModel):
     )
     earned: Earned | None = Field(None, description="By /rank; null until there are enough rows.")
     ads: list[Ad] | None = Field(None, description="Those that /rank showed most; as `live` is.")
+    placements: list[PlacementResults] | None = Field(
+        None, description="The last day as /results gives it; present as `live` is."
+    )
     learning: Learning | None = Field(
         None, description="Only when recording; null with --no-learn."
     )

@@ -19,6 +19,7 @@ from adclick.api.telemetry import PROBABILITIES, SECONDS, Totals
 from adclick.evaluation.drift import Status
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.uncertainty import Interval
+from adclick.loop.results.period import PlacementResults
 from adclick.loop.results.trials import Duel, Result
 from adclick.model.arrays import Floats
 from adclick.text import shortened
@@ -114,9 +115,21 @@ def _earnings(metrics: Metrics) -> Iterator[Metric]:
     if earned:
         rates = {("model",): earned.click_rate, ("random",): earned.random_click_rate}
         yield _gauge("ranked_click_rate", "Of the ads that /rank chose.", rates, "choice")
-        yield _estimate(
-            "lift", "In value, or else clicks, over random choice.", earned.lift, earned.interval
-        )
+
+    lifts = {}
+    for found in metrics.placements or []:
+        if found.interval:
+            low, high = found.interval
+            for bound, value in [("estimate", found.lift), ("low", low), ("high", high)]:
+                lifts[bound, *_label_of(found)] = value
+    if lifts:
+        meaning = "In value, or else clicks, over random choice."
+        yield _gauge("lift", meaning, lifts, "bound", "placement")
+
+
+def _label_of(found: PlacementResults) -> tuple[str, ...]:
+    """Returns the value of the last label, `placement`. Requests that named none have no label."""
+    return () if found.placement is None else (found.placement,)
 
 
 def _trial(metrics: Metrics) -> Iterator[Metric]:
@@ -152,25 +165,25 @@ def _learning(predictor: Predictor) -> Iterator[Metric]:
 
 
 def _ads(metrics: Metrics) -> Iterator[Metric]:
-    if not metrics.ads:
+    if not metrics.placements:
         return
     # Of two ads whose labels are cut to the same text, the one that was shown more stays.
     ads = {}
-    for ad in reversed(metrics.ads[:_MOST_ADS]):
-        label = " / ".join(map(str, ad.candidate.values()))
-        ads[shortened(label)] = ad
-    for name in ("impressions", "clicks", "click_rate", "share"):
-        by_ad = {(label,): getattr(ad, name) for label, ad in ads.items()}
-        yield _gauge(f"ad_{name}", "Of the ads that /rank showed most.", by_ad, "ad")
+    for found in metrics.placements:
+        for ad in reversed(found.ads[:_MOST_ADS]):
+            label = " / ".join(map(str, ad.candidate.values()))
+            ads[shortened(label), *_label_of(found)] = ad
+    for name in ("impressions", "clicks", "value", "click_rate", "share"):
+        by_ad = {labels: getattr(ad, name) for labels, ad in ads.items()}
+        yield _gauge(f"ad_{name}", "Of the ads that /rank showed most.", by_ad, "ad", "placement")
 
     ends = {}
-    for label, ad in ads.items():
+    for (label, *placement), ad in ads.items():
         if ad.interval:
             low, high = ad.interval
-            ends[label, "low"] = low
-            ends[label, "high"] = high
-    if ends:
-        yield _gauge("ad_click_rate_interval", "At 95%.", ends, "ad", "bound")
+            ends[label, "low", *placement] = low
+            ends[label, "high", *placement] = high
+    yield _gauge("ad_click_rate_interval", "At 95%.", ends, "ad", "bound", "placement")
 
 
 def _estimate(name: str, meaning: str, value: float | None, interval: Interval | None) -> Metric:

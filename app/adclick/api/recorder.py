@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from adclick.api.errors import refusal
 from adclick.errors import AdclickError, DatabaseError
+from adclick.loop.results.period import Results, read_results
 from adclick.loop.results.recent import Recent, read_recent
 from adclick.loop.store import writes
 from adclick.loop.store.choice import MOST_PLACEMENTS, Choices
@@ -100,13 +101,15 @@ def _answered_id(row: writes.Row) -> str:
 class Recorder:
     """Stores predictions and feedback by group commit: those that wait share one transaction.
 
-    Its methods run on the event loop. One thread writes to the database, and another reads it.
+    Its methods run on the event loop. One thread writes to the database, and two read it.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.database = Database(settings)
         self._writer = _Thread()
         self._reader = _Thread()
+        # A long period must not hold up the figures of a scrape.
+        self._results_reader = _Thread()
         self._click_window = settings.click_window
         # The requests for the next commit, and those in the commit that is under way.
         self._waiting: list[_Request] = []
@@ -163,6 +166,14 @@ class Recorder:
         recent = self._recent
         is_of_these_versions = recent and recent.card is card and recent.trial is trial
         return recent if is_of_these_versions else None
+
+    async def results(self, card: Definition, days: float, placement: str | None) -> Results:
+        read = partial(read_results, self.database, card, self._click_window, days, placement)
+        try:
+            return await self._results_reader.run(read)
+        except DatabaseError:
+            # The driver's own words may name the database's host or user.
+            raise DatabaseError("The feedback database is down or slow. Ask again.") from None
 
     async def run(self) -> None:
         """Commits all that gathered during the last commit (group commit), until cancelled."""

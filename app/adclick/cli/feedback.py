@@ -1,16 +1,77 @@
-"""`adclick retrain`, `export` and `prune`: the commands that read recorded feedback."""
+"""`adclick results`, `retrain`, `export` and `prune`: the commands on recorded feedback."""
 
 import math
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from adclick.cli import options as shared
 from adclick.cli.terminal import err, out, print_json
 from adclick.errors import AdclickError
-from adclick.text import counted
+from adclick.text import counted, figure, shortened
+
+if TYPE_CHECKING:
+    from adclick.loop.results.period import PlacementResults
+
+
+def results(
+    days: Annotated[
+        float, Option(metavar="NUMBER", help="The period: so many days up to now.")
+    ] = 7,
+    placement: Annotated[
+        str | None, Option(metavar="NAME", help="Only this one. [default: each]")
+    ] = None,
+    models: shared.Models = shared.DEFAULT_MODELS,
+    click_window: shared.ClickWindow = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Show what /rank earned, and which ads to keep or drop."""
+    from adclick.loop.results.period import MOST_DAYS, read_results
+    from adclick.loop.store.database import opened
+    from adclick.registry.folder import ModelFolder
+
+    if not 0 < days <= MOST_DAYS:
+        raise AdclickError(f"--days takes a number above 0, and up to {MOST_DAYS:,}.")
+    card = ModelFolder(models).load().model
+    with opened(models, click_window) as (database, window):
+        found = read_results(database, card, window, days, placement)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+        return
+    out.say(f"From {found.since:%Y-%m-%d %H:%M} to {found.until:%Y-%m-%d %H:%M} UTC.")
+    if not found.placements:
+        where = "" if placement is None else f' in the placement "{placement}"'
+        out.say(f"No ad that /rank chose{where} has feedback in this period.")
+    for of_placement in found.placements:
+        _show_placement(of_placement)
+
+
+def _show_placement(found: "PlacementResults") -> None:
+    has_values = found.measure == "value"
+    out.heading(found.placement or "Requests with no placement")
+    worth = f", worth {_amount(found.value)}" if has_values else ""
+    out.say(f"{counted(found.impressions, 'impression')}, {counted(found.clicks, 'click')}{worth}.")
+    if found.lift and found.interval:
+        low, high = found.interval
+        out.say(
+            f"Choosing earned {found.lift - 1:+.0%} in {found.measure} over random choice "
+            f"(95%: {low - 1:+.0%} to {high - 1:+.0%})."
+        )
+    else:
+        out.say(f"What choosing earned is not known yet. Waiting for: {found.waiting_for}")
+
+    rows = [["Ad", "Advice", "Impressions", "Clicks", "Value"]]
+    for ad in found.ads:
+        name = shortened(", ".join(map(str, ad.candidate.values())))
+        advice = ad.advice.replace("_", " ")
+        rows.append([name, advice, f"{ad.impressions:,}", f"{ad.clicks:,}", _amount(ad.value)])
+    out.table(rows if has_values else [row[:-1] for row in rows])
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.2f}" if 1 <= value < 1e15 else figure(value)
 
 
 def retrain(
@@ -96,7 +157,7 @@ def prune(
         ),
     ] = False,
 ) -> None:
-    """Delete old recorded predictions, with their feedback."""
+    """Delete old recorded predictions, with their feedback. Daily totals stay."""
     from adclick.loop.policy.learner import Learner, stored_until
     from adclick.loop.store import pruning
     from adclick.loop.store.database import opened

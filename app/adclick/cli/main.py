@@ -21,7 +21,7 @@ _COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
     "Score a table": [score.predict, score.sql],
     "Judge it": [versions.report, score.evaluate],
     "Choose the version that serves": [versions.versions, versions.promote, versions.rollback],
-    "Use recorded feedback": [feedback.retrain, feedback.export, feedback.prune],
+    "Use recorded feedback": [feedback.results, feedback.retrain, feedback.export, feedback.prune],
 }
 
 

@@ -9,8 +9,9 @@ import pytest
 from scipy.special import expit
 
 import adclick
-from adclick.loop.results.earnings import Unclicked, earned
+from adclick.loop.results.earnings import earned
 from tests.loop.policy.support import Site, blank_model, optimistic_chances
+from tests.loop.ranked import summed
 from tests.support import crossed
 
 ON_MOBILE = pytest.approx([0.2, 0.03], abs=0.03)
@@ -132,9 +133,9 @@ def test_earned_covers_the_truth_under_the_policys_own_chances():
             site.report(table)
             rows.append(table.assign(weight=1 / offered[ad] / 4))
         log = pd.concat(rows)
-        others = log.loc[~log["Clicked"], "weight"]
-        sums = Unclicked(len(others), others.sum(), (others**2).sum(), others.max())
-        if found := earned(log.loc[log["Clicked"], "weight"].to_numpy(), None, sums):
+        clicks = log["Clicked"].to_numpy(int)
+        sums = summed(np.ones(len(log), int), clicks, log["weight"].to_numpy())
+        if found := earned(sums, "click"):
             covered.append(found.random_interval[0] < rates.mean() < found.random_interval[1])
     assert len(covered) > 30
     assert np.mean(covered) >= 0.9

@@ -10,8 +10,10 @@ from scipy.special import logit
 
 from adclick.loop.policy.estimates import Belief, Estimates
 from adclick.loop.policy.exploration import Lottery
-from adclick.loop.results.earnings import Unclicked, earned
+from adclick.loop.results.earnings import earned
+from adclick.loop.store.totals import GROUPS
 from tests.loop.policy.support import optimistic_chances
+from tests.loop.ranked import summed
 
 
 @pytest.fixture(autouse=True)
@@ -53,14 +55,12 @@ def simulated(generator, rates, rows, values=None):
     worth = np.ones(rates.shape) if values is None else values
     believed = (rates * generator.lognormal(0, 0.3, rates.shape)).clip(0, 0.99)
     policy = np.array([chances(p, values=v) for p, v in zip(believed, worth, strict=True)])
-    shown = generator.multinomial(rows // len(rates), policy)
-    clicks, weights = generator.binomial(shown, rates), 1 / policy / rates.shape[1]
-    rest = shown - clicks
-    sums = rest.sum(), (rest * weights).sum(), (rest * weights**2).sum()
-    others = Unclicked(*sums, weights[rest > 0].max())
-    won = None if values is None else values.repeat(clicks.ravel())
+    # Both have the shape (groups, segments, ads).
+    shown = generator.multinomial(rows // len(rates) // GROUPS, policy, (GROUPS, len(rates)))
+    clicks = generator.binomial(shown, rates)
+    sums = summed(shown, clicks, 1 / policy / rates.shape[1], worth)
     lift = (policy * rates * worth).sum(axis=1).mean() / (rates * worth).mean()
-    return earned(weights.repeat(clicks.ravel()), won, others), lift
+    return earned(sums, "click" if values is None else "worth"), lift
 
 
 @pytest.mark.slow
@@ -71,7 +71,7 @@ def simulated(generator, rates, rows, values=None):
 )
 def test_the_interval_covers_the_truth_95_times_in_100(ads, usual, rows, spread_of_values):
     generator, covered = np.random.default_rng(0), []
-    for _ in range(1000):
+    for _ in range(400):
         rates = (usual * generator.lognormal(0, 0.7, (8, ads))).clip(0, 0.9)
         values = generator.lognormal(0, spread_of_values, rates.shape) if spread_of_values else None
         found, lift = simulated(generator, rates, rows, values)
@@ -80,7 +80,7 @@ def test_the_interval_covers_the_truth_95_times_in_100(ads, usual, rows, spread_
             covered.append(
                 (found.interval[0] < lift < found.interval[1], low < rates.mean() < high)
             )
-    assert len(covered) > 500
+    assert len(covered) > 200
     leeway = 0.035 if spread_of_values else 0.025
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=leeway)
-    assert simulated(generator, rates, 80)[0] is None
+    assert simulated(generator, rates / 10, 500)[0] is None

@@ -11,7 +11,7 @@ from adclick.loop.store import pruning
 from benchmarks import year
 from tests.loop.ranked import CLICK_WINDOW, caught_up, click, declared, show
 
-OLD_ROWS = 20_000
+OLD_ROWS = 30_000
 
 
 def selects_of(store, work):

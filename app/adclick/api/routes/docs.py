@@ -187,6 +187,9 @@ def _usual_error(path: str, status: str, settings: Settings) -> Any:
     if status == "422" and path == "/metrics":
         fault = {"type": "less_than_equal", "msg": "should be less than or equal to 1"}
         return [worded(fault, ["query", "threshold"])]
+    if status == "422" and path == "/results":
+        fault = {"type": "greater_than", "msg": "should be greater than 0"}
+        return [worded(fault, ["query", "days"])]
     if status == "422":
         return [worded({"type": "dict_type"}, ["body"])]
     return MESSAGES.get(int(status)) if status.isdigit() else None

@@ -13,12 +13,13 @@ from adclick.api.live import LiveVersion
 from adclick.api.predictor import Predictor
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
+from adclick.loop.results.period import MOST_DAYS, Results
 from adclick.registry.card import Card, Definition
 
 router = APIRouter(tags=["Status"])
 
 # /metrics has these keys only where the service records.
-OF_RECORDING = {"live", "drift", "click_only", "earned", "ads", "learning"}
+OF_RECORDING = {"live", "drift", "click_only", "earned", "ads", "placements", "learning"}
 
 
 @router.get("/health", response_model=Health)
@@ -81,6 +82,27 @@ async def metrics(
     return Json(answer.model_dump(exclude=left_out))
 
 
+@router.get("/results", response_model=Results, responses=documented(409, 422, 503))
+async def results(
+    request: Request,
+    days: Annotated[
+        float, Query(gt=0, le=MOST_DAYS, description="The period: so many days up to now.")
+    ] = 7,
+    placement: Annotated[
+        str | None, Query(min_length=1, description="Only this one. By default, each.")
+    ] = None,
+) -> Response:
+    """What /rank earned over random choice in each placement, and which ads to keep or drop."""
+    predictor: Predictor = request.app.predictor
+    for name in stray_parameters(request):
+        if name not in ("days", "placement"):
+            raise refusal(["query", name], "is not known here; days and placement are")
+    if not predictor.recorder:
+        raise refused(409)
+    found = await predictor.recorder.results(predictor.versions.current.model, days, placement)
+    return Json(found.model_dump(mode="json"))
+
+
 def _accepted_format(request: Request) -> str:
     accept = request.headers.get("accept", "").lower()
     # Many programs accept "application/json, text/plain".
@@ -122,6 +144,7 @@ async def _recorded_figures(
         "earned": recent.earned,
         "click_only": recent.click_only,
         "ads": recent.ads,
+        "placements": recent.placements,
     }
     if recent.trial and recent.arms:
         figures["trial"] = TrialFigures(**dict(recent.trial), **dict(recent.arms))

@@ -1,47 +1,29 @@
 """What the choices of `/rank` earned, against choosing among the same candidates at random.
 
 Random choice was never run, so its result is estimated by self-normalised inverse propensity
-scoring. Each choice gets a weight: its chance under random choice, over the chance that it had.
-
-    w = (1 / candidates) / propensity
+scoring. `store/totals.py` has the weights w, and the groups of people that the intervals rest on.
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from adclick.evaluation.uncertainty import Interval, Z
+from adclick.evaluation.uncertainty import Interval
+from adclick.loop.store.totals import GROUPS, Sums
 from adclick.model.arrays import Floats
-from adclick.model.names import Value
 from adclick.model.record import Record
 
+# What a click wins: 1, its value from /feedback, or the value that /rank was given for it.
+Reward = Literal["click", "revenue", "worth"]
+
+# Student's t at 97.5%, for the 60 degrees of freedom that the groups have.
+T = 2.0
 # With fewer clicks, a rare candidate's click or its absence would sway the estimate too far.
-_FEWEST_EFFECTIVE_CLICKS = 20
-# Below this, an average of values could round to 0.
-_SMALLEST_VALUE = 1e-100
-
-
-@dataclass(frozen=True)
-class Unclicked:
-    """Sums over the choices that got no click, which are too many to read one by one."""
-
-    rows: int
-    # The sum of their weights, the sum of the squares, and the largest weight.
-    weights: float
-    squared_weights: float
-    heaviest: float
-
-
-class Ad(Record):
-    candidate: dict[str, Value]
-    impressions: int = Field(description="Its choices that have feedback, settled or not.")
-    clicks: int
-    click_rate: float | None
-    interval: Interval | None = Field(description="Of the click rate, at 95%.")
-    share: float = Field(description="Its part of the latest choices.")
+FEWEST_EFFECTIVE_CLICKS = 20
+# With fewer groups, their spread says too little.
+FEWEST_GROUPS = 10
 
 
 class Earned(Record):
@@ -49,12 +31,21 @@ class Earned(Record):
     click_rate: float
     random_click_rate: float = Field(description="Estimated, had each ad been chosen at random.")
     random_interval: Interval
-    value_per_impression: float | None = Field(description="Only where /rank was given values.")
+    value_per_impression: float | None = Field(description="Only where clicks have values.")
     random_value_per_impression: float | None
     lift: float = Field(
         description="Value won, or else clicks, over random choice's. Above 1 is a gain."
     )
     interval: Interval = Field(description="Of the lift, at 95%.")
+
+
+class Won(NamedTuple):
+    """The rewards y of the choices in each record of some sums. Each shape is (records,)."""
+
+    total: Floats  # Σ y
+    squared: Floats  # Σ y²
+    weighted: Floats  # Σ w y
+    largest: Floats  # The largest w y.
 
 
 class _Estimate(NamedTuple):
@@ -66,23 +57,62 @@ class _Estimate(NamedTuple):
     lift_interval: Interval
 
 
-def earned(weights: Floats, values: Floats | None, unclicked: Unclicked) -> Earned | None:
-    """Returns the earnings, or None with too few clicks.
+def reward_of(sums: Sums) -> Reward:
+    """Returns what these clicks are measured in. What they earned beats what was expected."""
+    if sums["revenue_count"].any():
+        return "revenue"
+    return "worth" if sums["worth_count"].any() else "click"
 
-    `weights` and `values` have the shape (clicks,).
+
+def won(sums: Sums, reward: Reward) -> Won:
+    if reward == "click":
+        clicked = sums["clicked"]
+        clicks = clicked * sums["choices"]
+        return Won(clicks, clicks, clicked * sums["weight"], clicked * sums["largest_weight"])
+    return Won(*(sums[f"{reward}_{part}"] for part in ("chosen", "squared", "weighted", "largest")))
+
+
+def by_group(sums: Sums, figures: Floats) -> Floats:
+    """Adds up a figure of each record within each group. The shape is (groups,)."""
+    return np.bincount(sums["group"].astype(np.intp), figures, minlength=GROUPS).astype(float)
+
+
+def variance_of_sum(residuals: Floats) -> float:
+    """Returns the variance of a sum over the groups, from residuals that add up to 0."""
+    return float(residuals @ residuals) * GROUPS / (GROUPS - 1)
+
+
+def effective_groups(sums: Sums) -> float:
+    """Returns Kish's count of the groups, (Σ w)² / Σ w², with each group's total weight as w."""
+    weights = by_group(sums, sums["weight"])
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
+
+
+def effective_clicks(sums: Sums, reward: Reward) -> float:
+    """Returns how many clicks of equal value, under random choice, would tell as much.
+
+    That is Kish's effective sample size, (Σ w)² / Σ w², times the part of the rows that win. Where
+    values differ, the winning rows count by the same formula, as (Σ y)² / Σ y².
     """
-    # Values skew the estimate further, so its interval needs more clicks to hold.
-    needed = _FEWEST_EFFECTIVE_CLICKS if values is None else 2 * _FEWEST_EFFECTIVE_CLICKS
-    if _effective_clicks(weights, unclicked) < needed:
-        return None
-    if values is not None and values.max() < _SMALLEST_VALUE:
-        return None
+    rewards = won(sums, reward)
+    if not rewards.total.any():
+        return 0.0
+    effective_rows = sums["weight"].sum() ** 2 / sums["squared_weight"].sum()
+    winning_rows = rewards.total.sum() ** 2 / rewards.squared.sum()
+    return float(effective_rows * winning_rows / sums["choices"].sum())
 
-    in_clicks = _estimate(weights, np.ones(len(weights)), unclicked)
-    in_value = None if values is None else _estimate(weights, values, unclicked)
+
+def earned(sums: Sums, reward: Reward) -> Earned | None:
+    """Returns the earnings, or None with too few clicks or too few people."""
+    if effective_clicks(sums, reward) < FEWEST_EFFECTIVE_CLICKS:
+        return None
+    if effective_groups(sums) < FEWEST_GROUPS:
+        return None
+    in_clicks = _estimate(sums, "click")
+    in_value = None if reward == "click" else _estimate(sums, reward)
     deciding = in_value or in_clicks
     return Earned(
-        impressions=len(weights) + unclicked.rows,
+        impressions=int(sums["choices"].sum()),
         click_rate=in_clicks.as_chosen,
         random_click_rate=in_clicks.at_random,
         random_interval=in_clicks.random_interval,
@@ -93,52 +123,31 @@ def earned(weights: Floats, values: Floats | None, unclicked: Unclicked) -> Earn
     )
 
 
-def _effective_clicks(weights: Floats, unclicked: Unclicked) -> float:
-    """Returns the rarer outcome's part of Kish's effective sample size, (Σ w)² / Σ w²."""
-    total_weight = weights.sum() + unclicked.weights
-    squared_weights = weights @ weights + unclicked.squared_weights
-    effective_rows = total_weight**2 / squared_weights
-    clicks = len(weights)
-    click_rate = clicks / (clicks + unclicked.rows)
-    return float(effective_rows * min(click_rate, 1 - click_rate))
-
-
-def _estimate(weights: Floats, rewards: Floats, unclicked: Unclicked) -> _Estimate:
+def _estimate(sums: Sums, reward: Reward) -> _Estimate:
     """Estimates the mean reward y of n choices, as they were made and under random choice.
 
         as chosen = Σ y / n                at random = Σ w y / Σ w
 
-    The intervals come from the delta method, on a log scale. A row's influence on each logarithm is
-
-        a = (y - as chosen) / Σ y          b = w (y - at random) / Σ w y
-
-    so the variances are Σ a² and Σ b², and the covariance is Σ a b. The arrays hold only the
-    clicks. Any other row has y = 0, and so a = -1 / n and b = -w / Σ w.
+    The intervals come from the delta method, on a log scale. A group's influence on each logarithm
+    is its part of the numerator, less its part of the denominator.
     """
-    rows = len(weights) + unclicked.rows
-    total_weight = weights.sum() + unclicked.weights
-    total_reward = rewards.sum()
-    weighted_reward = weights @ rewards
-    as_chosen = total_reward / rows
-    at_random = weighted_reward / total_weight
+    rewards = won(sums, reward)
+    as_chosen = rewards.total.sum() / sums["choices"].sum()
+    at_random = rewards.weighted.sum() / sums["weight"].sum()
 
-    chosen_influence = (rewards - as_chosen) / total_reward
-    random_influence = weights * (rewards - at_random) / weighted_reward
+    def parts(figures: Floats) -> Floats:
+        return by_group(sums, figures / figures.sum())
 
-    # Each sum takes the clicks first, and then the other rows.
-    chosen_variance = chosen_influence @ chosen_influence
-    chosen_variance += unclicked.rows / rows**2
-    random_variance = random_influence @ random_influence
-    random_variance += unclicked.squared_weights / total_weight**2
-    covariance = chosen_influence @ random_influence
-    covariance += unclicked.weights / total_weight / rows
+    chosen_influence = parts(rewards.total) - parts(sums["choices"])
+    random_influence = parts(rewards.weighted) - parts(sums["weight"])
 
-    # A rare, heavy click that is yet to come leaves no trace in those sums, so we add half of one.
-    heaviest_seen = (weights * rewards).max() / weighted_reward
-    heaviest_possible = unclicked.heaviest / weights.sum()
-    random_variance += max(heaviest_seen, heaviest_possible) ** 2 / 2
+    # A rare, heavy click that is yet to come leaves no trace in the groups, so we add half of one.
+    heaviest_seen = rewards.largest.max() / rewards.weighted.sum()
+    heaviest_possible = sums["largest_weight"].max() / won(sums, "click").weighted.sum()
+    unseen = max(heaviest_seen, heaviest_possible) ** 2 / 2
 
-    lift_variance = chosen_variance + random_variance - 2 * covariance
+    random_variance = variance_of_sum(random_influence) + unseen
+    lift_variance = variance_of_sum(chosen_influence - random_influence) + unseen
     return _Estimate(
         as_chosen=as_chosen,
         at_random=at_random,
@@ -148,6 +157,6 @@ def _estimate(weights: Floats, rewards: Floats, unclicked: Unclicked) -> _Estima
 
 
 def _log_normal_interval(estimate: float, variance_of_logarithm: float) -> Interval:
-    standard_error = math.sqrt(max(variance_of_logarithm, 0))
-    factor = math.exp(Z * standard_error)
+    # A standard error of 10 already spans every ratio that means anything.
+    factor = math.exp(T * min(math.sqrt(variance_of_logarithm), 10))
     return estimate / factor, estimate * factor

@@ -12,10 +12,10 @@ from adclick.evaluation.drift import Drift
 from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.loop.results.arms import read_arms
 from adclick.loop.results.click_only import ClickOnly, find_click_only
-from adclick.loop.results.earnings import Ad, Earned
+from adclick.loop.results.earnings import Earned
+from adclick.loop.results.period import Ad, PlacementResults, read_period
 from adclick.loop.results.strata import joined_placements, levelled, parsed_strata
 from adclick.loop.results.trials import Arms
-from adclick.loop.results.winnings import read_ads, read_earned
 from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns, settled_until
@@ -45,6 +45,7 @@ class Recent:
     click_only: list[ClickOnly]
     earned: Earned | None
     ads: list[Ad]
+    placements: list[PlacementResults]
     trial: Trial | None
     arms: Arms | None
 
@@ -79,6 +80,7 @@ def read_recent(
         if trial and tried:
             last = earlier.arms if earlier and earlier.trial == trial else None
             arms = read_arms(connection, trial, card, tried, settled_by, last)
+        period = read_period(connection, card, period_start, now, click_window)
         return Recent(
             card=card,
             since=datetime.fromtimestamp(since, UTC),
@@ -87,8 +89,9 @@ def read_recent(
             settled=_scores(connection, settled, card.threshold),
             drift=_drift(connection, recent, card),
             click_only=_click_only(connection, card, settled_by),
-            earned=read_earned(connection, card, period_start, settled_by),
-            ads=read_ads(connection, card, period_start),
+            earned=period.earned_in_all(),
+            ads=period.ads_in_all(),
+            placements=period.results().placements,
             trial=trial,
             arms=arms,
         )

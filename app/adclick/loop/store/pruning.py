@@ -1,11 +1,12 @@
-"""Deleting old rows, and among them no feedback that `/rank` has yet to learn."""
+"""Deleting old rows, and among them no feedback that `/rank` has yet to learn. Totals stay."""
 
 import time
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
+from adclick.loop.store import totals
 from adclick.loop.store.database import Database
-from adclick.loop.store.schema import placements, predictions, pruned
+from adclick.loop.store.schema import clock, placements, predictions, pruned
 
 # So many ids fit in one statement's parameters, and their lock holds up no prediction.
 _AT_ONCE = 2_000
@@ -30,7 +31,7 @@ def prune(database: Database, key: str, before: float, learned_until: float | No
     # An index has each version's rows in order of time, so no search passes the newer ones.
     deleted = 0
     for version in versions:
-        deleted += _delete(database, is_due & (row.version == version))
+        deleted += _delete(database, key, is_due & (row.version == version))
     _free_unused_placements(database, key)
     return deleted
 
@@ -66,7 +67,7 @@ def _warn_lagging_workers(connection: Connection, key: str, until: float) -> Non
         connection.execute(insert(pruned), {"contract": key, "until": until})
 
 
-def _delete(database: Database, condition: ColumnElement[bool]) -> int:
+def _delete(database: Database, key: str, condition: ColumnElement[bool]) -> int:
     """Deletes the matching rows in short transactions, and returns their count."""
     row = predictions.c
     oldest_first = select(row.id).where(condition).order_by(row.predicted_at)
@@ -79,8 +80,11 @@ def _delete(database: Database, condition: ColumnElement[bool]) -> int:
         started = time.monotonic()
         # The condition is checked again, since a click may have come after the search. IS TRUE
         # keeps SQLite from taking any index for it in place of the ids'.
-        found = delete(predictions).where(row.id.in_(ids), condition.is_(True))
+        found = row.id.in_(ids) & condition.is_(True)
         with database.transaction(writing=True) as connection:
-            total += connection.execute(found).rowcount
+            # While the clock is held, no feedback and no other `prune` comes between the two steps.
+            connection.execute(update(clock).values(at=clock.c.at))
+            totals.keep(connection, key, found)
+            total += connection.execute(delete(predictions).where(found)).rowcount
         # SQLite has one writer, so the service needs a turn.
         time.sleep(time.monotonic() - started)

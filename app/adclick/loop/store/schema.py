@@ -22,7 +22,6 @@ VERSION_TABLE = "adclick_schema_version"
 
 metadata = MetaData()
 # A query must use these very conditions, with no parameter, or their partial index is not used.
-WAS_A_CHOICE = text("candidates > 1")
 WAS_RANKED = text("candidate IS NOT NULL")
 WAS_RANKED_AND_SHOWN = text("candidate IS NOT NULL AND shown_at IS NOT NULL")
 WAS_RANKED_AND_CLICKED_LATE = text("candidate IS NOT NULL AND clicked_at > shown_at")
@@ -85,11 +84,12 @@ predictions = Table(
     ),
     # Most live figures read these indexes alone.
     Index("adclick_live", "contract", "version", "predicted_at", "clicked", "probability"),
+    # SQLite also has `adclick_sums`, on the expressions by which totals.py groups the rows.
     Index(
-        "adclick_ranked",
-        *("contract", "predicted_at", "clicked", "propensity", "candidates"),
-        sqlite_where=WAS_A_CHOICE,
-        postgresql_where=WAS_A_CHOICE,
+        "adclick_placed",
+        *("contract", "placement", "predicted_at"),
+        sqlite_where=WAS_RANKED,
+        postgresql_where=WAS_RANKED,
     ),
     Index(
         "adclick_ads",
@@ -130,6 +130,17 @@ placements = Table(
     metadata,
     Column("contract", Text, primary_key=True),
     Column("name", Text, primary_key=True),
+)
+# What `prune` keeps of the impressions that it deletes: a row for each day, placement and ad.
+totals = Table(
+    "adclick_totals",
+    metadata,
+    Column("contract", Text, primary_key=True),
+    Column("day", Integer, primary_key=True),  # Whole days since 1970, in UTC.
+    Column("digest", Text, primary_key=True),  # A hash of the next two.
+    Column("placement", Text),
+    Column("candidate", Text, nullable=False),
+    Column("sums", LargeBinary, nullable=False),  # The records of totals.py, compressed by zlib.
 )
 # One row, with the random salt for the hashes of visitors.
 salt = Table("adclick_salt", metadata, Column("salt", Text, primary_key=True))

@@ -1,0 +1,142 @@
+"""Which ads of a placement to keep, and which to drop.
+
+Raw click rates mislead, since each ad gets the visitors who suit it. So an ad is judged by what it
+would win if all who were offered it saw it, against what the placement won on the same days. An ad
+that loses so may still be the best for some visitors. It stays while `/rank` favours it for them.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from adclick.loop.results.earnings import (
+    FEWEST_GROUPS,
+    Reward,
+    T,
+    by_group,
+    effective_groups,
+    variance_of_sum,
+    won,
+)
+from adclick.loop.store.totals import DAY, Sums
+from adclick.model.arrays import Bools, Floats
+
+Advice = Literal["keep", "drop", "too_early", "ended"]
+
+# As parts of what the placement wins: an ad is surely below the first, or surely above the second.
+_DROP_BELOW = 0.9
+_KEEP_ABOVE = 0.8
+# An ad has an audience where it was the favourite in this part of the latest impressions.
+_SMALLEST_AUDIENCE = 0.01
+_LATEST_FOR_AUDIENCE = 2_000
+# `/rank` also favours an ad that it knows little of. After so many clicks, it knows.
+_FEWEST_CLICKS = 20
+# An ad that is still offered misses so many expected impressions once in 3,000 times.
+_MISSED_IMPRESSIONS = 8
+_LONGEST_PAUSE = 7 * DAY
+
+
+class Latest(NamedTuple):
+    """A placement's latest impressions, the newest first. Each has the shape (impressions,)."""
+
+    times: Floats
+    candidates: list[str]
+    # Whether the ad had more than an even chance, or was the only one with any.
+    favoured: Bools
+
+
+class _Evidence(NamedTuple):
+    """An ad's weighted reward, beside what the placement's own rates would have given it."""
+
+    observed: float
+    expected: float
+    # The variance of `observed`: between the groups, and if the ad won what was expected.
+    variance: float
+    expected_variance: float
+
+    def standard_errors_above(self, part: float) -> float:
+        """Returns the score test's z. Few clicks vary too little, so the larger variance counts."""
+        variance = max(self.variance, part * self.expected_variance)
+        return (self.observed - part * self.expected) / math.sqrt(variance)
+
+
+@dataclass
+class Adviser:
+    """Judges the ads of one placement."""
+
+    # The sums of all its ads: of every impression, and of those whose click window has passed.
+    shown: Sums
+    settled: Sums
+    reward: Reward
+    latest: Latest
+    now: float
+
+    def __post_init__(self) -> None:
+        self._days, day_of_record = np.unique(self.settled["day"], return_inverse=True)
+        rewards = won(self.settled, self.reward)
+        choices = np.bincount(day_of_record, self.settled["choices"]).clip(min=1)
+        # The mean of y and of y² on each day. The shape is (days,).
+        self._means = np.bincount(day_of_record, rewards.total) / choices
+        self._mean_squares = np.bincount(day_of_record, rewards.squared) / choices
+
+        self._shown_days, day_of_record = np.unique(self.shown["day"], return_inverse=True)
+        self._daily_impressions = np.bincount(day_of_record, self.shown["impressions"])
+
+        # The earlier half of a young placement's impressions went to finding out.
+        count = min(_LATEST_FOR_AUDIENCE, int(self._daily_impressions.sum()) // 2)
+        self._recent = np.array(self.latest.candidates[:count], object)
+        self._favourites = self._recent[self.latest.favoured[:count]]
+
+    def advice(self, candidate: str, shown: Sums, settled: Sums) -> Advice:
+        if self._has_ended(shown):
+            return "ended"
+        clicks = settled["impressions"] @ settled["clicked"]
+        audience = np.count_nonzero(self._favourites == candidate)
+        if audience > _SMALLEST_AUDIENCE * len(self._recent):
+            return "keep" if clicks >= _FEWEST_CLICKS else "too_early"
+
+        evidence = self._evidence(settled)
+        if evidence is None:
+            return "too_early"
+        if evidence.standard_errors_above(_KEEP_ABOVE) > T and clicks >= _FEWEST_CLICKS:
+            return "keep"
+        # Without the latest rows, which `prune` may have taken, an audience cannot be ruled out.
+        if evidence.standard_errors_above(_DROP_BELOW) < -T and len(self._recent):
+            return "drop"
+        return "too_early"
+
+    def _evidence(self, sums: Sums) -> _Evidence | None:
+        """Returns None where the ad has reached too few people, or nothing was won in its days."""
+        if effective_groups(sums) < FEWEST_GROUPS:
+            return None
+        days = np.searchsorted(self._days, sums["day"])
+        observed = by_group(sums, won(sums, self.reward).weighted)
+        expected = by_group(sums, sums["weight"] * self._means[days])
+        if not expected.any():
+            return None
+        residuals = observed - expected * (observed.sum() / expected.sum())
+        return _Evidence(
+            observed=observed.sum(),
+            expected=expected.sum(),
+            variance=variance_of_sum(residuals),
+            expected_variance=sums["squared_weight"] @ self._mean_squares[days],
+        )
+
+    def _has_ended(self, sums: Sums) -> bool:
+        """Tells whether the ad is missing for longer than even its smallest chance explains.
+
+        Only the chosen candidate is recorded, so the end of an offer shows in no other way.
+        """
+        last_shown = sums["latest"].max()
+        if self.now - last_shown > _LONGEST_PAUSE:
+            return True
+        # Each of these counts only a part of the impressions since then.
+        on_later_days = self._daily_impressions[self._shown_days > last_shown // DAY].sum()
+        among_latest = np.count_nonzero(self.latest.times > last_shown)
+        since = max(on_later_days, among_latest)
+        # An ad that few requests offer is rarer than its propensity says.
+        usual_share = sums["impressions"].sum() / (self._daily_impressions.sum() - since)
+        chance = min(sums["smallest_propensity"].min(), usual_share)
+        return bool(since * chance >= _MISSED_IMPRESSIONS)
