@@ -146,3 +146,19 @@ def test_a_bad_placement_is_told_why(server):
     reasons = {"a\nb": "control character", "x" * 61: "placement should have at most"}
     for name, reason in reasons.items():
         assert reason in server.post("/rank", json=ranking(placement=name)).text
+
+
+@pytest.mark.slow
+def test_a_feature_may_be_named_as_a_field_of_the_request(cli, serve, sql):
+    cli("declare", "--categorical=visitor_id", "--categorical=placement", "--categorical=ad")
+    server = serve("--record")
+    features = {"visitor_id": "member", "placement": "top"}
+    body = ranking("A", placement="home", visitor_id="u-17") | {"visitor": features}
+    assert server.answer("/rank", body)["id"]
+    (row,) = sql(ROWS)
+    assert json.loads(row.features) == features | {"ad": "A"}
+    assert row.placement == "home"
+    assert row.visitor
+    assert "u-17" not in str(row)
+    schemas = server.answer("/openapi.json")["components"]["schemas"]
+    assert {"placement", "slots", "visitor_id"} <= schemas["RankRequest"]["properties"].keys()

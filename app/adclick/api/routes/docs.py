@@ -219,7 +219,7 @@ def _example_requests(version: LiveVersion, settings: Settings) -> dict[str, dic
         "explain": one,
         "predict_batch": {"Instances": {"instances": [visitor]}, "Columns": {"columns": columns}},
         "rank": {"Candidates": _rank_request(version, settings, visitor)},
-        "feedback": {"One": outcome, "Many": [outcome]},
+        "feedback": {"One": outcome, "Many": [outcome], "An order": {"id": _ID, "value": 59.9}},
         "infer": {"A tensor for each feature": {"inputs": tensors}},
     }
 
