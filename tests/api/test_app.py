@@ -139,6 +139,13 @@ def test_when_served_a_route_can_take_a_model_stream_and_know_its_caller(serve, 
     assert server.get("/caller", timeout=5).text == "You are 127.0.0.1"
 
 
+def test_results_need_the_key_and_recording():
+    app = create_app(Settings(api_key="sesame"))
+    assert ask(app, "GET", "/results").status_code == 401
+    refused = ask(app, "GET", "/results", headers={"authorization": "Bearer sesame"})
+    assert (refused.status_code, "--record" in refused.text) == (409, True)
+
+
 def test_requests_are_counted_by_template_and_a_fault_quotes_no_value(caplog):
     app = create_app(Settings(api_key="sesame", root_path="/predict"))
     key = {"authorization": "Bearer sesame"}

@@ -82,6 +82,11 @@ def test_an_ad_that_is_best_for_some_is_kept_and_a_dud_is_dropped(site):
     assert (found.measure, found.waiting_for) == ("clicks", None)
 
 
+def test_wholly_random_traffic_also_keeps_both(site):
+    site.visit(20_000, chances={"A": (0.5, 0.5), "B": (0.5, 0.5)})
+    assert "drop" not in site.advice().values()
+
+
 def test_a_winner_that_is_no_longer_offered_has_ended(site):
     site.visit(3000, days_ago=(3, 1))
     site.visit(1000, chances={"B": (0.95, 0.95), "dud": (0.05, 0.05)}, days_ago=(1, 0.1))
@@ -159,6 +164,7 @@ def test_prune_changes_no_figure(site, sql, monkeypatch):
     assert sql("SELECT count(*) FROM adclick_predictions") == [(0,)]
 
 
+@pytest.mark.slow
 def test_the_route_the_command_and_the_metrics_agree(cli, serve, site):
     site.visit(3000, days_ago=(0.9, 0.1), placement='a "b"', worth={"A": 2.0, "B": 3.0, "dud": 1.0})
     server = serve("--record")

@@ -26,6 +26,7 @@ from adclick.loop.results.earnings import (
 )
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import WAS_RANKED, predictions
+from adclick.loop.store.settled import settled_until
 from adclick.loop.store.totals import DAY, Sums, SumsByAd, read_kept, sum_period, together
 from adclick.model.names import Value
 from adclick.model.record import Record
@@ -169,7 +170,8 @@ def read_results(
     """Returns the results of the last days: of one placement or, with None, of each."""
     now = database.now()
     with database.transaction(patience=LONG_PATIENCE) as connection:
-        period = read_period(connection, card, now - days * DAY, now, click_window)
+        settled_by = settled_until(connection, card, now, click_window)
+        period = read_period(connection, card, now - days * DAY, now, settled_by)
     results = period.results()
     if placement is None:
         return results
@@ -178,7 +180,7 @@ def read_results(
 
 
 def read_period(
-    connection: Connection, card: Definition, since: float, until: float, click_window: float
+    connection: Connection, card: Definition, since: float, until: float, settled_by: float
 ) -> Period:
     """Reads a period, over all versions with these features. So a promotion starts nothing anew."""
     key = card.feedback_key
@@ -192,7 +194,7 @@ def read_period(
         later = {ad: sums[sums["day"] > first_day] for ad, sums in kept.items()}
         kept = {ad: sums for ad, sums in later.items() if len(sums)}
 
-    settled_by = max(since, until - click_window)
+    settled_by = max(since, settled_by)
     settled = sum_period(connection, key, since, settled_by)
     pending = sum_period(connection, key, settled_by, until)
     placements = {ad.placement for ad in [*kept, *settled, *pending]}
@@ -269,14 +271,12 @@ def _waiting_for(shown: Sums, reward: Reward) -> str:
     clicks = effective_clicks(shown, reward)
     if clicks >= FEWEST_EFFECTIVE_CLICKS:
         return "More visitors: most of these impressions went to a few people."
-    rewards = won(shown, reward)
     events = "clicks" if reward == "click" else "clicks with a value"
     if not clicks or won(shown, "click").total.sum() < _FEWEST_TO_FORESEE:
-        # Until there is a rate, one click more than was seen stands for it.
-        seen = np.count_nonzero(rewards.total) + 1
+        # Even if as many had won as it takes to foresee the wait, it would be this long.
         effective_rows = shown["weight"].sum() ** 2 / shown["squared_weight"].sum()
-        clicks = min(seen * effective_rows / choices, seen)
-        more = _rounded(choices * (FEWEST_EFFECTIVE_CLICKS / clicks - 1))
+        at_most = _FEWEST_TO_FORESEE * effective_rows / choices
+        more = _rounded(choices * (FEWEST_EFFECTIVE_CLICKS / at_most - 1))
         return f"At least {more} more impressions: there are hardly any {events} yet."
     more = _rounded(choices * (FEWEST_EFFECTIVE_CLICKS / clicks - 1))
     return f"About {more} more impressions, for enough {events} on the ads that are seldom chosen."

@@ -80,7 +80,7 @@ def read_recent(
         if trial and tried:
             last = earlier.arms if earlier and earlier.trial == trial else None
             arms = read_arms(connection, trial, card, tried, settled_by, last)
-        period = read_period(connection, card, period_start, now, click_window)
+        period = read_period(connection, card, period_start, now, settled_by)
         return Recent(
             card=card,
             since=datetime.fromtimestamp(since, UTC),

@@ -194,14 +194,14 @@ def _sum_rows(connection: Connection, rows: ColumnElement[bool]) -> SumsByAd:
 def _aggregates(of_clicks: bool) -> dict[str, ColumnElement[Any]]:
     row = predictions.c
     was_a_choice = row.candidates > literal_column("1")
-    # It is null where there was no choice, and so is left out of every sum.
+    # It is null where there was no choice, and so is in no sum. `adclick_sums` holds it too.
     weight: ColumnElement[float] = literal_column(
         "CASE WHEN candidates > 1 THEN 1 / (propensity * candidates) END"
     )
     aggregates: dict[str, ColumnElement[Any]] = {
         "impressions": func.count(),
         "latest": func.max(row.predicted_at),
-        "choices": func.count().filter(was_a_choice),
+        "choices": func.count(weight),
         "weight": func.sum(weight),
         "squared_weight": func.sum(weight * weight),
         "largest_weight": func.max(weight),

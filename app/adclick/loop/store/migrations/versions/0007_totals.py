@@ -15,7 +15,9 @@ CREATE INDEX adclick_sums ON adclick_predictions (
             + unicode(substr(visitor, 3)) * 17 + unicode(substr(visitor, 4)),
         batch, CAST(predicted_at * 1000000 AS INTEGER)
     ) % 61,
-    predicted_at, propensity, candidates, value, revenue, visitor, batch
+    predicted_at,
+    CASE WHEN candidates > 1 THEN 1 / (propensity * candidates) END,
+    propensity, candidates, value, revenue, visitor, batch
 ) WHERE candidate IS NOT NULL AND clicked IS NOT NULL
 """
 
