@@ -15,6 +15,7 @@ from sqlalchemy import make_url, text, update
 
 from adclick.loop.policy.learner import Learner
 from adclick.loop.policy.stored import as_bytes
+from adclick.loop.results.period import read_results
 from adclick.loop.results.recent import read_recent
 from adclick.loop.store import policies, writes
 from adclick.loop.store.choice import Choice, Choices
@@ -121,10 +122,12 @@ def _measure(name: str, settings: Settings, model: Definition) -> dict[str, floa
         # The live figures begin when their version was made.
         old_model = model.replacing(created_at=model.created_at.replace(year=2000, day=1))
         scrape = _milliseconds(partial(read_recent, database, old_model, None, None, CLICK_WINDOW))
+        results = _milliseconds(partial(read_results, database, model, CLICK_WINDOW, days=366))
     return {
         f"{name}: a poll that finds an impression, ms": median(polls),
         f"{name}: a restart of the learner, ms": restart,
         f"{name}: the live figures of a scrape, ms": scrape,
+        f"{name}: the results of every row, ms": results,
     }
 
 

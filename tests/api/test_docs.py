@@ -273,5 +273,8 @@ def test_each_get_has_an_example_with_the_real_keys(models, serve, options):
     for path, operations in server.answer("/openapi.json")["paths"].items():
         if get := operations.get("get"):
             example = get["responses"]["200"]["content"]["application/json"]["example"]
+            if path == "/results" and not options:
+                continue
             answer = server.answer(path.format(model="adclick", version="v1"))
-            assert answer.keys() == example.keys() if path == "/metrics" else answer == example
+            has_live_figures = path in ("/metrics", "/results")
+            assert answer.keys() == example.keys() if has_live_figures else answer == example

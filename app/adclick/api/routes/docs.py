@@ -42,6 +42,37 @@ _PLACEHOLDERS = {
 router = APIRouter(include_in_schema=False)
 
 
+_RESULTS = {
+    "since": "2030-01-01T12:00:00Z",
+    "until": "2030-01-08T12:00:00Z",
+    "placements": [
+        {
+            "placement": "home-banner",
+            "measure": "clicks",
+            "impressions": 400,
+            "clicks": 12,
+            "value": 0.0,
+            "lift": None,
+            "interval": None,
+            "waiting_for": "About 900 more impressions, for enough clicks on the ads that are "
+            "seldom chosen.",
+            "ads": [
+                {
+                    "candidate": {"ad": "A"},
+                    "impressions": 200,
+                    "clicks": 8,
+                    "value": 0.0,
+                    "click_rate": 0.04,
+                    "interval": [0.02, 0.077],
+                    "share": 0.5,
+                    "advice": "too_early",
+                }
+            ],
+        }
+    ],
+}
+
+
 @router.get("/")
 @router.get("/docs/")
 async def home(request: Request) -> RedirectResponse:
@@ -254,6 +285,7 @@ def _example_answers(version: LiveVersion, settings: Settings) -> dict[str, Answ
     answers = _prediction_answers(version, settings)
     answers |= {
         "feedback": {"stored": 1, "unknown": []},
+        "results": _RESULTS,
         "health": {"status": "ok", "model_version": version.model.version},
         "server_metadata": inference.SERVER,
         "server_live": inference.SERVER_READY,
