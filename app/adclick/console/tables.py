@@ -86,7 +86,7 @@ def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
     work = desk.find(id)
     if work.is_running or work.result or work.purpose == "retrain":
         return redirect("work", id=id)
-    changed = {name for name in (*READING, *ROLES) if choices.get(name) != work.choices.get(name)}
+    changed = _changed_readings(work, choices)
     if changed & {"sheet", "encoding"}:  # The columns may then have other names.
         choices = {name: value for name, value in choices.items() if name not in ROLES}
     elif "target" in changed:
@@ -96,6 +96,16 @@ def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
     else:
         _train_or_score(work, choices, folder)
     return redirect("work", id=id)
+
+
+@router.post("/draft")
+def keep_draft(id: str, choices: Form, desk: TheDesk) -> Response:
+    """Keeps the choices that need no new preview, so that a reload shows them again."""
+    work = desk.find(id)
+    # The fields are named by the columns' places, which hold only for the same preview.
+    if not (work.is_running or _changed_readings(work, choices)):
+        work.choices = choices
+    return Response(status_code=204)
 
 
 @router.get("/progress")
@@ -127,6 +137,11 @@ def download(id: str, desk: TheDesk) -> Response:
     if not isinstance(work.result, Scored):
         return redirect("work", id=id)
     return FileResponse(work.result.file, filename=f"{work.file.stem}-{work.result.file.name}")
+
+
+def _changed_readings(work: Work, choices: Choices) -> set[str]:
+    """Returns the choices that have changed, of those that call for a new preview."""
+    return {name for name in (*READING, *ROLES) if choices.get(name) != work.choices.get(name)}
 
 
 def _start_preview(work: Work, choices: Choices, folder: ModelFolder) -> None:

@@ -35,6 +35,8 @@ class Look:
     problem: str | None = None
     # The kinds that the person set, by column. They outlast a look that has no proposal.
     changed: dict[str, str | None] = field(default_factory=dict)
+    # The outcome's column, for as long as it is adclick's guess and not the person's choice.
+    guess: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progres
         if column in changed or kind != proposed[column]:
             changed[column] = kind
     look = Look(choices, changed=changed)
+    if choices.get("target") == earlier.guess:
+        look.guess = earlier.guess
     table = _table(file, choices)
     try:
         progress("Reading", None)
@@ -72,6 +76,7 @@ def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progres
             outcome, impressions = look.top.likely_outcome()
             if outcome:
                 choices["target"] = outcome
+                look.guess = outcome
             if impressions:
                 choices["impressions"] = impressions
         if "target" not in choices:

@@ -57,11 +57,9 @@ class Preview:
         impressions = known_names.likeliest(known_names.counts_impressions, self.columns)
         if clicks and impressions and clicks not in yes_or_no:
             return LikelyOutcome(clicks, impressions)
-        for column in yes_or_no:
-            if known_names.counts_clicks(column):
-                return LikelyOutcome(column)
         if yes_or_no:
-            return LikelyOutcome(yes_or_no[-1])
+            # An outcome tends to stand last, so the last of equally likely names wins.
+            return LikelyOutcome(max(reversed(yes_or_no), key=_likelihood_of_name))
         return LikelyOutcome(clicks)
 
     def _is_yes_or_no(self, column: str) -> bool:
@@ -70,6 +68,15 @@ class Preview:
             return False
         # A target names no positive value where that is a usual word for yes.
         return any(choose_target(column, value).positive is None for value in values)
+
+
+def _likelihood_of_name(column: str) -> int:
+    """Ranks a yes-or-no column by how much its name sounds like the outcome."""
+    if known_names.is_negation(column):
+        return 0
+    if known_names.counts_clicks(column):
+        return 3
+    return 2 if known_names.is_outcome(column) else 1
 
 
 def preview(table: TableFile, wanted: Sequence[Wanted]) -> Preview:

@@ -62,10 +62,25 @@ async function follow(panel) {
 
 // Some choices bear on all the others, so the file is read again. The focus then returns.
 function rereadOnChange(select) {
-  select.addEventListener("change", () => {
+  function reread() {
     sessionStorage.setItem("focus", select.id);
     select.form.submit();
+  }
+
+  // Each arrow key changes a closed menu, so a choice by keyboard waits for Enter or this button.
+  const apply = document.createElement("button");
+  apply.type = "button";
+  apply.textContent = "Apply";
+  apply.addEventListener("click", reread);
+  let usesKeys = false;
+  select.addEventListener("pointerdown", () => (usesKeys = false));
+  select.addEventListener("keydown", (event) => {
+    usesKeys = true;
+    if (event.key !== "Enter" || !apply.isConnected) return;
+    event.preventDefault();
+    reread();
   });
+  select.addEventListener("change", () => (usesKeys ? select.after(apply) : reread()));
   if (sessionStorage.getItem("focus") === select.id) {
     sessionStorage.removeItem("focus");
     select.closest("details")?.setAttribute("open", "");
@@ -73,6 +88,16 @@ function rereadOnChange(select) {
   }
 }
 
+// Tells the console of each choice at once, so that it outlasts a reload or a visit to another page.
+function keepDraft(form) {
+  form.addEventListener("change", (event) => {
+    if (event.target.matches("[data-rereads]")) return;
+    const body = new URLSearchParams(new FormData(form));
+    fetch(form.dataset.draft, { method: "POST", body, keepalive: true });
+  });
+}
+
+document.querySelectorAll("[data-draft]").forEach(keepDraft);
 document.querySelectorAll("[data-upload]").forEach(takeFiles);
 document.querySelectorAll("[data-progress]").forEach(follow);
 document.querySelectorAll("[data-rereads]").forEach(rereadOnChange);

@@ -41,6 +41,22 @@ def counts_conversions(column: str) -> bool:
     return bool(re.search(conversions, name) and not re.search(no_count, name) and not is_ratio)
 
 
+def is_outcome(column: str) -> bool:
+    """Tells whether the whole name is one that a yes-or-no outcome often has."""
+    pattern = (
+        r"(is|has|did|was)?"
+        r"(convert(ed)?|conversion|purchased?|bought|buy|ordered|sale|sold|subscribed?|signed?up"
+        r"|signup|registered|install(ed)?|respon(se|ded)|accepted|churn(ed)?|success|won)"
+        r"(flag|yn)?|outcome|target|label|class|y|yes"
+    )
+    return _is_named(pattern, column)
+
+
+def is_negation(column: str) -> bool:
+    """Tells whether a yes in the column says that something did not happen, as in "No click"."""
+    return bool(re.search(r"(^|_)(no|not|non|never)(_|$)", snake_case(column)))
+
+
 def is_spend(column: str) -> bool:
     """Tells whether the name means spend at Meta, Google, Amazon, LinkedIn, Microsoft or Yandex."""
     pattern = (
