@@ -118,7 +118,7 @@ def test_the_service_keeps_to_its_schema(cli, models, serve, version, options):
         *("run", f"{serve(*options).url}/openapi.json", "--max-examples=25"),
         *("--seed=0", "--generation-database=none", "--phases=examples,coverage,fuzzing"),
     )
-    assert "Tested: 17" in printed
+    assert "Tested: 18" in printed
 
 
 GENERATED_CLIENT = """

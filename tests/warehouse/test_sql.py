@@ -117,7 +117,7 @@ def test_it_equals_predict(engine, model, stored):
     rows = []
 
     # An engine takes long to start a query, so all the generated rows go into one.
-    @settings(max_examples=300, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @settings(max_examples=500, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
     @given(ROW)
     def gather(row):
         rows.append(row | {"code": None if row["code"] is None else STORED[stored](row["code"])})

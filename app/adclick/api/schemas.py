@@ -97,6 +97,12 @@ _Revenue = Annotated[
 _PredictionId = Annotated[str, Field(max_length=LONGEST_ID, description="The prediction's id.")]
 _Clicked = Annotated[bool, Field(description="false: the ad was shown. true: it was clicked.")]
 
+_CLICK_OR_VALUE = {
+    "if": {"required": ["value"]},
+    "then": {"properties": {"clicked": {"const": True}}},
+    "else": {"required": ["clicked"]},
+}
+
 # These stand in the examples where the training data is private.
 _USUAL_NUMBERS = {"time_on_site": 35, "salary": 60_000}
 # Nearly every level is one of these, which are quick to check.
@@ -178,7 +184,7 @@ class Schemas:
 
         # /feedback
         results = {"clicked": NotRequired[_Clicked], "value": NotRequired[_Revenue]}
-        outcome = _object("Feedback", {"id": _PredictionId, **results})
+        outcome = _object("Feedback", {"id": _PredictionId, **results}, rules=_CLICK_OR_VALUE)
         self.outcome: TypeAdapter[Any] = TypeAdapter(outcome)
         self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, most_rows))
 
@@ -192,9 +198,11 @@ def _not_required(fields: _Fields, names: Iterable[str]) -> _Fields:
     return fields | {name: NotRequired[fields[name]] for name in names}
 
 
-def _object(title: str, fields: _Fields) -> Any:
+def _object(title: str, fields: _Fields, rules: dict[str, Any] | None = None) -> Any:
+    """Returns an object's type. `rules` adds to its JSON schema what the route itself checks."""
+    config = _STRICT | ConfigDict(json_schema_extra=rules)
     # A BaseModel would not do: a feature may have any name, and a plain dict is the fastest result.
-    return with_config(_STRICT)(TypedDict(title, fields))  # type: ignore[operator]
+    return with_config(config)(TypedDict(title, fields))  # type: ignore[operator]
 
 
 def _list_of(item: Any, longest: int) -> Any:
