@@ -157,7 +157,7 @@ def _merged(sums: Sums) -> Sums:
     order = keys.argsort()
     _, starts = np.unique(keys[order], return_index=True)
     ordered = sums[order]
-    merged = ordered[starts]
+    merged: Sums = ordered[starts]
     for name in FIELDS.names or ():
         if name not in _KEYS:
             merged[name] = _MERGED_BY.get(name, np.add).reduceat(ordered[name], starts)
