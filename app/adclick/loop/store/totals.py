@@ -117,7 +117,12 @@ def sum_period(connection: Connection, key: str, since: float, until: float) -> 
     if connection.dialect.name == "sqlite":
         day = literal_column(_DAY_SQL["sqlite"], Integer)
         in_period &= day.between(int(since // DAY), int(until // DAY))
-    return _sum_rows(connection, in_period)
+        return _sum_rows(connection, in_period)
+    # PostgreSQL expects a group for each row, and would sort them all where hashing is quicker.
+    connection.exec_driver_sql("SET LOCAL enable_sort = off")
+    sums = _sum_rows(connection, in_period)
+    connection.exec_driver_sql("SET LOCAL enable_sort TO DEFAULT")
+    return sums
 
 
 def read_kept(connection: Connection, key: str, since: float) -> SumsByAd:
