@@ -59,6 +59,10 @@ class Spelling:
     def options_with(self, lists: Mapping[str, list[str]]) -> str:
         return ", ".join(f"{keyword}={values!r}" for keyword, values in lists.items() if values)
 
+    def feature(self, name: str, column: str) -> str:
+        """Names a feature as its callers do."""
+        return name
+
     def command(self, words: str) -> str:
         return f"`adclick {words}`"
 
@@ -101,6 +105,11 @@ def option(keyword: str) -> str:
 def options_with(**lists: list[str]) -> str:
     """Names options that take several values, with those values, ready to paste."""
     return _spelling.options_with(lists)
+
+
+def feature_called(name: str, column: str) -> str:
+    """Names a feature: time_on_site for a program, and its column in the console."""
+    return _spelling.feature(name, column)
 
 
 def switch_on(keyword: str) -> str:

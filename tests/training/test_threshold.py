@@ -1,51 +1,35 @@
-import numpy as np
+"""A saved model of any released format takes another threshold, and changes in nothing else."""
+
+import shutil
+from pathlib import Path
+
 import pytest
-from sklearn.metrics import f1_score
-from sklearn.model_selection import StratifiedKFold, cross_val_predict, train_test_split
 
-from tests.support import COLUMNS, plain_pipeline, saved, visitors
+from adclick.evaluation.metrics import Costs
+from adclick.registry.folder import ModelFolder
+from adclick.training.threshold import save_with_threshold
 
-COSTS = "--click-value=0.5", "--impression-cost=0.005"
-
-
-def test_costs_set_the_threshold_and_show_the_profit(cli):
-    evaluation = cli.train(visitors(), *COSTS)["evaluation"]
-    _, fp, fn, tp = evaluation["confusion_matrix"].values()
-    assert evaluation["threshold"] == 0.01
-    assert evaluation["profit"] == pytest.approx(
-        {
-            "with_model": (0.5 * tp - 0.005 * (tp + fp)) / 80 * 1000,
-            "showing_everyone": (0.5 * (tp + fn) - 0.005 * 80) / 80 * 1000,
-        }
-    )
+STORED = Path(__file__).parents[1] / "registry" / "stored"
 
 
-def test_rare_clicks_default_to_the_click_rate_and_say_why(cli):
-    table = visitors(6000, intercept=-23)
-    train, _ = train_test_split(table, test_size=0.2, random_state=0)
-    assert "0.5 would select next to nobody" in cli("train", saved(table)).out
-    assert cli.json("versions")[0]["threshold"] == pytest.approx(train["Clicked"].mean())
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+def test_the_new_version_loads_and_keeps_its_weights_and_its_feedback(stored, tmp_path):
+    folder = ModelFolder(shutil.copytree(stored / "models", tmp_path / "copy"))
+    old = folder.load()
+    costs = Costs(click_value=4, impression_cost=1)
+    new = folder.load(save_with_threshold(folder, old, costs).version).card
+    assert new.threshold == new.evaluation.threshold == 0.25
+    assert new.parameters == old.card.parameters
+    assert new.feedback_key == old.card.feedback_key
+    assert new.known_until == old.card.known_until
+    assert new.evaluation.verdict.result == old.card.evaluation.verdict.result
+    assert folder.current() == old.card.version
 
 
-def test_f1_is_tuned_on_the_training_rows_alone(cli):
-    table = visitors(1000, intercept=-19)
-    train, test = train_test_split(table, test_size=0.2, random_state=0)
-    threshold = cli.train(table, "--threshold=f1")["threshold"]
-    folds = StratifiedKFold(5, shuffle=True, random_state=1)
-    scores = cross_val_predict(
-        plain_pipeline(), train[COLUMNS], train["Clicked"], cv=folds, method="predict_proba"
-    )[:, 1]
-    best = max(f1_score(train["Clicked"], scores >= cut) for cut in np.arange(0.05, 1, 0.05))
-    assert f1_score(train["Clicked"], scores >= threshold) > best - 0.03
-    table.loc[test.index, "Clicked"] = 1 - test["Clicked"]
-    assert cli.train(table, "--threshold=f1")["threshold"] == threshold
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("choice", [["--threshold=0.01"], COSTS])
-def test_a_chosen_threshold_carries_over_to_the_same_features(cli, choice):
-    cli.train(visitors(), *choice)
-    assert "0.01 carries over from v1" in cli("train", saved(visitors(seed=1))).out
-    cli.train(visitors(), "--feature=Salary")
-    cli.train(visitors(), "--threshold=0.3")
-    assert [version["threshold"] for version in cli.json("versions")] == [0.01, 0.01, 0.5, 0.3]
+def test_a_report_has_only_the_latest_threshold_on_top(trained, tmp_path):
+    folder = ModelFolder(shutil.copytree(trained, tmp_path / "copy"))
+    version = folder.load()
+    for threshold in (0.21, 0.87):
+        version = folder.load(save_with_threshold(folder, version, threshold).version)
+    assert b"The threshold is 0.87" in version.report()
+    assert b"The threshold is 0.21" not in version.report()

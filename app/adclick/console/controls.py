@@ -19,6 +19,9 @@ LABELS = {
     "time_column": "Test on the latest rows, by",
     "group": "Keep rows together, by",
     "no_promote": "Save without promoting",
+    "threshold": "Threshold",
+    "click_value": "Value of one result",
+    "impression_cost": "Cost of one impression",
     "column": "Match the columns",
     "click_window": "the click window",
 }
@@ -61,6 +64,9 @@ class ConsoleSpelling(Spelling):
 
     def options_with(self, lists: Mapping[str, list[str]]) -> str:
         return " and ".join(self.option(keyword) for keyword in lists)
+
+    def feature(self, name: str, column: str) -> str:
+        return column
 
     def command(self, words: str) -> str:
         name = words.split()[0]

@@ -18,6 +18,7 @@ from adclick.model.inputs import LARGEST_NUMBER, Feature, Numeric
 from adclick.model.names import Value
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder
+from adclick.report.page import for_the_console
 from adclick.report.visitor import explain
 from adclick.settings import Settings
 from adclick.text import quoted
@@ -56,6 +57,8 @@ def show_model(
         card=model,
         is_current=model.version == folder.current(),
         saved=_just_saved(desk, model.version),
+        has_new_threshold="new_threshold" in request.query_params,
+        current=folder.current(),
         typed=typed,
         explanation=explanation,
         problem=problem,
@@ -73,7 +76,8 @@ def report_file(folder: TheFolder, version: str, download: bool = False) -> Resp
     headers = {"Content-Security-Policy": _SANDBOX}
     if download:
         headers["Content-Disposition"] = f'attachment; filename="adclick-{saved.card.version}.html"'
-    return HTMLResponse(saved.report(), headers=headers)
+        return HTMLResponse(saved.report(), headers=headers)
+    return HTMLResponse(for_the_console(saved.report()), headers=headers)
 
 
 def _just_saved(desk: Desk, version: str) -> Saved | None:
@@ -90,7 +94,7 @@ def _usual(feature: Feature) -> str:
         return ""
     if isinstance(feature, Numeric):
         return f"{feature.shown(feature.median):.12g}"
-    return next(iter(feature.levels), "")
+    return next(iter(feature.levels), "any")  # Where all levels are pooled, any word scores alike.
 
 
 def _value(feature: Feature, typed: str) -> Value:

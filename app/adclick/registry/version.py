@@ -81,11 +81,12 @@ class Version:
         stored = self.card.evaluation
         if threshold == stored.threshold:
             return stored
-        evaluation = self.card.evaluate(self._holdout, threshold, stored.method)
+        evaluation = self.card.evaluate(self.holdout, threshold, stored.method)
         return evaluation.model_copy(update={"cross_validation": stored.cross_validation})
 
     @cached_property
-    def _holdout(self) -> Scores:
+    def holdout(self) -> Scores:
+        """Returns the scores of the test rows."""
         file = _verified(self._store, self.card, HOLDOUT)
         with _reading(self.card.version), np.load(file) as arrays:
             clicked = arrays["labels"]

@@ -21,6 +21,8 @@ _MOST_FEATURES = 6
 _MOST_EFFECTS = 12
 # A figure in a table, which must not be broken across lines.
 _NUMERAL = re.compile(r"[-+\d.,e%:]{1,20}")
+_THRESHOLD_NOTICE = re.compile(r'<aside id="new-threshold".*?</aside>', re.DOTALL)
+_CONSOLE_STYLE = b"<style>.in-shell { display: none; } .in-console { display: revert; }</style>"
 
 
 def template_environment() -> Environment:
@@ -64,6 +66,20 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             quality_charts=quality_charts(holdout, card.target.words),
             cuts=slider_data(card, scorer, holdout, train) if has_holdout else None,
         )
+
+
+def with_threshold_notice(report: str, card: Card) -> str:
+    """Returns a report with the figures at the card's threshold on top, in place of earlier ones.
+
+    The report cannot be made anew, since its charts need the rows, which no version keeps.
+    """
+    notice = template_environment().get_template("threshold_notice.html").render(card=card)
+    return _THRESHOLD_NOTICE.sub("", report).replace("<body>", f"<body>{notice}", 1)
+
+
+def for_the_console(report: bytes) -> bytes:
+    """Returns a report that names the console's controls, where its file names options."""
+    return report.replace(b"</head>", _CONSOLE_STYLE + b"</head>", 1)
 
 
 def _option_for(target: str) -> str:

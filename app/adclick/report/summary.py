@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from adclick.evaluation.wording import Rows
 from adclick.registry.card import Card, Coverage, Effect, Segment
-from adclick.text import counted, percent, quoted
+from adclick.text import counted, figure, percent, quoted
 
 _MOST_CONVERSION_COLUMNS = 3
 _SIGNIFICANCE = 0.05
@@ -151,6 +151,29 @@ def segment_table(card: Card, segments: Sequence[Segment]) -> list[list[str]]:
         low, high = segment.interval
         interval = f"{percent(low)} to {percent(high)}"
         rows.append([segment.name, f"{size:,}", percent(segment.click_rate), interval])
+    return rows
+
+
+def threshold_comparison(now: Card, proposed: Card) -> Rows:
+    """Returns what one model does at two thresholds, side by side."""
+    cards = now, proposed
+    results = [card.evaluation for card in cards]
+    many = now.target.words.many
+    rows = [
+        ["", now.version, "New"],
+        ["Threshold", *(figure(card.threshold) for card in cards)],
+        ["Visitors shown the ad", *(percent(result.share_targeted) for result in results)],
+        [f"Share of {many} reached", *(percent(result.recall) for result in results)],
+    ]
+    costs = proposed.costs or now.costs
+    if costs and now.evaluation.rows:
+        # Both are valued at the same costs, so that only the threshold differs.
+        profits = []
+        for result in results:
+            matrix = result.confusion_matrix
+            profit = costs.per_thousand(matrix.tp, matrix.tp + matrix.fp, matrix.total)
+            profits.append(f"{profit:,.2f}")
+        rows.append(["Profit per 1,000 visitors", *profits])
     return rows
 
 

@@ -24,7 +24,12 @@ def explain(version: Version, visitor: Mapping[str, Value]) -> Explanation:
     contributions = version.explained(visitor)["contributions"]
     by_column = {feature.column: contributions[feature.name] for feature in features}
     probability, out_of_range = version.scorer.score_row(visitor)
-    columns = [feature.column for feature in features if feature.name in out_of_range]
+    columns = []
+    for feature in features:
+        # Where every level was pooled, the model cannot tell which of them training saw.
+        is_all_pooled = feature.kind == "categorical" and not feature.levels
+        if feature.name in out_of_range and not is_all_pooled:
+            columns.append(feature.column)
     return Explanation(probability, columns, _contribution_bars(by_column))
 
 

@@ -17,7 +17,6 @@ from adclick.report.page import render_report
 from adclick.tables.columns.known_names import counts_results
 from adclick.tables.dataset import Dataset
 from adclick.tables.source import Progress, no_progress
-from adclick.text import figure
 from adclick.training.describe import notes
 from adclick.training.describe.effects import estimate_effects
 from adclick.training.describe.segments import find_segments
@@ -128,7 +127,7 @@ def fit_model(
         created_at=datetime.now(UTC),
         threshold=threshold.value,
         threshold_source=threshold.source,
-        threshold_note=f"The threshold is {figure(threshold.value)}, {threshold.reason}.",
+        threshold_note=threshold.note,
         costs=threshold.costs,
         features=model.features,
         target=target,

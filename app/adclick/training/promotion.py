@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from adclick.errors import command, option
+from adclick.errors import command, feature_called, option
 from adclick.model.names import column_key
 from adclick.registry.card import CARD, Card, Definition
 from adclick.registry.folder import ModelFolder
@@ -74,11 +74,12 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
 def _difference(current: Definition, new: Definition) -> str:
     """Returns how the current model's contract differs from the new one's, as a phrase."""
 
-    def inputs(model: Definition) -> str:
-        return ", ".join(sorted(f"{feature.name} ({feature.kind})" for feature in model.features))
+    def inputs(model: Definition) -> set[tuple[str, str]]:
+        return {(feature.name, feature.kind) for feature in model.features}
 
     if inputs(current) != inputs(new):
-        return f"takes other features: {inputs(current)}"
+        taken = [f"{feature_called(one.name, one.column)} ({one.kind})" for one in current.features]
+        return f"takes other features: {', '.join(sorted(taken))}"
     if column_key(current.target.column) != column_key(new.target.column):
         return f"predicts another target, {quoted(current.target.column)}"
     return "counts another value of the target as the outcome"

@@ -43,6 +43,10 @@ class Threshold:
     reason: str
     costs: Costs | None = None
 
+    @property
+    def note(self) -> str:
+        return f"The threshold is {figure(self.value)}, {self.reason}."
+
 
 @dataclass(frozen=True)
 class Rival:
@@ -101,20 +105,12 @@ def choose_threshold(
     words: OutcomeWords,
 ) -> Threshold:
     """Returns the threshold and its reason. `of_clicks` scores the clicks that were trained on."""
-    if isinstance(choice, Costs):
-        return Threshold(
-            choice.impression_cost / choice.click_value,
-            "cost",
-            f"where an impression that costs {figure(choice.impression_cost)} breaks even on "
-            f"{words.one} worth {figure(choice.click_value)}",
-            choice,
-        )
     if choice == "f1":
         return Threshold(
             _best_f1(out_of_fold()), "f1", "the best F1 in cross-validation of the training rows"
         )
     if choice is not None:
-        return Threshold(choice, "given", "as chosen")
+        return given_threshold(choice, words)
     if click_rate < _RARE_CLICKS:
         return Threshold(
             click_rate,
@@ -127,6 +123,19 @@ def choose_threshold(
         reason = f"the {words.rate}: 0.5 would reach only {percent(reached)} of {words.those}"
         return Threshold(click_rate, "click_rate", reason)
     return Threshold(0.5, "default", "the default")
+
+
+def given_threshold(choice: float | Costs, words: OutcomeWords) -> Threshold:
+    """Returns a user's own threshold, or the one at which their costs break even."""
+    if isinstance(choice, Costs):
+        return Threshold(
+            choice.impression_cost / choice.click_value,
+            "cost",
+            f"where an impression that costs {figure(choice.impression_cost)} breaks even on "
+            f"{words.one} worth {figure(choice.click_value)}",
+            choice,
+        )
+    return Threshold(choice, "given", "as chosen")
 
 
 def _best_f1(scores: Scores) -> float:

@@ -97,6 +97,17 @@ function keepDraft(form) {
   });
 }
 
+// The report's slider tells its cut. The link only leads to a page that shows what that would do.
+function followSlider(link) {
+  window.addEventListener("message", (event) => {
+    const threshold = event.data?.threshold;
+    if (event.source !== document.querySelector("iframe").contentWindow) return;
+    if (!Number.isFinite(threshold)) return;
+    link.href = `${link.dataset.cut}&threshold=${threshold}`;
+  });
+}
+
+document.querySelectorAll("[data-cut]").forEach(followSlider);
 document.querySelectorAll("[data-draft]").forEach(keepDraft);
 document.querySelectorAll("[data-upload]").forEach(takeFiles);
 document.querySelectorAll("[data-progress]").forEach(follow);

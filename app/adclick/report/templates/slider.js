@@ -2,6 +2,7 @@
 const element = (id) => document.getElementById(id);
 const { stops, budgets } = JSON.parse(element("cuts").textContent);
 const slider = element("slider");
+const isInConsole = getComputedStyle(element("cut").parentElement).display !== "none";
 const visitors = ({ tn, fp, fn, tp }) => tn + fp + fn + tp;
 const text = (value, style) => (Number.isNaN(value) ? "n/a" : value.toLocaleString("en", style));
 const share = (value) => text(value, { style: "percent", maximumFractionDigits: 1 });
@@ -29,6 +30,7 @@ function update() {
   const figures = {
     threshold: named(cut),
     option: `--threshold ${cut.threshold}`,
+    cut: cut.threshold,
     targeted: share(cut.share),
     reached: share(cut.tp / (cut.tp + cut.fn)),
     profit: money(profit(cut)),
@@ -45,15 +47,18 @@ function update() {
   marker.value = stops.indexOf(best);
   marker.style.setProperty("--place", marker.value / slider.max);
   element("advice").textContent = advice(value, cost, best, profit(best));
+  // The console's page around this frame offers to save the cut.
+  if (isInConsole) parent.postMessage({ threshold: cut.threshold }, "*");
 }
 
 function shortfall(budget, cut) {
   const isFarBelow = budget - cut.share > Math.min(0.005, budget / 10);
   if (!(isFarBelow && cut.next_share > budget)) return "";
+  const remedy = isInConsole ? "use “Only the likeliest” on “Score”" : "give predict --top and a number of rows";
   return (
     `No threshold targets ${share(budget)} of visitors. Those with equal probabilities go ` +
     `together, so the share jumps from ${share(cut.share)} to ${share(cut.next_share)}. ` +
-    "To fill the budget exactly, give predict --top and a number of rows."
+    `To fill the budget exactly, ${remedy}.`
   );
 }
 
@@ -65,10 +70,12 @@ function advice(value, cost, best, profit) {
   if (!(profit > 0)) {
     return "No cut pays: on the test rows, no threshold earns more than its impressions cost.";
   }
+  const remedy = isInConsole
+    ? "enter these costs on “Model”"
+    : `train with --click-value ${value} --impression-cost ${cost}`;
   return (
     `▲ On the test rows, threshold ${named(best)} earns most: ${money(profit)} for each ` +
-    `1,000 visitors. An impression breaks even at ${short(cost / value)}; to use that, train with ` +
-    `--click-value ${value} --impression-cost ${cost}.`
+    `1,000 visitors. An impression breaks even at ${short(cost / value)}; to use that, ${remedy}.`
   );
 }
 
