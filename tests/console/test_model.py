@@ -125,13 +125,13 @@ def test_a_column_of_rare_values_can_be_tried_and_columns_go_by_their_names(with
     town = person.page.get_by_role("radiogroup", name="Town")
     town.get_by_label("Category").check()
     person.click("Train")
-    words = person.sees("each value was too rare", "Time Spent on Site")
+    words = person.sees("all are too rare", "Time Spent on Site")
     assert "time_on_site" not in words
     person.click("Predict")
     assert "outside what training saw" not in person.sees("chance of a click")
 
 
-def test_an_exports_report_shows_whole_costs_and_headings_on_a_phone(person):
+def test_an_exports_report_shows_whole_costs_on_a_phone(person):
     days = np.arange(120)
     export = pd.DataFrame({"Placement": np.where(days % 2, "Stories", "Marketplace")})
     export["Impressions"] = 50_000 + days
