@@ -41,7 +41,9 @@ def test_each_change_states_its_consequence_first(with_models, person):
     form = {"seen": page.locator("[name=seen]").input_value()}
     person.click("Roll back to v3")
     person.sees("Roll back to v1")
-    assert with_models.post("/change?action=rollback", data=form).status_code == 400
+    second_click = form | {"version": "v3"}
+    assert with_models.post("/change?action=rollback", data=second_click).status_code == 303
+    assert with_models.post("/change?action=promote", data=second_click).status_code == 400
     assert current() == "v3"
 
     (models / "v2/model.json").write_text("{")

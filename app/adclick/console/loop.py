@@ -35,12 +35,12 @@ _drawing = threading.Lock()
 def watch(folder: TheFolder, settings: TheSettings) -> Response:
     model = folder.load().model if folder.current() else None
     trial = folder.trial()
+    tried = folder.readable_card(trial.version) if trial else None
     recent = None
     history = History()
     problem = None
     try:
         if model and has_database(settings):  # Showing the page must not create the database.
-            tried = folder.load(trial.version).model if trial else None
             with closing(Database(settings)) as database:
                 recent = read_recent(database, model, trial, tried, settings.click_window)
                 history = read_history(database, model)
@@ -53,6 +53,7 @@ def watch(folder: TheFolder, settings: TheSettings) -> Response:
         history=history,
         over_time=_over_time(history, model.target.words.rate_heading) if model else [],
         problem=problem,
+        lost_trial=None if tried else trial,
         ad_name=_ad_name,
         days=DAYS,
         latest_rows=LATEST_ROWS,

@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import ChoiceLoader, PackageLoader
 
-from adclick.console import controls
+from adclick.console import controls, naming
 from adclick.console.work import Desk
 from adclick.loop.results import trials
 from adclick.registry.card import Card
@@ -23,9 +23,10 @@ _templates = template_environment()
 _templates.loader = ChoiceLoader(
     [PackageLoader("adclick.console"), PackageLoader("adclick.report")]
 )
-_templates.globals.update(controls=controls, trials=trials)
+_templates.globals.update(controls=controls, naming=naming, trials=trials)
 _templates.globals["pairs"] = lambda values: [(value, value) for value in values]
 _templates.filters.update(counted=counted, exact=exact, shortened=shortened, whole="{:,}".format)
+_templates.filters["minute"] = "{:%Y-%m-%d %H:%M}".format
 _templates.tests["trained"] = lambda model: isinstance(model, Card)
 
 

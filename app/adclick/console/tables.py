@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from adclick.console import tasks
 from adclick.console.pages import Form, TheDesk, TheFolder, redirect, render
 from adclick.console.tasks import READING, ROLES, Choices, Saved, Scored
-from adclick.console.work import Work
+from adclick.console.work import Desk, Work
 from adclick.errors import AdclickError
 from adclick.registry.card import DEMO_FILE
 from adclick.registry.folder import ModelFolder
@@ -27,8 +27,8 @@ def start_training(desk: TheDesk) -> Response:
 
 @router.get("/score")
 def start_scoring(desk: TheDesk, folder: TheFolder, version: str | None = None) -> Response:
-    model = folder.load(version).model if version or folder.current() else None
-    return render("score.html", desk=desk, model=model)
+    shown = desk.version_to_show(folder, version)
+    return render("score.html", desk=desk, folder=folder, model=shown and shown.model)
 
 
 @router.post("/upload")
@@ -49,6 +49,8 @@ async def upload(
     except (OSError, ClientDisconnect) as error:
         return JSONResponse({"problem": f"The file could not be stored: {error}."}, 507)
     work.version = version
+    if version:
+        await run_in_threadpool(desk.follow, folder, version)
     await run_in_threadpool(_start_preview, work, {}, folder)
     return JSONResponse({"next": f"work?id={work.id}"})
 
@@ -67,10 +69,12 @@ def show_work(id: str, desk: TheDesk, folder: TheFolder) -> Response:
     work = desk.find(id)
     if work.is_running:
         return render("waiting.html", work=work)
+    if work.job:
+        work.job.is_seen = True
     if isinstance(work.result, Saved):
         return redirect("model", version=work.result.version)
     if isinstance(work.result, Scored):
-        return render("scored.html", work=work)
+        return render("scored.html", work=work, card=folder.readable_card(work.version))
     problem = (work.job and work.job.problem) or work.look.problem
     if work.purpose == "retrain":
         return render("error.html", message=problem or "The retraining was cancelled.")
@@ -94,7 +98,7 @@ def go_on(id: str, choices: Form, desk: TheDesk, folder: TheFolder) -> Response:
     if changed or work.look.problem or not work.look.top.header:
         _start_preview(work, choices, folder)
     else:
-        _train_or_score(work, choices, folder)
+        _train_or_score(work, choices, desk, folder)
     return redirect("work", id=id)
 
 
@@ -114,6 +118,16 @@ def progress(id: str, desk: TheDesk) -> Response:
     if job and job.is_running:
         return JSONResponse({"step": job.step, "share": job.share})
     return JSONResponse(None)
+
+
+@router.get("/news")
+def news(desk: TheDesk) -> Response:
+    """Tells any page of the work that has ended unseen, and whether to ask again."""
+    works = desk.in_hand("train", "score", "retrain")
+    # This is read first, so that work which ends in between is not missed.
+    more_to_come = any(work.is_running for work in works)
+    notices = render("news.html", works=[work for work in works if work.is_news])
+    return JSONResponse({"html": bytes(notices.body).decode(), "more_to_come": more_to_come})
 
 
 @router.post("/cancel")
@@ -153,11 +167,12 @@ def _start_preview(work: Work, choices: Choices, folder: ModelFolder) -> None:
         work.start("Reading", partial(tasks.look_to_score, work.file, choices, card))
 
 
-def _train_or_score(work: Work, choices: Choices, folder: ModelFolder) -> None:
+def _train_or_score(work: Work, choices: Choices, desk: Desk, folder: ModelFolder) -> None:
     work.choices = choices
     if work.purpose == "train":
         models = folder.store.place()
-        work.start("Training", partial(tasks.train, work.file, choices, work.look.proposal, models))
+        task = partial(tasks.train, work.file, choices, work.look.proposal, models)
+        work.start("Training", task, partial(desk.follow, folder))
     else:
         card = folder.load(work.version).card
         work.start("Scoring", partial(tasks.score, work.file, choices, card, work.folder))

@@ -137,6 +137,14 @@ def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Prog
     table = _table(file, choices, *renamed)
     output = folder / ("scored.csv" if choices.get("format") == "csv" else "scored.xlsx")
     tally = predict_file(table, output, Scoring(card, card.threshold), top, progress)
+    if tally.not_scored == tally.rows:
+        output.unlink()
+        if not tally.rows:
+            raise AdclickError("No row could be scored, since the list has none.")
+        raise AdclickError(
+            f"No row could be scored. The first one fails on this: {tally.first_reason}.\n"
+            f"Check {option('column')}, or mend the file."
+        )
     output.chmod(0o600)
     first_rows = preview(TableFile(output), [Wanted(tally.added_columns[0])])
     return Scored(output, tally, first_rows)

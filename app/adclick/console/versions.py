@@ -1,26 +1,19 @@
-"""The pages on versions: the verdict and report of each, their list, and changes to them."""
+"""The pages on one version: its verdict, a visitor to try, and its report."""
 
 import math
-from functools import partial
-from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
-from adclick.console import tasks
-from adclick.console.loop import has_database
-from adclick.console.pages import Form, TheDesk, TheFolder, TheSettings, redirect, render
+from adclick.console.pages import TheDesk, TheFolder, render
 from adclick.console.tasks import Saved
-from adclick.console.work import Desk, Work
-from adclick.errors import AdclickError, ModelError
-from adclick.library import checked
+from adclick.console.work import Desk
+from adclick.errors import AdclickError
 from adclick.model.inputs import LARGEST_NUMBER, Feature, Numeric
 from adclick.model.names import Value
-from adclick.registry.card import Card, Definition
-from adclick.registry.folder import ModelFolder
+from adclick.registry.card import Card
 from adclick.report.page import for_the_console
 from adclick.report.visitor import explain
-from adclick.settings import Settings
 from adclick.text import quoted
 
 router = APIRouter()
@@ -37,10 +30,10 @@ _SANDBOX = (
 def show_model(
     request: Request, desk: TheDesk, folder: TheFolder, version: str | None = None
 ) -> Response:
-    loaded = folder.load(version) if version or folder.current() else None
+    loaded = desk.version_to_show(folder, version)
     model = loaded and loaded.model
     if not (loaded and isinstance(model, Card)):
-        return render("no_model.html", model=model)
+        return render("no_model.html", model=model, folder=folder)
     typed = {
         feature.name: request.query_params.get(f"is-{feature.name}", _usual(feature))
         for feature in model.features
@@ -55,6 +48,7 @@ def show_model(
     return render(
         "model.html",
         card=model,
+        folder=folder,
         is_current=model.version == folder.current(),
         saved=_just_saved(desk, model.version),
         has_new_threshold="new_threshold" in request.query_params,
@@ -111,83 +105,3 @@ def _value(feature: Feature, typed: str) -> Value:
         least = " of 0 or more" if feature.never_negative else ""
         raise AdclickError(f"{quoted(feature.column)} takes a number{least}.")
     return number
-
-
-# The versions side by side. Each change to them is confirmed on a page first.
-
-Action = Literal["promote", "trial", "rollback", "retrain"]
-
-
-@router.get("/versions")
-def show_versions(folder: TheFolder) -> Response:
-    models: dict[str, Definition | str] = {}
-    for version in reversed(folder.versions()):
-        try:
-            models[version] = folder.load(version).model
-        except ModelError as error:
-            models[version] = str(error)
-    return render("versions.html", models=models, **_standing(folder))
-
-
-@router.get("/change")
-def state_the_consequence(
-    folder: TheFolder, action: Action, version: str | None = None
-) -> Response:
-    standing = _standing(folder)
-    if action == "rollback":
-        version = standing["way_back"]
-        if not version:
-            raise ModelError("No version was current before this one, so there is no way back.")
-    model = folder.load(version).model
-    return render("change.html", action=action, model=model, **standing)
-
-
-@router.post("/change")
-def change(
-    form: Form, desk: TheDesk, folder: TheFolder, settings: TheSettings, action: Action
-) -> Response:
-    if action == "retrain":
-        work = _start_retraining(desk, settings, no_promote="no_promote" in form)
-        return redirect("work", id=work.id)
-    with folder.locked():
-        # Otherwise a second click, or an old tab, would do what the page did not state.
-        if form.get("seen") != _standing(folder)["seen"]:
-            raise AdclickError("The versions have changed since that page was shown. Look again.")
-        if action == "rollback":
-            folder.rollback()
-        elif action == "promote":
-            folder.promote(form.get("version", ""))
-        else:
-            percent = checked("Share", form.get("percent"), float)
-            if not 0 < percent < 100:
-                raise AdclickError("The share must lie above 0% and below 100%.")
-            folder.start_trial(form.get("version", ""), percent / 100)
-    return redirect("versions")
-
-
-def _start_retraining(desk: Desk, settings: Settings, no_promote: bool) -> Work:
-    """Starts a retraining, or returns the one that is running already."""
-    if not has_database(settings):
-        raise AdclickError("Nothing is recorded yet. “Watch” shows how to send feedback.")
-    for work in desk.in_hand("retrain"):
-        if work.is_running:
-            return work
-    work = desk.add("retrain", "recorded feedback")
-    task = partial(tasks.retrain, settings.models, settings.click_window, no_promote)
-    work.start("Retraining", task)
-    return work
-
-
-def _standing(folder: ModelFolder) -> dict[str, Any]:
-    """Returns, for a template, the versions that serve now and the one that a rollback leads to.
-
-    A form sends `seen` back, which tells whether those have changed since it was shown.
-    """
-    current = folder.current()
-    trial = folder.trial()
-    return {
-        "current": folder.readable_card(None),
-        "trial": trial,
-        "way_back": current if trial else next(reversed(folder.earlier()), None),
-        "seen": f"{current} {trial.since.timestamp() if trial else 'alone'}",
-    }

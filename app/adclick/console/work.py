@@ -10,17 +10,23 @@ import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Literal
 
 from adclick.console.controls import ConsoleSpelling
 from adclick.console.tasks import Look, Saved, Scored
-from adclick.errors import AdclickError, spelled_for
+from adclick.errors import AdclickError, ModelError, spelled_for
+from adclick.registry.folder import ModelFolder, Trial
+from adclick.registry.version import Version
 from adclick.tables.source import Progress
 
 Task = Callable[[Progress], Any]
+# This is given the name of the version that a job has saved.
+OnSaved = Callable[[str], None]
 
 if sys.platform == "win32":
     _processes = multiprocessing.get_context("spawn")
@@ -66,6 +72,8 @@ class Job:
         self.share: float | None = None
         self.problem: str | None = None
         self.is_cancelled = False
+        # Whether a page has shown how it ended.
+        self.is_seen = False
         self._thread = threading.Thread(target=self._follow, args=[task, scratch, keep])
         self._thread.start()
 
@@ -153,12 +161,24 @@ class Work:
     def is_running(self) -> bool:
         return self.job is not None and self.job.is_running
 
-    def start(self, title: str, task: Task) -> None:
-        self.job = Job(title, task, self.folder, self._keep)
-        self.job.wait(1)  # Quick work then needs no page to wait on.
+    @property
+    def is_news(self) -> bool:
+        """Tells whether it has ended, well or badly, with nobody there to see it."""
+        if self.job is None or self.job.is_running or self.job.is_seen:
+            return False
+        return bool(self.result or self.job.problem)
 
-    def _keep(self, result: Look | Saved | Scored) -> None:
+    def start(
+        self, title: str, task: Task, on_saved: OnSaved | None = None, patience: float = 1
+    ) -> None:
+        """Starts a job. One that ends within `patience` seconds needs no page to wait on."""
+        self.job = Job(title, task, self.folder, partial(self._keep, on_saved))
+        self.job.wait(patience)
+
+    def _keep(self, on_saved: OnSaved | None, result: Look | Saved | Scored) -> None:
         self.used_at = time.monotonic()
+        if on_saved and isinstance(result, Saved):
+            on_saved(result.version)
         if isinstance(result, Look):
             self.look = result
             self.choices = result.choices
@@ -168,6 +188,27 @@ class Work:
             self.result = result
 
 
+@dataclass(frozen=True)
+class Change:
+    """A change to the versions that was made."""
+
+    # The form that asked for it, by which a second click is known.
+    order: dict[str, str]
+    # The `Standing.seen` that it left. Its result is true for as long as that holds.
+    left: str
+    result: str
+    ended_trial: Trial | None
+
+
+@dataclass(frozen=True)
+class Followed:
+    """The version that the person last trained or chose."""
+
+    version: str
+    # This tells it from a version of that name in a folder that has replaced this one.
+    location: object
+
+
 class Desk:
     """All work in hand, in a folder that only its owner can read. Idle work is deleted."""
 
@@ -175,7 +216,27 @@ class Desk:
         self._folder = folder
         self.upload_megabytes = upload_megabytes
         self._works: dict[str, Work] = {}
+        self.last_change: Change | None = None
+        self.followed: Followed | None = None
         threading.Thread(target=self._tidy_forever, daemon=True).start()
+
+    def follow(self, models: ModelFolder, version: str) -> None:
+        """Makes Model and Score show this version, unless it is one of generated data."""
+        with suppress(ModelError):
+            card = models.readable_card(version)
+            if card and not card.is_generated:
+                self.followed = Followed(version, models.locate(version))
+
+    def version_to_show(self, models: ModelFolder, chosen: str | None) -> Version | None:
+        """Returns the chosen version, or else the one that is followed, or else the current one."""
+        if chosen:
+            self.follow(models, chosen)
+            return models.load(chosen)
+        followed = self.followed
+        with suppress(ModelError):  # It may have been deleted since.
+            if followed and models.locate(followed.version) == followed.location:
+                return models.load(followed.version)
+        return models.load() if models.current() else None
 
     def add(self, purpose: Purpose, file_name: str) -> Work:
         id = secrets.token_hex(8)
@@ -228,6 +289,8 @@ class Desk:
 
     def tidy(self) -> None:
         for work in list(self._works.values()):
+            if work.is_news and isinstance(work.result, Saved):
+                continue  # It holds no upload any more, and the person has yet to hear of it.
             if not work.is_running and time.monotonic() - work.used_at > _IDLE_SECONDS:
                 self.discard(work)
 

@@ -194,6 +194,11 @@ class Definition(Record):
         return contract(self.features, self.target)
 
     @property
+    def is_generated(self) -> bool:
+        """Tells whether the model learned from the demo's generated visitors alone."""
+        return False
+
+    @property
     def nullable(self) -> list[str]:
         """Returns the names of the features that accept an empty cell."""
         return [feature.name for feature in self.features if feature.accepts_null]
@@ -226,8 +231,12 @@ class Card(Definition):
         return self.training.learned_until or self.created_at
 
     @property
+    def is_generated(self) -> bool:
+        return self.data.name == DEMO_FILE
+
+    @property
     def is_demo(self) -> bool:
-        return self.version == DEMO_VERSION and self.data.name == DEMO_FILE
+        return self.version == DEMO_VERSION and self.is_generated
 
     @property
     def click_rate(self) -> float:

@@ -21,6 +21,8 @@ _VERSION = re.compile(r"v[1-9][0-9]*|demo")
 _POINTER = "current"
 # This holds a `Trial` as JSON, while one runs.
 _TRIAL = "trial"
+# This holds an `EndedTrial` as JSON on each line, the latest last.
+_ENDED_TRIALS = "ended-trials"
 # This file lists the versions that were current before, the latest last.
 _HISTORY = "history"
 # This holds the highest name given so far, so that a deleted version's name is not used again.
@@ -37,6 +39,10 @@ class Trial(Record):
     # The version that was current at the start. Once another is, the trial is over.
     against: str
     since: datetime
+
+
+class EndedTrial(Trial):
+    until: datetime
 
 
 def check_rivals(tried: Definition, current: Definition) -> None:
@@ -102,6 +108,25 @@ class ModelFolder:
             raise ModelError(f"{file} is damaged. Delete it to end the trial.") from None
         return trial if trial.against == self.current() else None
 
+    def ended_trials(self) -> list[EndedTrial]:
+        """Returns the trials that are over, the latest last."""
+        trials = {}
+        for line in self._words_in(_ENDED_TRIALS):
+            with suppress(ValueError):  # A damaged record must not stand in the way of a change.
+                trial = EndedTrial.model_validate_json(line)
+                trials[trial.since] = trial  # A kill while it was ended may have left it twice.
+        return list(trials.values())
+
+    def _end_trial(self) -> None:
+        """Ends any trial, and notes its period, by which its rows can be found again."""
+        with suppress(ModelError):  # A trial whose file is damaged leaves no record.
+            trial = self.trial()
+            if trial:
+                ended = EndedTrial(**dict(trial), until=datetime.now(UTC))
+                lines = [*self._words_in(_ENDED_TRIALS), ended.model_dump_json()]
+                self._write_names(_ENDED_TRIALS, lines)
+        self.store.delete(_TRIAL)
+
     def locate(self, version: str | None = None) -> tuple[str, object]:
         """Returns the name and the stamp of a version, by default of the current one.
 
@@ -163,7 +188,7 @@ class ModelFolder:
             current = self.current()
             if current and current != version:
                 self._write_names(_HISTORY, [*self.earlier(), current])
-            self.store.delete(_TRIAL)
+            self._end_trial()
             self._write_names(_POINTER, [version])
 
     def start_trial(self, version: str, share: float) -> Trial:
@@ -171,6 +196,7 @@ class ModelFolder:
             current = self.load().model
             tried = self.load(version).model
             check_rivals(tried, current)
+            self._end_trial()
             now = datetime.now(UTC)
             trial = Trial(version=version, share=share, against=current.version, since=now)
             self.store.write(_TRIAL, trial.model_dump_json() + "\n")
@@ -180,7 +206,7 @@ class ModelFolder:
         """Makes the previous version current and returns it. During a trial, it only ends that."""
         with self.locked():
             trial = self.trial()
-            self.store.delete(_TRIAL)
+            self._end_trial()
             if trial:
                 return trial.against
             earlier = self.earlier()
@@ -210,14 +236,21 @@ class ModelFolder:
             self._write_names(_HIGHEST, [highest])
 
     def earlier(self) -> list[str]:
-        """Returns the versions that `rollback` would go back to, the next of them last."""
+        """Returns the versions that `rollback` would go back to, the next of them last.
+
+        A model of generated data is no way back.
+        """
         kept = set(self.versions())
         current = self.current()
         names = [name for name in self._words_in(_HISTORY) if name in kept]
         # A kill between the writes of pointer and history leaves the current version on top.
-        while names and names[-1] == current:
+        while names and (names[-1] == current or self._is_generated(names[-1])):
             names.pop()
         return names
+
+    def _is_generated(self, version: str) -> bool:
+        card = self.readable_card(version)
+        return card is not None and card.is_generated
 
     def _write_names(self, file: str, names: list[str]) -> None:
         lines = [f"{name}\n" for name in names]

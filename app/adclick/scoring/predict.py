@@ -50,6 +50,8 @@ class Tally:
     description: str = ""
     rows: int = 0
     not_scored: int = 0
+    # Why the first of those rows has no prediction.
+    first_reason: str | None = None
     out_of_range: Counter[str] = field(default_factory=Counter)
     # This check is set only where the likeliest rows are asked for.
     order: OrderCheck | None = None
@@ -126,6 +128,8 @@ class Scoring:
 
         unseen = {name: flagged & ~refused for name, flagged in flags.items()}
         tally.count(refused, unseen)
+        if refusals.reasons and tally.first_reason is None:
+            tally.first_reason = refusals.reasons[min(refusals.reasons)]
         if tally.order:
             tally.order.add(values, probabilities[~refused], unseen)
         predictions = (probabilities >= self.threshold).astype(np.int8)

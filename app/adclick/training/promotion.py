@@ -5,7 +5,7 @@ from dataclasses import replace
 from adclick.errors import command, feature_called, option
 from adclick.model.names import column_key
 from adclick.registry.card import CARD, Card, Definition
-from adclick.registry.folder import ModelFolder
+from adclick.registry.folder import ModelFolder, Trial
 from adclick.registry.version import REPORT
 from adclick.text import listed, percent, quoted
 from adclick.training.fit import Trained
@@ -40,6 +40,10 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
     current = folder.readable_card(None)
     verdict = new.evaluation.verdict
     builds_on = new.training.builds_on
+    if current and new.is_generated and not current.is_generated:
+        return f"it learned from generated data, and {current.version} is your own"
+    if current and current.is_generated and not builds_on:
+        current = None  # Generated data only holds the place until there is a first model.
     if current and verdict.suspects:
         gives = "gives" if len(verdict.suspects) == 1 else "give"
         return f"it rests on {listed(list(verdict.suspects))}, which {gives} the outcome away"
@@ -69,6 +73,23 @@ def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: f
         result = verdict.result
         yardstick = f"the {new.target.words.rate}"
     return None if result == "better" else f"it is not shown to be better than {yardstick}"
+
+
+def retraining_rule(current: Definition, trial: Trial | None) -> str:
+    """Returns, for people, what `_objection` will ask of a retraining of the current version."""
+    if trial:
+        return f"It is saved but not promoted, since {trial.version} is on trial."
+    if not isinstance(current, Card):
+        return (
+            f"{current.version} is blank, so the new version becomes current even if it is not "
+            "shown to be better. It is held back only if it does worse than the "
+            f"{current.target.words.rate} alone, or if a feature gives the outcome away."
+        )
+    return (
+        f"It becomes current only if it is shown to be better than {current.version} on the latest "
+        "feedback, by more than chance explains. It is held back even then if a feature gives the "
+        "outcome away, or if some kind of visitor never gets feedback."
+    )
 
 
 def _difference(current: Definition, new: Definition) -> str:

@@ -170,6 +170,6 @@ def _predecessor(folder: ModelFolder, wanted: str) -> Definition | None:
     """Returns the model with the `wanted` contract: the current one, or else the newest."""
     for version in [None, *reversed(folder.versions())]:  # None stands for the current one.
         card = folder.readable_card(version)
-        if card and card.contract == wanted:
+        if card and card.contract == wanted and not card.is_generated:
             return card
     return None

@@ -17,7 +17,12 @@ function takeFiles(zone) {
     alert.hidden = true;
     bar.hidden = false;
     const request = new XMLHttpRequest(); // fetch reports no progress of an upload
-    request.open("POST", `${zone.dataset.upload}&name=${encodeURIComponent(file.name)}`);
+    const address = new URL(zone.dataset.upload, location);
+    address.searchParams.set("name", file.name);
+    // The version that the menu shows does the scoring, even where "Switch" was not pressed.
+    const menu = document.querySelector(".chooser select");
+    if (menu) address.searchParams.set("version", menu.value);
+    request.open("POST", address);
     request.responseType = "json";
     request.upload.onprogress = (event) => (bar.value = event.loaded / event.total);
     request.onloadend = () => {
@@ -58,6 +63,18 @@ async function follow(panel) {
     status.textContent = "The console does not answer. Check that it is still running.";
   }
   setTimeout(follow, 400, panel);
+}
+
+// Tells of work that ended while the person was on another page, or ends while they are on this one.
+async function showNews(place, shown = "") {
+  const answer = await fetch(place.dataset.news).catch(() => null);
+  if (!answer?.ok) return;
+  const news = await answer.json();
+  if (news.html !== shown) place.innerHTML = news.html;
+  for (const notice of place.querySelectorAll("[data-ended]")) {
+    document.querySelector(`[data-work="${notice.dataset.ended}"]`)?.remove();
+  }
+  if (news.more_to_come) setTimeout(showNews, 1000, place, news.html);
 }
 
 // Some choices bear on all the others, so the file is read again. The focus then returns.
@@ -110,5 +127,6 @@ function followSlider(link) {
 document.querySelectorAll("[data-cut]").forEach(followSlider);
 document.querySelectorAll("[data-draft]").forEach(keepDraft);
 document.querySelectorAll("[data-upload]").forEach(takeFiles);
+document.querySelectorAll("[data-news]").forEach((place) => showNews(place));
 document.querySelectorAll("[data-progress]").forEach(follow);
 document.querySelectorAll("[data-rereads]").forEach(rereadOnChange);

@@ -1,0 +1,105 @@
+"""How the pages name a version, and what tells it apart from the others."""
+
+from collections.abc import Sequence
+
+from adclick.registry.card import Card, Definition
+from adclick.text import figure, percent, quoted, shortened
+
+_KINDS = {"numeric": "a number", "categorical": "a category"}
+
+
+def version_name(model: Definition) -> str:
+    """Returns a name such as `v2 (leads.csv, predicts Clicked)`."""
+    return f"{model.version} ({shortened(source(model), 40)}, predicts {outcome(model)})"
+
+
+def source(model: Definition) -> str:
+    if not isinstance(model, Card):
+        return "blank"
+    if model.is_generated:
+        return "generated data"
+    if model.training.builds_on:
+        return f"{model.training.builds_on} and recorded feedback"
+    return model.data.name
+
+
+def outcome(model: Definition) -> str:
+    column = shortened(model.target.column, 40)
+    positive = model.target.positive
+    return column if positive is None else f"{column} = {shortened(positive, 20)}"
+
+
+def choices(card: Card) -> dict[str, str]:
+    """Returns, by their headings, the choices of a run other than its file and columns."""
+    training = card.training
+    found = {"Threshold": percent(card.threshold), "Tested on": _tested_on(card)}
+    if training.impressions_column:
+        found["Out of"] = training.impressions_column
+    if training.group_column:
+        found["Kept together by"] = training.group_column
+    if card.rows.skipped:
+        found["Rows skipped"] = f"{card.rows.skipped:,}"
+    if card.costs:
+        found["Click value"] = figure(card.costs.click_value)
+        found["Impression cost"] = figure(card.costs.impression_cost)
+    if training.is_plain:
+        found["Effects"] = "Straight lines only"
+    return found
+
+
+def _tested_on(card: Card) -> str:
+    if card.training.builds_on:
+        return "The latest feedback"
+    if card.training.time_column:
+        return f"The latest rows, by {card.training.time_column}"
+    return f"{card.rows.test:,} random rows, seed {card.training.seed}"
+
+
+def contrast(model: Definition, older: Sequence[Definition]) -> str | None:
+    """Says how a run differs from the last one on a file of its name, or else from the last one.
+
+    `older` holds the versions before it, the oldest first.
+    """
+    cards = [other for other in older if isinstance(other, Card)]
+    if not (isinstance(model, Card) and cards) or model.training.builds_on:
+        return None
+    of_that_file = [card for card in cards if card.data.name == model.data.name]
+    other = (of_that_file or cards)[-1]
+    differences = _differences(model, other)
+    if differences:
+        return f"Unlike {other.version}, it {'; '.join(differences)}."
+    if model.parameters == other.parameters:
+        return f"It is the same model as {other.version}."
+    return f"It has the file and columns of {other.version}, but was read or fitted in another way."
+
+
+def _differences(new: Card, old: Card) -> list[str]:
+    """Returns phrases that can follow "it"."""
+    found = []
+    if new.data.name != old.data.name:
+        found.append("comes from another file")
+    elif new.data.sha256 != old.data.sha256:
+        found.append("comes from a file with other contents")
+    if outcome(new) != outcome(old):
+        found.append(f"predicts {outcome(new)}")
+
+    new_kinds = {feature.column: feature.kind for feature in new.features}
+    old_kinds = {feature.column: feature.kind for feature in old.features}
+    added = [column for column in new_kinds if column not in old_kinds]
+    dropped = [column for column in old_kinds if column not in new_kinds]
+    if added:
+        found.append(f"uses {', '.join(map(quoted, added))}")
+    if dropped:
+        found.append(f"leaves out {', '.join(map(quoted, dropped))}")
+    for column, kind in new_kinds.items():
+        if old_kinds.get(column, kind) != kind:
+            found.append(f"takes {quoted(column)} as {_KINDS[kind]}")
+    if found:
+        return found  # Other data moves the threshold and the counts too, which says nothing more.
+
+    new_choices = choices(new)
+    old_choices = choices(old)
+    for heading in new_choices | old_choices:
+        if new_choices.get(heading) != old_choices.get(heading):
+            found.append(f"has “{heading}”: {new_choices.get(heading, 'none')}")
+    return found
