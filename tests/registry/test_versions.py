@@ -151,3 +151,17 @@ def test_a_damaged_trial_stops_a_training_before_it_saves(models, cli):
     (models / "trial").write_text("{")
     assert "Delete it to end the trial" in cli.refusal("train", saved(visitors()))
     assert ModelFolder(models).versions() == ["v1", "v2", "v3"]
+
+
+def test_a_trial_leaves_its_period_however_it_ends(models, cli):
+    cli("promote", "v2", "--share=0.1")
+    cli("promote", "v2", "--share=0.2")
+    cli("rollback")
+    with (models / "ended-trials").open("a") as file:
+        file.write("{damaged\n")
+    cli("promote", "v2", "--share=0.3")
+    cli("promote", "v2")
+    cli("rollback")
+    ended = ModelFolder(models).ended_trials()
+    assert [trial.share for trial in ended] == [0.1, 0.2, 0.3]
+    assert ended[0].since < ended[0].until <= ended[1].since

@@ -56,15 +56,18 @@ def _tested_on(card: Card) -> str:
 
 
 def contrast(model: Definition, older: Sequence[Definition]) -> str | None:
-    """Says how a run differs from the last one on a file of its name, or else from the last one.
+    """Says how a version differs from the closest of the `older` ones, which are oldest first.
 
-    `older` holds the versions before it, the oldest first.
+    That is the last one with its weights, or else with its file's name, or else the last of all.
     """
     cards = [other for other in older if isinstance(other, Card)]
-    if not (isinstance(model, Card) and cards) or model.training.builds_on:
+    if not (isinstance(model, Card) and cards):
         return None
-    of_that_file = [card for card in cards if card.data.name == model.data.name]
-    other = (of_that_file or cards)[-1]
+    with_its_weights = [card for card in cards if card.parameters == model.parameters]
+    if model.training.builds_on and not with_its_weights:
+        return None  # Its source says what it builds on.
+    of_its_file = [card for card in cards if card.data.name == model.data.name]
+    other = (with_its_weights or of_its_file or cards)[-1]
     differences = _differences(model, other)
     if differences:
         return f"Unlike {other.version}, it {'; '.join(differences)}."
