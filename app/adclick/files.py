@@ -11,13 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 from adclick.errors import AdclickError
+from adclick.text import may_hold_password
 
 # pathlib makes s3:/bucket of s3://bucket. One letter before the colon is a Windows drive.
 _URL_SCHEME = re.compile(r"[A-Za-z][\w+.:-]+:")
 
 
 def refuse_url(path: PurePath, role: str, otherwise: str = "") -> None:
-    """Refuses a URL, which would pass for a local folder with a name such as `s3:`.
+    """Refuses an address, even a malformed one, which would pass for a path that messages show.
 
     `role` opens the message, as in "The output". `otherwise` ends it with another way to go on.
     """
@@ -25,6 +26,26 @@ def refuse_url(path: PurePath, role: str, otherwise: str = "") -> None:
     if _URL_SCHEME.fullmatch(scheme):
         # The rest of a URL may hold a password.
         raise AdclickError(f"{role} is a URL ({scheme}//…). Give a local path{otherwise}.")
+    if may_hold_password(_missing_part(path)):
+        raise AdclickError(
+            f"{role} looks like a malformed address, and is not shown since it may hold a "
+            f"password. Give a local path{otherwise}."
+        )
+
+
+def _missing_part(path: PurePath) -> str:
+    """Returns the end of a path that is not on the disk. The rest is surely no address."""
+    for start in [path, *path.parents]:
+        if os.path.exists(start):  # noqa: PTH110  Path.exists fails on a name that is too long.
+            return str(path.relative_to(start))
+    return str(path)
+
+
+def no_such_file(path: PurePath) -> str:
+    """Says that a file is missing, and names it unless it could be a mistyped address."""
+    if re.search("[:@=]", _missing_part(path).removeprefix(path.drive)):
+        return "There is no file of that name, which is not shown since it may hold a password."
+    return f"There is no file {path}."
 
 
 def checksum(path: Path) -> str:

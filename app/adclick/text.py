@@ -2,8 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from urllib.parse import parse_qsl
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+# The colon of a Windows drive follows one letter, and comes before a slash.
+_LOGIN = re.compile(r"(?::[^\\/]|\w\w:/).*@", re.DOTALL)
+_SECRET_SETTING = re.compile(
+    r"(pass(word|wd)?|pwd|secret|token|(access|account|api)_?key)\s*=", re.IGNORECASE
+)
 
 
 def printable(text: str) -> str:
@@ -56,6 +62,20 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{figure(100 * share, 3)}%"
 
 
-def has_at_in_password(url: str) -> bool:
-    """Tells whether a URL's password holds an @. Its end would show in messages, as the host."""
-    return bool(re.search(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@", url))
+def may_hold_password(text: str) -> bool:
+    """Tells whether a text has USER:PASSWORD@ or password=…, however malformed the rest is."""
+    return bool(_LOGIN.search(text) or _SECRET_SETTING.search(text))
+
+
+def has_stray_password(url: str) -> bool:
+    """Tells whether a URL has a password, or its end, where a driver would read something else.
+
+    The driver's messages would then show it, as the name of a host, a database or an option.
+    """
+    has_at_in_password = re.search(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@", url)
+    after_scheme = url.partition("://")[2]
+    without_password = re.sub(r"^([^:/]*):[^@]*@", r"\1@", after_scheme)
+    place, _, query = without_password.partition("?")
+    # ODBC's option holds a whole connection string, with its password.
+    values = [value for key, value in parse_qsl(query) if key != "odbc_connect"]
+    return bool(has_at_in_password) or any(map(may_hold_password, [place, *values]))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import duckdb
 import pandas as pd
+import psycopg
 import pytest
 from sqlalchemy import NullPool, create_engine
 
@@ -119,6 +120,52 @@ def test_refusals_show_no_password(cli, models, arguments, words):
     message = cli.refusal(*arguments.format(closed=free_port()).split())
     assert (words in message, "sesame" in message) == (True, False), message
     assert list(Path().iterdir()) == [Path("models")]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        " postgresql://me:sesame@127.0.0.1:1/ads",
+        "postgresql//me:sesame@127.0.0.1:1/ads",
+        "me:sesame@127.0.0.1:1/ads",
+        "host=127.0.0.1 port=1 password=sesame",
+        "Server=127.0.0.1;Pwd=sesame",
+        "postgresql://127.0.0.1:1/ads?sslmode=require?password=sesame",
+        "sqlite:///me:sesame@ads",
+    ],
+)
+def test_a_malformed_address_is_never_shown(cli, models, monkeypatch, address):
+    messages = [
+        cli.refusal("train", address),
+        cli.refusal("train", address, "--table=t"),
+        cli.refusal("evaluate", address),
+        cli.refusal("predict", address),
+        cli.refusal("versions", "--models", address),
+        cli.refusal("versions", address),
+        cli.refusal(address),
+    ]
+    monkeypatch.setenv("ADCLICK_DATABASE_URL", address)
+    messages.append(cli.refusal("results"))
+    assert [message for message in messages if "sesame" in message] == []
+
+
+def test_a_query_is_one_statement(cli, loaded):
+    url = loaded(visitors())
+    query = "SELECT 1) AS a; COPY visitors TO 'copy.csv'; SELECT * FROM (SELECT 1"
+    assert "takes one SELECT" in cli.refusal("train", url, "--query", query)
+    assert not Path("copy.csv").exists()
+    query = "SELECT * FROM visitors WHERE ';)' = ''; -- none"
+    assert "no rows" in cli.refusal("train", url, "--query", query)
+
+
+@pytest.mark.slow
+def test_a_query_cannot_move_a_sequence(cli, postgresql):
+    url = postgresql.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE SEQUENCE ids")
+        query = "--query=SELECT setval('ids', 99) AS age, 1 AS clicked"
+        assert "read-only" in cli.refusal("train", url, query)
+        assert connection.execute("SELECT last_value FROM ids").fetchone() == (1,)
 
 
 def test_a_password_reaches_no_card_report_or_output(postgresql):

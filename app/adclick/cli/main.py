@@ -14,6 +14,7 @@ from typer.core import TyperCommand, TyperGroup
 from adclick.cli import feedback, score, serve, train, versions
 from adclick.cli.terminal import err, out
 from adclick.errors import AdclickError, ShellSpelling, spelled_for
+from adclick.text import may_hold_password
 
 _COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
     "Make a model": [train.train, train.declare],
@@ -28,6 +29,15 @@ _COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
 # Typer groups help only in its boxed style, which cuts long flags short in a narrow terminal.
 # These two classes fill Click's hooks for the plain style.
 class _CommandsByTask(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            # Such an error quotes the argument that it could not place.
+            if may_hold_password(error.message):
+                error.message = "An argument is out of place, and may hold a password."
+            raise
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for task, functions in _COMMANDS_BY_TASK.items():

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from adclick.errors import AdclickError, DataError, option
-from adclick.files import checksum, refuse_url
+from adclick.files import checksum, no_such_file, refuse_url
 from adclick.options import TableOptions
 from adclick.tables import limits
 from adclick.tables.blocks import Source
@@ -77,7 +77,7 @@ class TableFile:
         """Returns the file itself, or a folder's parts in the order of their paths."""
         refuse_url(self.path, "The table", ". `adclick sql` scores a table in a database")
         if not self.path.exists():
-            raise DataError(f"There is no file {self.path}.")
+            raise DataError(no_such_file(self.path))
         if self.path.is_file():
             return [self.path]
         if not self.path.is_dir():

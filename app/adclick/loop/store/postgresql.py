@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from adclick.errors import AdclickError
-from adclick.text import has_at_in_password
+from adclick.text import has_stray_password
 
 # Without these, a server that vanishes would be waited for during many minutes.
 _TIMEOUTS = {
@@ -114,7 +114,7 @@ def _engine(address: str) -> Engine:
     with suppress(ArgumentError, ProgrammingError, ValueError):
         url = _url(address)
         is_postgresql = url.get_backend_name() in ("postgresql", "postgres")
-        if is_postgresql and not has_at_in_password(address):
+        if is_postgresql and not has_stray_password(address):
             return create_engine(
                 url.set(drivername="postgresql+psycopg"),
                 connect_args={

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
+import sqlglot
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+from sqlglot import Dialect, TokenType
 
-from adclick.errors import DataError
+from adclick.errors import DataError, option
+from adclick.files import no_such_file
 from adclick.tables.formats.engine import Batch, Engine
 from adclick.tables.sampling import MOST_OUTCOMES, is_drawn
-from adclick.text import has_at_in_password
+from adclick.text import has_stray_password
 
 _BATCH_CELLS = 500_000
 _DRIVERS = {
@@ -24,6 +27,14 @@ _DRIVERS = {
     "snowflake": "snowflake-sqlalchemy",
     "trino": "trino",
 }
+# These statements bar writing. DuckDB's file is opened read-only, and PostgreSQL has an option.
+_READ_ONLY = {
+    "sqlite": "PRAGMA query_only = ON",
+    "mysql": "START TRANSACTION READ ONLY",
+    "mariadb": "START TRANSACTION READ ONLY",
+}
+# These are sqlglot's names for the engines that SQLAlchemy calls otherwise.
+_SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
 
 class DatabaseTable(Engine):
@@ -33,7 +44,10 @@ class DatabaseTable(Engine):
         self._url = _parsed(address)
         self._engine = _engine(self._url)
         self.description = f"{'a query' if query else 'a table'} of {self._engine.name}"
-        self._rows = _subquery(query) if query else _named_table(str(table))
+        if query:
+            self._rows = _subquery(_one_statement(query, self._url.get_backend_name()))
+        else:
+            self._rows = _named_table(str(table))
         with self._run(self._select_all().where(sa.false())) as found:
             self.header = list(found.keys())
 
@@ -79,18 +93,45 @@ class DatabaseTable(Engine):
     @contextmanager
     def _run(self, query: Any) -> Iterator[Any]:
         try:
-            with (
-                self._engine.connect() as connection,
-                connection.execution_options(stream_results=True).execute(query) as found,
-            ):
-                yield found
+            with self._engine.connect() as connection:
+                _bar_writing(connection, self._url.get_backend_name())
+                with connection.execution_options(stream_results=True).execute(query) as found:
+                    yield found
         except SQLAlchemyError as error:
             cause = _cause_without_secrets(error, self._url)
             raise DataError(f"The database cannot be read: {cause}.") from None
 
 
+def _bar_writing(connection: sa.Connection, kind: str) -> None:
+    """Makes the connection read-only, where the engine can. A rollback does not undo everything."""
+    if kind in ("postgresql", "redshift"):
+        connection.execution_options(postgresql_readonly=True)
+    elif kind in _READ_ONLY:
+        connection.exec_driver_sql(_READ_ONLY[kind])
+
+
+def _one_statement(query: str, kind: str) -> str:
+    """Returns the query without its last semicolon, if it cannot leave a subquery's brackets.
+
+    Outside them, it could write a file or end the read-only transaction.
+    """
+    refusal = DataError(f"{option('query')} takes one SELECT, with its brackets and quotes paired.")
+    try:
+        tokens = sqlglot.tokenize(query, Dialect.get(_SQLGLOT_NAMES.get(kind, kind)))
+    except sqlglot.TokenError:
+        raise refusal from None
+    while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+        query = query[: tokens.pop().start]
+    depth = 0
+    for token in tokens:
+        depth += token.token_type == TokenType.L_PAREN
+        depth -= token.token_type == TokenType.R_PAREN
+        if depth < 0 or token.token_type == TokenType.SEMICOLON:
+            raise refusal
+    return query
+
+
 def _subquery(query: str) -> Any:
-    query = query.strip().rstrip(";")
     # SQLAlchemy would take :name for a parameter.
     query = re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", query)
     # The line break ends any comment that the query ends in.
@@ -117,7 +158,7 @@ def _parsed(address: str) -> sa.URL:
         url = sa.make_url(re.sub("^postgres:", "postgresql:", address))
     except (ArgumentError, ValueError):
         url = None
-    if url is None or has_at_in_password(address):
+    if url is None or has_stray_password(address):
         raise DataError(
             "A database's URL must read like postgresql://USER:PASSWORD@HOST/DATABASE or "
             "sqlite:///FILE, with any @ in the password as %40."
@@ -126,7 +167,7 @@ def _parsed(address: str) -> sa.URL:
     path = url.database or ":memory:"
     is_a_file = url.get_backend_name() in ("sqlite", "duckdb") and ":" not in path[2:]
     if is_a_file and not Path(path).is_file():
-        raise DataError(f"There is no file {path}.")
+        raise DataError(no_such_file(Path(path)))
     return url
 
 
