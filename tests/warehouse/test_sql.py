@@ -1,5 +1,7 @@
 """The model as SQL, in real engines, against `predict`."""
 
+import random
+import unicodedata
 from functools import partial
 
 import numpy as np
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import adclick
+from adclick.scoring import sql_writer
 from tests.support import pipeline_probabilities, saved, visitors
 from tests.warehouse import engines
 
@@ -127,6 +130,45 @@ def test_it_equals_predict(engine, model, stored):
     expected = model.predict(table.to_pandas(), details=True)
     assert 100 < expected["probability"].count() < len(rows)
     assert_same(engine(model, table), expected)
+
+
+def random_spellings(generator):
+    """Yields texts from all over Unicode, each in several forms, and with odd spaces and cases."""
+    characters = [c for c in map(chr, range(1, 0x20000)) if unicodedata.category(c)[0] != "C"]
+    changing = [c for c in characters if unicodedata.normalize("NFKC", c).casefold() != c]
+    for _ in range(60):
+        pools = generator.choices([characters, changing, "aI1-.0,'= \t\x1f\u2003"], k=3)
+        text = "".join(map(generator.choice, pools))
+        yield from (text, text.swapcase(), f"\u2009{text}", unicodedata.normalize("NFKD", text))
+
+
+@pytest.fixture(scope="module")
+def spelled():
+    texts = ["Acme™", "Shop now…", "50 m²", "İzmir", "izmir", "Straße", "STRASSE", "7", "1-2.0"]
+    texts += ["\uff2e/\uff21", "a" + " " * 20 + "b", *random_spellings(random.Random(0))]
+    table = pd.DataFrame({"ad": texts, "shown": 200})
+    table["clicks"] = np.random.default_rng(0).integers(1, 150, len(texts))
+    options = {"target": "clicks", "impressions": "shown", "categorical": "ad", "test_size": 0}
+    return adclick.train(table, **options), table[["ad"]]
+
+
+def test_every_spelling_that_training_saw_matches(engine, spelled):
+    model, table = spelled
+    expected = model.predict(table)
+    assert expected["probability"].nunique() > 50
+    assert_same(engine(model, table), expected)
+
+
+def test_a_long_query_is_compact_and_is_refused_past_the_limit(many_levels, model, monkeypatch):
+    assert len(many_levels[0].sql("bigquery", "t")) < 500_000
+    monkeypatch.setitem(sql_writer._LONGEST_QUERY, "trino", 1000)
+    with pytest.raises(adclick.AdclickError, match="trino takes at most 1,000"):
+        model.sql("trino", "t")
+
+
+def test_snowflake_takes_a_name_in_quotes_as_it_is(model):
+    query = model.sql("snowflake", 'shop."ads"', column={"age": '"age"'})
+    assert all(name in query for name in ('"SHOP"."ads"', 't."age"', 't."VISITS"'))
 
 
 def test_it_chooses_the_level_that_predict_does(engine, model, cli):

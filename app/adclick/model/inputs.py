@@ -19,6 +19,7 @@ from pydantic import Field
 from adclick.errors import AdclickError, options_with
 from adclick.model.arrays import Bools, Codes, Column, Floats
 from adclick.model.names import (
+    EMPTY_WORDS,
     Value,
     are_plain_ids,
     level_of,
@@ -217,6 +218,12 @@ class Categorical(FeatureSpec):
         if self.untrained:
             return codes, np.zeros_like(outside)
         return codes, outside
+
+    def other_spellings(self, texts: list[str]) -> list[str]:
+        """Returns the texts that stand for a level or an empty cell, and are not its own name."""
+        other_code = len(self.levels) + 1
+        others = set(texts).difference(self.levels, EMPTY_WORDS)
+        return sorted(text for text in others if self.read(text)[0] != other_code)
 
     def _read_pandas_categorical(self, column: Column) -> tuple[Codes, Bools]:
         """Reads each distinct level once. pandas gives an empty cell the index -1, the last."""

@@ -66,6 +66,8 @@ class DataSource(Record):
     empty_cells: dict[str, int]
     # The table's header for each feature, where that is not the feature's `column`.
     columns: dict[str, str] = Field(default_factory=dict)
+    # By category: the table's other spellings of its levels and of an empty cell, which SQL needs.
+    spellings: dict[str, list[str]] = Field(default_factory=dict)
     # Where the target counts clicks: the table's columns that count conversions.
     conversion_columns: list[str] = Field(default_factory=list)
     # The days that an export's rows are dated.

@@ -15,10 +15,10 @@ import numpy as np
 
 from adclick.errors import AdclickError
 from adclick.model.inputs import Categorical, Feature, Numeric
-from adclick.model.names import EMPTY_WORDS, places_by_spelling
+from adclick.model.names import EMPTY_WORDS, level_of, places_by_spelling
 from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import Key, double
-from adclick.registry.card import Definition
+from adclick.registry.card import Card
 from adclick.scoring.sql_writer import Writer
 
 # Weights by the codes that select them, such as one level's, or a level's and a range's.
@@ -31,13 +31,15 @@ _TERMS_IN_A_BRACKET = 100
 # What counts as a space, besides the space itself.
 _SPACES = "\t\n\r\xa0\u3000"
 _WHOLE = re.compile(r"-?[0-9]+")
+# `_without_zero_fraction` shortens these, though one such as 1-2.0 is no number.
+_ZERO_FRACTION = re.compile(r"[-0-9]*(\.0+|,00?)")
 # From so many digits on, these engines write a float with an exponent: 12000000 as 1.2E7.
 _DIGITS_WITH_EXPONENT = {"spark": 8, "trino": 1}
 _MOST_EXACT_DIGITS = 15
 
 
 def scoring_query(
-    model: Definition,
+    model: Card,
     dialect: str,
     table: str,
     columns: Mapping[str, str],
@@ -50,7 +52,7 @@ def scoring_query(
     """
     writer = Writer(dialect)
     given = [feature for feature in model.features if feature is not chosen]
-    row = Row(given, columns, writer)
+    row = Row(given, columns, model.data.spellings, writer)
 
     addends = [double(model.parameters.intercept)]
     terms_of_choice = []
@@ -123,7 +125,13 @@ class Row:
     Lookups with equal keys share a join.
     """
 
-    def __init__(self, features: Sequence[Feature], columns: Mapping[str, str], writer: Writer):
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        columns: Mapping[str, str],
+        spellings: Mapping[str, Sequence[str]],
+        writer: Writer,
+    ):
         self._writer = writer
         # These three are keyed by the feature's name.
         self._features: dict[str, Feature] = {}
@@ -139,7 +147,8 @@ class Row:
             self._features[name] = feature
             self._cells[name] = writer.column(columns[name])
             if isinstance(feature, Categorical):
-                levels = LevelLookup(self._next_alias(), feature, self._cells[name])
+                seen = spellings.get(name, ())
+                levels = LevelLookup(self._next_alias(), feature, self._cells[name], seen)
                 self._codes[name] = levels.code
                 self._lookups[levels.keys] = levels
 
@@ -267,19 +276,35 @@ class LevelLookup(Lookup):
 
     This does in SQL what `level_of` does in Python. It uses only functions that all dialects share,
     and only those that the levels call for, since they run for every row. The rest is done by
-    listing more spellings.
+    listing more spellings. Those that training saw and that these functions may miss, such as
+    Acme™ for AcmeTM, are first looked up just as they are, in a join of their own.
     """
 
-    def __init__(self, alias: str, category: Categorical, cell: str) -> None:
+    def __init__(self, alias: str, category: Categorical, cell: str, seen: Sequence[str]) -> None:
         unseen_code = len(category.levels) + 1
         self.code = f"COALESCE({alias}.code, {unseen_code})"
         super().__init__(alias, [self.code])
         self._category = category
         self._cell = cell
+        self._seen = seen
         self._otherwise = (unseen_code,)
 
     def join(self, writer: Writer) -> str:
         codes = _codes_by_spelling(self._category, writer.dialect)
+        exact_codes = _exact_codes(self._category, self._seen, codes, writer.dialect)
+        cell_spelling = _spelling_of_cell(self._category, self._cell, writer)
+        exact_join = ""
+        if exact_codes:
+            codes = {text: code for text, code in codes.items() if not _clashes(text, codes)}
+            # An exact match leads to a key that starts with a space, as no trimmed cell does.
+            codes |= {f" {code}": code for code in exact_codes.values()}
+            keys = writer.rows([(text, f" {code}") for text, code in exact_codes.items()])
+            exact = f"{self.alias}_exact"
+            exact_join = (
+                f"LEFT JOIN (SELECT column1, column2 FROM {keys}) AS {exact} "
+                f"ON {exact}.column1 = CAST({self._cell} AS TEXT) "
+            )
+            cell_spelling = f"COALESCE({exact}.column2, {cell_spelling})"
         rows = writer.rows(
             [(spelling, code, *self._weights_at((code,))) for spelling, code in codes.items()]
         )
@@ -288,9 +313,33 @@ class LevelLookup(Lookup):
         for name, weight in self._weight_columns(after=2).items():
             selected.append(f"MIN({weight}) AS {name}")
         return (
+            f"{exact_join}"
             f"LEFT JOIN (SELECT {', '.join(selected)} FROM {rows} GROUP BY 1) AS {self.alias} "
-            f"ON {self.alias}.spelling = {_spelling_of_cell(self._category, self._cell, writer)}"
+            f"ON {self.alias}.spelling = {cell_spelling}"
         )
+
+
+def _exact_codes(
+    category: Categorical, seen: Sequence[str], codes: Mapping[str, int], dialect: str
+) -> dict[str, int]:
+    """Returns the code of each text from training that may not find its own among `codes`."""
+    exact = {}
+    for text in [*category.levels, *seen]:
+        if "\0" in text and dialect == "postgres":  # It cannot hold that character.
+            continue
+        code, _ = category.read(level_of(text))
+        # Every engine trims spaces, and lowers the case of ASCII.
+        spelling = text.strip(" ").lower() if text.isascii() else text
+        is_found = codes.get(spelling) == code and not _clashes(spelling, codes)
+        if not is_found or _ZERO_FRACTION.fullmatch(spelling):
+            exact[text] = code
+    return exact
+
+
+def _clashes(spelling: str, codes: Mapping[str, int]) -> bool:
+    """Tells whether LOWER may make it another level: some engines drop the dot of a Turkish İ."""
+    without_dot = spelling.replace("İ", "i").lower()
+    return "İ" in spelling and codes.get(without_dot, codes[spelling]) != codes[spelling]
 
 
 def _codes_by_spelling(category: Categorical, dialect: str) -> dict[str, int]:

@@ -21,6 +21,9 @@ _SKIP_NULLS = "duckdb", "postgres", "spark"
 # These are written as CHR(code): a control code would act on a terminal, and Spark fills in
 # ${name} even inside quotes.
 _BY_CODE = re.compile(r"([\x00-\x1f\x7f-\xa0]|\$(?=\{))")
+# The characters that a query may have. Trino's is the default of its setting query.max-length.
+_LONGEST_QUERY = {"bigquery": 1_048_576, "trino": 1_000_000}
+_BIGQUERY_TYPES = {str: "STRING", int: "INT64", float: "FLOAT64"}
 
 
 class Writer:
@@ -30,6 +33,7 @@ class Writer:
         if dialect not in DIALECTS:
             raise AdclickError(f"{option('dialect')} takes one of {', '.join(DIALECTS)}.")
         self.dialect = dialect
+        self._generator = sqlglot.Dialect.get_or_raise(dialect).generator()
         self._held: dict[str, exp.Expr] = {}
 
     def text(self, text: str) -> str:
@@ -41,12 +45,21 @@ class Writer:
 
     def rows(self, rows: Sequence[Sequence[str | int | float]]) -> str:
         """Returns a placeholder for a table of constants, with columns column1, column2, etc."""
-        # SQLite has those names by itself, and takes no others.
-        names = []
-        if self.dialect != "sqlite":
-            names = [f"column{place + 1}" for place in range(len(rows[0]))]
-        constants = [tuple(map(_constant, row)) for row in rows]
-        return self._hold(exp.values(constants, "v", names))
+        names = [f"column{place + 1}" for place in range(len(rows[0]))]
+        constants = [exp.Tuple(expressions=list(map(_constant, row))) for row in rows]
+        values = exp.Values(expressions=constants)
+        listed = self._generator.expressions(values, flat=True, sep=",")
+        if self.dialect == "bigquery":
+            # It has no VALUES. A typed array names the columns once, and not in every row.
+            types = [_BIGQUERY_TYPES[type(value)] for value in rows[0]]
+            fields = ", ".join(map(" ".join, zip(names, types, strict=True)))
+            table = f"UNNEST(ARRAY<STRUCT<{fields}>>[{listed}])"
+        elif self.dialect == "sqlite":  # It has those names by itself, and takes no others.
+            table = f"(VALUES {listed}) AS v"
+        else:
+            table = f"(VALUES {listed}) AS v({', '.join(names)})"
+        # As finished text, the rows stay on one line, where indents would double their length.
+        return self._hold(exp.Var(this=table))
 
     def select(self, added: dict[str, str], table: str, joins: Iterable[str]) -> str:
         """Returns the query for all of the table's columns, and these `added` ones."""
@@ -60,7 +73,16 @@ class Writer:
             placeholder.replace(held.copy())
         for extreme in query.find_all(exp.Greatest, exp.Least):
             extreme.set("ignore_nulls", self.dialect in _SKIP_NULLS)
-        return query.sql(self.dialect, pretty=True, copy=False)
+        return self._within_limit(query.sql(self.dialect, pretty=True, copy=False))
+
+    def _within_limit(self, query: str) -> str:
+        longest = _LONGEST_QUERY.get(self.dialect)
+        if longest and len(query) > longest:
+            raise AdclickError(
+                f"The query has {len(query):,} characters, and {self.dialect} takes at most "
+                f"{longest:,}. Train on fewer levels, or score a file with `adclick predict`."
+            )
+        return query
 
     def _hold(self, expression: exp.Expr) -> str:
         name = f"p{len(self._held)}"
@@ -78,6 +100,8 @@ class Writer:
     def _name(self, name: str) -> exp.Identifier:
         if self.dialect == "spark" and "${" in name:
             raise AdclickError(f"Spark would read {quoted(name)} as a variable. Rename it.")
+        if self.dialect == "snowflake" and re.fullmatch('"[^"]+"', name):
+            return exp.to_identifier(name.strip('"'), quoted=True)
         # Snowflake keeps in capitals the names that were given without quotes.
         is_plain = self.dialect == "snowflake" and re.fullmatch("[a-z_][a-z0-9_]*", name)
         return exp.to_identifier(name.upper() if is_plain else name, quoted=True)

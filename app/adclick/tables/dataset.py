@@ -81,6 +81,8 @@ class Dataset:
     context: Context = field(default_factory=Context)
     # The table's header for each feature, which may be spelled otherwise than its `column`.
     columns: dict[str, str] = field(default_factory=dict)
+    # Each category's distinct cells, just as the table spells them.
+    spellings: dict[str, list[str]] = field(default_factory=dict)
     # The number of rows that were skipped, for a bad cell or for want of an outcome.
     skipped: int = 0
     # The skipped rows and the totals, by reason, and how much of its own total the table lists.

@@ -131,6 +131,11 @@ class FeatureColumns:
                 values[feature.name] = pd.Categorical(empty, categories=[])
         return values
 
+    def spellings(self) -> dict[str, list[str]]:
+        """Returns each category's distinct cells in the blocks that were last taken."""
+        readers = self._readers.items()
+        return {name: one.texts for name, one in readers if isinstance(one, CategoryColumn)}
+
     def _check_types(self, block: Block, place: int, complain: Complain) -> None:
         cells = block.columns[place]
         column = quoted(self.source.header[place].strip())

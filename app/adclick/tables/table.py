@@ -318,6 +318,7 @@ class _Reading:
             groups=groups,
             group_column=group_column,
             columns={name: header[place].strip() for name, place in places.items()},
+            spellings=self._columns.spellings(),
             click_word=outcomes.click_word,
             units={name: column.unit for name, column in numbers.items()},
             plausible={name: plausible_bounds(frame[name].to_numpy()[keep]) for name in numbers},

@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from adclick.background import in_background
+from adclick.model.inputs import Categorical, Feature
 from adclick.registry.card import Card, DataSource, RowCounts
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
 from adclick.report.chart import Points
@@ -121,7 +122,7 @@ def fit_model(
     if len(counted) < len(data):
         effect_notes.append(f"Segments are counted on a sample of {len(counted):,} rows.")
 
-    source = _source(data, recipe, provenance)
+    source = _source(data, model.features, recipe, provenance)
     card = Card(
         version="unsaved",
         created_at=datetime.now(UTC),
@@ -173,12 +174,18 @@ def _points(rows: Dataset) -> Points:
     return Points(rows.features, rows.clicked, rows.for_all_visitors().weights)
 
 
-def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource:
+def _source(
+    data: Dataset, features: Sequence[Feature], recipe: Recipe, provenance: Provenance
+) -> DataSource:
     """Returns what the card says of the whole table, of which `data` may be a sample."""
     non_clicks_kept, clicks_kept = data.kept
     clicks = data.weights[data.clicked].sum() / clicks_kept
     non_clicks = data.weights[~data.clicked].sum() / non_clicks_kept
     usual = {feature.name: feature.column for feature in recipe.features}
+    spellings = {}
+    for feature in features:
+        if isinstance(feature, Categorical):
+            spellings[feature.name] = feature.other_spellings(data.spellings.get(feature.name, []))
     return DataSource(
         name=provenance.source,
         sha256=provenance.checksum,
@@ -187,6 +194,7 @@ def _source(data: Dataset, recipe: Recipe, provenance: Provenance) -> DataSource
         non_clicks=round(non_clicks * recipe.training.negative_sample_rate),
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
+        spellings={name: texts for name, texts in spellings.items() if texts},
         conversion_columns=data.context.conversion_columns,
         period=period_of(data),
         mixes_results=mixes_results(data),

@@ -61,7 +61,7 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
 
 def _updated(old: Card, recorded: Recorded) -> Trained:
     """Updates a model by the feedback, and tests it beside the old one on the latest rows."""
-    table = replace(recorded.labelled, columns=old.data.columns)
+    table = replace(recorded.labelled, columns=old.data.columns, spellings=old.data.spellings)
     check_outcomes(table.clicked)
     split = _split(table)
     recipe = _recipe(old, table)

@@ -46,6 +46,10 @@ class LevelReader:
                 "which is the limit for a category. Group them, or leave the column out."
             )
 
+    def texts(self) -> list[str]:
+        """Returns each distinct cell, just as the table spells it."""
+        return list(self._codes_by_text)
+
     def levels(self) -> pd.Categorical:
         """Returns each row's level. Spellings that differ only in case become the commonest one."""
         row_codes = np.concatenate(self._codes)
@@ -74,6 +78,8 @@ class CategoryColumn:
         self._column = feature.column
         self._reader = LevelReader(feature.column)
         self._known_levels = getattr(feature, "levels", [])  # Only a trained model has any.
+        # The distinct cells behind the levels that `take` last returned.
+        self.texts: list[str] = []
 
     def add(self, cells: Cells, complain: Complain) -> None:
         def why(row: int) -> str:
@@ -88,6 +94,7 @@ class CategoryColumn:
     def take(self) -> pd.Categorical:
         """Returns the levels of the blocks that were added since the last call."""
         levels = self._reader.levels()
+        self.texts = self._reader.texts()
         self._reader = LevelReader(self._column)
         return levels
 
