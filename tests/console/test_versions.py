@@ -82,7 +82,10 @@ def test_the_loop_from_a_blank_version_to_a_trial(console, person, cli, serve):
     service = serve("--record", models=console.models, data_dir=data, click_window=0)
     body = page.locator("pre", has_text="/rank").inner_text().split("'")[-2]
     answer = service.post("/rank", content=body, headers={"content-type": "application/json"})
-    assert answer.json()["id"] == "view-1"
+    assert answer.is_success
+    assert '"device": null' in body
+    person.click("Check again")
+    person.sees("was not told that an ad was shown")
     with closing(sqlite3.connect(data / "feedback.sqlite")) as database, database:
         database.execute("DELETE FROM adclick_predictions")
 
@@ -92,9 +95,8 @@ def test_the_loop_from_a_blank_version_to_a_trial(console, person, cli, serve):
     person.sees("Which ad wins for whom", "Click rate over time", "Share of the traffic over time")
     for device, winner in [("Mobile", "A"), ("Desktop", "B")]:
         clicks = [clicked for _, *kind, clicked in log if kind == [device, winner]]
-        row = page.get_by_role("row", name=device).inner_text()
-        assert f"ad {winner}" in row
-        assert f"{100 * np.mean(clicks):.3g}% {len(clicks)} shown" in row
+        kind = page.locator("summary", has_text=device).inner_text()
+        assert f"ad {winner} {100 * np.mean(clicks):.3g}%" in kind
 
     person.click("Retrain on this feedback")
     person.sees("Retrain v1?")

@@ -11,7 +11,7 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from adclick.console import naming, tasks
-from adclick.console.loop import has_database
+from adclick.console.loop import has_database, waiting_feedback
 from adclick.console.pages import Form, TheDesk, TheFolder, TheSettings, redirect, render
 from adclick.console.work import Change, Desk, Work
 from adclick.errors import AdclickError, ModelError
@@ -79,7 +79,7 @@ def show_versions(desk: TheDesk, folder: TheFolder, done: bool = False) -> Respo
 
 @router.get("/change")
 def state_the_consequence(
-    folder: TheFolder, action: Action, version: str | None = None
+    folder: TheFolder, settings: TheSettings, action: Action, version: str | None = None
 ) -> Response:
     standing = _standing(folder)
     if action == "retrain":
@@ -91,7 +91,10 @@ def state_the_consequence(
     model = folder.load(version).model
     _refuse_generated(model, standing)
     rule = retraining_rule(model, standing.trial)
-    return render("change.html", action=action, model=model, rule=rule, **vars(standing))
+    waiting = waiting_feedback(settings, model) if action == "retrain" else None
+    return render(
+        "change.html", action=action, model=model, rule=rule, waiting=waiting, **vars(standing)
+    )
 
 
 def _refuse_generated(model: Definition, standing: Standing) -> None:

@@ -1,26 +1,35 @@
 """The page on the feedback loop: what `/rank` chose, what that won, and what has changed."""
 
-import json
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
 
 import matplotlib
 import numpy as np
 from fastapi import APIRouter, Response
 
+from adclick.console.first_calls import first_calls
 from adclick.console.pages import TheFolder, TheSettings, render
 from adclick.errors import AdclickError
-from adclick.loop.results.history import DAYS, LATEST_ROWS, History, read_history
-from adclick.loop.results.recent import read_recent
+from adclick.loop.results.click_only import ClickOnly
+from adclick.loop.results.history import LATEST_ROWS, Count, History, read_history, read_predicted
+from adclick.loop.results.period import PlacementResults, Results, read_results
+from adclick.loop.results.recent import Recent, read_click_only_so_far, read_recent
+from adclick.loop.results.waiting import Waiting, read_waiting
 from adclick.loop.store.database import SQLITE_FILE, Database
-from adclick.model.inputs import Feature, Numeric
 from adclick.model.names import Value
 from adclick.registry.card import Definition
+from adclick.registry.folder import Trial
 from adclick.report import chart
+from adclick.scoring.writers import write_table
 from adclick.settings import Settings
+from adclick.tables.blocks import Cells
 
 router = APIRouter()
 
@@ -30,36 +39,200 @@ _MARKS = "o^sDvP"
 # Matplotlib's style is global, and pages are drawn on several threads.
 _drawing = threading.Lock()
 
+_PERIODS = {1: "24 hours", 7: "7 days", 30: "30 days", 90: "90 days", 365: "365 days"}
+_ADVICE = {"keep": "Keep", "drop": "Drop", "too_early": "Too early", "ended": "Ended"}
+# So many clicks, at such a rate, are a sign of a caller that sends only clicks.
+_SUSPICIOUS_CLICKS = 5
+_SUSPICIOUS_RATE = 0.95
+
+
+@dataclass(frozen=True)
+class _View:
+    """What the page shows of the chosen period and placement."""
+
+    results: Results
+    placements: list[PlacementResults]
+    # The impressions of `/predict`, which belong to no placement.
+    predicted: Count
+    # It is empty where several placements are in view, as their ads cannot be compared.
+    history: History
+    recent: Recent
+    click_only: list[ClickOnly]
+    waiting: Waiting | None
+    waiting_in_trial: Waiting | None
+
+    @property
+    def total(self) -> Count:
+        counts = self._counts()
+        return Count(
+            shown=sum(count.shown for count in counts),
+            clicks=sum(count.clicks for count in counts),
+        )
+
+    @property
+    def has_only_clicks(self) -> bool:
+        """Tells whether some placement, or `/predict`, has reported hardly anything but clicks."""
+        return any(
+            count.clicks >= max(_SUSPICIOUS_CLICKS, _SUSPICIOUS_RATE * count.shown)
+            for count in self._counts()
+        )
+
+    def _counts(self) -> list[Count]:
+        ranked = [Count(found.impressions, found.clicks) for found in self.placements]
+        return [*ranked, self.predicted]
+
 
 @router.get("/loop")
-def watch(folder: TheFolder, settings: TheSettings) -> Response:
+def watch(
+    folder: TheFolder, settings: TheSettings, days: int = 7, placement: str = "", service: str = ""
+) -> Response:
+    _check_period(days)
     model = folder.load().model if folder.current() else None
     trial = folder.trial()
     tried = folder.readable_card(trial.version) if trial else None
-    recent = None
-    history = History()
+    view = None
     problem = None
     try:
         if model and has_database(settings):  # Showing the page must not create the database.
-            with closing(Database(settings)) as database:
-                recent = read_recent(database, model, trial, tried, settings.click_window)
-                history = read_history(database, model)
+            view = _read_view(settings, model, trial, tried, days, placement)
     except AdclickError as error:
         problem = str(error)
+    over_time = []
+    if model and view:
+        over_time = _over_time(view.history, model.target.words.rate_heading)
     return render(
         "loop.html",
         model=model,
-        recent=recent,
-        history=history,
-        over_time=_over_time(history, model.target.words.rate_heading) if model else [],
+        view=view,
+        over_time=over_time,
         problem=problem,
         lost_trial=None if tried else trial,
+        days=days,
+        periods=_PERIODS,
+        placement=placement,
+        choice_of=_choice_of,
         ad_name=_ad_name,
-        days=DAYS,
+        advice=_ADVICE,
         latest_rows=LATEST_ROWS,
         models=shlex.quote(folder.store.place()),
-        call=_first_call(model) if model else None,
+        calls=first_calls(model, service) if model else None,
     )
+
+
+@router.get("/results.{ending}")
+def download_results(
+    folder: TheFolder,
+    settings: TheSettings,
+    ending: Literal["xlsx", "csv"],
+    days: int = 7,
+    placement: str = "",
+) -> Response:
+    _check_period(days)
+    model = folder.load().model
+    rows = []
+    if has_database(settings):
+        with closing(Database(settings)) as database:
+            results = read_results(database, model, settings.click_window, days)
+        for found in _chosen(results, placement):
+            rows += _rows_of(found, results)
+    if not rows:
+        raise AdclickError("No ad that /rank chose has feedback in this period and placement.")
+    header = list(rows[0])
+    columns = [Cells([row[name] for row in rows]) for name in header]
+    name = f"adclick-results-{results.since:%Y-%m-%d}-to-{results.until:%Y-%m-%d}.{ending}"
+    with TemporaryDirectory() as scratch:
+        file = Path(scratch, name)
+        write_table(file, header, [columns])
+        content = file.read_bytes()
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+def _rows_of(found: PlacementResults, results: Results) -> list[dict[str, object]]:
+    """Returns a row for each ad. It repeats its period and placement, so that it can be sorted."""
+    rows: list[dict[str, object]] = []
+    for ad in found.ads:
+        rows.append(
+            {
+                "Placement": found.placement,
+                "Ad": _ad_name(ad.candidate),
+                "Advice": _ADVICE[ad.advice],
+                "Shown": ad.impressions,
+                "Clicks": ad.clicks,
+                "Click rate": round(ad.clicks / ad.impressions, 6),
+                "Click rate, 95% from": round(ad.interval[0], 6) if ad.interval else None,
+                "Click rate, 95% to": round(ad.interval[1], 6) if ad.interval else None,
+                "Value": ad.value if found.measure == "value" else None,
+                "Share now": round(ad.share, 4),
+                "Placement's gain over random": _gain(found.lift)
+                if found.lift is not None
+                else None,
+                "Gain, 95% from": _gain(found.interval[0]) if found.interval else None,
+                "Gain, 95% to": _gain(found.interval[1]) if found.interval else None,
+                "Gain in": found.measure,
+                "From (UTC)": f"{results.since:%Y-%m-%d %H:%M}",
+                "To (UTC)": f"{results.until:%Y-%m-%d %H:%M}",
+            }
+        )
+    return rows
+
+
+def _gain(lift: float) -> float:
+    return round(lift - 1, 4)
+
+
+def _check_period(days: int) -> None:
+    if days not in _PERIODS:
+        raise AdclickError(f"Choose one of these periods: {', '.join(_PERIODS.values())}.")
+
+
+def _choice_of(found: PlacementResults) -> str:
+    """Returns a placement's value in the menu. The prefix keeps any name apart from having none."""
+    return "unnamed" if found.placement is None else f"named-{found.placement}"
+
+
+def _chosen(results: Results, choice: str) -> list[PlacementResults]:
+    return [found for found in results.placements if choice in ("", _choice_of(found))]
+
+
+def _read_view(
+    settings: Settings,
+    model: Definition,
+    trial: Trial | None,
+    tried: Definition | None,
+    days: int,
+    choice: str,
+) -> _View:
+    window = settings.click_window
+    with closing(Database(settings)) as database:
+        results = read_results(database, model, window, days)
+        since = results.since.timestamp()
+        placements = _chosen(results, choice)
+        history = History()
+        if len(placements) == 1:
+            history = read_history(database, model, since, placements[0].placement)
+        waiting_in_trial = None
+        if trial:
+            waiting_in_trial = read_waiting(database, model, window, trial.since.timestamp())
+        recent = read_recent(database, model, trial, tried, window)
+        return _View(
+            results=results,
+            placements=placements,
+            predicted=Count() if choice else read_predicted(database, model, since),
+            history=history,
+            recent=recent,
+            click_only=recent.click_only or read_click_only_so_far(database, model),
+            waiting=read_waiting(database, model, window),
+            waiting_in_trial=waiting_in_trial,
+        )
+
+
+def waiting_feedback(settings: Settings, model: Definition) -> Waiting | None:
+    """Returns the impressions that a retraining cannot use yet."""
+    if not has_database(settings):
+        return None
+    with closing(Database(settings)) as database:
+        return read_waiting(database, model, settings.click_window)
 
 
 def has_database(settings: Settings) -> bool:
@@ -73,24 +246,6 @@ def _ad_name(candidate: Mapping[str, Value]) -> str:
         value if isinstance(value, str) and len(value) > 2 else f"{name} {value}"
         for name, value in candidate.items()
     )
-
-
-def _first_call(model: Definition) -> str:
-    """Returns a body for `/rank` that this model takes, quoted for a shell."""
-    examples = {feature.name: _two_values(feature) for feature in model.features}
-    # Only the caller knows which features describe the ad. The last one stands in for them.
-    ad_feature = "ad" if "ad" in examples else model.features[-1].name
-    candidates = [{ad_feature: value} for value in examples.pop(ad_feature)]
-    visitor = {name: values[0] for name, values in examples.items()}
-    body = {"visitor": visitor, "candidates": candidates, "shown": True, "request_id": "view-1"}
-    return shlex.quote(json.dumps(body, ensure_ascii=False))
-
-
-def _two_values(feature: Feature) -> Sequence[Value]:
-    if isinstance(feature, Numeric):
-        rounded = feature.rounded()
-        return [rounded.median, rounded.maximum]
-    return [*feature.levels, "A", "B"][:2]
 
 
 def _over_time(history: History, rate_heading: str) -> list[chart.Plot]:
@@ -120,6 +275,7 @@ def _lines(
     lines = np.array(values, float).T  # None becomes NaN, which leaves a gap.
     for line, colour, mark in zip(lines, _COLOURS, _MARKS, strict=False):
         axes.plot(times, line, color=colour, marker=mark, markersize=4, clip_on=False)
+    axes.set_xlim(times[0], times[-1])
     axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.yaxis.set_major_formatter(chart.PERCENTS)
     keys = [(f"ad-{place}", _ad_name(ad)) for place, ad in enumerate(history.ads)]

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import insert
 
 import adclick
-from adclick.loop.results.history import read_history
+from adclick.loop.results.history import AdCount, Count, VisitorKind, read_history
 from adclick.loop.store.database import Database
 from adclick.loop.store.schema import predictions
 from adclick.settings import Settings
@@ -46,7 +46,8 @@ def test_the_counts_over_time_and_by_kind(database):
         assert read_history(recorded, model).ads == []
         with recorded.transaction(writing=True) as connection:
             connection.execute(insert(predictions).values(same), rows)
-        history = read_history(recorded, model)
+        history = read_history(recorded, model, since=now - 14 * 86_400)
+        assert read_history(recorded, model, placement="elsewhere").ads == []
 
     assert history.ads == [{"ad": "A"}, {"ad": "B"}]
     early, late = history.periods
@@ -54,12 +55,27 @@ def test_the_counts_over_time_and_by_kind(database):
     assert (late.shares, late.counts) == ([0.75, 0.25], [(90, 35), (30, 6)])
     assert late.middle == pytest.approx(now - 1800, abs=1)
     assert list(history.kinds) == ["age", "device"]
-    assert [(kind.name.lower(), kind.counts, kind.winner) for kind in history.kinds["device"]] == [
-        ("desktop", [(30, 5), (30, 6)], None),
-        ("mobile", [(80, 40), (60, 2)], 0),
+    assert [told(kind) for kind in history.kinds["device"]] == [
+        ("desktop", {"A": (30, 5), "B": (30, 6)}, None),
+        ("mobile", {"A": (80, 40), "B": (60, 2)}, "A"),
     ]
-    assert [(kind.name, kind.counts, kind.winner) for kind in history.kinds["age"]] == [
-        ("up to 20", [(20, 10), (60, 2)], 0),
-        ("over 20, up to 40", [(60, 30), (0, 0)], None),  # One ad alone wins nothing.
-        ("over 40", [(30, 5), (30, 6)], None),
+    assert [told(kind) for kind in history.kinds["age"]] == [
+        ("up to 20", {"A": (20, 10), "B": (60, 2)}, "A"),
+        ("over 20, up to 40", {"A": (60, 30)}, None),  # One ad alone wins nothing.
+        ("over 40", {"A": (30, 5), "B": (30, 6)}, None),
     ]
+
+
+def told(kind):
+    counts = {ad.candidate["ad"]: ad.seen for ad in kind.ads}
+    return kind.name.lower(), counts, kind.winner and kind.winner.candidate["ad"]
+
+
+@pytest.mark.parametrize(
+    ("third", "winner"),
+    [((1, 0), "A"), ((1, 1), "A"), ((25, 1), "A"), ((500, 48), None)],
+)
+def test_only_an_ad_that_was_shown_enough_puts_the_winner_in_doubt(third, winner):
+    counts = {"A": (1000, 100), "B": (1000, 20), "C": third}
+    ads = [AdCount({"ad": name}, Count(*count)) for name, count in counts.items()]
+    assert told(VisitorKind("Mobile", ads))[2] == winner

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +19,14 @@ from adclick.model.names import EMPTY_LEVEL, Value, level_of
 from adclick.registry.card import Definition
 from adclick.text import exact
 
-DAYS = 14
 LATEST_ROWS = 50_000
 _PERIODS = 12
-_MOST_ADS = 6
+_MOST_CHARTED = 6
 _MOST_LEVELS = 6
 # With fewer impressions, a click rate says too little to show.
 _FEWEST_SHOWN = 20
+# An ad is too new to rival the leader until the leader's rate would have given it so many clicks.
+_FEWEST_EXPECTED_CLICKS = 10
 
 
 class Count(NamedTuple):
@@ -53,32 +55,49 @@ class Period:
     counts: list[Count]
 
 
+class AdCount(NamedTuple):
+    candidate: dict[str, Value]
+    seen: Count
+
+
 @dataclass(frozen=True)
 class VisitorKind:
-    """The visitors who share a level or a range of one feature, with a count for each ad."""
+    """The visitors who share a level or a range of one feature, and every ad that they saw."""
 
     name: str
-    counts: list[Count]
+    # The leader comes first: of the ads that have a rate, the one whose interval starts highest.
+    ads: list[AdCount]
 
     @property
-    def winner(self) -> int | None:
-        """Returns the index of the ad whose interval lies above every other shown ad's, if any."""
-        lows = {}
-        highs = {}
-        for ad, count in enumerate(self.counts):
-            if count.shown:
-                lows[ad], highs[ad] = count.interval
-        if len(lows) < 2:
-            return None
-        best = max(lows, key=lambda ad: lows[ad])
-        del highs[best]
-        return best if lows[best] > max(highs.values()) else None
+    def winner(self) -> AdCount | None:
+        """Returns the leader if it beats some ad, and all others but those that are too new."""
+        leader = self.ads[0]
+        unbeaten = self._unbeaten()
+        beats_some = len(unbeaten) < len(self.ads) - 1
+        if leader.seen.click_rate and beats_some and len(unbeaten) == self.too_new:
+            return leader
+        return None
+
+    @property
+    def too_new(self) -> int:
+        """Counts the ads that are not beaten, but were shown too seldom to be compared."""
+        rate = self.ads[0].seen.click_rate or 0
+        return sum(
+            count.click_rate is None or count.shown * rate < _FEWEST_EXPECTED_CLICKS
+            for count in self._unbeaten()
+        )
+
+    def _unbeaten(self) -> list[Count]:
+        """Returns the counts of the other ads whose intervals reach the leader's."""
+        leader, *others = (ad.seen for ad in self.ads)
+        return [count for count in others if count.interval[1] >= leader.interval[0]]
 
 
 @dataclass(frozen=True)
 class History:
-    """The history of the ads that were chosen most. Figures for each ad follow `ads` in order."""
+    """The history of one placement."""
 
+    # The ads that were chosen most. The figures of each period follow them in order.
     ads: list[dict[str, Value]] = field(default_factory=list)
     periods: list[Period] = field(default_factory=list)
     # The kinds of visitor, by the name of the feature's column.
@@ -93,20 +112,26 @@ class _Grouping(NamedTuple):
     name_of_row: list[str]
 
 
-def read_history(database: Database, card: Definition) -> History:
-    """Returns the choices of the last `DAYS` days, over every version with these features."""
+def read_history(
+    database: Database, card: Definition, since: float = 0, placement: str | None = None
+) -> History:
+    """Returns a placement's choices since a time, over every version with these features.
+
+    None stands for the requests that named no placement.
+    """
     row = predictions.c
-    since = database.now() - DAYS * 24 * 3600
     choices = select().where(
         WAS_RANKED,
         row.contract == card.feedback_key,
+        row.placement == placement,
         row.predicted_at >= since,
     )
     most_chosen = (
         choices.add_columns(row.candidate)
+        .where(row.clicked.is_not(None))
         .group_by(row.candidate)
         .order_by(func.count().desc(), row.candidate)
-        .limit(_MOST_ADS)
+        .limit(_MOST_CHARTED)
     )
     with database.transaction(patience=LONG_PATIENCE) as connection:
         # An ad is its features as JSON. Sorted, each keeps its colour from one look to the next.
@@ -116,8 +141,20 @@ def read_history(database: Database, card: Definition) -> History:
         return History(
             ads=[orjson.loads(ad) for ad in ads],
             periods=_periods(connection, choices, ads),
-            kinds=_kinds(connection, choices, ads, card.features),
+            kinds=_kinds(connection, choices, card.features),
         )
+
+
+def read_predicted(database: Database, card: Definition, since: float) -> Count:
+    """Counts the impressions since a time whose ad `/rank` did not choose."""
+    row = predictions.c
+    query = select(func.count(row.clicked), func.count().filter(row.clicked)).where(
+        row.contract == card.feedback_key,
+        row.candidate.is_(None),
+        row.predicted_at >= since,
+    )
+    with database.transaction(patience=LONG_PATIENCE) as connection:
+        return Count(*connection.execute(query).one())
 
 
 def _periods(connection: Connection, choices: Select[Any], ads: list[str]) -> list[Period]:
@@ -157,13 +194,13 @@ def _periods(connection: Connection, choices: Select[Any], ads: list[str]) -> li
 
 
 def _kinds(
-    connection: Connection, choices: Select[Any], ads: list[str], features: Sequence[FeatureSpec]
+    connection: Connection, choices: Select[Any], features: Sequence[FeatureSpec]
 ) -> dict[str, list[VisitorKind]]:
     """Counts the latest impressions of each ad, by each of the visitors' own features."""
     row = predictions.c
     latest = (
         choices.add_columns(row.features, row.candidate, row.clicked)
-        .where(row.clicked.is_not(None), row.candidate.in_(ads))
+        .where(row.clicked.is_not(None))
         .order_by(row.predicted_at.desc())
         .limit(LATEST_ROWS)
     )
@@ -173,7 +210,7 @@ def _kinds(
     visitors, chosen, clicked = zip(*impressions, strict=True)
     columns = feature_columns(features, visitors)
     ad_features: set[str] = set()
-    for ad in ads:
+    for ad in set(chosen):
         ad_features.update(orjson.loads(ad))
 
     kinds = {}
@@ -182,23 +219,30 @@ def _kinds(
             continue
         cells = columns[feature.name]
         grouping = _by_tercile(cells) if feature.kind == "numeric" else _by_level(cells)
-        kinds[feature.column] = _count_by_kind(grouping, chosen, clicked, ads)
+        kinds[feature.column] = _count_by_kind(grouping, chosen, clicked)
     return kinds
 
 
 def _count_by_kind(
-    grouping: _Grouping, chosen: Sequence[str], clicked: Sequence[bool], ads: list[str]
+    grouping: _Grouping, chosen: Sequence[str], clicked: Sequence[bool]
 ) -> list[VisitorKind]:
-    tally = Counter(zip(grouping.name_of_row, chosen, clicked, strict=True))
-    kinds = []
-    for name in grouping.names:
-        counts = []
-        for ad in ads:
-            clicks = tally[name, ad, True]
-            non_clicks = tally[name, ad, False]
-            counts.append(Count(shown=clicks + non_clicks, clicks=clicks))
-        kinds.append(VisitorKind(name, counts))
-    return kinds
+    # Both count by the kind's name and the ad.
+    rows = list(zip(grouping.name_of_row, chosen, strict=True))
+    impressions = Counter(rows)
+    clicks = Counter(compress(rows, clicked))
+    ads_of_kind = defaultdict(list)
+    for (name, ad), shown in sorted(impressions.items()):
+        count = Count(shown, clicks[name, ad])
+        ads_of_kind[name].append(AdCount(orjson.loads(ad), count))
+    return [
+        VisitorKind(name, sorted(ads_of_kind[name], key=_standing, reverse=True))
+        for name in grouping.names
+    ]
+
+
+def _standing(ad: AdCount) -> float:
+    """Returns where the ad's interval starts. An ad that has no rate yet stands below all."""
+    return -1 if ad.seen.click_rate is None else ad.seen.interval[0]
 
 
 def _by_level(cells: list[Value]) -> _Grouping:

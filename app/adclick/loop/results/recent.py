@@ -97,6 +97,13 @@ def read_recent(
         )
 
 
+def read_click_only_so_far(database: Database, card: Definition) -> list[ClickOnly]:
+    """Looks in unsettled rows too. That warns at once, but a non-click may still be on its way."""
+    now = database.now()
+    with database.transaction(patience=LONG_PATIENCE) as connection:
+        return _click_only(connection, card, now)
+
+
 def _counts(connection: Connection, recent: Select[Any], settled_by: float) -> dict[str, int]:
     row = predictions.c
     with_feedback = func.count(row.clicked)

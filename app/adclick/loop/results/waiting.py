@@ -1,0 +1,63 @@
+"""What has been recorded but does not count yet, since a click may still come, and until when."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import func, select
+
+from adclick.loop.store.database import LONG_PATIENCE, Database
+from adclick.loop.store.schema import predictions
+from adclick.loop.store.settled import settled_until
+from adclick.registry.card import Definition
+from adclick.text import counted
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Rows whose click window is still open. The times are by the database's clock."""
+
+    rows: int
+    now: float
+    first_settles: float
+    last_settles: float
+
+    @property
+    def until(self) -> str:
+        first = self._moment(self.first_settles)
+        last = self._moment(self.last_settles)
+        if self.last_settles - self.first_settles < 120:
+            return f"The wait ends {last}."
+        return f"The first will count {first}, and the last {last}."
+
+    @property
+    def for_retraining(self) -> str:
+        impressions = counted(self.rows, "impression")
+        return f"Left out for now, since their clicks may still come: {impressions}. {self.until}"
+
+    def _moment(self, time: float) -> str:
+        # Rounded up, so that whoever comes back at that minute finds the wait over.
+        clock = datetime.fromtimestamp(60 * math.ceil(time / 60), UTC)
+        minutes = math.ceil((time - self.now) / 60)
+        span = counted(minutes, "minute") if minutes < 120 else f"{round(minutes / 60)} hours"
+        return f"in {span} ({clock:%H:%M} UTC)"
+
+
+def read_waiting(
+    database: Database, card: Definition, click_window: float, trial_since: float | None = None
+) -> Waiting | None:
+    """Returns the impressions that wait or, for a trial, its visitors. None means that none do."""
+    row = predictions.c
+    now = database.now()
+    query = select(func.count(), func.min(row.predicted_at), func.max(row.predicted_at)).where(
+        row.contract == card.feedback_key,
+        row.clicked.is_not(None) if trial_since is None else row.predicted_at >= trial_since,
+    )
+    with database.transaction(patience=LONG_PATIENCE) as connection:
+        settled_by = settled_until(connection, card, now, click_window)
+        unsettled = query.where(row.predicted_at > settled_by, row.predicted_at <= now)
+        rows, first, last = connection.execute(unsettled).one()
+    if not rows:
+        return None
+    wait = now - settled_by
+    return Waiting(rows, now, first_settles=first + wait, last_settles=last + wait)

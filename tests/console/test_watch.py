@@ -1,0 +1,114 @@
+"""Watch in Chromium, on recorded rows whose counts are known."""
+
+import csv
+import json
+import time
+from contextlib import closing
+
+import openpyxl
+import pytest
+from sqlalchemy import insert
+
+import adclick
+from adclick.loop.store.database import Database
+from adclick.loop.store.schema import predictions
+from adclick.registry.folder import ModelFolder
+from adclick.settings import Settings
+from tests.console.conftest import Person
+
+pytestmark = pytest.mark.slow
+
+SALE = "Spring sale, with free delivery on all orders over fifty, and a gift: design "
+FORMULA = "=HYPERLINK(A1)"
+
+
+def record(model, shown, clicks, ad=None, hours_ago=0.0, placement=None, now=None, **settings):
+    """Stores impressions of /rank or, with no ad, of /predict, spread over half a minute."""
+    same = {"version": "v1", "contract": model.feedback_key, "placement": placement}
+    same |= {"probability": 0.1, "threshold": 0.5}
+    same["features"] = json.dumps({"device": "Mobile", "ad": ad})
+    if ad:
+        same |= {"candidate": json.dumps({"ad": ad}), "propensity": 1 / 8, "candidates": 8}
+    end = (now or time.time()) - 3600 * hours_ago
+    rows = [
+        {
+            "id": f"{end}-{ad}-{number}",
+            "predicted_at": end - 30 * number / shown,
+            "clicked": number * clicks % shown < clicks,
+        }
+        for number in range(shown)
+    ]
+    with closing(Database(Settings(**settings))) as store, store.transaction(writing=True) as write:
+        write.execute(insert(predictions).values(same), rows)
+
+
+def test_a_period_and_a_placement_on_postgresql_behind_a_prefix(
+    postgresql, launch, stopping, tmp_path, page
+):
+    model = adclick.declare(categorical=["device", "ad"], models=tmp_path / "models")
+    url = postgresql.new_database()
+    stored = {"database_url": url, "now": time.time()}
+    for design in range(7):
+        record(model, 400, 8, f"{SALE}{design}", 2, "top & <b>", **stored)
+    record(model, 300, 90, f"{SALE}7", 2, "top & <b>", **stored)
+    record(model, 1, 0, "Brand new", 2, "top & <b>", **stored)
+    record(model, 50, 5, FORMULA, 72, "side", **stored)
+    record(model, 3000, 30, **stored)
+    console = stopping(
+        launch(tmp_path, "--no-browser", "--root-path=/ads", ADCLICK_DATABASE_URL=url)
+    )
+    console.link = console.link.replace("/?token", "/ads/?token")
+    person = Person(page, console)
+    person.open("Watch")
+    person.sees("6,151", "3,000 scored by /predict", "The ads in side", "Choosing earned")
+    for ending, name in [("xlsx", "Download for Excel"), ("csv", "Download as CSV")]:
+        with page.expect_download() as download:
+            person.click(name)
+        download.value.save_as(tmp_path / f"results.{ending}")
+    *_, last = openpyxl.load_workbook(tmp_path / "results.xlsx").active.rows
+    assert [cell.value for cell in last[3:6]] == [50, 5, 0.1]
+    assert (last[1].value, last[1].data_type) == (FORMULA, "s")
+    *_, last = csv.reader((tmp_path / "results.csv").read_text().splitlines())
+    assert last[:2] == ["side", f"'{FORMULA}"]
+
+    page.get_by_label("Period").select_option(label="The last 24 hours")
+    page.get_by_label("Placement", exact=True).select_option(label="top & <b>")
+    person.click("Show")
+    words = person.sees("3,101", f"Mobile: {SALE}7 30%; 1 ad too new to compare")
+    assert FORMULA not in words
+    assert "/ads/loop?" in page.url
+    page.set_viewport_size({"width": 390, "height": 800})
+    loser = page.get_by_role("row", name=f"{SALE}0").inner_text()
+    assert "Drop" in loser
+    assert "% to " in loser
+
+
+def test_the_first_hour_says_what_waits_and_until_when(launch, stopping, tmp_path, page):
+    model = adclick.declare(categorical=["device", "ad"], models=tmp_path / "models")
+    adclick.declare(categorical=["device", "ad"], models=tmp_path / "models")
+    folder = ModelFolder(tmp_path / "models")
+    folder.promote("v1")
+    folder.start_trial("v2", 0.5)
+    stored = {"data_dir": tmp_path / "adclick-data"}
+    record(model, 40, 40, "Shoes", hours_ago=0.5, **stored)
+    person = Person(page, stopping(launch(tmp_path, "--no-browser")))
+    person.open("Watch")
+    person.sees("late clicks: 40 impressions", "in 30 minutes", "report only clicks", "Not known")
+    record(model, 1, 0, "Shoes", **stored)
+    person.click("Refresh")
+    person.sees(
+        "their clicks may still come: 1 visitor. The wait ends in 60 minutes", "only clicks"
+    )
+    person.click("Retrain on this feedback")
+    person.sees("41 impressions", "The first will count in 30 minutes")
+    person.click("Retrain v1")
+    person.sees("Too few rows", "may still come: 41 impressions")
+
+
+def test_the_example_calls_go_to_the_service_that_is_named(console, person):
+    adclick.declare(categorical=["banner", "device"], models=console.models)
+    person.open("Watch")
+    person.page.get_by_label("The service's address").fill("https://ads.example/api/")
+    person.click("Use this address")
+    words = person.sees("curl https://ads.example/api/rank", '"visitor": {"device": null}')
+    assert "8000" not in words
