@@ -8,7 +8,7 @@ import duckdb
 import pandas as pd
 import psycopg
 import pytest
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import Engine, NullPool, create_engine, event
 
 import adclick
 from tests.support import ADCLICK, ROOT, free_port, mixed, saved, shaped, visitors
@@ -166,6 +166,73 @@ def test_a_query_cannot_move_a_sequence(cli, postgresql):
         query = "--query=SELECT setval('ids', 99) AS age, 1 AS clicked"
         assert "read-only" in cli.refusal("train", url, query)
         assert connection.execute("SELECT last_value FROM ids").fetchone() == (1,)
+
+
+def test_a_table_may_be_named_with_its_catalog(cli):
+    with duckdb.connect("My ads.duckdb") as connection:
+        connection.register("rows", visitors())
+        connection.execute('CREATE SCHEMA "a:b"; CREATE TABLE "a:b"."5% off" AS FROM rows')
+    card = cli.json("train", "duckdb:///My ads.duckdb", "--table=My ads.a:b.5% off")
+    assert card["rows"]["read"] == 400
+
+
+def test_the_engine_numbers_rows_only_for_a_sample(cli):
+    visitors().to_sql("ads", create_engine("sqlite:///ads.db", poolclass=NullPool), index=False)
+    sent = []
+
+    def note(connection, cursor, statement, *_):
+        sent.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        cli.json("train", "sqlite:///ads.db", "--table=ads")
+        assert "row_number" not in str(sent)
+        cli.json("train", "sqlite:///ads.db", "--table=ads", "--max-rows=200")
+        assert "row_number" in str(sent)
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+
+
+@pytest.mark.slow
+def test_no_fetch_is_larger_than_a_single_redshift_node_allows(cli, postgresql, monkeypatch):
+    url = postgresql.new_database()
+    shaped(2500).to_sql("ads", create_engine(url, poolclass=NullPool), index=False)
+    fetchmany = psycopg.ServerCursor.fetchmany
+
+    def limited(cursor, size):
+        assert size <= 1000
+        return fetchmany(cursor, size)
+
+    monkeypatch.setattr(psycopg.ServerCursor, "fetchmany", limited)
+    monkeypatch.setattr(psycopg.ServerCursor, "fetchall", None)
+    assert cli.json("train", url, "--table=ads")["rows"]["read"] == 2500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
+def test_a_date_of_infinity_reads_as_in_a_file(cli, postgresql, kind):
+    url = postgresql.new_database()
+    days = pd.date_range("2026-01-01", periods=400).astype(str)
+    table = visitors().assign(seen=days, ends=["infinity", *days[1:]])
+    table.to_sql("ads", create_engine(url, poolclass=NullPool), index=False)
+    with psycopg.connect(url) as connection:
+        for column in ("seen", "ends"):
+            connection.execute(f"ALTER TABLE ads ALTER {column} TYPE {kind} USING {column}::{kind}")
+    card = cli.json("train", url, "--table=ads", "--time-column=seen")
+    from_file = cli.train(table, "--models=other", "--time-column=seen")
+    assert card["parameters"] == from_file["parameters"]
+    message = cli.refusal("train", url, "--table=ads", "--time-column=ends")
+    assert '"infinity" in "ends" is not a date' in message
+
+
+@pytest.mark.parametrize("step", ["create_connect_args", "connect"])
+def test_any_error_of_a_driver_is_a_refusal(cli, monkeypatch, step):
+    def fail(*_, **__):
+        raise RuntimeError("No credentials were found.")
+
+    monkeypatch.setattr(f"sqlalchemy.dialects.sqlite.pysqlite.dialect.{step}", fail)
+    Path("ads.db").touch()
+    assert "No credentials were found." in cli.refusal("train", "sqlite:///ads.db", "--table=t")
 
 
 def test_a_password_reaches_no_card_report_or_output(postgresql):

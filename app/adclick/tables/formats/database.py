@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from datetime import date
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psycopg
 import pyarrow as pa
 import sqlalchemy as sa
 import sqlglot
-from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+from psycopg.adapt import Loader
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 from sqlglot import Dialect, TokenType
 
 from adclick.errors import DataError, option
@@ -21,6 +25,8 @@ from adclick.tables.sampling import MOST_OUTCOMES, is_drawn
 from adclick.text import has_stray_password
 
 _BATCH_CELLS = 500_000
+# A single Redshift node refuses a larger fetch, and its URL may be the same as PostgreSQL's.
+_FETCH_ROWS = 1_000
 _DRIVERS = {
     "duckdb": "duckdb-engine",
     "bigquery": "sqlalchemy-bigquery",
@@ -33,6 +39,8 @@ _READ_ONLY = {
     "mysql": "START TRANSACTION READ ONLY",
     "mariadb": "START TRANSACTION READ ONLY",
 }
+# These engines number rows only in some order, so they get a constant. Others might sort by it.
+_CONSTANT_ORDER = {"snowflake": "NULL", "databricks": "NULL", "mssql": "(SELECT NULL)"}
 # These are sqlglot's names for the engines that SQLAlchemy calls otherwise.
 _SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
@@ -47,7 +55,7 @@ class DatabaseTable(Engine):
         if query:
             self._rows = _subquery(_one_statement(query, self._url.get_backend_name()))
         else:
-            self._rows = _named_table(str(table))
+            self._rows = _named_table(str(table), self._engine.dialect)
         with self._run(self._select_all().where(sa.false())) as found:
             self.header = list(found.keys())
 
@@ -58,21 +66,27 @@ class DatabaseTable(Engine):
         if outcome is not None:
             counts = counts.group_by(value).order_by(rows.desc()).limit(MOST_OUTCOMES)
         with self._run(counts) as found:
-            return dict(found.all())
+            # `found.all()` would send FETCH ALL, which a single Redshift node refuses.
+            return dict(iter(found))
 
     def batches(
         self, places: Sequence[int], outcome: int | None, shares: Mapping[Any, float], seed: int
     ) -> Iterator[Batch]:
-        query = self._select_numbered(places)
+        columns: Any = [sa.column(self.header[place]).label(f"c{place}") for place in places]
         if shares:
-            rows = query.subquery("numbered")
+            numbered = sa.select(self._row_number().label("n"), *columns).select_from(self._rows)
+            rows = numbered.subquery("numbered")
             share = _share_to_draw(rows, outcome, shares)
             query = sa.select(rows).where(is_drawn(rows.c.n, seed, share))
-        batch_rows = _BATCH_CELLS // (len(places) + 1) + 1
-        with self._run(query) as found:
-            for batch in found.partitions(batch_rows):
-                lines, *columns = zip(*batch, strict=True)
-                yield Batch(np.array(lines, np.int64), [_typed(column) for column in columns])
+        else:
+            # To number its rows, a warehouse takes them all through one machine. We number them.
+            query = sa.select(sa.literal_column("0").label("n"), *columns).select_from(self._rows)
+        rows_read = 0
+        for batch in self._fetch(query, batch_rows=_BATCH_CELLS // (len(places) + 1) + 1):
+            numbers, *values = zip(*batch, strict=True)
+            lines = np.array(numbers, np.int64) if shares else rows_read + 1 + np.arange(len(batch))
+            rows_read += len(batch)
+            yield Batch(lines, [_typed(column) for column in values])
 
     def first_rows(self, count: int) -> "DatabaseTable":
         first = copy(self)
@@ -82,24 +96,27 @@ class DatabaseTable(Engine):
     def _select_all(self) -> Any:
         return sa.select(sa.text("*")).select_from(self._rows)
 
-    def _select_numbered(self, places: Sequence[int]) -> Any:
-        """Returns a query for each row's number as n, and its columns as c0, c1 and so on."""
-        # Snowflake wants an order, which any other engine would take the time to sort by.
-        order = sa.text("NULL") if self._engine.name == "snowflake" else None
-        number = sa.func.row_number(type_=sa.BigInteger).over(order_by=order)
-        columns: Any = [sa.column(self.header[place]).label(f"c{place}") for place in places]
-        return sa.select(number.label("n"), *columns).select_from(self._rows)
+    def _row_number(self) -> Any:
+        constant = _CONSTANT_ORDER.get(self._url.get_backend_name())
+        order = sa.text(constant) if constant else None
+        return sa.func.row_number(type_=sa.BigInteger).over(order_by=order)
+
+    def _fetch(self, query: Any, batch_rows: int) -> Iterator[list[Any]]:
+        """Yields the query's rows in lists of `batch_rows`, each of which may take many fetches."""
+        with self._run(query) as found:
+            rows = iter(found)
+            yield from iter(lambda: list(islice(rows, batch_rows)), [])
 
     @contextmanager
     def _run(self, query: Any) -> Iterator[Any]:
         try:
             with self._engine.connect() as connection:
                 _bar_writing(connection, self._url.get_backend_name())
-                with connection.execution_options(stream_results=True).execute(query) as found:
+                _accept_any_date(connection)
+                with connection.execution_options(yield_per=_FETCH_ROWS).execute(query) as found:
                     yield found
-        except SQLAlchemyError as error:
-            cause = _cause_without_secrets(error, self._url)
-            raise DataError(f"The database cannot be read: {cause}.") from None
+        except Exception as error:  # SQLAlchemy wraps only some of a driver's errors.
+            raise _unreadable(error, self._url) from None
 
 
 def _bar_writing(connection: sa.Connection, kind: str) -> None:
@@ -108,6 +125,28 @@ def _bar_writing(connection: sa.Connection, kind: str) -> None:
         connection.execution_options(postgresql_readonly=True)
     elif kind in _READ_ONLY:
         connection.exec_driver_sql(_READ_ONLY[kind])
+
+
+class _DateOrText(Loader):
+    """Reads a PostgreSQL date. One that Python cannot hold, such as `infinity`, stays text."""
+
+    def __init__(self, oid: int, context: Any = None) -> None:
+        super().__init__(oid, context)
+        usual_loader: Any = psycopg.adapters.get_loader(oid, self.format)
+        self._usual = usual_loader(oid, context)
+
+    def load(self, data: Any) -> Any:
+        try:
+            return self._usual.load(data)
+        except psycopg.DataError:
+            return bytes(data).decode()
+
+
+def _accept_any_date(connection: sa.Connection) -> None:
+    driver = connection.connection.driver_connection
+    if isinstance(driver, psycopg.Connection):
+        for kind in ("date", "timestamp", "timestamptz"):
+            driver.adapters.register_loader(kind, _DateOrText)
 
 
 def _one_statement(query: str, kind: str) -> str:
@@ -138,9 +177,14 @@ def _subquery(query: str) -> Any:
     return sa.text(f"{query}\n").columns().subquery("source")
 
 
-def _named_table(table: str) -> Any:
-    schema, _, name = table.rpartition(".")
-    return sa.table(name, schema=schema or None)
+def _named_table(table: str, dialect: sa.Dialect) -> Any:
+    """Returns the table NAME, SCHEMA.NAME or CATALOG.SCHEMA.NAME."""
+    parts = table.split(".")
+    if not all(parts):
+        raise DataError(f"{option('table')} takes NAME, SCHEMA.NAME or CATALOG.SCHEMA.NAME.")
+    # SQLAlchemy knows no catalogs, and would quote CATALOG.SCHEMA as one name.
+    path = ".".join(map(dialect.identifier_preparer.quote, parts))
+    return sa.table(sa.quoted_name(path, quote=False))
 
 
 def _share_to_draw(rows: Any, outcome: int | None, shares: Mapping[Any, float]) -> Any:
@@ -186,19 +230,22 @@ def _engine(url: sa.URL) -> sa.Engine:
         ) from None
     except (ArgumentError, ValueError):
         raise DataError(f"The driver for {kind} does not take a URL of that form.") from None
+    except Exception as error:  # BigQuery's driver, for one, already looks for credentials here.
+        raise _unreadable(error, url) from None
 
 
-def _cause_without_secrets(error: SQLAlchemyError, url: sa.URL) -> str:
-    message = str(getattr(error, "orig", error)).strip()
+def _unreadable(error: Exception, url: sa.URL) -> DataError:
+    """Returns a driver's error as ours, without the URL's secrets."""
+    message = str(getattr(error, "orig", error)).strip() or type(error).__name__
     # The driver's later lines quote the query, which may hold a secret too.
     cause = message.partition("\n")[0].rstrip(".")
     secrets = [url.password]
     for key, values in url.normalized_query.items():
-        if re.search("pass|pwd|secret|token|key", key, re.IGNORECASE):
+        if re.search("pass|pwd|secret|token|key|base64", key, re.IGNORECASE):
             secrets.extend(values)
     for secret in filter(None, secrets):
         cause = cause.replace(secret, "…")
-    return cause
+    return DataError(f"The database cannot be read: {cause}.")
 
 
 def _typed(values: Sequence[Any]) -> Any:
@@ -206,4 +253,12 @@ def _typed(values: Sequence[Any]) -> Any:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):  # SQLite lets one column mix numbers and text.
-        return list(values)
+        has_dates = any(isinstance(value, date) for value in values)
+        return _dates_as_text(values) if has_dates else list(values)
+
+
+def _dates_as_text(values: Sequence[Any]) -> list[Any]:
+    """Spells the dates among other values as Arrow does in a batch that holds only dates."""
+    dates = pa.array([value if isinstance(value, date) else None for value in values])
+    texts = dates.cast(pa.string()).to_pylist()
+    return [text or value for text, value in zip(texts, values, strict=True)]
