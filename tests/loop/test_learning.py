@@ -38,13 +38,23 @@ from tests.support import (
 DECLARE = "declare", "--categorical=device", "--categorical=ad"
 
 
+def recorded_answers(server, bodies):
+    """On a busy machine a commit may be too slow for an id, and then the request is sent again."""
+
+    def retried(body):
+        return eventually(lambda: (answer := server.answer("/rank", body))["id"] and answer)
+
+    pairs = zip(answers(server, "/rank", bodies), bodies, strict=True)
+    return [answer if answer["id"] else retried(body) for answer, body in pairs]
+
+
 def play(server, count, name, **more):
     """Mobile clicks ad B, and desktop ad A. Returns each impression."""
     devices = ["Mobile", "Desktop"] * (count // 2)
     bodies = [ranking(device, f"{name}-{n}") | {"shown": True} for n, device in enumerate(devices)]
     for body in bodies:
         body["visitor"] |= more
-    found = pd.DataFrame(answers(server, "/rank", bodies)).assign(device=devices)
+    found = pd.DataFrame(recorded_answers(server, bodies)).assign(device=devices)
     chance = np.where((found["device"] == "Mobile") == (found["chosen"] == 1), 0.5, 0.1)
     found["clicked"] = np.random.default_rng(count).random(count) < chance
     server.answer("/feedback", found.loc[found["clicked"], ["id", "clicked"]].to_dict("records"))

@@ -234,7 +234,7 @@ def test_the_other_dialects_parse_and_keep_text_as_text(model, dialect):
     [
         ("--dialect=oracle --table=t", "--dialect takes one of duckdb"),
         ("--dialect=spark --table=${a}", "as a variable"),
-        ("--dialect=duckdb --table=a..b", "NAME or SCHEMA.NAME"),
+        ("--dialect=duckdb --table=a..b", "NAME, SCHEMA.NAME or CATALOG"),
         ("--dialect=duckdb --table=t --column=age=x", "NAME is one of"),
         ("--dialect=duckdb --table=t --choose=salary", "takes a category"),
     ],

@@ -91,7 +91,8 @@ class Writer:
 
     def _table(self, table: str) -> exp.Table:
         if not re.fullmatch(r"([^.]+\.){0,2}[^.]+", table):
-            raise AdclickError(f"{option('table')} takes NAME or SCHEMA.NAME, not {quoted(table)}.")
+            forms = "NAME, SCHEMA.NAME or CATALOG.SCHEMA.NAME"
+            raise AdclickError(f"{option('table')} takes {forms}, not {quoted(table)}.")
         # These are sqlglot's words for the parts of CATALOG.SCHEMA.NAME, from the last.
         roles = ("this", "db", "catalog")
         names = map(self._name, reversed(table.split(".")))

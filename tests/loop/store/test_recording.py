@@ -78,6 +78,7 @@ def test_all_that_was_acknowledged_outlives_kill_9(serve, sql):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Skipped unsupported reflection of .* adclick_sums")
 def test_replicas_start_together_and_share_their_predictions(stopping, tmp_path, database, sql):
     replicas = [stopping(support.serving(tmp_path, "--record"), wait=False) for _ in range(3)]
     first, second, _ = (replica.ready() for replica in replicas)
