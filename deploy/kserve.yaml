@@ -8,6 +8,7 @@ spec:
     minReplicas: 1
     # Or KServe's Service would set ADCLICK_PORT=tcp://...
     enableServiceLinks: false
+    automountServiceAccountToken: false
     containers:
       - name: kserve-container
         image: adclick:0.4.0
@@ -25,3 +26,14 @@ spec:
         resources:
           requests: {cpu: 500m, memory: 256Mi}
           limits: {cpu: "1", memory: 768Mi}
+        # All of it is on the container, since Knative by default refuses one on the pod.
+        securityContext:
+          runAsNonRoot: true
+          seccompProfile: {type: RuntimeDefault}
+          readOnlyRootFilesystem: true
+          allowPrivilegeEscalation: false
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+          - {name: tmp, mountPath: /tmp}
+    volumes:
+      - {name: tmp, emptyDir: {}}

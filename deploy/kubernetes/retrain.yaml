@@ -16,7 +16,9 @@ spec:
           restartPolicy: Never
           enableServiceLinks: false
           automountServiceAccountToken: false
-          securityContext: {runAsNonRoot: true}
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
           containers:
             - name: retrain
               image: adclick:0.4.0
@@ -25,7 +27,10 @@ spec:
               resources:
                 requests: {cpu: "1", memory: 1Gi}
                 limits: {memory: 4Gi}
-              securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
+              securityContext:
+                readOnlyRootFilesystem: true
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
               volumeMounts:
                 - {name: tmp, mountPath: /tmp}
           volumes:

@@ -4,6 +4,7 @@ import tomllib
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support import ROOT, program, run, visitors
@@ -24,6 +25,23 @@ def test_the_manifests_name_this_versions_image():
         line.strip() for path in [*MANIFESTS, KSERVE] for line in path.read_text().splitlines()
     ]
     assert {line for line in lines if line.startswith("image:")} == {f"image: adclick:{version}"}
+
+
+@pytest.mark.parametrize("path", [*MANIFESTS, KSERVE], ids=lambda path: path.name)
+def test_every_container_runs_with_the_least_rights(path):
+    pod = next(yaml.safe_load_all(path.read_text()))
+    while "containers" not in pod:
+        [pod] = (pod[key] for key in ("spec", "jobTemplate", "template", "predictor") if key in pod)
+    [container] = pod["containers"]
+    assert pod["automountServiceAccountToken"] is False
+    assert {"name": "tmp", "mountPath": "/tmp"} in container["volumeMounts"]
+    assert pod.get("securityContext", {}) | container["securityContext"] == {
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+        "readOnlyRootFilesystem": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+    }
 
 
 def test_the_training_job_makes_the_first_model(cli):
