@@ -6,12 +6,14 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
+import httpx
 import pytest
 
 import adclick
@@ -213,6 +215,129 @@ def test_a_store_that_ignores_conditions_is_refused(cli, bucket, monkeypatch):
             assert "ignores conditional writes" in cli.refusal("declare", "--feature=age")
         finally:
             store.shutdown()
+
+
+class Troubled(BaseHTTPRequestHandler):
+    """Passes requests on to the store. The server's `trouble` may answer in the store's place."""
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
+        def ask_store():
+            url = self.server.store + self.path
+            headers = dict(self.headers)
+            return self.server.client.request(self.command, url, headers=headers, content=body)
+
+        answer = self.server.trouble(self.command, self.path, ask_store)
+        self.send_response(answer.status_code)
+        for name in {"etag", "last-modified", "content-length"} & set(answer.headers):
+            self.send_header(name, answer.headers[name])
+        self.end_headers()
+        self.wfile.write(answer.content)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def troubled(bucket, seaweed, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Troubled) as server:
+        server.store = seaweed.server.url
+        server.client = httpx.Client(trust_env=False, headers={"Accept-Encoding": "identity"})
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.shutdown()
+        server.client.close()
+
+
+def failure(status, code):
+    xml = f'<?xml version="1.0" encoding="UTF-8"?>\n<Error><Code>{code}</Code></Error>'
+    return httpx.Response(status, text=xml)
+
+
+def test_training_needs_one_write_a_second_to_an_object_and_no_deletion(cli, troubled):
+    written = {}
+
+    def limit(method, path, ask_store):
+        if method in ("DELETE", "POST"):
+            return failure(403, "AccessDenied")
+        if method != "PUT":
+            return ask_store()
+        times = written.setdefault(Path(path).name, [])
+        if times and time.monotonic() < times[-1] + 1:
+            return failure(429, "SlowDown")
+        answer = ask_store()
+        if answer.is_success:
+            times.append(time.monotonic())
+        return answer
+
+    troubled.trouble = limit
+    cli.train(visitors())
+    assert listed(cli) == {"v1": True}
+    # A slow machine may renew the lease, between taking and freeing it.
+    assert 2 <= len(written[".lock"]) <= 4
+
+
+def test_a_write_that_commits_and_answers_500_counts(cli, troubled):
+    unlucky = {".lock", "model.json"}
+
+    def commit_and_fail(method, path, ask_store):
+        answer = ask_store()
+        if method == "PUT" and Path(path).name in unlucky:
+            unlucky.remove(Path(path).name)
+            return failure(500, "InternalError")
+        return answer
+
+    troubled.trouble = commit_and_fail
+    cli.train(visitors())
+    assert listed(cli) == {"v1": True}
+    assert not unlucky
+
+
+@pytest.mark.parametrize("failing", [".lock", "model.json", "current"])
+def test_a_training_outlives_a_token_that_expires(cli, bucket, seaweed, troubled, failing):
+    def expire(method, path, ask_store):
+        if method == "PUT" and Path(path).name == failing:
+            return failure(400, "ExpiredToken")
+        return ask_store()
+
+    troubled.trouble = expire
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(Path.cwd()))
+        message = cli.refusal("train", saved(visitors()))
+    assert "keys have expired" in message
+    assert "<" not in message
+    failing = None
+    rescued = list(Path.cwd().glob("adclick-rescued-*/v1"))
+    if rescued:
+        assert f"kept in {rescued[0]}." in message
+        upload(seaweed, f"{bucket}/v1", rescued[0])
+    else:
+        assert "saved as v1" in message
+    cli("promote", "v1")
+    assert listed(cli) == {"v1": True}
+
+
+def test_an_unforeseen_answer_is_named_without_its_xml(cli, troubled):
+    troubled.trouble = lambda *_: failure(400, "InvalidToken")
+    assert "answers 400 Bad Request (InvalidToken)." in cli.refusal("versions")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [('{"type": "external_account"}', "of the type external_account"), ("{", "is not the JSON")],
+)
+def test_a_google_key_file_that_cannot_be_read_is_named(cli, monkeypatch, content, words):
+    Path("credentials.json").write_text(content)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "credentials.json")
+    for variable in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
+        monkeypatch.setenv(variable, f"127.0.0.1:{free_port()}")
+    # Making the client reads the file, and sends no request.
+    with pytest.raises(ModelError, match=words):
+        ModelFolder("gs://ads/models")
 
 
 def test_the_console_trains_into_a_bucket(bucket, stopping, page, tmp_path):

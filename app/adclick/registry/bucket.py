@@ -26,8 +26,21 @@ _FREE = b""
 _IF_ABSENT: Final = "create"
 # A lease that has not been renewed for so long is taken to belong to a dead process.
 LEASE_SECONDS = 30
+# The holder renews its lease once this share of it has passed, and no sooner, since Google allows
+# one write a second to an object. The rest of the lease outlasts the retries of a write.
+_RENEW_AFTER = 1 / 6
 _CLIENT = {"allow_http": True, "connect_timeout": "3s", "timeout": "300s"}
-_RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=5)}
+_QUICK_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=5)}
+# Each pause is long enough for Google to take another write to the same object.
+_PATIENT_RETRIES = {
+    "max_retries": 10,
+    "retry_timeout": timedelta(seconds=15),
+    "backoff": {
+        "init_backoff": timedelta(seconds=1.1),
+        "max_backoff": timedelta(seconds=3),
+        "base": 2,
+    },
+}
 _KEYS = {
     "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
     "gs": "GOOGLE_APPLICATION_CREDENTIALS",
@@ -35,8 +48,12 @@ _KEYS = {
 }
 # These match what the three clouds, and the client, say for each kind of failure.
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
+_EXPIRED = re.compile("ExpiredToken|TokenRefreshRequired|ExpiredAuthenticationToken")
+_BAD_KEY_FILE = re.compile("Unable to (open|decode) service account file")
 _REFUSED = re.compile("401 Unauthorized|403 Forbidden")
 _NO_KEYS = re.compile(r"Missing \w*Key|Account must be|api/token|token request|credentials", re.I)
+_STATUS = re.compile(r"status code: (\d{3}[\w ]*)")
+_ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
 
 
 class _Lock(NamedTuple):
@@ -44,7 +61,18 @@ class _Lock(NamedTuple):
 
     # A write with this condition succeeds only if the object has not changed since.
     condition: Any
-    is_free: bool
+    # This is the holder's random text, or `_FREE`.
+    token: bytes
+
+
+class _Lease(NamedTuple):
+    """This process's hold on the lock."""
+
+    # The lock's object has this content and version until another writer takes it.
+    token: bytes
+    version: Any
+    # When it was taken or last renewed, by the monotonic clock.
+    since: float
 
 
 class Bucket:
@@ -60,11 +88,16 @@ class Bucket:
         if re.search("[@?#]", url):
             raise ModelError(f"Write {scheme}://BUCKET/PATH, and set {self._key_variables}.")
         self._url = url.rstrip("/")
-        # The version of the lock's object, while this process holds the lease.
-        self._lease: Any = None
+        self._lease: _Lease | None = None
         # A silent store is soon given up on, except during an upload, when silence is normal.
-        self._objects = self._client(read_timeout="5s")
-        self._uploads = self._client()
+        self._quick = self._client(_QUICK_RETRIES, read_timeout="5s")
+        self._patient = self._client(_PATIENT_RETRIES, read_timeout="5s")
+        self._uploads = self._client(_PATIENT_RETRIES)
+
+    @property
+    def _objects(self) -> ObjectStore:
+        """A reader hears of trouble at once, but a change that has begun waits for it to pass."""
+        return self._patient if self._lease else self._quick
 
     def place(self, *names: str) -> str:
         return "/".join([self._url, *names])
@@ -95,11 +128,10 @@ class Bucket:
             return
         self._take_lease()
         try:
+            self._check_conditions()
             yield
         finally:
-            with suppress(ModelError):  # The lease then runs out by itself.
-                self._swap_lock(self._lease, _FREE)
-            self._lease = None
+            self._release_lease()
 
     def write(self, name: str, text: str) -> None:
         with self._writing():
@@ -113,12 +145,14 @@ class Bucket:
         card_last = sorted(files, key=lambda name: name == CARD)
         for name in card_last:
             with self._writing():
-                self._uploads.put(f"{folder}/{name}", files[name], mode=_IF_ABSENT)
+                path = f"{folder}/{name}"
+                if not _put_if(self._uploads, path, files[name], _IF_ABSENT):
+                    raise ModelError(f"{self.place(path)} is there already, with other content.")
 
-    def _client(self, **timeouts: str) -> ObjectStore:
+    def _client(self, retries: Any, **timeouts: str) -> ObjectStore:
         options: Any = _CLIENT | timeouts
         with self._reaching():
-            return from_url(self._url, client_options=options, retry_config=_RETRIES)
+            return from_url(self._url, client_options=options, retry_config=retries)
 
     def _take_lease(self) -> None:
         """Waits for the lock. Only this machine's clock times a lease, since clocks differ."""
@@ -130,13 +164,14 @@ class Bucket:
                 last_seen = lock.condition
                 unchanged_since = time.monotonic()
             has_run_out = time.monotonic() > unchanged_since + LEASE_SECONDS
-            if lock.is_free or has_run_out:
-                self._lease = self._swap_lock(lock.condition)
+            if lock.token == _FREE or has_run_out:
+                self._lease = self._claim_lock(lock.condition)
             else:
                 time.sleep(0.25)
-        # The lock's object is there now, so a store that lets it be created again checks nothing.
-        if self._swap_lock(_IF_ABSENT, _FREE):
-            self._lease = None
+
+    def _check_conditions(self) -> None:
+        """The lock's object is there now, so a store that lets it be created checks nothing."""
+        if self._claim_lock(_IF_ABSENT):
             raise ModelError(
                 f"The store of {self._url} ignores conditional writes, so two changes at once "
                 "could lose a model. Use a store, or a release of it, that supports them."
@@ -145,32 +180,45 @@ class Bucket:
     def _read_lock(self) -> _Lock:
         with suppress(FileNotFoundError), self._reaching():
             found = self._objects.get(_LOCK)
-            return _Lock(_version_of(found.meta), is_free=found.bytes() == _FREE)
-        return _Lock(_IF_ABSENT, is_free=True)
+            return _Lock(_version_of(found.meta), bytes(found.bytes()))
+        return _Lock(_IF_ABSENT, _FREE)
 
-    def _swap_lock(self, condition: Any, content: bytes | None = None) -> Any:
-        """Writes the lock by compare-and-swap, and returns its new version, or None if it lost.
+    def _claim_lock(self, condition: Any) -> _Lease | None:
+        """Takes or renews the lease by compare-and-swap. Returns None if another writer won."""
+        since = time.monotonic()
+        token = secrets.token_hex().encode()
+        with self._reaching():
+            version = _put_if(self._patient, _LOCK, token, condition)
+        return _Lease(token, version, since) if version else None
 
-        The content is by default a random token, which takes or renews the lease.
-        """
-        if content is None:
-            content = secrets.token_hex().encode()
-        lost = exceptions.AlreadyExistsError, exceptions.PreconditionError
-        with self._reaching(), suppress(*lost):
-            written = self._objects.put(_LOCK, content, mode=condition)
-            return _version_of(written)
-        return None
+    def _release_lease(self) -> None:
+        lease = self._lease
+        self._lease = None
+        if lease:
+            # If this fails, the lease runs out by itself.
+            with suppress(ModelError, FileNotFoundError), self._reaching():
+                _put_if(self._patient, _LOCK, _FREE, lease.version)
+
+    def _confirmed_lease(self) -> _Lease | None:
+        """Returns the lease, renewed if that is due, or None if another writer has taken it."""
+        lease = self._lease
+        if lease is None:
+            return None
+        if self._read_lock().token != lease.token:
+            return None
+        is_due = time.monotonic() > lease.since + _RENEW_AFTER * LEASE_SECONDS
+        return self._claim_lock(lease.version) if is_due else lease
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Renews the lease before a write, so that a process that has lost it writes nothing."""
-        renewed = self._swap_lock(self._lease)
-        if not renewed:
+        """Checks the lease before a write, so that a process that has lost it writes nothing."""
+        lease = self._confirmed_lease()
+        if not lease:
             raise ModelError(
                 f"This change to {self._url} stalled for over {LEASE_SECONDS} s, and another "
                 f"went ahead. See {command('versions')}, and try again."
             )
-        self._lease = renewed
+        self._lease = lease
         with self._reaching():
             yield
 
@@ -180,22 +228,57 @@ class Bucket:
         try:
             yield
         except (exceptions.BaseError, FileNotFoundError) as error:
-            keys = self._key_variables
             said = str(error)
-            if _NO_BUCKET.search(said):
-                cause = "there is no such bucket. Create it, or check its name"
-            elif isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError) and not _NO_BUCKET.search(said):
                 raise FileNotFoundError(errno.ENOENT, "No such object", name) from None
-            elif _REFUSED.search(said):
-                cause = f"access is refused. Check {keys}, and what they may read and write"
-            elif _NO_KEYS.search(said):
-                cause = f"there are no keys for it. Set {keys}"
-            elif "error sending request" in said:
-                cause = "the store does not answer. Check its address, and the network"
-            else:
-                first_line, _, _ = said.partition("\n")
-                cause = first_line.rstrip(".: ")
+            cause = _cause(said, self._key_variables)
             raise ModelError(f"Cannot use {self._url}: {cause}.") from None
+
+
+def _cause(said: str, keys: str) -> str:
+    """Returns in plain words what the client `said`. `keys` names the store's variables."""
+    if _NO_BUCKET.search(said):
+        return "there is no such bucket. Create it, or check its name"
+    if _EXPIRED.search(said):
+        return f"its temporary keys have expired. Get new ones, and set {keys} and their token"
+    if "unknown variant `external_account" in said:
+        return (
+            "Google's key file is of the type external_account, which adclick cannot read. "
+            "Use a service account's key file, or no file on a machine that has a role"
+        )
+    if _BAD_KEY_FILE.search(said):
+        return (
+            "Google's key file is missing, or is not the JSON of a service account or a user. "
+            f"Check the file that {keys} names"
+        )
+    if _REFUSED.search(said):
+        return f"access is refused. Check {keys}, and what they may read and write"
+    if _NO_KEYS.search(said):
+        return f"there are no keys for it. Set {keys}"
+    if "error sending request" in said:
+        return "the store does not answer. Check its address, and the network"
+    status = _STATUS.search(said)
+    if status:
+        code = _ERROR_CODE.search(said)
+        return f"the store answers {status[1].strip()}" + (f" ({code[1]})" if code else "")
+    first_line, _, _ = said.partition("\n")
+    return first_line.rstrip(".: ")
+
+
+def _put_if(objects: ObjectStore, name: str, content: bytes, condition: Any) -> Any:
+    """Writes an object on a condition. Returns its new version, or None if another writer won.
+
+    A store may commit a write and still answer 500. The client's retry then fails the condition
+    because of that very write, so only the object's content tells who won.
+    """
+    with suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+        return _version_of(objects.put(name, content, mode=condition))
+    with suppress(FileNotFoundError):
+        found = objects.get(name)
+        version = _version_of(found.meta)
+        if found.bytes() == content:
+            return version
+    return None
 
 
 def _version_of(facts: Any) -> Any:

@@ -125,7 +125,9 @@ class ModelFolder:
                 ended = EndedTrial(**dict(trial), until=datetime.now(UTC))
                 lines = [*self._words_in(_ENDED_TRIALS), ended.model_dump_json()]
                 self._write_names(_ENDED_TRIALS, lines)
-        self.store.delete(_TRIAL)
+        # In a bucket, even deleting nothing would take the right to delete.
+        if self._read(_TRIAL) is not None:
+            self.store.delete(_TRIAL)
 
     def locate(self, version: str | None = None) -> tuple[str, object]:
         """Returns the name and the stamp of a version, by default of the current one.

@@ -1,8 +1,9 @@
 """Saving a trained model, and every rule on whether it takes the current one's place."""
 
+import tempfile
 from dataclasses import replace
 
-from adclick.errors import command, feature_called, option
+from adclick.errors import ModelError, command, feature_called, option
 from adclick.model.names import column_key
 from adclick.registry.card import CARD, Card, Definition
 from adclick.registry.folder import ModelFolder, Trial
@@ -21,17 +22,50 @@ def publish(
     """Saves the model, promotes it unless a rule objects, and returns it with any objection.
 
     `unproven` is the share of visitors of a kind that the feedback never covered.
+    If the store fails, the error says where the model is, so that the training is not lost.
     """
-    with folder.locked():
-        name = version or folder.next_version()
-        saved = replace(trained, card=trained.card.model_copy(update={"version": name}))
-        texts = {CARD: saved.card.model_dump_json(indent=2) + "\n", REPORT: saved.report()}
-        objection = _objection(saved, folder, promote, unproven)
-        folder.add(name, saved.files | {file: text.encode() for file, text in texts.items()})
-        if objection is None:
-            folder.promote(name)
-        card = saved.card.replacing(namespace=folder.namespace())
+    name = version
+    is_stored = False
+    try:
+        with folder.locked():
+            name = name or folder.next_version()
+            saved = _named(trained, name)
+            objection = _objection(saved, folder, promote, unproven)
+            folder.add(name, _files(saved))
+            is_stored = True
+            card = saved.card.replacing(namespace=folder.namespace())
+            if objection is None:
+                folder.promote(name)
+    except ModelError as error:
+        if is_stored:
+            outcome = (
+                f"The model is saved as {name}. See {command('versions')} for the current one."
+            )
+        else:
+            outcome = _rescue(_named(trained, name or "v1"))
+        raise ModelError(f"{error} {outcome}") from error
     return replace(saved, card=card, objection=objection)
+
+
+def _named(trained: Trained, version: str) -> Trained:
+    return replace(trained, card=trained.card.model_copy(update={"version": version}))
+
+
+def _files(trained: Trained) -> dict[str, bytes]:
+    """Returns all the files of the model's version, by name."""
+    card = trained.card.model_dump_json(indent=2) + "\n"
+    return trained.files | {CARD: card.encode(), REPORT: trained.report().encode()}
+
+
+def _rescue(trained: Trained) -> str:
+    """Saves the model in a new model folder on this machine, and returns a sentence on where."""
+    version = trained.card.version
+    try:
+        spare = ModelFolder(tempfile.mkdtemp(prefix="adclick-rescued-"))
+        spare.add(version, _files(trained))
+    except (OSError, ModelError):
+        return "The trained model could not be kept in the temporary folder either."
+    return f"The trained model is kept in {spare.store.place(version)}."
 
 
 def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: float) -> str | None:
