@@ -54,7 +54,7 @@ def test_linucb_is_a_ridge_regression_for_each_ad():
     clicked = during.clicked(chosen)
     linucb = bandits.LinUCB({"f1": Scale(40, 12)})
     outcomes = zip(during.visitors, chosen, clicked, strict=True)
-    linucb.learn([bandits.Outcome(during, one, ad, 1, click) for one, ad, click in outcomes])
+    linucb.learn([bandits.Outcome(during, one, ad, 1, click, click) for one, ad, click in outcomes])
 
     levels = [[one["f0"] == f"v{level}" for level in range(3)] for one in during.visitors]
     numbers = [(one["f1"] - 40) / 12 for one in during.visitors]
