@@ -18,7 +18,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from adclick.console import changes, loop, tables, threshold, versions
+from adclick.console import changes, loop, tables, versions
 from adclick.console.controls import ConsoleSpelling
 from adclick.console.pages import redirect, render
 from adclick.console.work import FAILED, Desk
@@ -164,7 +164,7 @@ def _create_app(settings: Settings, desk: Desk, guard: Guard) -> FastAPI:
     app.state.desk = desk
     app.middleware("http")(guard)
     app.get("/console.js")(_script)
-    for part in (tables, threshold, versions, changes, loop):
+    for part in (tables, versions, changes, loop):
         app.include_router(part.router)
     for kind in (AdclickError, HTTPException, RequestValidationError, Exception):
         app.exception_handler(kind)(_error_page)
