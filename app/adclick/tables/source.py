@@ -3,32 +3,36 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pandas as pd
+import pyarrow as pa
 
 from adclick.errors import AdclickError, DataError, option
 from adclick.files import checksum, no_such_file, refuse_url
 from adclick.options import TableOptions
 from adclick.tables import limits
-from adclick.tables.blocks import Source
+from adclick.tables.blocks import Block, Cells, Source
 from adclick.tables.formats.delimited import DelimitedFile
 from adclick.tables.formats.engine import Engine
 from adclick.tables.formats.frame import TableFrame
-from adclick.tables.formats.parts import PartFiles
 from adclick.tables.formats.records import JsonLinesFile, ParquetFile
 from adclick.tables.formats.stored import StoredFile, TextFile, is_table
 from adclick.tables.formats.workbook import WorkbookFile
 from adclick.tables.header import Wanted
+from adclick.text import counted
 
 # These patterns tell a format from the start of its text.
 _MARKUP = re.compile(r"%PDF|<(\?xml|!doctype|html|table)", re.IGNORECASE)
 _JSON_RECORD = re.compile(r'^(\[\s*)?\{\s*"[^"]', re.MULTILINE)
 # A scheme has two letters or more, unlike a Windows drive.
 _URL = re.compile(r"[\w+]{2,}://")
+# Hive writes this in a folder's name for an empty cell.
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 # A function that is told the step under way, and the share of it that is done, if that is known.
 Progress = Callable[[str, float | None], None]
@@ -69,7 +73,7 @@ class TableFile:
             parts = {file: self._reader(StoredFile(file), wanted) for file in files}
         except OSError as error:
             raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        source = PartFiles(self.path, parts) if self.path.is_dir() else parts[self.path]
+        source = _PartFiles(self.path, parts) if self.path.is_dir() else parts[self.path]
         limits.check_columns(len(source.header))
         return source
 
@@ -107,6 +111,71 @@ class TableFile:
         if _JSON_RECORD.search(start):
             return JsonLinesFile(text)
         return DelimitedFile(text, wanted)
+
+
+class _Part(NamedTuple):
+    source: Source
+    # The cells that the part's folders give to each of its rows, by the column's name.
+    partition: dict[str, str]
+
+
+class _PartFiles(Source):
+    """A folder's files as one table. As in Hive and Spark, a subfolder key=value adds a column."""
+
+    def __init__(self, folder: Path, parts: Mapping[Path, Source]) -> None:
+        sources = {file.relative_to(folder): source for file, source in parts.items()}
+        first_file = next(iter(sources))
+        first = sources[first_file]
+        self._parts = []
+        self._file_width = len(first.header)
+        self.header = list(first.header)
+        for file, source in sources.items():
+            if source.header != first.header:
+                raise DataError(
+                    f"{first_file} and {file} have different headers, so the folder is not one "
+                    "table. Name one file, or give every part the same header."
+                )
+            partition = _partition(file)
+            self._parts.append(_Part(source, partition))
+            self.header += [key for key in partition if key not in self.header]
+        self.locate = first.locate
+        self.comma_separated = all(source.comma_separated for source in parts.values())
+        self.description = f"{counted(len(parts), 'part')}, {first.description}"
+
+    def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
+        """Yields the blocks of all parts, with line numbers that run on from part to part."""
+        # Some column must be read, to know how many rows there are.
+        in_the_files = [place for place in needed if place < self._file_width] or [0]
+        last_line = 0
+        for parts_done, part in enumerate(self._parts):
+            offset = last_line
+            for block in part.source.blocks(in_the_files):
+                last_line = offset + int(block.lines[-1])
+                from_folders = self._partition_columns(part, len(block.lines))
+                yield Block(
+                    lines=offset + block.lines,
+                    columns=block.columns | from_folders,
+                    share_read=(parts_done + block.share_read) / len(self._parts),
+                    misshapen={offset + line: why for line, why in block.misshapen.items()},
+                    totals=tuple(offset + line for line in block.totals),
+                )
+
+    def _partition_columns(self, part: _Part, rows: int) -> dict[int, Cells]:
+        columns = {}
+        for place in range(self._file_width, len(self.header)):
+            cell = part.partition.get(self.header[place], "")
+            columns[place] = Cells(pa.repeat(cell, rows))
+        return columns
+
+
+def _partition(file: Path) -> dict[str, str]:
+    """Returns {"day": "2026-03-01"} for day=2026-03-01/part-0.csv."""
+    partition = {}
+    for folder in file.parts[:-1]:
+        if "=" in folder[1:]:
+            key, value = folder.split("=", 1)
+            partition[unquote(key)] = "" if value == _HIVE_NULL else unquote(value)
+    return partition
 
 
 @dataclass(frozen=True)
