@@ -318,6 +318,7 @@ def retrain(
     ...     print(error)  # doctest: +ELLIPSIS
     Nothing is recorded in ...
     """
+    from adclick.loop.results.waiting import telling_what_waits
     from adclick.loop.retraining import retrain as retraining
     from adclick.loop.store.database import opened
     from adclick.loop.store.settled import settled_rows
@@ -326,7 +327,8 @@ def retrain(
     with opened(folder.store.place(), click_window) as (database, window):
         current = folder.load()
         read = partial(settled_rows, database, current.model, window, for_a_model=True)
-        trained = retraining.retrain(folder, current, read, not no_promote)
+        with telling_what_waits(database, current.model, window):
+            trained = retraining.retrain(folder, current, read, not no_promote)
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 

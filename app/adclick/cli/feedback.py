@@ -103,6 +103,7 @@ def evaluate_recorded(
 ) -> None:
     """Does `evaluate --recorded`: tests a version on feedback, beside the current one."""
     from adclick.cli import summary
+    from adclick.loop.results.waiting import telling_what_waits
     from adclick.loop.retraining.recorded import shadow_test
     from adclick.loop.store.database import opened
     from adclick.loop.store.settled import settled_rows
@@ -112,7 +113,8 @@ def evaluate_recorded(
     tested = folder.load(version)
     with opened(models, click_window) as (database, window):
         read = partial(settled_rows, database, tested.card, window, for_a_model=True)
-        table, evaluation, rival = shadow_test(tested, folder.load(), read)
+        with telling_what_waits(database, tested.card, window):
+            table, evaluation, rival = shadow_test(tested, folder.load(), read)
     err.say(*table.notes)
     if as_json:
         document = summary.evaluation_as_json(tested.card.version, evaluation, table.skipped)
@@ -132,6 +134,7 @@ def export(
     """Write the settled rows as a file that `adclick train` reads."""
     from adclick.cli.summary import command
     from adclick.loop.export import export_rows
+    from adclick.loop.results.waiting import telling_what_waits
     from adclick.loop.store.database import opened
     from adclick.loop.store.settled import settled_rows
     from adclick.registry.folder import ModelFolder
@@ -140,7 +143,8 @@ def export(
     with opened(models, click_window) as (database, window):
         card = folder.load().model
         rows = settled_rows(database, card, window)
-        count, arguments = export_rows(file, card, rows)
+        with telling_what_waits(database, card, window):
+            count, arguments = export_rows(file, card, rows)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
     out.say(f"To train on them: {command(f'train {arguments}', models)}")
 

@@ -54,7 +54,7 @@ def versions(
         errors = [entry["error"] for entry in entries if "error" in entry]
         out.say("", "* is current.", *errors)
         if trial:
-            _show_trial(trial, arms)
+            _show_trial(trial, arms, folder)
     else:
         out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
 
@@ -151,7 +151,7 @@ def _trial_arms(
         return None
 
 
-def _show_trial(trial: "Trial", arms: "Arms | None") -> None:
+def _show_trial(trial: "Trial", arms: "Arms | None", folder: "ModelFolder") -> None:
     from adclick.loop.results import trials
 
     out.heading(
@@ -159,8 +159,9 @@ def _show_trial(trial: "Trial", arms: "Arms | None") -> None:
         f"{trial.since:%Y-%m-%d %H:%M} UTC"
     )
     if arms:
-        out.table(trials.trial_table(arms))
-        out.say("", *trials.trial_findings(arms))
+        words = folder.load(trial.version).model.target.words
+        out.table(trials.trial_table(arms, words))
+        out.say("", *trials.trial_findings(arms, words))
 
 
 def _open(models: str) -> "ModelFolder":

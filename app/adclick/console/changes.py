@@ -191,7 +191,8 @@ def show_ended_trial(folder: TheFolder, settings: TheSettings, since: str) -> Re
         arms = _read_arms(trial, folder, settings)
     except AdclickError as error:
         problem = str(error)
-    return render("ended_trial.html", trial=trial, arms=arms, problem=problem)
+    tried = folder.readable_card(trial.version)
+    return render("ended_trial.html", trial=trial, tried=tried, arms=arms, problem=problem)
 
 
 def _read_arms(trial: EndedTrial, folder: ModelFolder, settings: Settings) -> Arms:

@@ -5,13 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from adclick import library
-from adclick.errors import AdclickError, DataError, option
-from adclick.loop.results.waiting import read_waiting
-from adclick.loop.store.database import opened
+from adclick.errors import AdclickError, option
 from adclick.model.inputs import Target
 from adclick.options import TrainingOptions
 from adclick.registry.card import Card
-from adclick.registry.folder import ModelFolder
 from adclick.scoring.predict import Scoring, Tally, predict_file
 from adclick.tables.header import Wanted
 from adclick.tables.preview import Preview, preview, sheet_names
@@ -127,14 +124,7 @@ def train(
 
 def retrain(models: str, click_window: float, no_promote: bool, progress: Progress) -> Saved:
     progress("Learning from the feedback", None)
-    try:
-        return _saved(library.retrain(models, click_window=click_window, no_promote=no_promote))
-    except DataError as error:
-        with opened(models, click_window) as (database, window):
-            waiting = read_waiting(database, ModelFolder(models).load().model, window)
-        if waiting is None:
-            raise
-        raise DataError(f"{error}\n{waiting.for_retraining}") from error
+    return _saved(library.retrain(models, click_window=click_window, no_promote=no_promote))
 
 
 def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Progress) -> Scored:

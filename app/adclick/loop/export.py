@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from adclick.errors import DataError, option
+from adclick.errors import AdclickError, DataError, option
 from adclick.loop.store.settled import SettledRows
 from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
@@ -30,7 +30,7 @@ class Export(NamedTuple):
 def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> Export:
     """Writes the rows to a new file, one part at a time."""
     if path.exists():  # Its rows may have been pruned from the database since.
-        raise DataError(f"{path} exists already. Give another name, or remove it first.")
+        raise AdclickError(f"{path} exists already. Give another name, or remove it first.")
     written = 0
     # The first and the last time of each part show whether the rows differ in time at all.
     times: set[float] = set()

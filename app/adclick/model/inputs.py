@@ -283,6 +283,13 @@ class OutcomeWords:
         return self.rate[0].upper() + self.rate[1:]
 
     @property
+    def many_heading(self) -> str:
+        return self.many[0].upper() + self.many[1:]
+
+    def counted(self, count: int) -> str:
+        return "1 click" if count == 1 and self.are_clicks else f"{count:,} {self.many}"
+
+    @property
     def are_clicks(self) -> bool:
         return self == OutcomeWords()
 

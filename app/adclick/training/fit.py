@@ -148,7 +148,7 @@ def fit_model(
         effects=effects,
         notes=[
             *provenance.notes,
-            notes.on_shape(model, recipe.training),
+            notes.on_shape(model, recipe.training, target.words),
             *notes.on_features(model, fitted_on, source.empty_cells, recipe.training.is_plain),
             *notes.on_method(recipe.training, data, split),
             *effect_notes,

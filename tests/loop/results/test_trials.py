@@ -75,3 +75,17 @@ def test_another_folders_versions_of_the_same_name_do_not_count(cli, inverted, s
     trial = figures(cli)
     assert [arm["visitors"] for arm in trial["arms"]] == [100, 100]
     assert (trial["measure"], trial["models"]["rows"]) == ("clicks", 200)
+
+
+def test_a_trial_calls_another_outcome_by_its_name(cli):
+    table = crossed(600, seed=0).rename(columns={"Clicked": "Orders"})
+    for _ in range(2):
+        adclick.train(table, target="Orders", plain=True, models="models")
+    cli("promote", "v1")
+    cli("promote", "v2", "--share=0.5")
+    for version in ("v1", "v2"):
+        record(table[["device", "ad"]][:300], table["Orders"][:300], version=version)
+        record(table[["device", "ad"]][300:], table["Orders"][300:], version=version)
+    printed = " ".join(cli("versions", "--click-window=0").out.split())
+    assert '"Orders" for each 100 visitors' in printed
+    assert "click" not in printed.lower()

@@ -91,3 +91,22 @@ def test_the_turn_of_a_poor_or_misjudged_ad_is_no_outage():
     steady = np.full(10_000, 0.05)
     for truth, model in [(poor_at_first, poor_at_first), (steady, poor_at_first)]:
         assert find_outages(generator.random(10_000) < truth, model, knows_the_rate=True) == []
+
+
+@pytest.mark.parametrize("command", [["retrain"], ["evaluate", "--recorded"], ["export", "a.csv"]])
+def test_a_refusal_says_how_many_rows_wait_and_until_when(cli, command):
+    rows, clicked = ads(300, seed=0)
+    adclick.train(rows.assign(Clicked=clicked), plain=True, models="models")
+    record(*ads(250, seed=1))
+    said = " ".join(cli.refusal(*command, "--click-window=36000").split())
+    assert "clicks may still come: 250 impressions. The wait ends in 10 hours" in said
+
+
+def test_the_notes_call_another_outcome_by_its_name(cli):
+    rows, sold = ads(1000, seed=0)
+    adclick.train(rows.assign(Orders=sold), target="Orders", plain=True, models="models")
+    record(*ads(1100, seed=1, lost=[(100, 1100)]))
+    assert 'cases of "Orders" may still come' in " ".join(cli.refusal("retrain").split())
+    said = " ".join(cli.refusal(*RETRAIN).split())
+    assert '"Orders" have stopped arriving' in said
+    assert "click" not in said.lower()

@@ -16,14 +16,15 @@ from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field, computed_field
+from pydantic import Field
 
 from adclick.loop.results.strata import Strata
 from adclick.model.arrays import Bools, Codes, Column, Floats
-from adclick.model.inputs import Categorical, Feature, Numeric
+from adclick.model.inputs import Categorical, Feature, Numeric, OutcomeWords
 from adclick.model.names import level_of
 from adclick.model.record import Record
-from adclick.text import counted, figure, quoted
+from adclick.registry.card import Definition
+from adclick.text import figure, quoted
 
 # The chance of accusing sound feedback, if true odds are up to `_MISJUDGED` times the model's.
 _FALSE_ALARMS = 1e-4
@@ -40,15 +41,16 @@ _MOST_KINDS = 20
 class ClickOnly(Record):
     visitors: str = Field(description="The kind of visitor, in words.")
     clicks: int = Field(description="Its clicks that came with no non-click between them.")
+    message: str
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def message(self) -> str:
-        return (
-            f"Feedback for {self.visitors} holds only clicks ({counted(self.clicks, 'click')}), so "
+    @classmethod
+    def of(cls, visitors: str, clicks: int, words: OutcomeWords) -> "ClickOnly":
+        message = (
+            f"Feedback for {visitors} holds only {words.many} ({words.counted(clicks)}), so "
             'nothing is learned from it. Their caller must send "clicked": false whenever an ad '
             "is shown."
         )
+        return cls(visitors=visitors, clicks=clicks, message=message)
 
 
 class Findings(NamedTuple):
@@ -88,7 +90,7 @@ class _Suspect:
 
 
 def find_click_only(
-    features: Sequence[Feature],
+    card: Definition,
     columns: Mapping[str, Column],
     probabilities: Floats,
     clicked: Bools,
@@ -97,16 +99,16 @@ def find_click_only(
 ) -> Findings:
     """Finds the click-only kinds among predictions in order of time, in each placement apart."""
     if not any(strata.names):
-        return _find_in_one_placement(features, columns, probabilities, clicked, has_feedback)
+        return _find_in_one_placement(card, columns, probabilities, clicked, has_feedback)
     kinds = []
     is_untrusted = np.zeros(len(clicked), bool)
-    arrays = {feature.name: np.asarray(columns[feature.name]) for feature in features}
+    arrays = {feature.name: np.asarray(columns[feature.name]) for feature in card.features}
     for placement, rows in strata.each():
         # A placement may be clicked far more than the model expects. Rows without feedback count
         # as no click here, so a click-only caller cannot raise this.
         excess = max(1, clicked[rows].sum() / probabilities[rows].sum().clip(1e-9))
         found = _find_in_one_placement(
-            features,
+            card,
             {name: cells[rows] for name, cells in arrays.items()},
             (excess * probabilities[rows]).clip(max=1),
             clicked[rows],
@@ -114,14 +116,13 @@ def find_click_only(
         )
         is_untrusted[rows] = found.is_untrusted
         where = f" in the placement {quoted(placement)}" if placement else " with no placement"
-        kinds += [
-            ClickOnly(visitors=kind.visitors + where, clicks=kind.clicks) for kind in found.kinds
-        ]
+        for kind in found.kinds:
+            kinds.append(ClickOnly.of(kind.visitors + where, kind.clicks, card.target.words))
     return Findings(kinds, is_untrusted)
 
 
 def _find_in_one_placement(
-    features: Sequence[Feature],
+    card: Definition,
     columns: Mapping[str, Column],
     probabilities: Floats,
     clicked: Bools,
@@ -134,7 +135,7 @@ def _find_in_one_placement(
         return Findings(kinds, is_untrusted)
 
     surprises = _surprises(probabilities)
-    groupings = list(_groupings(features, columns, len(clicked)))
+    groupings = list(_groupings(card.features, columns, len(clicked)))
     possible_runs = has_feedback.sum() * len(groupings)
     critical_surprise = np.log(possible_runs / _FALSE_ALARMS)
     while len(kinds) < _MOST_KINDS:
@@ -149,7 +150,7 @@ def _find_in_one_placement(
         if worst is None:
             break
         clicks = worst.rows & evidence.labelled & clicked
-        kinds.append(ClickOnly(visitors=worst.name, clicks=clicks.sum()))
+        kinds.append(ClickOnly.of(worst.name, int(clicks.sum()), card.target.words))
         is_untrusted |= worst.rows
     return Findings(kinds, is_untrusted)
 

@@ -184,7 +184,7 @@ def _click_only(connection: Connection, card: Definition, settled_by: float) -> 
     visitors = feature_columns(card.features, [of_all_versions("features")])
     columns = {name: np.array(cells, object)[latest] for name, cells in visitors.items()}
     findings = find_click_only(
-        card.features,
+        card,
         columns,
         probabilities,
         clicked=outcomes == 1,

@@ -21,6 +21,7 @@ from adclick.evaluation.uncertainty import NEGLIGIBLE_GAIN, Interval, anytime_ma
 from adclick.evaluation.wording import Rows
 from adclick.loop.results.strata import Strata, told_the_placements
 from adclick.model.arrays import Floats
+from adclick.model.inputs import OutcomeWords
 from adclick.model.record import Record
 from adclick.text import counted, figure, percent
 
@@ -225,29 +226,29 @@ def _margin(arms: list[Units], impression_cost: float) -> float | None:
     return anytime_margin(standard_error, events)
 
 
-def trial_findings(arms: Arms) -> list[str]:
+def trial_findings(arms: Arms, words: OutcomeWords) -> list[str]:
     """Returns what a trial shows. A saved model that is worse comes first."""
-    of_arms = _arm_findings(arms)
+    of_arms = _arm_findings(arms, words)
     if arms.models is None:
         return of_arms
     current, tried = (arm.version for arm in arms.arms)
-    of_models = _model_finding(arms.models, tried, current)
+    of_models = _model_finding(arms.models, tried, current, words)
     if arms.models.result == "worse":
         return [of_models, *of_arms]
     return [*of_arms, of_models]
 
 
-def _model_finding(duel: Duel, tried: str, current: str) -> str:
+def _model_finding(duel: Duel, tried: str, current: str, words: OutcomeWords) -> str:
     claim = {
-        "better": "predicts clicks better than",
+        "better": f"predicts {words.many} better than",
         "not_shown": "is not shown to differ from",
-        "worse": "predicts clicks worse than",
+        "worse": f"predicts {words.many} worse than",
     }[duel.result]
     gain = duel.log_loss
     condition = ""
     if gain.result != duel.result:
         gain = duel.ranking
-        condition = ", with both set to their click rate"
+        condition = f", with both set to their {words.rate}"
     interval = " to ".join(figure(end, 2) for end in gain.interval)
     finding = (
         f"{tried}'s saved model {claim} {current}'s. On the same {counted(duel.rows, 'impression')}"
@@ -258,9 +259,9 @@ def _model_finding(duel: Duel, tried: str, current: str) -> str:
     return finding
 
 
-def _arm_findings(arms: Arms) -> list[str]:
+def _arm_findings(arms: Arms, words: OutcomeWords) -> list[str]:
     if arms.difference is None or not arms.interval:
-        return ["There are too few requests or clicks yet to compare them."]
+        return [f"There are too few requests or {words.many} yet to compare them."]
     low, high = arms.interval
     if low > 0:
         finding = "better"
@@ -271,7 +272,7 @@ def _arm_findings(arms: Arms) -> list[str]:
     difference = _signed_per_hundred(arms.difference)
     lowest = _signed_per_hundred(low)
     highest = _signed_per_hundred(high)
-    unit = "clicks" if arms.measure == "clicks" else f"in {arms.measure}"
+    unit = words.many if arms.measure == "clicks" else f"in {arms.measure}"
     findings = [
         f"{arms.arms[1].version} is {finding}: the difference is {difference} {unit} for each 100 "
         f"visitors (95%: {lowest} to {highest})."
@@ -286,9 +287,9 @@ def _arm_findings(arms: Arms) -> list[str]:
     return findings
 
 
-def trial_table(arms: Arms) -> Rows:
+def trial_table(arms: Arms, words: OutcomeWords) -> Rows:
     in_money = arms.measure != "clicks"
-    header = ["Version", "Visitors", "Shown an ad", "Clicked"]
+    header = ["Version", "Visitors", "Shown an ad", words.yes]
     if in_money:
         header.append(f"{arms.measure.capitalize()} for each 100")
     has_revenue = arms.value_cap is not None

@@ -1,14 +1,18 @@
 """What has been recorded but does not count yet, since a click may still come, and until when."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sqlalchemy import func, select
 
+from adclick.errors import DataError
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import predictions
 from adclick.loop.store.settled import settled_until
+from adclick.model.inputs import OutcomeWords
 from adclick.registry.card import Definition
 from adclick.text import counted
 
@@ -21,6 +25,7 @@ class Waiting:
     now: float
     first_settles: float
     last_settles: float
+    words: OutcomeWords
 
     @property
     def until(self) -> str:
@@ -33,7 +38,8 @@ class Waiting:
     @property
     def for_retraining(self) -> str:
         impressions = counted(self.rows, "impression")
-        return f"Left out for now, since their clicks may still come: {impressions}. {self.until}"
+        reason = f"since their {self.words.many} may still come"
+        return f"Left out for now, {reason}: {impressions}. {self.until}"
 
     def _moment(self, time: float) -> str:
         # Rounded up, so that whoever comes back at that minute finds the wait over.
@@ -60,4 +66,22 @@ def read_waiting(
     if not rows:
         return None
     wait = now - settled_by
-    return Waiting(rows, now, first_settles=first + wait, last_settles=last + wait)
+    return Waiting(
+        rows=rows,
+        now=now,
+        first_settles=first + wait,
+        last_settles=last + wait,
+        words=card.target.words,
+    )
+
+
+@contextmanager
+def telling_what_waits(database: Database, card: Definition, click_window: float) -> Iterator[None]:
+    """Adds to a refusal of the settled rows how many others wait, and until when."""
+    try:
+        yield
+    except DataError as error:
+        waiting = read_waiting(database, card, click_window)
+        if waiting is None:
+            raise
+        raise DataError(f"{error}\n{waiting.for_retraining}") from error

@@ -19,7 +19,7 @@ from adclick.loop.retraining.levelling import weights_within_placements
 from adclick.loop.retraining.outages import find_outages
 from adclick.loop.store.settled import SettledRows
 from adclick.model.arrays import Bools, Codes, Floats
-from adclick.model.inputs import Numeric
+from adclick.model.inputs import Numeric, OutcomeWords
 from adclick.registry.card import Card, Definition
 from adclick.registry.version import Version
 from adclick.tables.blocks import Cells
@@ -97,7 +97,7 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
         click_rate = log.clicked.sum() / log.has_feedback.sum()
         probabilities[:] = min(click_rate, _HIGHEST_BLANK_RATE)
     click_only, is_untrusted = find_click_only(
-        card.features, log.features, probabilities, log.clicked, log.has_feedback, log.strata
+        card, log.features, probabilities, log.clicked, log.has_feedback, log.strata
     )
     notes += [kind.message for kind in click_only]
 
@@ -110,7 +110,9 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
         for outage in find_outages(log.clicked[shown], probabilities[shown], knows_the_rate):
             rows = shown[outage.start : outage.end]
             is_untrusted[placed[(rows[0] <= placed) & (placed <= rows[-1])]] = True
-            notes.append(_outage_note(log, rows, placement, is_over=outage.end < len(shown)))
+            notes.append(
+                _outage_note(log, rows, placement, outage.end < len(shown), card.target.words)
+            )
 
     is_labelled = log.has_feedback & ~is_untrusted
     if is_labelled.sum() < fewest and is_untrusted.any():
@@ -212,7 +214,9 @@ def _numeric_features(card: Definition) -> list[Numeric]:
     return [feature for feature in card.features if isinstance(feature, Numeric)]
 
 
-def _outage_note(log: _Log, rows: Codes, placement: str | None, is_over: bool) -> str:
+def _outage_note(
+    log: _Log, rows: Codes, placement: str | None, is_over: bool, words: OutcomeWords
+) -> str:
     times = log.times[rows]
     start = datetime.fromtimestamp(times[0], UTC)
     end = datetime.fromtimestamp(times[-1], UTC)
@@ -220,11 +224,12 @@ def _outage_note(log: _Log, rows: Codes, placement: str | None, is_over: bool) -
     where = f" in {quoted(placement)}" if placement else ""
     note = (
         f"Left out {counted(len(rows), 'impression')}{where} from {start:%Y-%m-%d %H:%M} to "
-        f"{end:%Y-%m-%d %H:%M} UTC, whose clicks were lost: they have "
-        f"{counted(clicks, 'click')}, under a tenth of the usual."
+        f"{end:%Y-%m-%d %H:%M} UTC, whose {words.many} were lost: they have "
+        f"{words.counted(clicks)}, under a tenth of the usual."
     )
     if not is_over:
-        note += " Clicks have stopped arriving: check the click tracking."
+        tracking = "the click tracking" if words.are_clicks else "their tracking"
+        note += f" {words.many_heading} have stopped arriving: check {tracking}."
     return note
 
 
@@ -240,14 +245,17 @@ def _are_far_from_training(values: Floats, number: Numeric) -> Bools:
     return is_far
 
 
-def check_outcomes(clicked: Bools) -> None:
+def check_outcomes(clicked: Bools, words: OutcomeWords) -> None:
     """Refuses feedback that lacks either outcome."""
     if clicked.all():
         raise DataError(
-            'The feedback holds only clicks. Send "clicked": false whenever an ad is shown.'
+            f'The feedback holds only {words.many}. Send "clicked": false whenever an ad is shown.'
         )
     if not clicked.any():
-        raise DataError('The feedback holds no click. Check that "clicked": true is being sent.')
+        outcome = "click" if words.are_clicks else words.many
+        raise DataError(
+            f'The feedback holds no {outcome}. Check that "clicked": true is being sent.'
+        )
 
 
 def share_without_feedback(recorded: Recorded, current: Version) -> float:

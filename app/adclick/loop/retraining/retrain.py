@@ -19,7 +19,7 @@ from adclick.loop.retraining.recorded import (
     share_without_feedback,
 )
 from adclick.loop.retraining.update import model_of, outdated_rows, update, with_rate_of
-from adclick.model.inputs import Categorical
+from adclick.model.inputs import Categorical, OutcomeWords
 from adclick.model.scorer import Parameters
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.options import TrainingOptions
@@ -62,8 +62,8 @@ def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool
 def _updated(old: Card, recorded: Recorded) -> Trained:
     """Updates a model by the feedback, and tests it beside the old one on the latest rows."""
     table = replace(recorded.labelled, columns=old.data.columns, spellings=old.data.spellings)
-    check_outcomes(table.clicked)
-    split = _split(table)
+    check_outcomes(table.clicked, old.target.words)
+    split = _split(table, old.target.words)
     recipe = _recipe(old, table)
     model = model_of(old)
     learned_until = _end_of(table)
@@ -110,11 +110,11 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
     need = f"the first model needs {FEWEST_ROWS}"
     recorded = read_recorded(blank, read(0), FEWEST_ROWS, need)
     table = recorded.labelled
-    check_outcomes(table.clicked)
+    check_outcomes(table.clicked, old.target.words)
     # With offsets, the search takes its folds from the whole period, where each ad has its turn.
     mean_log_odds = logit(table.clicked.mean())
     table = replace(table, offsets=np.full(len(table), mean_log_odds))
-    split = _split(table)
+    split = _split(table, old.target.words)
     training = training_of(
         TrainingOptions(),
         refitted=True,
@@ -240,7 +240,7 @@ def _all_visitors(recorded: Recorded, model: Learned) -> Dataset:
     return visitors.counting(clicks, visitors.weights)
 
 
-def _split(table: Dataset) -> Split:
+def _split(table: Dataset, words: OutcomeWords) -> Split:
     """Keeps the latest rows for the test."""
     clicks = table.clicked.sum()
     rarer_outcomes = min(clicks, len(table) - clicks)
@@ -249,7 +249,7 @@ def _split(table: Dataset) -> Split:
     split = split_by_time(table, len(table) - test_rows)
     if not has_both_outcomes(table.clicked[split.test]):
         raise DataError(
-            f"The latest {len(split.test):,} rows hold only clicks or none, so they cannot tell "
-            "which model is better. Wait for more feedback."
+            f"The latest {len(split.test):,} rows hold only {words.many} or none, so they cannot "
+            "tell which model is better. Wait for more feedback."
         )
     return split

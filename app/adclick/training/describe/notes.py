@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from adclick.model.inputs import Categorical
+from adclick.model.inputs import Categorical, OutcomeWords
 from adclick.model.terms import Curve
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Training
@@ -14,16 +14,16 @@ from adclick.training.fitting.learn import Learned
 from adclick.training.split import Split
 
 
-def on_shape(model: Learned, training: Training) -> str:
+def on_shape(model: Learned, training: Training, words: OutcomeWords) -> str:
     """Returns a note on what kind of model training or retraining settled on."""
     if training.rate_only and training.from_blank:
         return (
-            "Nothing is shown to predict clicks yet, so the model answers the click rate for every "
-            "visitor. Retrain when there is more feedback."
+            f"Nothing is shown to predict {words.many} yet, so the model answers the {words.rate} "
+            "for every visitor. Retrain when there is more feedback."
         )
     if training.rate_only:
         return (
-            f"The model is {training.builds_on} at the feedback's overall click rate. One that "
+            f"The model is {training.builds_on} at the feedback's overall {words.rate}. One that "
             "learned more from the feedback ranked the test rows worse."
         )
     if training.builds_on and not training.from_blank:
