@@ -8,7 +8,7 @@ import math
 from bisect import bisect_right
 from decimal import ROUND_CEILING, ROUND_FLOOR
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -24,10 +24,18 @@ from adclick.model.terms.term import (
     Values,
     double,
     rounded_quantiles,
+    unless_empty,
 )
 
 # The knots lie at quantiles, so that each of so many pieces holds an equal share of the rows.
 _PIECES = 12
+
+
+class _Knot(NamedTuple):
+    """A point at which a curve bends."""
+
+    value: float
+    height: float
 
 
 class Curve(Term):
@@ -83,8 +91,9 @@ class Curve(Term):
         """Returns the hat basis, which splits each row between the knots on either side."""
         values = columns[self.inputs[0]]
         is_empty = np.isnan(values)
+        imputed = np.where(is_empty, self.fill, values)
         # A position of 2.25 lies a quarter of the way from knot 2 to knot 3.
-        positions = np.interp(np.where(is_empty, self.fill, values), self.knots, range(self.width))
+        positions = np.interp(imputed, self.knots, range(self.width))
         last_piece = self.width - 2
         left = np.minimum(positions.astype(np.int8), last_piece)
         right = left + 1
@@ -126,21 +135,33 @@ class Curve(Term):
         name = self.inputs[0]
         number = rows.features[name]
         assert isinstance(number, Numeric)
-        knots = list(self.knots)
-        heights = list(self.heights)
-        precisions = list(self.precisions)
         cuts = rounded_quantiles(number, rows.values[name], rows.weights, _PIECES)
-        if cuts and cuts[0] < knots[0]:
-            low = number.shown(number.minimum, ROUND_CEILING)
-            knots.insert(0, min(cuts[0], low))
-            heights.insert(0, 0)
-            precisions.insert(1, 0)  # The new coefficient is that of the former first knot.
-        if cuts and cuts[-1] > knots[-1]:
-            high = number.shown(number.maximum, ROUND_FLOOR)
-            knots.append(max(cuts[-1], high))
-            heights.append(heights[-1])
-            precisions.append(0)
-        return self.replacing(knots=knots, heights=heights, precisions=precisions)
+        curve = self
+        if cuts and cuts[0] < self.knots[0]:
+            lowest = number.shown(number.minimum, ROUND_CEILING)
+            curve = curve._starting_at(min(cuts[0], lowest))
+        if cuts and cuts[-1] > self.knots[-1]:
+            highest = number.shown(number.maximum, ROUND_FLOOR)
+            curve = curve._ending_at(max(cuts[-1], highest))
+        return curve
+
+    def _starting_at(self, knot: float) -> Self:
+        """Returns the curve with a flat piece before its first knot."""
+        precisions = list(self.precisions)
+        precisions.insert(1, 0)  # The new coefficient is that of the former first knot.
+        return self.replacing(
+            knots=[knot, *self.knots],
+            heights=[0, *self.heights],
+            precisions=precisions,
+        )
+
+    def _ending_at(self, knot: float) -> Self:
+        """Returns the curve with a flat piece after its last knot."""
+        return self.replacing(
+            knots=[*self.knots, knot],
+            heights=[*self.heights, self.heights[-1]],
+            precisions=[*self.precisions, 0],
+        )
 
     def prior(self, variances: Floats, change: float) -> Any:
         """Assumes a move as smooth as the curve, with `change` as its mean variance at a knot."""
@@ -156,14 +177,23 @@ class Curve(Term):
 
     def sql(self, row: SqlRow) -> str:
         name = self.inputs[0]
-        number = row.number(name)
-        knots = self.knots
-        heights = self.heights
-        cases = [f"WHEN {number} <= {double(knots[0])} THEN 0e0"]
-        for left, right in pairwise(range(len(knots))):
-            slope = (heights[right] - heights[left]) / (knots[right] - knots[left])
-            rise = f"{double(slope)} * ({number} - {double(knots[left])})"
-            height = f"{double(heights[left])} + {rise}"
-            cases.append(f"WHEN {number} <= {double(knots[right])} THEN {height}")
-        curve = f"CASE {' '.join(cases)} ELSE {double(heights[-1])} END"
-        return f"CASE WHEN {row.has_number(name)} THEN {curve} ELSE {double(self.empty)} END"
+        curve = self._sql_at(row.number(name))
+        return unless_empty(row, name, curve, double(self.empty))
+
+    def _sql_at(self, number: str) -> str:
+        """Returns the height at a number: a case for each piece, between the two flat ends."""
+        knots = list(map(_Knot, self.knots, self.heights))
+        first = knots[0]
+        last = knots[-1]
+        cases = [f"WHEN {number} <= {double(first.value)} THEN 0e0"]
+        for left, right in pairwise(knots):
+            height = _sql_between(left, right, number)
+            cases.append(f"WHEN {number} <= {double(right.value)} THEN {height}")
+        return f"CASE {' '.join(cases)} ELSE {double(last.height)} END"
+
+
+def _sql_between(left: _Knot, right: _Knot, number: str) -> str:
+    """Returns the height at a number, on the straight line through two knots."""
+    slope = (right.height - left.height) / (right.value - left.value)
+    run = f"{number} - {double(left.value)}"
+    return f"{double(left.height)} + {double(slope)} * ({run})"

@@ -16,7 +16,16 @@ import numpy as np
 from adclick.model.arrays import Floats, are_alike
 from adclick.model.inputs import Numeric, rounded
 from adclick.model.steps import Step, applying, in_turn, side_by_side
-from adclick.model.terms.term import Entry, Exported, NewRows, SqlRow, Term, Values, double
+from adclick.model.terms.term import (
+    Entry,
+    Exported,
+    NewRows,
+    SqlRow,
+    Term,
+    Values,
+    double,
+    unless_empty,
+)
 
 Scaler = Literal["standard", "minmax"]
 
@@ -74,7 +83,8 @@ class Line(Term):
         if self.fill is None:
             return [Entry(0, (values - self.center) / self.scale)]
         is_empty = np.isnan(values)
-        scaled = (np.where(is_empty, self.fill, values) - self.center) / self.scale
+        imputed = np.where(is_empty, self.fill, values)
+        scaled = (imputed - self.center) / self.scale
         # The indicator is not scaled: for a single blank it would be huge, and `null` would score
         # wildly.
         return [Entry(0, scaled), Entry(1, is_empty)]
@@ -93,7 +103,8 @@ class Line(Term):
         if self.fill is None:
             return np.array([slope])
         at_fill = self.weight * (self.fill - self.center)
-        return np.array([slope, self.empty - at_fill])
+        for_being_empty = self.empty - at_fill
+        return np.array([slope, for_being_empty])
 
     def widened(self, rows: NewRows) -> Self:
         name = self.inputs[0]
@@ -125,8 +136,9 @@ class Line(Term):
 
     def sql(self, row: SqlRow) -> str:
         name = self.inputs[0]
-        line = f"{double(self.weight)} * ({row.number(name)} - {double(self.center)})"
-        return f"CASE WHEN {row.has_number(name)} THEN {line} ELSE {double(self.empty)} END"
+        centered = f"{row.number(name)} - {double(self.center)}"
+        line = f"{double(self.weight)} * ({centered})"
+        return unless_empty(row, name, line, double(self.empty))
 
     def rounded(self) -> tuple[Self, float]:
         center = rounded(self.center)

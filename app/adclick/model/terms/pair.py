@@ -30,6 +30,7 @@ from adclick.model.terms.term import (
     Values,
     double,
     rounded_quantiles,
+    unless_empty,
 )
 from adclick.text import exact
 
@@ -99,7 +100,7 @@ class Side(Record):
         above = [f"CASE WHEN {number} > {double(edge)} THEN 1 ELSE 0 END" for edge in self.edges]
         place = " + ".join(above) or "0"
         empty_place = len(self.edges) + 1
-        return f"CASE WHEN {row.has_number(self.input)} THEN {place} ELSE {empty_place} END"
+        return unless_empty(row, self.input, place, empty_place)
 
     def penalty(self, size: int) -> Any:
         """Returns the penalty on the first `size` places, of the shape (size, size).
@@ -207,11 +208,7 @@ class Pair(Term):
             if former_codes is None:  # A number keeps its ranges.
                 continue
             weights = _recoded(weights, side, former_codes)
-            # Such a level inherits no precision, since nothing is known of it. The pool is last.
-            has_left_pool = former_codes == former_codes[-1]
-            has_left_pool[-1] = False
-            known_codes = np.where(has_left_pool, _NO_CODE, former_codes)
-            precisions = _recoded(precisions, side, known_codes)
+            precisions = _recoded(precisions, side, _known_codes(former_codes))
         filled_cells = self.of(self.sides, rows.values, rows.weights).cells
         weights = dict.fromkeys(filled_cells, 0.0) | weights
         return self._with_cells(weights, precisions)
@@ -261,6 +258,14 @@ class Pair(Term):
 def _keys_of_rows(sides: tuple[Side, Side], columns: Values) -> Codes:
     first, second = sides
     return first.places(columns) * _STRIDE + second.places(columns)
+
+
+def _known_codes(former_codes: Codes) -> Codes:
+    """Returns the former codes, but none for a level that left the pool: nothing is known of it."""
+    pool_code = former_codes[-1]
+    has_left_pool = former_codes == pool_code
+    has_left_pool[-1] = False  # This is the pool itself.
+    return np.where(has_left_pool, _NO_CODE, former_codes)
 
 
 def _recoded(by_cell: dict[Cell, float], side: int, former_codes: Codes) -> dict[Cell, float]:

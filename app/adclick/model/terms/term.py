@@ -153,6 +153,11 @@ def double(value: float) -> str:
     return text if "e" in text else f"{text}e0"
 
 
+def unless_empty(row: SqlRow, name: str, if_filled: str, if_empty: Key) -> str:
+    """Returns SQL that chooses between two expressions, by whether a number's cell is filled."""
+    return f"CASE WHEN {row.has_number(name)} THEN {if_filled} ELSE {if_empty} END"
+
+
 def rounded_quantiles(number: Numeric, values: Floats, weights: Floats, parts: int) -> list[float]:
     """Returns the distinct cuts that divide the rows into `parts` of equal weight.
 

@@ -70,7 +70,8 @@ class Design:
         places = {}
         variety = {}
         for name in self.features:
-            places[name] = np.minimum(self.side(name).places(self.values), _MOST_SCREENED_LEVELS)
+            uncapped = self.side(name).places(self.values)
+            places[name] = np.minimum(uncapped, _MOST_SCREENED_LEVELS)
             variety[name] = np.count_nonzero(np.bincount(places[name]))
         varied = [name for name in places if variety[name] > 1]
         most_varied = sorted(varied, key=lambda name: -variety[name])[:_MOST_PAIRED]
@@ -105,10 +106,11 @@ class Design:
 
 def _values(feature: Feature, data: Dataset) -> Any:
     """Returns a feature's values, with codes in the smallest type, since a long table has many."""
-    values = feature.read_all(data.features[feature.name])[0]
+    values, _ = feature.read_all(data.features[feature.name])
     if isinstance(feature, Numeric):
         return values
-    return values.astype(np.min_scalar_type(len(feature.levels) + 1))
+    highest_code = len(feature.levels) + 1
+    return values.astype(np.min_scalar_type(highest_code))
 
 
 class _Nonzeros(NamedTuple):
@@ -172,15 +174,18 @@ class Matrix:
 
 def _block_diagonal(parts: Sequence[Part]) -> Any:
     """Returns the parts' penalties as one sparse matrix."""
-    widths = [part.width for part in parts]
-    blocks = [part.penalty for part in parts]
-    starts = np.cumsum([0, *widths])
-    shifts = np.repeat(starts[:-1], [len(block.values) for block in blocks])
-    rows = shifts + np.concatenate([block.rows for block in blocks])
-    columns = shifts + np.concatenate([block.columns for block in blocks])
-    values = np.concatenate([block.values for block in blocks])
-    width = sum(widths)
-    return sparse.csr_array((values, (rows, columns)), (width, width))
+    rows = []
+    columns = []
+    values = []
+    width = 0
+    for part in parts:
+        # Each block starts on the diagonal, where the one before it ends.
+        rows.append(part.penalty.rows + width)
+        columns.append(part.penalty.columns + width)
+        values.append(part.penalty.values)
+        width += part.width
+    cells = np.concatenate(rows), np.concatenate(columns)
+    return sparse.csr_array((np.concatenate(values), cells), shape=(width, width))
 
 
 class _PlacedEntry(NamedTuple):
@@ -191,6 +196,13 @@ class _PlacedEntry(NamedTuple):
     column: Any
     value: Any
 
+    def columns_in(self, rows: slice) -> Any:
+        """Returns the matrix's column that holds the cell, for each of these rows."""
+        return self.start + _in_rows(self.column, rows)
+
+    def values_in(self, rows: slice) -> Any:
+        return _in_rows(self.value, rows)
+
 
 def side_by_side(parts: Sequence[Part], rows: int, dense: bool = False) -> Any:
     """Returns the parts' columns as one matrix, which is sparse unless `dense` or all are lines."""
@@ -198,10 +210,13 @@ def side_by_side(parts: Sequence[Part], rows: int, dense: bool = False) -> Any:
     starts = np.cumsum([0, *widths], dtype=np.int32)
     entries = []
     for start, part in zip(starts[:-1], parts, strict=True):
-        entries += [_PlacedEntry(start, *entry) for entry in part.entries]
-    if dense or all(np.isscalar(entry.column) for entry in entries):
-        return _dense(entries, rows, sum(widths))
-    return _sparse(entries, rows, sum(widths))
+        for entry in part.entries:
+            entries.append(_PlacedEntry(start, entry.column, entry.value))
+    width = sum(widths)
+    all_are_lines = all(np.isscalar(entry.column) for entry in entries)
+    if dense or all_are_lines:
+        return _dense(entries, rows, width)
+    return _sparse(entries, rows, width)
 
 
 def _dense(entries: Sequence[_PlacedEntry], rows: int, width: int) -> Floats:
@@ -214,16 +229,20 @@ def _dense(entries: Sequence[_PlacedEntry], rows: int, width: int) -> Floats:
 
 def _sparse(entries: Sequence[_PlacedEntry], rows: int, width: int) -> Any:
     """Returns a CSR matrix. Each row has as many cells, so they are written with no sorting."""
-    columns = np.empty((rows, len(entries)), np.int32)  # SGDClassifier takes no wider indices.
-    values = np.empty(columns.shape)
+    cells_in_a_row = len(entries)
+    shape = rows, cells_in_a_row
+    columns = np.empty(shape, np.int32)  # SGDClassifier takes no wider indices.
+    values = np.empty(shape)
     for first in range(0, rows, _ROWS_AT_ONCE):
         some = slice(first, first + _ROWS_AT_ONCE)
         for place, entry in enumerate(entries):
-            columns[some, place] = entry.start + _in_rows(entry.column, some)
-            values[some, place] = _in_rows(entry.value, some)
+            columns[some, place] = entry.columns_in(some)
+            values[some, place] = entry.values_in(some)
+
     index_type = sparse.get_index_dtype(maxval=columns.size)
-    row_starts = np.arange(0, columns.size + 1, len(entries), dtype=index_type)
-    return sparse.csr_array((values.ravel(), columns.ravel(), row_starts), (rows, width))
+    row_starts = np.arange(0, columns.size + 1, cells_in_a_row, dtype=index_type)
+    compressed_rows = values.ravel(), columns.ravel(), row_starts
+    return sparse.csr_array(compressed_rows, shape=(rows, width))
 
 
 def _in_rows(scalar_or_array: Any, rows: slice) -> Any:

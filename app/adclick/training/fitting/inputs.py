@@ -61,12 +61,7 @@ def describe_feature(spec: FeatureSpec, data: Dataset, accepts_null: bool, plain
 
 def histograms(features: list[Feature], scorer: Scorer, visitors: Dataset) -> dict[str, Histogram]:
     """Returns histograms of the features and the probability, on visitors sampled by weight."""
-    expected = visitors.weights * min(1, _HISTOGRAM_ROWS / visitors.weights.sum())
-    # This is stochastic rounding: a row that is expected 2.3 times gets 3 copies in 30% of cases.
-    noise = np.random.default_rng(0).random(len(visitors))
-    copies = (expected + noise).astype(np.intp)
-    rows = visitors.features.iloc[np.repeat(np.arange(len(visitors)), copies)]
-
+    rows = _drawn_by_weight(visitors)
     by_name = {}
     for feature in features:
         column = rows[feature.name]
@@ -74,8 +69,20 @@ def histograms(features: list[Feature], scorer: Scorer, visitors: Dataset) -> di
             by_name[feature.name] = Histogram.of_levels(column, feature.levels)
         else:
             by_name[feature.name] = Histogram.of_numbers(column.to_numpy())
-    by_name["probability"] = Histogram.of_numbers(scorer.score_columns(rows)[0])
+    probabilities, _ = scorer.score_columns(rows)
+    by_name["probability"] = Histogram.of_numbers(probabilities)
     return by_name
+
+
+def _drawn_by_weight(visitors: Dataset) -> pd.DataFrame:
+    """Returns the features of a sample, in which a row appears in proportion to its weight."""
+    share_drawn = min(1, _HISTOGRAM_ROWS / visitors.weights.sum())
+    expected = visitors.weights * share_drawn
+    # This is stochastic rounding: a row that is expected 2.3 times gets 3 copies in 30% of cases.
+    noise = np.random.default_rng(0).random(len(visitors))
+    copies = (expected + noise).astype(np.intp)
+    every_row = np.arange(len(visitors))
+    return visitors.features.iloc[np.repeat(every_row, copies)]
 
 
 def _common_levels(column: pd.Series, weights: Floats, capped: bool) -> list[str]:

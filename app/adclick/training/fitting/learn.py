@@ -60,25 +60,39 @@ def learn(data: Dataset, recipe: Recipe, like: Shape | None = None) -> Learned:
         for spec in recipe.features
     ]
     design = Design(features, data, training.scaler)
-    if like:
-        shape = shape_like(design, like)
-    elif training.is_plain:
-        shape = Shape()
-    else:
-        shape = best_shape(design, training.seed)
-
+    shape = shape_like(design, like) if like else _chosen_shape(design, training)
     terms = design.terms(shape)
-    parts = [Part.of(term, design.values, term.penalty() / shape.c_of(term)) for term in terms]
+    parts = []
+    for term in terms:
+        penalty = term.penalty() / shape.c_of(term)
+        parts.append(Part.of(term, design.values, penalty))
+
     only_lines = all(term.kind == "line" for term in terms)
     if training.is_plain or (shape == Shape() and only_lines):
         parameters, loss_by_epoch = _fit_plainly(terms, parts, data, training)
     else:
-        overall = float(logit(np.average(data.clicked, weights=data.weights)))
-        start = Parameters(intercept=overall, terms=terms)
-        parameters = fit_from(start, Matrix(parts, len(data)), data, overall)
+        parameters = _fit_from_the_click_rate(terms, parts, data)
         loss_by_epoch = []
     parameters = with_unseen_levels_averaged(parameters, design.values, data, training.is_plain)
-    return Learned(features, _with_prior_correction(parameters, data), shape, loss_by_epoch)
+    parameters = _with_prior_correction(parameters, data)
+    return Learned(features, parameters, shape, loss_by_epoch)
+
+
+def _chosen_shape(design: Design, training: Training) -> Shape:
+    if training.is_plain:
+        return Shape()
+    return best_shape(design, training.seed)
+
+
+def _fit_from_the_click_rate(
+    terms: list[AnyTerm], parts: Sequence[Part], data: Dataset
+) -> Parameters:
+    """Returns our own solver's fit, which starts from answering the click rate for every row."""
+    click_rate = np.average(data.clicked, weights=data.weights)
+    log_odds = float(logit(click_rate))
+    start = Parameters(intercept=log_odds, terms=terms)
+    matrix = Matrix(parts, len(data))
+    return fit_from(start, matrix, data, log_odds)
 
 
 def _with_prior_correction(parameters: Parameters, data: Dataset) -> Parameters:
@@ -110,10 +124,12 @@ def fit_from(start: Parameters, matrix: Matrix, data: Dataset, log_odds: Any) ->
     )
     curvatures = _curvatures(log_odds + matrix.columns @ moves, data)
     precisions = hessian_diagonal(matrix.columns, curvatures) + penalty.diagonal()
-    before = np.concatenate([[start.intercept], *(term.coefficients() for term in start.terms)])
-    after = before + moves
     # The intercept is the first column.
-    return Parameters(intercept=after[0], terms=_fitted(start.terms, after[1:], precisions[1:]))
+    by_term = [term.coefficients() for term in start.terms]
+    before = np.concatenate([[start.intercept], *by_term])
+    after = before + moves
+    terms = _fitted(start.terms, after[1:], precisions[1:])
+    return Parameters(intercept=after[0], terms=terms)
 
 
 def _fit_plainly(
@@ -169,16 +185,21 @@ def with_unseen_levels_averaged(
             continue
         name = levels.inputs[0]
         first_unseen = levels.width - 1
-        impressions = np.bincount(values[name], data.weights, len(levels.weights)).astype(float)
+        code_count = len(levels.weights)
+        impressions = np.bincount(values[name], data.weights, code_count).astype(float)
         known, pooled = np.split(impressions, [first_unseen])
         if pooled.sum() > smallest_pool or not known.any():
             terms[place] = levels.replacing(has_learned_pool=True)
             continue
-        average = Average(
-            shares=np.append(known / known.sum(), np.zeros_like(pooled)),
-            unseen=list(range(first_unseen, len(impressions))),
-        )
+        average = _average_level(known, pooled)
         for other, term in enumerate(terms):
             if name in term.inputs:
                 terms[other] = term.averaging(name, average)
     return Parameters(intercept=parameters.intercept, terms=terms)
+
+
+def _average_level(known: Floats, pooled: Floats) -> Average:
+    """Returns a category's average, from the impressions of its known codes and of the later."""
+    shares = np.append(known / known.sum(), np.zeros_like(pooled))
+    unseen_codes = range(len(known), len(shares))
+    return Average(shares, unseen=list(unseen_codes))

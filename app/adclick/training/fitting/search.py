@@ -21,10 +21,12 @@ from adclick.model.terms import AnyTerm
 from adclick.tables.dataset import Dataset
 from adclick.training.fitting.design import Design, Matrix, Part, Shape
 from adclick.training.fitting.solvers import minimise
-from adclick.training.split import folds_in_time, folds_of_stretches, random_folds
+from adclick.training.split import Fold, folds_in_time, folds_of_stretches, random_folds
 
 # A shape for each fold. They differ in their pairs alone, which each fold finds for itself.
 Shapes = tuple[Shape, ...]
+# Pairs of features, by their names.
+Pairs = tuple[tuple[str, str], ...]
 
 _FOLDS = 5
 # Further folds are left out once so many cells, or rows, are tested.
@@ -42,6 +44,7 @@ _LARGE_TOLERANCE = 1e-3
 
 _STANDARD_ERRORS = 1.28  # This is a one-sided test at 90%.
 _SMALLEST_GAIN = 0.0005  # This is a share of the log loss.
+_SMALLEST_TUNING_GAIN = _SMALLEST_GAIN / 5
 # With fewer of either outcome, a curve or a pair that bends to one odd row can win in the folds.
 _FEWEST_OUTCOMES = 15
 _SMALLEST_C = 1e-6
@@ -69,7 +72,8 @@ def shape_like(design: Design, shape: Shape) -> Shape:
     if not shape.pairs:
         return shape
     every_row = np.arange(len(design.data))
-    one_fit = _Folds(design, [(every_row, every_row[:0])])
+    no_row = np.arange(0)
+    one_fit = _Folds(design, [Fold(train=every_row, test=no_row)])
     log_odds = one_fit.log_odds(0, replace(shape, pairs=()))
     ranked = _ranked_pairs(design, every_row, log_odds)
     return replace(shape, pairs=ranked[: len(shape.pairs)])
@@ -92,7 +96,9 @@ def _has_levels_of_one_row(data: Dataset) -> bool:
     categories = data.features[data.starts_a_row].select_dtypes("category")
     for name in categories:
         rows_by_level = categories[name].value_counts()
-        if (rows_by_level == 1).sum() > (rows_by_level > 0).sum() / 5:
+        levels = (rows_by_level > 0).sum()
+        levels_of_one_row = (rows_by_level == 1).sum()
+        if levels_of_one_row > levels / 5:
             return True
     return False
 
@@ -104,24 +110,54 @@ class _Fold:
     # The latest coefficients by the term's identity, from which the next fit starts.
     latest: dict[int, Floats] = field(default_factory=dict)
 
+    def warm_start(self, keys: list[int], widths: list[int]) -> Floats:
+        """Returns these terms' latest coefficients in one array, with zeros for a new term."""
+        by_term = []
+        for key, width in zip(keys, widths, strict=True):
+            by_term.append(self.latest.get(key, np.zeros(width)))
+        return np.concatenate(by_term)
+
+    def remember(self, keys: list[int], widths: list[int], coefficients: Floats) -> None:
+        ends = np.cumsum(widths)
+        by_term = np.split(coefficients, ends[:-1])
+        self.latest.update(zip(keys, by_term, strict=True))
+
+
+def _first_folds(splits: Iterable[Fold], features: int) -> list[_Fold]:
+    """Returns the folds up to the one with which enough rows are tested."""
+    enough_rows = min(_ENOUGH_ROWS, _ENOUGH_CELLS / features)
+    folds = []
+    tested_rows = 0
+    for split in splits:
+        if tested_rows < enough_rows:
+            folds.append(_Fold(split.train, split.test))
+            tested_rows += len(split.test)
+    return folds
+
+
+def _offsets_of(data: Dataset) -> Floats:
+    """Returns the log-odds that each row's fit adds to: its own, or those of the click rate."""
+    if data.offsets is not None:
+        return data.offsets
+    click_rate = np.average(data.clicked, weights=data.weights)
+    return np.full(len(data), logit(click_rate))
+
+
+def _is_large(matrix: Matrix) -> bool:
+    return bool(matrix.columns.size > _LARGE_CELLS)
+
 
 class _Folds:
     """Cross-validation of one design, in which each shape is fitted once in each fold."""
 
-    def __init__(self, design: Design, splits: Iterable[tuple[Codes, Codes]]) -> None:
+    def __init__(self, design: Design, splits: Iterable[Fold]) -> None:
         self.design = design
-        data = design.data
-        overall = logit(np.average(data.clicked, weights=data.weights))
-        self._offsets = np.full(len(data), overall) if data.offsets is None else data.offsets
-
-        self.parts: list[_Fold] = []
-        enough = min(_ENOUGH_ROWS, _ENOUGH_CELLS / len(design.features))
+        self.parts = _first_folds(splits, len(design.features))
+        self._offsets = _offsets_of(design.data)
         tested = np.arange(0)
-        for train, test in splits:
-            if len(tested) < enough:
-                self.parts.append(_Fold(train, test))
-                tested = np.concatenate([tested, test])
-        self._tested = data.take(tested)
+        for fold in self.parts:
+            tested = np.concatenate([tested, fold.test])
+        self._tested = design.data.take(tested)
 
         # The keys are the identities of terms, which the design makes only once.
         self._blocks: dict[int, Part] = {}
@@ -141,12 +177,16 @@ class _Folds:
         """Returns the scores of the tested rows, given a shape for each fold."""
         # The matrices are made here, so that the threads share nothing that changes.
         matrices = [self._matrix(self.design.terms(shape)) for shape in shapes]
-        are_large = all(matrix.columns.size > _LARGE_CELLS for matrix in matrices)
+        are_large = all(map(_is_large, matrices))
+        fold_numbers = range(len(shapes))
+        held_out = []
         with ThreadPoolExecutor(_THREADS) as pool:
             for_each = pool.map if are_large else map
-            fits = for_each(self.log_odds, range(len(shapes)), shapes)
-            held_out = [fit[fold.test] for fit, fold in zip(fits, self.parts, strict=True)]
-        return self._tested.scored(expit(np.concatenate(held_out)))
+            fits = for_each(self.log_odds, fold_numbers, shapes)
+            for fold, log_odds in zip(self.parts, fits, strict=True):
+                held_out.append(log_odds[fold.test])
+        probabilities = expit(np.concatenate(held_out))
+        return self._tested.scored(probabilities)
 
     def _log_odds(self, number: int, shape: Shape) -> Floats:
         """Returns the log-odds of every row, from a fit on the training rows of one fold."""
@@ -155,21 +195,18 @@ class _Folds:
         terms = self.design.terms(shape)
         matrix = self._matrix(terms)
         keys = [id(None), *map(id, terms)]  # The intercept comes first, and has no term.
-        warm_start = [
-            fold.latest.get(key, np.zeros(width))
-            for key, width in zip(keys, matrix.widths, strict=True)
-        ]
+        cs = [shape.c_of(term) for term in terms]
+        rows = fold.train
         coefficients = minimise(
-            matrix.columns[fold.train],
-            matrix.penalty([shape.c_of(term) for term in terms]),
-            data.clicked[fold.train],
-            data.weights[fold.train],
-            start=np.concatenate(warm_start),
-            tolerance=_LARGE_TOLERANCE if matrix.columns.size > _LARGE_CELLS else _TOLERANCE,
-            offsets=self._offsets[fold.train],
+            matrix.columns[rows],
+            matrix.penalty(cs),
+            data.clicked[rows],
+            data.weights[rows],
+            start=fold.warm_start(keys, matrix.widths),
+            tolerance=_LARGE_TOLERANCE if _is_large(matrix) else _TOLERANCE,
+            offsets=self._offsets[rows],
         )
-        by_term = np.split(coefficients, np.cumsum(matrix.widths[:-1]))
-        fold.latest.update(zip(keys, by_term, strict=True))
+        fold.remember(keys, matrix.widths, coefficients)
         log_odds: Floats = self._offsets + matrix.columns @ coefficients
         return log_odds
 
@@ -201,24 +238,37 @@ def _search(folds: _Folds) -> Shape:
     """Returns the shape after three steps of forward selection: the penalty, curves, and pairs."""
     if not folds.parts:
         return Shape()
-    shapes = folds.in_each(Shape())
-    shapes = _if_better(folds, _tuned(folds, shapes, "c"), shapes)
+    plain = folds.in_each(Shape())
+    tuned = _tuned(folds, plain, "c")
+    shapes = _if_better(folds, tuned, plain)
+    if _rarer_outcomes(folds.design.data) < _FEWEST_OUTCOMES:
+        return shapes[0]
 
-    data = folds.design.data
+    curved = _with_curves(folds, shapes)
+    shapes = _if_better(folds, curved, shapes)
+
+    paired = _with_pairs(folds, shapes)
+    best = _if_better(folds, paired, shapes)[0]
+    if not best.pairs:
+        return best
+    # The folds have shown how many pairs gain. All rows now decide which ones.
+    ranked = _ranked_on_all_rows(folds, shapes)
+    return replace(best, pairs=ranked[: len(best.pairs)])
+
+
+def _rarer_outcomes(data: Dataset) -> float:
+    """Returns the count of the clicks or of the non-clicks, whichever are fewer."""
     clicks = data.weights @ data.clicked
     non_clicks = data.weights @ ~data.clicked
-    if min(clicks, non_clicks) < _FEWEST_OUTCOMES:
-        return shapes[0]
-    shapes = _if_better(folds, _with_curves(folds, shapes), shapes)
-    paired = _if_better(folds, _with_pairs(folds, shapes), shapes)[0]
-    if not paired.pairs:
-        return paired
+    return float(min(clicks, non_clicks))
 
-    # The folds have shown how many pairs gain. All rows now decide which ones.
-    # Each fold's fit has seen most rows, so their mean stands in for a fit on all of them.
+
+def _ranked_on_all_rows(folds: _Folds, shapes: Shapes) -> Pairs:
+    """Ranks the pairs. Each fold's fit saw most rows, so their mean stands in for one on all."""
     fits = [folds.log_odds(number, shape) for number, shape in enumerate(shapes)]
-    ranked = _ranked_pairs(folds.design, np.arange(len(data)), np.mean(fits, axis=0))
-    return replace(paired, pairs=ranked[: len(paired.pairs)])
+    log_odds = np.mean(fits, axis=0)
+    every_row = np.arange(len(log_odds))
+    return _ranked_pairs(folds.design, every_row, log_odds)
 
 
 def _with_curves(folds: _Folds, shapes: Shapes) -> Shapes:
@@ -241,8 +291,9 @@ def _with_pairs(folds: _Folds, shapes: Shapes) -> Shapes:
     if not available:
         return shapes
 
+    counts = {min(count, available) for count in _PAIR_COUNTS}
     best = shapes
-    for count in sorted({min(count, available) for count in _PAIR_COUNTS}):
+    for count in sorted(counts):
         tried = tuple(
             replace(shape, pairs=ranking[:count])
             for shape, ranking in zip(best, rankings, strict=True)
@@ -253,23 +304,33 @@ def _with_pairs(folds: _Folds, shapes: Shapes) -> Shapes:
     return best
 
 
-def _ranked_pairs(design: Design, rows: Codes, log_odds: Floats) -> tuple[tuple[str, str], ...]:
+def _ranked_pairs(design: Design, rows: Codes, log_odds: Floats) -> Pairs:
     """Returns all pairs, ranked by how far their cells' clicks are from what the fit expects."""
     chances = expit(log_odds[rows])
     weights = design.data.weights[rows]
-    residuals = weights * (design.data.clicked[rows] - chances)
+    clicked = design.data.clicked[rows]
+    residuals = weights * (clicked - chances)
     variances = weights * chances * (1 - chances)
-    places = {name: of_all[rows] for name, of_all in design.places_to_screen.items()}
-    sizes = {name: places[name].max() + 1 for name in places}
+
+    # By feature: each row's level or range, and how many of those there are.
+    places = {}
+    sizes = {}
+    for name, of_all_rows in design.places_to_screen.items():
+        places[name] = of_all_rows[rows]
+        sizes[name] = places[name].max() + 1
 
     def lack_of_fit(pair: tuple[str, str]) -> float:
         first, second = pair
         cells = places[first] * sizes[second] + places[second]
-        cell_residuals = np.bincount(cells, residuals).astype(float, copy=False)
-        cell_variances = np.bincount(cells, variances).astype(float, copy=False)
-        return _chi_square_as_z(cell_residuals, cell_variances)
+        return _chi_square_as_z(_sums(cells, residuals), _sums(cells, variances))
 
-    return tuple(sorted(combinations(places, 2), key=lack_of_fit, reverse=True))
+    pairs = combinations(places, 2)
+    return tuple(sorted(pairs, key=lack_of_fit, reverse=True))
+
+
+def _sums(cell_of_row: Codes, values: Floats) -> Floats:
+    """Returns the sum of the rows' values in each cell."""
+    return np.bincount(cell_of_row, values).astype(float, copy=False)
 
 
 def _chi_square_as_z(residuals: Floats, variances: Floats) -> float:
@@ -283,7 +344,8 @@ def _chi_square_as_z(residuals: Floats, variances: Floats) -> float:
     padded = variances + _HALF_WEIGHT_VARIANCE
     weights = variances / padded
     excess = (residuals**2 / padded).sum() - weights.sum()
-    return float(excess / np.sqrt(2 * weights @ weights + 1e-12))
+    variance_by_chance = 2 * weights @ weights
+    return float(excess / np.sqrt(variance_by_chance + 1e-12))
 
 
 def _tuned(folds: _Folds, start: Shapes, which_c: str) -> Shapes:
@@ -293,7 +355,7 @@ def _tuned(folds: _Folds, start: Shapes, which_c: str) -> Shapes:
         c = getattr(start[0], which_c) * factor
         while _SMALLEST_C < c <= _LARGEST_C[which_c]:
             tried = tuple(replace(shape, **{which_c: c}) for shape in best)
-            if folds.loss(tried) > folds.loss(best) * (1 - _SMALLEST_GAIN / 5):
+            if folds.loss(tried) > folds.loss(best) * (1 - _SMALLEST_TUNING_GAIN):
                 break
             best = tried
             c *= factor
@@ -307,6 +369,8 @@ def _if_better(folds: _Folds, tried: Shapes, kept: Shapes) -> Shapes:
     comparison = compare(folds.scores(tried), folds.scores(kept))
     if comparison.gain is None or comparison.interval is None:
         return kept
-    standard_error = (comparison.gain - comparison.interval[0]) / Z
-    needed = max(_STANDARD_ERRORS * standard_error, _SMALLEST_GAIN * folds.loss(kept))
-    return tried if comparison.gain > needed else kept
+    low, _ = comparison.interval
+    standard_error = (comparison.gain - low) / Z
+    beyond_chance = _STANDARD_ERRORS * standard_error
+    worth_having = _SMALLEST_GAIN * folds.loss(kept)
+    return tried if comparison.gain > max(beyond_chance, worth_having) else kept

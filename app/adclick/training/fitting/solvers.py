@@ -61,7 +61,8 @@ def minimise(
     for _ in range(_MOST_STEPS):
         chances = expit(log_odds)
         curvatures = weights * chances * (1 - chances)
-        gradient = design.T @ (weights * (clicked - chances)) - penalty @ coefficients
+        gradient = design.T @ (weights * (clicked - chances))
+        gradient -= penalty @ coefficients
         step = find_step(design, penalty, curvatures, gradient)
         log_odds_step = design @ step
         after = loss(coefficients + step, log_odds + log_odds_step)
@@ -108,8 +109,8 @@ def _conjugate_gradient_step(
     hessian = LinearOperator(penalty.shape, hessian_times, dtype=float)
     diagonal = hessian_diagonal(design, curvatures) + penalty.diagonal()
     jacobi_preconditioner = sparse.diags_array(1 / diagonal)
-    step: Floats = cg(hessian, gradient, rtol=0.1, maxiter=25, M=jacobi_preconditioner)[0]
-    return step
+    step, _ = cg(hessian, gradient, rtol=0.1, maxiter=25, M=jacobi_preconditioner)
+    return np.asarray(step)
 
 
 def solve(
@@ -130,8 +131,10 @@ def solve(
             # From a sample's fit, a Newton step or two do what takes L-BFGS a dozen passes.
             classifier.fit(design[sample], labels[sample], weights[sample])
             rate = labels[sample].mean()
-            classifier.set_params(solver="newton-cholesky", tol=2e-5 * min(rate, 1 - rate))
-        classifier.fit(design, labels, None if (weights == 1).all() else weights)
+            rarer_share = min(rate, 1 - rate)
+            classifier.set_params(solver="newton-cholesky", tol=2e-5 * rarer_share)
+        is_unweighted = (weights == 1).all()
+        classifier.fit(design, labels, None if is_unweighted else weights)
     if classifier.n_iter_[0] >= _MOST_ITERATIONS:
         raise DataError("The fit does not converge. Leave out features that repeat one another.")
     return classifier
@@ -162,7 +165,11 @@ def descend(
             random_state=generator,
         )
         return classifier.fit(
-            design, labels, start.coef_.copy(), start.intercept_.copy(), weights / unit
+            design,
+            labels,
+            coef_init=start.coef_.copy(),
+            intercept_init=start.intercept_.copy(),
+            sample_weight=weights / unit,
         )
 
     def loss(classifier: Any) -> float:
@@ -183,7 +190,8 @@ def descend(
             after = loss(trial)
             # The bar is a share of the gain so far, which with rare clicks is a sliver of the loss.
             gain_so_far = losses[0] - losses[-1]
-            if losses[-1] - after <= _SMALLEST_GAIN * gain_so_far:
+            gain = losses[-1] - after
+            if gain <= _SMALLEST_GAIN * gain_so_far:
                 break
             best = trial
             losses.append(after)
