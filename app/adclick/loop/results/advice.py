@@ -62,6 +62,12 @@ class _Evidence(NamedTuple):
         return (self.observed - part * self.expected) / math.sqrt(variance)
 
 
+def _by_day(sums: Sums, figures: Floats) -> Floats:
+    """Adds up a figure of each record within each day that occurs, the earliest first."""
+    _, day_of_record = np.unique(sums["day"], return_inverse=True)
+    return np.asarray(np.bincount(day_of_record, figures), float)
+
+
 @dataclass
 class Adviser:
     """Judges the ads of one placement."""
@@ -74,20 +80,22 @@ class Adviser:
     now: float
 
     def __post_init__(self) -> None:
-        self._days, day_of_record = np.unique(self.settled["day"], return_inverse=True)
+        # The mean of the reward y, and of y², on each settled day. The shape is (days,).
+        self._days = np.unique(self.settled["day"])
         rewards = won(self.settled, self.reward)
-        choices = np.bincount(day_of_record, self.settled["choices"]).clip(min=1)
-        # The mean of y and of y² on each day. The shape is (days,).
-        self._means = np.bincount(day_of_record, rewards.total) / choices
-        self._mean_squares = np.bincount(day_of_record, rewards.squared) / choices
+        choices = _by_day(self.settled, self.settled["choices"]).clip(min=1)
+        self._means = _by_day(self.settled, rewards.total) / choices
+        self._mean_squares = _by_day(self.settled, rewards.squared) / choices
 
-        self._shown_days, day_of_record = np.unique(self.shown["day"], return_inverse=True)
-        self._daily_impressions = np.bincount(day_of_record, self.shown["impressions"])
+        self._shown_days = np.unique(self.shown["day"])
+        self._daily_impressions = _by_day(self.shown, self.shown["impressions"])
 
         # The earlier half of a young placement's impressions went to finding out.
-        count = min(_LATEST_FOR_AUDIENCE, int(self._daily_impressions.sum()) // 2)
+        later_half = int(self._daily_impressions.sum()) // 2
+        count = min(_LATEST_FOR_AUDIENCE, later_half)
         self._recent = np.array(self.latest.candidates[:count], object)
-        self._favourites = self._recent[self.latest.favoured[:count]]
+        was_favoured = self.latest.favoured[:count]
+        self._favourites = self._recent[was_favoured]
 
     def advice(self, candidate: str, shown: Sums, settled: Sums) -> Advice:
         if self._has_ended(shown):
@@ -116,7 +124,8 @@ class Adviser:
         expected = by_group(sums, sums["weight"] * self._means[days])
         if not expected.any():
             return None
-        residuals = observed - expected * (observed.sum() / expected.sum())
+        ratio = observed.sum() / expected.sum()
+        residuals = observed - ratio * expected
         return _Evidence(
             observed=observed.sum(),
             expected=expected.sum(),
@@ -133,7 +142,8 @@ class Adviser:
         if self.now - last_shown > _LONGEST_PAUSE:
             return True
         # Each of these counts only a part of the impressions since then.
-        on_later_days = self._daily_impressions[self._shown_days > last_shown // DAY].sum()
+        is_later_day = self._shown_days > last_shown // DAY
+        on_later_days = self._daily_impressions[is_later_day].sum()
         among_latest = np.count_nonzero(self.latest.times > last_shown)
         since = max(on_later_days, among_latest)
         # An ad that few requests offer is rarer than its propensity says.

@@ -66,6 +66,7 @@ def read_arms(
     if last and _still_serves(last, until):
         return last
     row = predictions.c
+    # By version: the arm's rows, as a query with no columns yet.
     arms = {}
     for model in (current, tried):
         arms[model.version] = select().where(
@@ -75,11 +76,15 @@ def read_arms(
             row.contract == model.feedback_key,
         )
     costs = tried.costs or current.costs
-    valuation = _valuation(connection, list(arms.values()), costs.click_value if costs else 1.0)
-    units = {version: _read_units(connection, arm, valuation) for version, arm in arms.items()}
+    usual_value = costs.click_value if costs else 1.0
+    both_arms = list(arms.values())
+    valuation = _valuation(connection, both_arms, usual_value)
+    units = {}
+    for version, arm in arms.items():
+        units[version] = _read_units(connection, arm, valuation)
     return compare_arms(units, costs, valuation.has_values).replacing(
         value_cap=valuation.cap,
-        models=_read_duel(connection, list(arms.values()), current, tried),
+        models=_read_duel(connection, both_arms, current, tried),
         until=datetime.fromtimestamp(until, UTC),
     )
 
@@ -88,7 +93,8 @@ def _still_serves(last: Arms, until: float) -> bool:
     rows = sum(arm.visitors for arm in last.arms)
     if last.until is None or rows <= _LARGE_TRIAL:
         return False
-    return abs(until - last.until.timestamp()) < rows / _ROWS_FOR_A_SECOND
+    age = abs(until - last.until.timestamp())
+    return age < rows / _ROWS_FOR_A_SECOND
 
 
 def _valuation(connection: Connection, arms: list[Select[Any]], usual_value: float) -> _Valuation:
@@ -128,9 +134,13 @@ def _read_units(connection: Connection, arm: Select[Any], valuation: _Valuation)
         func.coalesce(func.sum(row.revenue), 0.0).label("revenue"),
     )
     # A batch's rows share their time too, which is all that marks a batch before schema 0003.
-    request = [case((row.visitor.is_(None), part)) for part in (row.predicted_at, row.batch)]
-    unit = sums.group_by(*request, row.visitor).subquery().c
-    query = select(func.count(), *unit).group_by(*unit).order_by(*unit)
+    is_nameless = row.visitor.is_(None)
+    time_of_request = case((is_nameless, row.predicted_at))
+    batch_of_request = case((is_nameless, row.batch))
+    by_unit = sums.group_by(time_of_request, batch_of_request, row.visitor)
+    unit = by_unit.subquery().c
+    repeats = func.count()
+    query = select(repeats, *unit).group_by(*unit).order_by(*unit)
     entries = [tuple(entry) for entry in connection.execute(query)]
     # The shape is (entries, fields), also where there is no entry.
     table = np.array(entries, dtype=float).reshape(-1, len(Units._fields))
@@ -166,10 +176,12 @@ def _read_duel(
 def _as_groups(people: list[str]) -> Codes:
     """Numbers each row by its person's first row. A row without a person is a group of its own."""
     first_rows: dict[str, int] = {}
-    groups = [
-        row if person == _NAMELESS else first_rows.setdefault(person, row)
-        for row, person in enumerate(people)
-    ]
+    groups = []
+    for row, person in enumerate(people):
+        if person == _NAMELESS:
+            groups.append(row)
+        else:
+            groups.append(first_rows.setdefault(person, row))
     return np.array(groups)
 
 

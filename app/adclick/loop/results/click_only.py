@@ -106,13 +106,14 @@ def find_click_only(
     for placement, rows in strata.each():
         # A placement may be clicked far more than the model expects. Rows without feedback count
         # as no click here, so a click-only caller cannot raise this.
-        excess = max(1, clicked[rows].sum() / probabilities[rows].sum().clip(1e-9))
+        expected_clicks = probabilities[rows].sum().clip(1e-9)
+        excess = max(1, clicked[rows].sum() / expected_clicks)
         found = _find_in_one_placement(
             card,
-            {name: cells[rows] for name, cells in arrays.items()},
-            (excess * probabilities[rows]).clip(max=1),
-            clicked[rows],
-            has_feedback[rows],
+            columns={name: cells[rows] for name, cells in arrays.items()},
+            probabilities=(excess * probabilities[rows]).clip(max=1),
+            clicked=clicked[rows],
+            has_feedback=has_feedback[rows],
         )
         is_untrusted[rows] = found.is_untrusted
         where = f" in the placement {quoted(placement)}" if placement else " with no placement"
@@ -291,9 +292,11 @@ def _by_decile(feature: Numeric, column: Column) -> _Grouping:
     edges = sorted({feature.shown(decile) for decile in deciles})
     # NaN sorts after infinity, so the empty cells get the last code.
     codes = np.digitize(numbers, [*edges, np.inf], right=True)
+    return _Grouping(codes, [*_ranges_between(edges), "empty"])
 
+
+def _ranges_between(edges: Sequence[float]) -> list[str]:
+    """Names the ranges into which the edges cut the numbers."""
     ends = [figure(edge) for edge in edges]
-    names = [f"up to {ends[0]}"]
-    names += [f"over {low}, up to {high}" for low, high in pairwise(ends)]
-    names += [f"over {ends[-1]}", "empty"]
-    return _Grouping(codes, names)
+    middles = [f"over {low}, up to {high}" for low, high in pairwise(ends)]
+    return [f"up to {ends[0]}", *middles, f"over {ends[-1]}"]

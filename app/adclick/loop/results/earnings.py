@@ -68,8 +68,18 @@ def won(sums: Sums, reward: Reward) -> Won:
     if reward == "click":
         clicked = sums["clicked"]
         clicks = clicked * sums["choices"]
-        return Won(clicks, clicks, clicked * sums["weight"], clicked * sums["largest_weight"])
-    return Won(*(sums[f"{reward}_{part}"] for part in ("chosen", "squared", "weighted", "largest")))
+        return Won(
+            total=clicks,
+            squared=clicks,
+            weighted=clicked * sums["weight"],
+            largest=clicked * sums["largest_weight"],
+        )
+    return Won(
+        total=sums[f"{reward}_chosen"],
+        squared=sums[f"{reward}_squared"],
+        weighted=sums[f"{reward}_weighted"],
+        largest=sums[f"{reward}_largest"],
+    )
 
 
 def by_group(sums: Sums, figures: Floats) -> Floats:
@@ -88,18 +98,22 @@ def effective_groups(sums: Sums) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
+def effective_rows(sums: Sums) -> float:
+    """Returns Kish's effective sample size of the choices, (Σ w)² / Σ w²."""
+    return float(sums["weight"].sum() ** 2 / sums["squared_weight"].sum())
+
+
 def effective_clicks(sums: Sums, reward: Reward) -> float:
     """Returns how many clicks of equal value, under random choice, would tell as much.
 
-    That is Kish's effective sample size, (Σ w)² / Σ w², times the part of the rows that win. Where
-    values differ, the winning rows count by the same formula, as (Σ y)² / Σ y².
+    That is the effective sample size, times the part of the rows that win. Where values differ,
+    the winning rows count by Kish's formula too, as (Σ y)² / Σ y².
     """
     rewards = won(sums, reward)
     if not rewards.total.any():
         return 0.0
-    effective_rows = sums["weight"].sum() ** 2 / sums["squared_weight"].sum()
     winning_rows = rewards.total.sum() ** 2 / rewards.squared.sum()
-    return float(effective_rows * winning_rows / sums["choices"].sum())
+    return float(effective_rows(sums) * winning_rows / sums["choices"].sum())
 
 
 def earned(sums: Sums, reward: Reward) -> Earned | None:

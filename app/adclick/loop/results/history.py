@@ -89,8 +89,14 @@ class VisitorKind:
 
     def _unbeaten(self) -> list[Count]:
         """Returns the counts of the other ads whose intervals reach the leader's."""
-        leader, *others = (ad.seen for ad in self.ads)
-        return [count for count in others if count.interval[1] >= leader.interval[0]]
+        leader, *others = self.ads
+        leaders_low, _ = leader.seen.interval
+        unbeaten = []
+        for ad in others:
+            _, high = ad.seen.interval
+            if high >= leaders_low:
+                unbeaten.append(ad.seen)
+        return unbeaten
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,13 @@ class History:
     periods: list[Period] = field(default_factory=list)
     # The kinds of visitor, by the name of the feature's column.
     kinds: dict[str, list[VisitorKind]] = field(default_factory=dict)
+
+
+class _Tally(NamedTuple):
+    """How often an ad was chosen, and what feedback came of that."""
+
+    chosen: int = 0
+    seen: Count = Count()
 
 
 class _Grouping(NamedTuple):
@@ -165,32 +178,38 @@ def _periods(connection: Connection, choices: Select[Any], ads: list[str]) -> li
     # The extra millisecond puts the last choice inside the last period.
     length = (last - first + 0.001) / _PERIODS
     period = func.floor((row.predicted_at - first) / length).label("period")
-    dated = choices.add_columns(period, row.candidate, row.clicked).subquery().c
-    query = select(
-        dated.period,
-        dated.candidate,
-        func.count().label("chosen"),
-        func.count(dated.clicked).label("shown"),
-        func.count().filter(dated.clicked).label("clicks"),
-    ).group_by(dated.period, dated.candidate)
-
-    # Both are by the period's number, and then by the ad.
-    times_chosen: dict[float, Counter[str]] = defaultdict(Counter)
-    counts: dict[float, dict[str, Count]] = defaultdict(dict)
-    for sums in connection.execute(query):
-        times_chosen[sums.period][sums.candidate] = sums.chosen
-        counts[sums.period][sums.candidate] = Count(sums.shown, sums.clicks)
+    dated = choices.add_columns(period, row.candidate, row.clicked)
 
     periods = []
-    for number, chosen in sorted(times_chosen.items()):
+    for number, of_ads in sorted(_count_by_period(connection, dated).items()):
+        all_choices = sum(tally.chosen for tally in of_ads.values())
+        charted = [of_ads.get(ad, _Tally()) for ad in ads]
         periods.append(
             Period(
                 middle=first + (number + 0.5) * length,
-                shares=[chosen[ad] / chosen.total() for ad in ads],
-                counts=[counts[number].get(ad, Count()) for ad in ads],
+                shares=[tally.chosen / all_choices for tally in charted],
+                counts=[tally.seen for tally in charted],
             )
         )
     return periods
+
+
+def _count_by_period(connection: Connection, dated: Select[Any]) -> dict[float, dict[str, _Tally]]:
+    """Counts the choices by their period's number, and then by the ad."""
+    choice = dated.subquery().c
+    query = select(
+        choice.period,
+        choice.candidate,
+        func.count().label("chosen"),
+        func.count(choice.clicked).label("shown"),
+        func.count().filter(choice.clicked).label("clicks"),
+    ).group_by(choice.period, choice.candidate)
+
+    tallies: dict[float, dict[str, _Tally]] = defaultdict(dict)
+    for sums in connection.execute(query):
+        seen = Count(sums.shown, sums.clicks)
+        tallies[sums.period][sums.candidate] = _Tally(sums.chosen, seen)
+    return tallies
 
 
 def _kinds(
@@ -234,10 +253,11 @@ def _count_by_kind(
     for (name, ad), shown in sorted(impressions.items()):
         count = Count(shown, clicks[name, ad])
         ads_of_kind[name].append(AdCount(orjson.loads(ad), count))
-    return [
-        VisitorKind(name, sorted(ads_of_kind[name], key=_standing, reverse=True))
-        for name in grouping.names
-    ]
+    kinds = []
+    for name in grouping.names:
+        leader_first = sorted(ads_of_kind[name], key=_standing, reverse=True)
+        kinds.append(VisitorKind(name, leader_first))
+    return kinds
 
 
 def _standing(ad: AdCount) -> float:
@@ -269,16 +289,18 @@ def _by_tercile(cells: list[Value]) -> _Grouping:
     terciles = np.quantile(present, [1 / 3, 2 / 3], method="lower")
     span = float(np.ptp(present))
     edges = sorted({rounded(tercile, span=span) for tercile in terciles})
-    low = exact(edges[0])
-    high = exact(edges[-1])
-    names = [f"up to {low}"]
-    if len(edges) > 1:
-        names.append(f"over {low}, up to {high}")
-    names += [f"over {high}", EMPTY_LEVEL]
-
+    names = [*_ranges_between(edges), EMPTY_LEVEL]
     codes = np.searchsorted(edges, values)
     codes[is_empty] = len(names) - 1
     return _Grouping(
         names=[names[code] for code in np.unique(codes)],
         name_of_row=[names[code] for code in codes],
     )
+
+
+def _ranges_between(edges: list[float]) -> list[str]:
+    """Names the ranges into which one edge or two cut the numbers."""
+    low = exact(edges[0])
+    high = exact(edges[-1])
+    middle = [f"over {low}, up to {high}"] if len(edges) > 1 else []
+    return [f"up to {low}", *middle, f"over {high}"]

@@ -20,6 +20,7 @@ from adclick.loop.results.earnings import (
     by_group,
     earned,
     effective_clicks,
+    effective_rows,
     reward_of,
     variance_of_sum,
     won,
@@ -115,9 +116,11 @@ class Period:
         traffic = self._traffic(self.latest)
         reward = reward_of(together(traffic.shown.values()))
         shares = _shares(self.latest.values())
-        return [
-            Ad(**_figures(ad, traffic.shown[ad], reward, shares)) for ad in traffic.most_shown()
-        ]
+        ads = []
+        for ad in traffic.most_shown():
+            figures = _figures(ad, traffic.shown[ad], reward, shares)
+            ads.append(Ad(**figures))
+        return ads
 
     def _results_of(self, placement: str | None) -> PlacementResults:
         traffic = self._traffic([placement])
@@ -127,13 +130,11 @@ class Period:
         earnings = earned(settled, reward)
         adviser = Adviser(shown, settled, reward, self.latest[placement], self.until)
         shares = _shares([self.latest[placement]])
-        ads = [
-            AdvisedAd(
-                **_figures(ad, traffic.shown[ad], reward, shares),
-                advice=adviser.advice(ad, traffic.shown[ad], traffic.settled[ad]),
-            )
-            for ad in traffic.most_shown()
-        ]
+        ads = []
+        for ad in traffic.most_shown():
+            figures = _figures(ad, traffic.shown[ad], reward, shares)
+            advice = adviser.advice(ad, traffic.shown[ad], traffic.settled[ad])
+            ads.append(AdvisedAd(**figures, advice=advice))
         return PlacementResults(
             placement=placement,
             measure="clicks" if reward == "click" else "value",
@@ -186,20 +187,37 @@ def read_period(
     key = card.feedback_key
     kept = read_kept(connection, key, since)
     # Of pruned rows only whole days are left, so the period takes all of its first day, or none.
-    records = together(kept.values())
     first_day = since // DAY
-    if (records["latest"][records["day"] == first_day] > since).any():
+    if _has_impressions_after(since, kept, first_day):
         since = first_day * DAY
     else:
-        later = {ad: sums[sums["day"] > first_day] for ad, sums in kept.items()}
-        kept = {ad: sums for ad, sums in later.items() if len(sums)}
+        kept = _days_after(first_day, kept)
 
     settled_by = max(since, settled_by)
     settled = sum_period(connection, key, since, settled_by)
     pending = sum_period(connection, key, settled_by, until)
     placements = {ad.placement for ad in [*kept, *settled, *pending]}
-    latest = {name: _read_latest(connection, key, name, since, until) for name in placements}
+    latest = {}
+    for placement in placements:
+        latest[placement] = _read_latest(connection, key, placement, since, until)
     return Period(since, until, [kept, settled], pending, latest)
+
+
+def _has_impressions_after(time: float, by_ad: SumsByAd, day: float) -> bool:
+    """Tells whether any impression of that day came after this time."""
+    records = together(by_ad.values())
+    of_the_day = records[records["day"] == day]
+    return bool((of_the_day["latest"] > time).any())
+
+
+def _days_after(day: float, by_ad: SumsByAd) -> SumsByAd:
+    """Returns the records of later days, less the ads that have none."""
+    later = {}
+    for ad, sums in by_ad.items():
+        is_later = sums["day"] > day
+        if is_later.any():
+            later[ad] = sums[is_later]
+    return later
 
 
 def _read_latest(
@@ -274,8 +292,7 @@ def _waiting_for(shown: Sums, reward: Reward) -> str:
     events = "clicks" if reward == "click" else "clicks with a value"
     if not clicks or won(shown, "click").total.sum() < _FEWEST_TO_FORESEE:
         # Even if as many had won as it takes to foresee the wait, it would be this long.
-        effective_rows = shown["weight"].sum() ** 2 / shown["squared_weight"].sum()
-        at_most = _FEWEST_TO_FORESEE * effective_rows / choices
+        at_most = _FEWEST_TO_FORESEE * effective_rows(shown) / choices
         more = _rounded(choices * (FEWEST_EFFECTIVE_CLICKS / at_most - 1))
         return f"At least {more} more impressions: there are hardly any {events} yet."
     more = _rounded(choices * (FEWEST_EFFECTIVE_CLICKS / clicks - 1))

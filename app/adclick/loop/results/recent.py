@@ -1,8 +1,9 @@
 """How the current version does on recent traffic, and how far that has moved from training."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -14,12 +15,12 @@ from adclick.loop.results.arms import read_arms
 from adclick.loop.results.click_only import ClickOnly, find_click_only
 from adclick.loop.results.earnings import Earned
 from adclick.loop.results.period import Ad, PlacementResults, read_period
-from adclick.loop.results.strata import joined_placements, levelled, parsed_strata
+from adclick.loop.results.strata import Strata, joined_placements, levelled, parsed_strata
 from adclick.loop.results.trials import Arms
 from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns, settled_until
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Bools, Floats
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import Trial
 
@@ -48,6 +49,14 @@ class Recent:
     placements: list[PlacementResults]
     trial: Trial | None
     arms: Arms | None
+
+
+class _Labelled(NamedTuple):
+    """Rows that have feedback. Each array has the shape (rows,)."""
+
+    probabilities: Floats
+    clicked: Bools
+    strata: Strata
 
 
 def read_recent(
@@ -119,31 +128,47 @@ def _counts(connection: Connection, recent: Select[Any], settled_by: float) -> d
 def _scores(connection: Connection, settled: Select[Any], threshold: float) -> Scores:
     """Returns the latest rows with feedback, each weighted by the inverse of its chance of any."""
     row = predictions.c
-    latest = (
-        settled.add_columns(row.probability, row.clicked, row.placement)
-        .where(IS_FIRST_SLOT)
-        .order_by(row.predicted_at.desc())
-        .limit(EVALUATION_ROWS)
+    first_slots = settled.add_columns(row.probability, row.clicked, row.placement).where(
+        IS_FIRST_SLOT
     )
+    latest = _latest(first_slots, EVALUATION_ROWS)
     chances = _chances_of_feedback(connection, latest, threshold)
 
-    labelled = latest.where(row.clicked.is_not(None)).subquery().c
-    joined_probabilities = joined(labelled.probability)
-    placements = joined_placements(labelled.placement)
+    labelled = _read_labelled(connection, latest)
+    predicted = (labelled.probabilities >= threshold).astype(np.intp)
+    scores = Scores(labelled.probabilities, labelled.clicked, weights=1 / chances[predicted])
+    return levelled(scores, labelled.strata)
+
+
+def _latest(rows: Select[Any], count: int) -> Select[Any]:
+    return rows.order_by(predictions.c.predicted_at.desc()).limit(count)
+
+
+def _read_labelled(connection: Connection, rows: Select[Any]) -> _Labelled:
+    """Returns those of the rows that have feedback, the clicks first."""
+    row = rows.where(predictions.c.clicked.is_not(None)).subquery().c
+    probabilities = joined(row.probability)
+    placements = joined_placements(row.placement)
     query = select(
-        placements.filter(labelled.clicked).label("placements_of_clicks"),
-        placements.filter(~labelled.clicked).label("placements_of_non_clicks"),
-        joined_probabilities.filter(labelled.clicked).label("clicks"),
-        joined_probabilities.filter(~labelled.clicked).label("non_clicks"),
+        placements.filter(row.clicked).label("placements_of_clicks"),
+        placements.filter(~row.clicked).label("placements_of_non_clicks"),
+        probabilities.filter(row.clicked).label("clicks"),
+        probabilities.filter(~row.clicked).label("non_clicks"),
     )
     found = connection.execute(query).one()
     of_clicks = floats(found.clicks)
-    probabilities = np.append(of_clicks, floats(found.non_clicks))
-    clicked = np.arange(len(probabilities)) < len(of_clicks)
-    predicted = (probabilities >= threshold).astype(np.intp)
-    scores = Scores(probabilities, clicked, weights=1 / chances[predicted])
-    names = filter(None, [found.placements_of_clicks, found.placements_of_non_clicks])
-    return levelled(scores, parsed_strata(",".join(names)))
+    of_non_clicks = floats(found.non_clicks)
+    names = _rejoined([found.placements_of_clicks, found.placements_of_non_clicks])
+    return _Labelled(
+        probabilities=np.append(of_clicks, of_non_clicks),
+        clicked=np.repeat([True, False], [len(of_clicks), len(of_non_clicks)]),
+        strata=parsed_strata(names),
+    )
+
+
+def _rejoined(joined_columns: Iterable[str | None]) -> str:
+    """Makes one string of several that `joined` gave."""
+    return ",".join(filter(None, joined_columns))
 
 
 def _chances_of_feedback(connection: Connection, rows: Select[Any], threshold: float) -> Floats:
@@ -174,8 +199,7 @@ def _click_only(connection: Connection, card: Definition, settled_by: float) -> 
         parts.append(connection.execute(query).one())
 
     def of_all_versions(column: str) -> str:
-        texts = [getattr(part, column) for part in parts]
-        return ",".join(filter(None, texts))
+        return _rejoined(getattr(part, column) for part in parts)
 
     times = floats(of_all_versions("times"))
     latest = np.argsort(times, kind="stable")[-CHECKED_ROWS:]
@@ -203,10 +227,8 @@ def _rows_to_check(key: str, version: str, settled_by: float) -> Select[Any]:
         .add_columns(row.placement)
         .where(row.version == version, row.contract == key)
         .where(row.predicted_at.between(settled_by - PERIOD, settled_by))
-        .order_by(row.predicted_at.desc())
-        .limit(CHECKED_ROWS)
     )
-    latest = query.subquery().c
+    latest = _latest(query, CHECKED_ROWS).subquery().c
     return select(
         joined(latest.features).label("features"),
         joined(latest.probability).label("probabilities"),
@@ -225,13 +247,8 @@ def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dic
     if not isinstance(card, Card):
         return {}
     row = predictions.c
-    rows = (
-        recent.add_columns(row.features, row.probability, row.candidate)
-        .where(WAS_RECORDED_IN_FULL)
-        .order_by(row.predicted_at.desc())
-        .limit(DRIFT_ROWS)
-    )
-    latest = rows.subquery().c
+    rows = recent.add_columns(row.features, row.probability, row.candidate)
+    latest = _latest(rows.where(WAS_RECORDED_IN_FULL), DRIFT_ROWS).subquery().c
     query = select(
         joined(latest.features).label("features"),
         joined(func.coalesce(latest.candidate, "{}")).label("candidates"),
@@ -252,5 +269,6 @@ def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dic
         if feature.kind == "numeric":
             of_visitors = feature.without_codes(np.asarray(of_visitors, float))
         drift[name] = card.histograms[name].drift(of_visitors)
-    drift["probability"] = card.histograms["probability"].drift(floats(found.probabilities))
+    probabilities = floats(found.probabilities)
+    drift["probability"] = card.histograms["probability"].drift(probabilities)
     return drift

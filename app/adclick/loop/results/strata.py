@@ -7,6 +7,7 @@ This is the prior correction of case-control studies, run in reverse.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -67,14 +68,18 @@ def shifts_beside(scores: Scores, strata: Strata) -> Floats:
     """Returns each row's shift: how far its placement lies from the model, beyond the overall gap.
 
     Newton's method finds the shifts at which each placement expects as many clicks as it had.
+    With the weights w, outcomes y, expected clicks p and the prior's variance V, a step is
+
+        (Σ w (y - p) - shift / V) / (Σ w p (1 - p) + 1 / V)
     """
     log_odds = scores.at_the_true_rate().log_odds
     count = len(strata.names)
+    by_placement = partial(np.bincount, strata.codes, minlength=count)
     shifts = np.zeros(count)
     for _ in range(_NEWTON_STEPS):
         expected = probabilities_of(log_odds + shifts[strata.codes])
-        surplus = np.bincount(strata.codes, scores.weights * (scores.clicked - expected), count)
-        information = np.bincount(strata.codes, scores.weights * expected * (1 - expected), count)
+        surplus = by_placement(scores.weights * (scores.clicked - expected))
+        information = by_placement(scores.weights * expected * (1 - expected))
         step = (surplus - shifts / SHIFT_VARIANCE) / (information + 1 / SHIFT_VARIANCE)
         # A full step can overshoot, far from the answer.
         shifts += step.clip(-1, 1)
@@ -102,4 +107,5 @@ def told_the_placements(scores: Scores, strata: Strata) -> Scores:
     """Returns the scores of the model, had it known each placement's shift."""
     if not strata.are_several:
         return scores
-    return scores.answering(probabilities_of(scores.log_odds + shifts_beside(scores, strata)))
+    log_odds = scores.log_odds + shifts_beside(scores, strata)
+    return scores.answering(probabilities_of(log_odds))

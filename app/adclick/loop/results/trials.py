@@ -8,7 +8,7 @@ People look at a running trial again and again, so each interval holds over all 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -20,7 +20,7 @@ from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import NEGLIGIBLE_GAIN, Interval, anytime_margin
 from adclick.evaluation.wording import Rows
 from adclick.loop.results.strata import Strata, told_the_placements
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import OutcomeWords
 from adclick.model.record import Record
 from adclick.text import counted, figure, percent
@@ -57,22 +57,17 @@ def compare_models(tried: Scores, current: Scores, strata: Strata | None = None)
 
 
 def _gain(tried: Scores, current: Scores) -> Gain:
-    """Returns the mean of the paired differences in log loss.
-
-    While clicks are few, the differences may vary less than they will. So their variance is at
-    least what the models expect: p (1 - p) d², for the mean probability p and log-odds d apart.
-    It is also at least the cluster-robust variance, in which a person's rows are summed first.
-    """
+    """Returns the mean of the paired differences in log loss."""
     gains = current.losses - tried.losses
     gain = float(gains.mean())
 
-    probabilities = (tried.probabilities + current.probabilities) / 2
-    distances = tried.log_odds - current.log_odds
-    expected_variance = np.mean(probabilities * (1 - probabilities) * distances**2)
-    variance = max(gains.var(), expected_variance)
     people = np.arange(len(gains)) if tried.groups is None else tried.groups
-    by_person = np.bincount(people, gains - gain)
-    variance = max(variance, by_person @ by_person / len(gains))
+    # While clicks are few, the differences may vary less than they will. So the largest counts.
+    variance = max(
+        gains.var(),
+        _expected_variance(tried, current),
+        _cluster_robust_variance(gains - gain, people),
+    )
     standard_error = math.sqrt(variance / len(gains))
     clickers = len(np.unique(people[tried.clicked]))
     others = len(np.unique(people[~tried.clicked]))
@@ -83,6 +78,22 @@ def _gain(tried: Scores, current: Scores) -> Gain:
     if abs(gain) - margin > negligible:
         result = "better" if gain > 0 else "worse"
     return Gain(result=result, gain=gain, interval=(gain - margin, gain + margin))
+
+
+def _expected_variance(tried: Scores, current: Scores) -> float:
+    """Returns the variance that the models themselves expect of a difference in log loss.
+
+    It is the mean of p (1 - p) d², for their mean probability p and log-odds that are d apart.
+    """
+    probabilities = (tried.probabilities + current.probabilities) / 2
+    distances = tried.log_odds - current.log_odds
+    return float(np.mean(probabilities * (1 - probabilities) * distances**2))
+
+
+def _cluster_robust_variance(residuals: Floats, people: Codes) -> float:
+    """Returns the variance for each row, once the residuals of each person are summed."""
+    by_person = np.bincount(people, residuals)
+    return float(by_person @ by_person / len(residuals))
 
 
 class Units(NamedTuple):
@@ -101,6 +112,11 @@ class Units(NamedTuple):
     value: Floats
     # The sum of the values in its feedback, with no cap.
     revenue: Floats
+
+    @classmethod
+    def joined(cls, arms: Sequence["Units"]) -> "Units":
+        fields = zip(*arms, strict=True)
+        return cls(*map(np.concatenate, fields))
 
     def total(self, per_unit: Floats) -> float:
         """Returns the sum of a figure over all the units."""
@@ -198,8 +214,7 @@ def _margin(arms: list[Units], impression_cost: float) -> float | None:
     """
     if any(arm.repeats.sum() < 2 for arm in arms):
         return None
-    fields = zip(*arms, strict=True)
-    both = Units(*map(np.concatenate, fields))
+    both = Units.joined(arms)
     if not both.total(both.value):
         return None
     squares = both.residuals(impression_cost) ** 2
@@ -218,12 +233,16 @@ def _margin(arms: list[Units], impression_cost: float) -> float | None:
         sum_of_squares += usual_click_value**2
         unpooled += sum_of_squares / visitors**2
     standard_error = math.sqrt(max(pooled, unpooled))
+    return anytime_margin(standard_error, events=_effective_units(both, squares))
 
-    # Kish's formula, (Σ e²)² / Σ e⁴, counts the units that the variance comes from: about the
-    # clicks of single visitors, or else the largest batches.
-    scaled = squares / squares.max()
-    events = both.total(scaled) ** 2 / both.total(scaled**2)
-    return anytime_margin(standard_error, events)
+
+def _effective_units(units: Units, squared_residuals: Floats) -> float:
+    """Counts the units that the variance comes from, by Kish's formula (Σ e²)² / Σ e⁴.
+
+    They are about the clicks of single visitors, or else the largest batches.
+    """
+    scaled = squared_residuals / squared_residuals.max()
+    return units.total(scaled) ** 2 / units.total(scaled**2)
 
 
 def trial_findings(arms: Arms, words: OutcomeWords) -> list[str]:
@@ -273,8 +292,9 @@ def _arm_findings(arms: Arms, words: OutcomeWords) -> list[str]:
     lowest = _signed_per_hundred(low)
     highest = _signed_per_hundred(high)
     unit = words.many if arms.measure == "clicks" else f"in {arms.measure}"
+    _, tried = arms.arms
     findings = [
-        f"{arms.arms[1].version} is {finding}: the difference is {difference} {unit} for each 100 "
+        f"{tried.version} is {finding}: the difference is {difference} {unit} for each 100 "
         f"visitors (95%: {lowest} to {highest})."
     ]
     if arms.value_cap is not None:

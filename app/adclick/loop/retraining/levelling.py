@@ -31,14 +31,16 @@ def weights_within_placements(features: pd.DataFrame, scores: Scores, strata: St
     # Both arrays have a row for each impression, and a 1 in the column of each of its values.
     placements = OneHotEncoder().fit_transform(strata.codes[:, None])
     codes = np.column_stack([_as_codes(features[name]) for name in features])
-    encoder = OneHotEncoder(max_categories=max(2, _MOST_COLUMNS // codes.shape[1]))
-    values = encoder.fit_transform(codes)
+    columns_per_feature = max(2, _MOST_COLUMNS // len(features.columns))
+    values = OneHotEncoder(max_categories=columns_per_feature).fit_transform(codes)
 
     log_odds = scores.log_odds - scores.log_odds.mean()
     design = sparse.hstack([placements, _FEATURE_SCALE * values, log_odds[:, None]], format="csr")
     regression = LogisticRegression(C=SHIFT_VARIANCE, solver="newton-cholesky", tol=1e-7)
     regression.fit(design, scores.clicked)
-    shifts = placements @ regression.coef_[0, : placements.shape[1]]
+    # The placements' columns come first in the design.
+    shift_of_placement = regression.coef_[0, : placements.shape[1]]
+    shifts = placements @ shift_of_placement
     return levelled_weights(scores.weights, scores.clicked, shifts)
 
 

@@ -1,7 +1,7 @@
 """Recorded predictions as a dataset, less the feedback that cannot be trusted."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -78,6 +78,17 @@ class _Log:
     absurd_rows: int
 
 
+@dataclass(frozen=True)
+class _LostStretch:
+    """A time in which one placement's clicks were lost."""
+
+    placement: str | None
+    # The numbers of its rows in the log: those with feedback, and all of them.
+    impressions: Codes
+    predictions: Codes
+    is_over: bool
+
+
 class ShadowTest(NamedTuple):
     rows: Dataset
     evaluation: Evaluation
@@ -92,42 +103,75 @@ def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, nee
     if log.absurd_rows:
         notes.append(f"Skipped {counted(log.absurd_rows, 'row')} with an absurd value.")
 
-    probabilities, _ = model.scorer.score_columns(log.features)
-    if not isinstance(card, Card):  # A blank version expects nothing, so the feedback stands in.
-        click_rate = log.clicked.sum() / log.has_feedback.sum()
-        probabilities[:] = min(click_rate, _HIGHEST_BLANK_RATE)
-    click_only, is_untrusted = find_click_only(
-        card, log.features, probabilities, log.clicked, log.has_feedback, log.strata
+    probabilities = _expected_clicks(model, log)
+    click_only = find_click_only(
+        card,
+        log.features,
+        probabilities,
+        clicked=log.clicked,
+        has_feedback=log.has_feedback,
+        strata=log.strata,
     )
-    notes += [kind.message for kind in click_only]
+    for kind in click_only.kinds:
+        notes.append(kind.message)
 
-    was_retrained = isinstance(card, Card) and bool(card.training.builds_on)
-    # A model knows the overall rate at most, and a placement's own may be far below that.
-    knows_the_rate = was_retrained and not log.strata.are_several
+    is_untrusted = click_only.is_untrusted
     is_shown = log.has_feedback & ~is_untrusted
-    for placement, placed in log.strata.each():
-        shown = placed[is_shown[placed]]
-        for outage in find_outages(log.clicked[shown], probabilities[shown], knows_the_rate):
-            rows = shown[outage.start : outage.end]
-            is_untrusted[placed[(rows[0] <= placed) & (placed <= rows[-1])]] = True
-            notes.append(
-                _outage_note(log, rows, placement, outage.end < len(shown), card.target.words)
-            )
+    for stretch in _lost_stretches(card, log, probabilities, is_shown):
+        is_untrusted[stretch.predictions] = True
+        notes.append(_outage_note(log, stretch, card.target.words))
 
     is_labelled = log.has_feedback & ~is_untrusted
     if is_labelled.sum() < fewest and is_untrusted.any():
-        raise DataError("\n".join([f"Too few rows: {need} that can be trusted.", *notes]))
-    weights = np.ones(len(log.clicked))
-    weights[is_labelled] = weights_within_placements(
-        log.features[is_labelled],
-        Scores(probabilities[is_labelled], log.clicked[is_labelled]),
-        log.strata.take(is_labelled),
-    )
+        refusal = f"Too few rows: {need} that can be trusted."
+        raise DataError("\n".join([refusal, *notes]))
+    weights = _weights(log, probabilities, is_labelled)
     return Recorded(
         visitors=_as_dataset(log, card, weights, is_untrusted, notes),
         is_labelled=is_labelled,
         is_untrusted=is_untrusted,
     )
+
+
+def _expected_clicks(model: Version, log: _Log) -> Floats:
+    """Returns each row's probability of a click."""
+    probabilities, _ = model.scorer.score_columns(log.features)
+    # A blank version expects nothing, so the feedback stands in.
+    if not isinstance(model.model, Card):
+        click_rate = log.clicked.sum() / log.has_feedback.sum()
+        probabilities[:] = min(click_rate, _HIGHEST_BLANK_RATE)
+    return probabilities
+
+
+def _lost_stretches(
+    card: Definition, log: _Log, probabilities: Floats, is_shown: Bools
+) -> Iterator[_LostStretch]:
+    """Looks for outages among the rows that were shown, in each placement apart."""
+    was_retrained = isinstance(card, Card) and bool(card.training.builds_on)
+    # A model knows the overall rate at most, and a placement's own may be far below that.
+    knows_the_rate = was_retrained and not log.strata.are_several
+    for placement, rows in log.strata.each():
+        shown = rows[is_shown[rows]]
+        outages = find_outages(log.clicked[shown], probabilities[shown], knows_the_rate)
+        for outage in outages:
+            impressions = shown[outage.start : outage.end]
+            is_within = (impressions[0] <= rows) & (rows <= impressions[-1])
+            yield _LostStretch(
+                placement=placement,
+                impressions=impressions,
+                predictions=rows[is_within],
+                is_over=outage.end < len(shown),
+            )
+
+
+def _weights(log: _Log, probabilities: Floats, is_labelled: Bools) -> Floats:
+    """Returns weights that level the placements. A row without trusted feedback weighs 1."""
+    features = log.features[is_labelled]
+    scores = Scores(probabilities[is_labelled], log.clicked[is_labelled])
+    strata = log.strata.take(is_labelled)
+    weights = np.ones(len(is_labelled))
+    weights[is_labelled] = weights_within_placements(features, scores, strata)
+    return weights
 
 
 def _as_dataset(
@@ -174,6 +218,7 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
         frames.append(pd.DataFrame(columns, index=range(len(part.clicked)), dtype=float))
         for name, reader in level_readers.items():
             reader.add(Cells(part.columns[name]))
+        # Interned, all the rows of a placement share one string.
         placements += [name and sys.intern(name) for name in part.placements]
         # Only the arrays are kept, since the lists would take many times their memory.
         outcomes.append(
@@ -187,24 +232,30 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
         )
 
     frame = pd.concat(frames, ignore_index=True)
-    # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
     is_absurd = np.zeros(len(frame), dtype=bool)
     for number in numbers:
-        values = number.without_codes(frame[number.name].to_numpy())
+        as_sent = frame[number.name].to_numpy()
+        values = number.without_codes(as_sent)
         frame[number.name] = values
         is_absurd |= absurd_values(values)
         is_absurd |= _are_far_from_training(values, number)
     for name, reader in level_readers.items():
         frame[name] = reader.levels()
 
+    # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
     is_kept = ~is_absurd
+
+    def kept(arrays: Iterable[np.ndarray]) -> np.ndarray:
+        whole = np.concatenate(list(arrays))
+        return np.asarray(whole[is_kept])
+
     names = [feature.name for feature in card.features]
     return _Log(
         features=frame.loc[is_kept, names],
-        clicked=np.concatenate([part.clicked for part in outcomes])[is_kept],
-        has_feedback=np.concatenate([part.has_feedback for part in outcomes])[is_kept],
-        predictions=np.concatenate([part.predictions for part in outcomes])[is_kept],
-        times=np.concatenate([part.times for part in outcomes])[is_kept],
+        clicked=kept(part.clicked for part in outcomes),
+        has_feedback=kept(part.has_feedback for part in outcomes),
+        predictions=kept(part.predictions for part in outcomes),
+        times=kept(part.times for part in outcomes),
         strata=Strata.of(placements).take(is_kept),
         absurd_rows=int(is_absurd.sum()),
     )
@@ -214,20 +265,19 @@ def _numeric_features(card: Definition) -> list[Numeric]:
     return [feature for feature in card.features if isinstance(feature, Numeric)]
 
 
-def _outage_note(
-    log: _Log, rows: Codes, placement: str | None, is_over: bool, words: OutcomeWords
-) -> str:
+def _outage_note(log: _Log, stretch: _LostStretch, words: OutcomeWords) -> str:
+    rows = stretch.impressions
     times = log.times[rows]
     start = datetime.fromtimestamp(times[0], UTC)
     end = datetime.fromtimestamp(times[-1], UTC)
     clicks = int(log.clicked[rows].sum())
-    where = f" in {quoted(placement)}" if placement else ""
+    where = f" in {quoted(stretch.placement)}" if stretch.placement else ""
     note = (
         f"Left out {counted(len(rows), 'impression')}{where} from {start:%Y-%m-%d %H:%M} to "
         f"{end:%Y-%m-%d %H:%M} UTC, whose {words.many} were lost: they have "
         f"{words.counted(clicks)}, under a tenth of the usual."
     )
-    if not is_over:
+    if not stretch.is_over:
         tracking = "the click tracking" if words.are_clicks else "their tracking"
         note += f" {words.many_heading} have stopped arriving: check {tracking}."
     return note
@@ -267,7 +317,8 @@ def share_without_feedback(recorded: Recorded, current: Version) -> float:
     latest = np.flatnonzero(~recorded.is_untrusted)[-_LATEST_VISITORS:]
     visitors = recorded.visitors.features.iloc[latest]
     has_feedback = recorded.is_labelled[latest]
-    is_training = np.random.default_rng(0).random(len(visitors)) < 0.5
+    generator = np.random.default_rng(0)
+    is_training = generator.random(len(visitors)) < 0.5
     if has_feedback.all() or has_feedback[is_training].sum() < _FEWEST_EXPECTED:
         return 0.0
 
@@ -279,16 +330,23 @@ def share_without_feedback(recorded: Recorded, current: Version) -> float:
     tree.fit(inputs[is_training], has_feedback[is_training])
 
     is_held_out = ~is_training
-    chances = tree.predict(inputs[is_held_out])
-    usual_chance = has_feedback.mean()
+    return _share_confirmed(
+        chances=tree.predict(inputs[is_held_out]),
+        has_feedback=has_feedback[is_held_out],
+        usual_chance=has_feedback.mean(),
+    )
+
+
+def _share_confirmed(chances: Floats, has_feedback: Bools, usual_chance: float) -> float:
+    """Checks the tree's chances of feedback against what the held-out visitors really got."""
     negligible_chance = min(0.01, usual_chance / 20)
-    # For each held-out visitor of a kind that the tree found: whether feedback came after all.
-    found = has_feedback[is_held_out][chances < negligible_chance]
-    share = len(found) / len(chances)
-    expected_feedback = len(found) * usual_chance
+    # For each visitor of a kind that the tree found: whether feedback came after all.
+    came = has_feedback[chances < negligible_chance]
+    share = len(came) / len(chances)
+    expected_feedback = len(came) * usual_chance
     if share < _SMALLEST_SHARE or expected_feedback < _FEWEST_EXPECTED:
         return 0.0
-    if found.mean() >= negligible_chance or found.sum() >= _ENOUGH_FEEDBACK:
+    if came.mean() >= negligible_chance or came.sum() >= _ENOUGH_FEEDBACK:
         return 0.0
     return share
 
@@ -318,7 +376,8 @@ def shadow_test(tested: Version, current: Version, read: ReadRows) -> ShadowTest
     newest = rival if rival and rival.created_at > card.created_at else card
     need = f"a fair test needs {FEWEST_TEST_ROWS} newer than {newest.version}, of its features,"
     parts = read(newest.created_at.timestamp())
-    recorded = read_recorded(current if rival else tested, parts, FEWEST_TEST_ROWS, need)
+    judge = current if rival else tested  # Its probabilities find the untrusted feedback.
+    recorded = read_recorded(judge, parts, FEWEST_TEST_ROWS, need)
 
     rows = recorded.labelled
     probabilities, _ = tested.scorer.score_columns(rows.features)

@@ -80,26 +80,39 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
     start = Parameters(intercept=model.parameters.intercept, terms=terms)
     log_odds = start.log_odds(design.values)
 
-    change = _variance_of_change(terms, features, replace(data, offsets=log_odds))
+    with_offsets = replace(data, offsets=log_odds)
+    change = _variance_of_change(terms, features, with_offsets)
     parts = _parts_with_priors(terms, design.values, change)
     parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
 
     # What the updated model still cannot explain may call for a new curve or pair.
     if not recipe.training.is_plain:
         unexplained = replace(data, offsets=parameters.log_odds(design.values))
-        shape = best_shape(design.on(unexplained), recipe.training.seed)
-        new_terms = [term for term in design.terms(shape) if _is_new(term, terms)]
+        new_terms, new_parts = _additions(design, unexplained, terms, recipe.training.seed)
         if new_terms:
-            for term in new_terms:
-                penalty = term.penalty() / shape.c_of(term)
-                parts.append(Part.of(term, design.values, penalty))
             start = Parameters(intercept=start.intercept, terms=terms + new_terms)
-            parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
+            matrix = Matrix(parts + new_parts, len(data))
+            parameters = fit_from(start, matrix, data, log_odds)
 
     parameters = with_unseen_levels_averaged(
         parameters, design.values, data, recipe.training.is_plain
     )
     return Learned(features, parameters)
+
+
+def _additions(
+    design: Design, unexplained: Dataset, terms: list[AnyTerm], seed: int
+) -> tuple[list[AnyTerm], list[Part]]:
+    """Returns the curves and pairs that a search finds beyond these terms, and their columns."""
+    shape = best_shape(design.on(unexplained), seed)
+    new_terms = []
+    parts = []
+    for term in design.terms(shape):
+        if _is_new(term, terms):
+            penalty = term.penalty() / shape.c_of(term)
+            new_terms.append(term)
+            parts.append(Part.of(term, design.values, penalty))
+    return new_terms, parts
 
 
 def with_rate_of(model: Learned, data: Dataset) -> Learned:
@@ -247,6 +260,7 @@ def outdated_rows(rows: Dataset, fitter: Fitter) -> int:
     end = min(end_by_clicks, end_by_share)
     checked = rows.take(slice(end, None))
 
+    # The scores of the checked rows, by where the stretch that was learned from starts.
     scores = {}
     for start in _stretch_starts(end, shortest=len(checked)):
         stretch = rows.take(slice(start, end))
@@ -255,7 +269,8 @@ def outdated_rows(rows: Dataset, fitter: Fitter) -> int:
             probabilities, _ = model.scorer.score_columns(checked.features)
             scores[start] = checked.scored(probabilities).at_the_true_rate()
 
-    best_start = min(scores, key=lambda start: scores[start].losses.sum(), default=0)
+    losses = {start: scored.losses.sum() for start, scored in scores.items()}
+    best_start = min(losses, key=lambda start: losses[start], default=0)
     if best_start == 0:
         return 0
     comparison = compare(scores[best_start], scores[0])

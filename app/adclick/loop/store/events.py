@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select, true, union_all
@@ -68,17 +69,19 @@ def since(database: Database, key: str, after: float) -> Page:
         clock = database.clock.read(connection)
         if clock.last_tick <= after:
             return Page([], [], [], after, clock.now, has_more=False, has_gaps=False)
-        kinds = [_impressions(key), _late_clicks(key)]
-        ends = [
+        impressions = _impressions(key)
+        late_clicks = _late_clicks(key)
+        changed_values = _values(key)
+        # The page ends as soon as one kind fills it.
+        until = min(
             _end_of_page(connection, kind, after, clock.last_tick)
-            for kind in [*kinds, _values(key)]
-        ]
-        until = min(ends)
-        on_page = [_between(kind, after, until) for kind in kinds]
-        both = union_all(*on_page)
+            for kind in (impressions, late_clicks, changed_values)
+        )
+        on_page = partial(_between, after=after, until=until)
+        both = union_all(on_page(impressions), on_page(late_clicks))
         events: Sequence[Any] = connection.execute(both.order_by("at")).all()
-        orders: Sequence[Any] = connection.execute(_between(_orders(key), after, until)).all()
-        values: Sequence[Any] = connection.execute(_between(_values(key), after, until)).all()
+        orders: Sequence[Any] = connection.execute(on_page(_orders(key))).all()
+        values: Sequence[Any] = connection.execute(on_page(changed_values)).all()
         # This is read after the events, since `prune` writes it before it deletes any.
         pruned_until = _pruned_until(connection, key)
     has_more = until < clock.last_tick

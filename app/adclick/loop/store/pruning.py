@@ -43,9 +43,8 @@ def _free_unused_placements(database: Database, key: str) -> None:
     with database.transaction() as connection:
         names = set(connection.scalars(select(placements.c.name).where(has_key)))
         if names:
-            names -= set(
-                connection.scalars(select(row.placement).where(row.contract == key).distinct())
-            )
+            in_use = select(row.placement).where(row.contract == key).distinct()
+            names -= set(connection.scalars(in_use))
     if names:
         with database.transaction(writing=True) as connection:
             connection.execute(delete(placements).where(has_key, placements.c.name.in_(names)))

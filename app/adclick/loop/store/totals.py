@@ -148,8 +148,13 @@ def keep(connection: Connection, key: str, rows: ColumnElement[bool]) -> None:
             taking = delete(totals).filter_by(**place).returning(kept.sums)
             parts = [_unpacked(stored) for stored in connection.scalars(taking)]
             parts.append(sums[sums["day"] == day])
-            packed = zlib.compress(_merged(together(parts)).tobytes(), level=1)
-            connection.execute(insert(totals), place | ad._asdict() | {"sums": packed})
+            merged = _merged(together(parts))
+            values = {**place, **ad._asdict(), "sums": _packed(merged)}
+            connection.execute(insert(totals), values)
+
+
+def _packed(sums: Sums) -> bytes:
+    return zlib.compress(sums.tobytes(), level=1)
 
 
 def _unpacked(stored: bytes) -> Sums:
@@ -184,21 +189,26 @@ def _sum_rows(connection: Connection, rows: ColumnElement[bool]) -> SumsByAd:
         )
         records = defaultdict(list)
         for found in connection.execute(query).all():
+            # The placement and the candidate come first, and the figures after them.
             records[found[:2]].append(found[2:])
         for ad, of_ad in records.items():
-            # The shape is (records, columns). A sum over no rows is null, and becomes 0.
-            table = np.nan_to_num(np.array(of_ad, float))
-            sums = np.zeros(len(table), FIELDS)
-            sums["clicked"] = clicked
-            for name, column in zip(columns, table.T, strict=True):
-                sums[name] = column
-            parts[PlacedAd(*ad)].append(sums)
+            parts[PlacedAd(*ad)].append(_as_sums(of_ad, columns.keys(), clicked))
     return {ad: together(of_ad) for ad, of_ad in parts.items()}
+
+
+def _as_sums(records: list[Any], names: Iterable[str], clicked: bool) -> Sums:
+    """Converts a query's records, whose figures have these names. Any other field is 0."""
+    # The shape is (records, names). A sum over no rows is null, and becomes 0.
+    table = np.nan_to_num(np.array(records, float))
+    sums = np.zeros(len(table), FIELDS)
+    sums["clicked"] = clicked
+    for name, column in zip(names, table.T, strict=True):
+        sums[name] = column
+    return sums
 
 
 def _aggregates(of_clicks: bool) -> dict[str, ColumnElement[Any]]:
     row = predictions.c
-    was_a_choice = row.candidates > literal_column("1")
     # It is null where there was no choice, and so is in no sum. `adclick_sums` holds it too.
     weight: ColumnElement[float] = literal_column(
         "CASE WHEN candidates > 1 THEN 1 / (propensity * candidates) END"
@@ -214,14 +224,26 @@ def _aggregates(of_clicks: bool) -> dict[str, ColumnElement[Any]]:
     }
     if not of_clicks:
         return aggregates
-    for name, column, usual in [("revenue", row.revenue, 0.0), ("worth", row.value, 1.0)]:
-        value = case((column.is_(None), usual), (column < _SMALLEST_VALUE, 0.0), else_=column)
-        aggregates |= {
-            f"{name}_count": func.count(column),
-            name: func.sum(value),
-            f"{name}_chosen": func.sum(value).filter(was_a_choice),
-            f"{name}_squared": func.sum(value * value).filter(was_a_choice),
-            f"{name}_weighted": func.sum(weight * value),
-            f"{name}_largest": func.max(weight * value),
-        }
-    return aggregates
+    revenue = _value_aggregates("revenue", row.revenue, weight, if_missing=0.0)
+    worth = _value_aggregates("worth", row.value, weight, if_missing=1.0)
+    return aggregates | revenue | worth
+
+
+def _value_aggregates(
+    name: str, column: ColumnElement[float], weight: ColumnElement[float], if_missing: float
+) -> dict[str, ColumnElement[Any]]:
+    """Returns the six fields that sum one kind of the clicks' values."""
+    was_a_choice = predictions.c.candidates > literal_column("1")
+    value = case(
+        (column.is_(None), if_missing),
+        (column < _SMALLEST_VALUE, 0.0),
+        else_=column,
+    )
+    return {
+        f"{name}_count": func.count(column),
+        name: func.sum(value),
+        f"{name}_chosen": func.sum(value).filter(was_a_choice),
+        f"{name}_squared": func.sum(value * value).filter(was_a_choice),
+        f"{name}_weighted": func.sum(weight * value),
+        f"{name}_largest": func.max(weight * value),
+    }

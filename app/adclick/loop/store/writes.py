@@ -109,14 +109,11 @@ def new_rows(
 def chosen_rows(card: Definition, choices: Choices, threshold: float) -> list[Row]:
     """Returns the rows to store for a request to `/rank`: one for each slot."""
     request_id = choices.request_id
-    scored = [
-        (
-            {**choices.visitor, **choice.features},
-            choice.probability,
-            id_of_slot(card.namespace, request_id, slot) if request_id else None,
-        )
-        for slot, choice in enumerate(choices.slots)
-    ]
+    scored: list[Scored] = []
+    for slot, choice in enumerate(choices.slots):
+        features = {**choices.visitor, **choice.features}
+        id_ = id_of_slot(card.namespace, request_id, slot) if request_id else None
+        scored.append((features, choice.probability, id_))
     rows = new_rows(card, scored, threshold, choices.visitor_id)
     for slot, choice in enumerate(choices.slots):
         of_the_candidate = [feature for feature in card.features if feature.name in choice.features]
@@ -167,7 +164,8 @@ def commit(
         for ids in _parts(outcome_ids):
             known |= _label(connection, ids, clicked_ids, now)
         if values:
-            _set_values(connection, {id_: values[id_] for id_ in known & values.keys()}, now)
+            known_values = {id_: values[id_] for id_ in known & values.keys()}
+            _set_values(connection, known_values, now)
     return Committed(known, stored, refused)
 
 
@@ -205,8 +203,10 @@ def _set_values(connection: Connection, values: Mapping[str, float], now: float)
     """Replaces the rows' values. A value that is sent again changes nothing."""
     row = predictions.c
     for part in _parts(sorted(values), _VALUES_AT_ONCE):
-        new = case({id_: values[id_] for id_ in part}, value=row.id).cast(Double)
+        value_of_id = {id_: values[id_] for id_ in part}
+        new = case(value_of_id, value=row.id).cast(Double)
         changed = update(predictions).where(row.id.in_(part), row.revenue.is_distinct_from(new))
+        # The first value above 0 is the order, and a later one keeps its time.
         ordered_at = func.coalesce(row.ordered_at, case((new > 0, now)))
         connection.execute(changed.values(revenue=new, ordered_at=ordered_at, valued_at=now))
 
@@ -238,6 +238,7 @@ def _insert_whole_requests(connection: Connection, rows: Sequence[Row]) -> None:
     if not later_slots:
         return
     first_ids = [row["id"] for row in rows if row["request_id"] and row["slot"] == 0]
+    # A request's first slot has its batch's number only if this very request stored it.
     stored_batches: set[int | None] = set()
     for ids in _parts(first_ids):
         query = select(predictions.c.batch).where(predictions.c.id.in_(ids))
