@@ -72,4 +72,4 @@ def test_a_batch_fills_the_buckets_as_prometheus_client_does():
     expected = [s.value for s in theirs.collect()[0].samples if s.name == "p_bucket"]
     ours = Telemetry(Counters())
     ours.count_rows(probabilities, {})
-    assert ours.totals().probabilities[:-1].cumsum().tolist() == expected
+    assert ours.totals().probabilities.counts.cumsum().tolist() == expected

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -122,7 +121,7 @@ def validated(schema: TypeAdapter[Any], document: Any) -> Any:
         faults = _faults_of(error)
     if all(_rows_in(fault) for fault in faults):
         raise HTTPException(422, _faults_in_rows(schema, document))
-    details = [worded(fault, ["body", *fault["loc"]]) for fault in faults[:MOST_FAULTS]]
+    details = [worded(fault, _place_in_body(fault)) for fault in faults[:MOST_FAULTS]]
     raise HTTPException(422, details)
 
 
@@ -169,13 +168,20 @@ def _faults_in_rows(schema: TypeAdapter[Any], document: Any) -> list[dict[str, A
             break
         except ValidationError as error:
             faults = _faults_of(error)
-        bad_row = min(chain.from_iterable(map(_rows_in, faults)))
+        bad_row = min(row for fault in faults for row in _rows_in(fault))
         in_bad_row = [fault for fault in faults if bad_row in fault["loc"]]
         for fault in in_bad_row[:MOST_FAULTS]:
-            steps = [skipped + step if isinstance(step, int) else step for step in fault["loc"]]
-            details.append(worded(fault, ["body", *steps]))
+            details.append(worded(fault, _place_in_body(fault, skipped)))
         skipped += bad_row + 1
     return details[:MOST_FAULTS]
+
+
+def _place_in_body(fault: ErrorDetails, skipped_rows: int = 0) -> Location:
+    """Returns where a fault lies, counting the rows that were cut off before the check."""
+    location: list[str | int] = ["body"]
+    for step in fault["loc"]:
+        location.append(skipped_rows + step if isinstance(step, int) else step)
+    return location
 
 
 def _without_first_rows(node: Any, count: int) -> Any:

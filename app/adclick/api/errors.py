@@ -91,6 +91,7 @@ def refusal(location: Location, complaint: str) -> HTTPException:
 
 def worded(fault: Mapping[str, Any], location: Location) -> dict[str, Any]:
     """Returns one of pydantic's faults in FastAPI's shape, with a message that stands alone."""
+    # A step may be an unknown key, which the caller can make as long as the body.
     location = [shortened(step, 100) if isinstance(step, str) else step for step in location]
     field = _field_name(location)
     subject = field or f"The {location[0]}"

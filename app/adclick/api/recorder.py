@@ -81,6 +81,7 @@ def _size_of(requests: list[_Request]) -> int:
 
 
 def _receipt(row: writes.Row, committed: writes.Committed) -> Receipt:
+    """Tells what became of a slot's row. With the caller's own id, it may have met an older one."""
     if not row["request_id"]:
         return Receipt(row["id"])
     stored = committed.stored.get(row["id"])
@@ -150,8 +151,8 @@ class Recorder:
     ) -> set[str]:
         """Commits the outcomes, and returns those of their ids that a prediction has."""
         stored = [(stored_id(namespace, id_), clicked) for id_, clicked in outcomes]
-        stored_values = {stored_id(namespace, id_): value for id_, value in values.items()}
-        committed = await self._commit((), stored, stored_values, FEEDBACK_WAIT)
+        revenues = {stored_id(namespace, id_): value for id_, value in values.items()}
+        committed = await self._commit(FEEDBACK_WAIT, rows=(), outcomes=stored, values=revenues)
         if committed is None:
             raise DatabaseError("The feedback database is down, full or slow. Send this again.")
         return {id_ for id_, _ in outcomes if stored_id(namespace, id_) in committed.known}
@@ -191,15 +192,16 @@ class Recorder:
                 if problem or group or unreachable:
                     self._report(problem)
                     unreachable = bool(problem) and not group
-                idle = asyncio.get_running_loop().call_later(_IDLE_CHECK, self._arrived.set)
-                await self._arrived.wait()
-                idle.cancel()
-                await self._gather()
+                await self._wait_for_requests()
         finally:
             self.database.close()
 
-    async def _gather(self) -> None:
-        """Lets requests on their way join the commit, which costs as much as ten of them."""
+    async def _wait_for_requests(self) -> None:
+        """Returns when there is something to commit, or it is time to check an idle database."""
+        idle_timer = asyncio.get_running_loop().call_later(_IDLE_CHECK, self._arrived.set)
+        await self._arrived.wait()
+        idle_timer.cancel()
+        # Requests on their way may still join the commit, which costs as much as ten of them.
         for _ in range(_GATHERING_PASSES):
             await asyncio.sleep(0)
 
@@ -230,14 +232,14 @@ class Recorder:
         # While a commit hangs, a wait for the next would only slow every caller down.
         if self._overdue():
             return None
-        return await self._commit(rows, (), {}, PREDICTION_WAIT)
+        return await self._commit(PREDICTION_WAIT, rows, outcomes=(), values={})
 
     def _commit(
         self,
+        wait: float,
         rows: Sequence[writes.Row],
         outcomes: Sequence[writes.Outcome],
         values: Mapping[str, float],
-        wait: float,
     ) -> Awaitable[writes.Committed | None]:
         """Queues a request for the next commit, and returns its result to come."""
         loop = asyncio.get_running_loop()
@@ -314,9 +316,11 @@ class Recorder:
                 self._unclaimed += [row["id"] for row in request.rows if not row["request_id"]]
 
     async def _read(self, card: Definition, trial: Trial | None, tried: Definition | None) -> None:
+        read = partial(
+            read_recent, self.database, card, trial, tried, self._click_window, earlier=self._recent
+        )
         try:
-            read = partial(read_recent, self.database, card, trial, tried, self._click_window)
-            self._recent = await self._reader.run(partial(read, earlier=self._recent))
+            self._recent = await self._reader.run(read)
         except AdclickError:
             self._recent = None
 

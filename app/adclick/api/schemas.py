@@ -103,6 +103,9 @@ _CLICK_OR_VALUE = {
     "else": {"required": ["clicked"]},
 }
 
+# A request for one visitor may have these fields.
+_IDS = {"request_id": NotRequired[_RequestId], "visitor_id": NotRequired[_VisitorId]}
+
 # These stand in the examples where the training data is private.
 _USUAL_NUMBERS = {"time_on_site": 35, "salary": 60_000}
 # Nearly every level is one of these, which are quick to check.
@@ -131,62 +134,83 @@ class Schemas:
     def __init__(self, card: Definition, settings: Settings) -> None:
         # Anyone can read the schema, so with an API key it must tell nothing of the training data.
         public = settings.api_key is None
-        most_rows = settings.max_batch_rows
-        self.example = {feature.name: _example(feature, public) for feature in card.features}
+        features = card.features
+        self.example = {feature.name: _example(feature, public) for feature in features}
         self.names = self.example.keys()
-        self.optional = {feature.name for feature in card.features if feature.optional}
+        self.optional = {feature.name for feature in features if feature.optional}
+        self.fields = [_described(feature, public) for feature in features]
+        self._most_rows = settings.max_batch_rows
+        self._most_candidates = min(MOST_CANDIDATES, self._most_rows)
 
-        self.fields: list[FieldDescription] = []
-        cells: _Fields = {}
-        columns: _Fields = {}
-        for feature in card.features:
-            kind = "number" if isinstance(feature, Numeric) else "text or code"
-            meaning = _as_plain_markdown(_meaning(feature, public))
-            self.fields.append(FieldDescription(feature.name, kind, meaning))
-            cell: Any = Annotated[_value(feature), Field(description=meaning)]
-            cells[feature.name] = cell
-            columns[feature.name] = _column_of(feature, cell, most_rows)
+        # By feature: the type of one cell, and that of a list of cells.
+        self._cell_types: _Fields = {}
+        self._column_types: _Fields = {}
+        for feature, field in zip(features, self.fields, strict=True):
+            cell: Any = Annotated[_value(feature), Field(description=field.meaning)]
+            self._cell_types[feature.name] = cell
+            self._column_types[feature.name] = _column_of(feature, cell, self._most_rows)
 
         # /predict and /explain
-        visitor = _not_required(cells, self.optional)
-        ids = {"request_id": NotRequired[_RequestId], "visitor_id": NotRequired[_VisitorId]}
-        threshold = NotRequired[_Threshold]
-        self.visitor = _request("PredictionRequest", ids | visitor, threshold=threshold)
-
+        self.visitor = self._visitor_request()
         # /predict/batch
-        request_ids = _list_of(_RequestId, most_rows)
-        options = {"threshold": threshold, "request_ids": NotRequired[request_ids]}
-        as_instances = _list_of(_object("Visitor", visitor), most_rows)
-        as_columns = _object("Columns", _not_required(columns, self.optional))
-        self.instances = _request("BatchOfInstances", options, instances=as_instances)
-        self.columns = _request("BatchOfColumns", options, columns=as_columns)
-
+        self.instances = self._instances_request()
+        self.columns = self._columns_request()
         # This checks candidates and tensors, which may hold only some of the features.
-        lists = {"request_id": request_ids, **columns}
-        self.some_columns = _request("Some", _not_required(lists, lists.keys()))
+        self.some_columns = self._some_columns()
+        # /rank. The outline does not look into candidates, which are quicker to check as columns.
+        ranking = self._ranking_fields()
+        self.ranking = _request("RankRequest", ranking)
+        any_objects = _list_of(InstanceOf[dict[str, Any]], self._most_candidates)
+        self.ranking_outline = _request("Outline", ranking, candidates=any_objects)
+        # /feedback
+        outcome = _outcome()
+        self.outcome: TypeAdapter[Any] = TypeAdapter(outcome)
+        self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, self._most_rows))
 
-        # /rank
-        some_features = _object("SomeFeatures", _not_required(cells, self.names))
-        most_candidates = min(MOST_CANDIDATES, most_rows)
-        ranking = {
+    def _visitor_request(self) -> TypeAdapter[Any]:
+        # A feature that has the name of an id takes its place.
+        fields = _IDS | _not_required(self._cell_types, self.optional)
+        return _request("PredictionRequest", fields, threshold=NotRequired[_Threshold])
+
+    def _instances_request(self) -> TypeAdapter[Any]:
+        visitor = _object("Visitor", _not_required(self._cell_types, self.optional))
+        instances = _list_of(visitor, self._most_rows)
+        return _request("BatchOfInstances", self._batch_options(), instances=instances)
+
+    def _columns_request(self) -> TypeAdapter[Any]:
+        columns = _object("Columns", _not_required(self._column_types, self.optional))
+        return _request("BatchOfColumns", self._batch_options(), columns=columns)
+
+    def _batch_options(self) -> _Fields:
+        request_ids = _list_of(_RequestId, self._most_rows)
+        return {"threshold": NotRequired[_Threshold], "request_ids": NotRequired[request_ids]}
+
+    def _some_columns(self) -> TypeAdapter[Any]:
+        request_ids = _list_of(_RequestId, self._most_rows)
+        lists = {"request_id": request_ids, **self._column_types}
+        return _request("Some", _not_required(lists, lists.keys()))
+
+    def _ranking_fields(self) -> _Fields:
+        some_features = _object("SomeFeatures", _not_required(self._cell_types, self.names))
+        return {
             "visitor": NotRequired[some_features],
-            "candidates": _list_of(some_features, most_candidates),
-            "values": NotRequired[_list_of(_Worth, most_candidates)],
+            "candidates": _list_of(some_features, self._most_candidates),
+            "values": NotRequired[_list_of(_Worth, self._most_candidates)],
             "placement": NotRequired[_Placement],
             "slots": NotRequired[_Slots],
-            **ids,
+            **_IDS,
             "shown": NotRequired[_Shown],
         }
-        self.ranking = _request("RankRequest", ranking)
-        # The outline does not look into the candidates, which are quicker to check as columns.
-        any_objects = _list_of(InstanceOf[dict[str, Any]], most_candidates)
-        self.ranking_outline = _request("Outline", ranking, candidates=any_objects)
 
-        # /feedback
-        results = {"clicked": NotRequired[_Clicked], "value": NotRequired[_Revenue]}
-        outcome = _object("Feedback", {"id": _PredictionId, **results}, rules=_CLICK_OR_VALUE)
-        self.outcome: TypeAdapter[Any] = TypeAdapter(outcome)
-        self.outcomes: TypeAdapter[Any] = TypeAdapter(_list_of(outcome, most_rows))
+
+def _outcome() -> Any:
+    """Returns the type of the feedback on one prediction."""
+    fields = {
+        "id": _PredictionId,
+        "clicked": NotRequired[_Clicked],
+        "value": NotRequired[_Revenue],
+    }
+    return _object("Feedback", fields, rules=_CLICK_OR_VALUE)
 
 
 def _request(title: str, fields: _Fields, **more: Any) -> TypeAdapter[Any]:
@@ -229,6 +253,12 @@ def _value(feature: Feature) -> Any:
     else:
         value = _level(feature)
     return value | None if feature.accepts_null else value
+
+
+def _described(feature: Feature, public: bool) -> FieldDescription:
+    kind = "number" if isinstance(feature, Numeric) else "text or code"
+    meaning = _as_plain_markdown(_meaning(feature, public))
+    return FieldDescription(feature.name, kind, meaning)
 
 
 def _meaning(feature: Feature, public: bool) -> str:
@@ -280,16 +310,13 @@ def _level(feature: Categorical) -> Any:
             raise ValueError
         return text
 
+    long_text = core_schema.no_info_after_validator_function(
+        check_length, core_schema.str_schema(max_length=longest)
+    )
+    long_code = core_schema.int_schema(gt=-(10**LONGEST_LEVEL), lt=10**LONGEST_LEVEL)
+    boolean_as_text = core_schema.no_info_after_validator_function(str, core_schema.bool_schema())
     schema = core_schema.union_schema(
-        [
-            *_USUAL_LEVELS,
-            core_schema.no_info_after_validator_function(
-                check_length, core_schema.str_schema(max_length=longest)
-            ),
-            core_schema.int_schema(gt=-(10**LONGEST_LEVEL), lt=10**LONGEST_LEVEL),
-            core_schema.float_schema(),
-            core_schema.no_info_after_validator_function(str, core_schema.bool_schema()),
-        ],
+        [*_USUAL_LEVELS, long_text, long_code, core_schema.float_schema(), boolean_as_text],
         mode="left_to_right",
         custom_error_type="category_type",
         custom_error_message=f"Input should be a code, or text of up to {longest:,} characters",

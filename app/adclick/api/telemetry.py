@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from adclick.model.arrays import Floats
 
-# The upper bounds of the histograms' buckets. A histogram's cells hold a count for each bound,
-# then the count beyond the last bound, and last the sum of the values.
+# The upper bounds of the histograms' buckets.
 SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5)
 PROBABILITIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, *(tenth / 10 for tenth in range(1, 10)))
 # Each bound is a whole number of these steps, so a probability's step tells its bucket.
@@ -22,6 +21,13 @@ _STEPS = 2_000
 _BOUNDS_IN_STEPS = np.round(np.array(PROBABILITIES) * _STEPS)
 _BUCKET_OF_STEP = np.searchsorted(_BOUNDS_IN_STEPS, range(_STEPS + 1))
 
+# A histogram's cells hold a count for each bound, then the count beyond the last bound, and last
+# the sum of the values.
+_SECONDS_CELLS = len(SECONDS) + 2
+_PROBABILITY_CELLS = len(PROBABILITIES) + 2
+_SUM = -1
+
+_CELL_BYTES = 8
 _VALUE_BYTES = 2**19
 _INDEX_BYTES = 2**19
 BLOCK_BYTES = _VALUE_BYTES + _INDEX_BYTES
@@ -44,24 +50,33 @@ class Counters:
         self._own = self._blocks[own]
         self._values = self._own[:_VALUE_BYTES].cast("d")
         self._places = _places_in(self._own)
-        self._values_end = max((place.stop for place in self._places.values()), default=0)
+        # A worker that replaces another goes on after the keys that it finds.
+        ends = [place.stop for place in self._places.values()]
+        self._values_end = max(ends, default=0)
         self._index_end = _VALUE_BYTES + len(_index_of(self._own))
 
     def cells(self, key: Key, count: int = 1) -> "memoryview[float]":
         """Returns a view of this worker's `count` numbers under `key`, for the caller to add to."""
-        if key not in self._places:
-            start = self._values_end
-            end = start + count
-            line = json.dumps([key, start, end]).encode() + b"\n"
-            index_end = self._index_end + len(line)
-            if end > len(self._values) or index_end > BLOCK_BYTES:
-                # The block is full, and losing a count is better than failing a request.
-                return memoryview(bytearray(8 * count)).cast("d")
-            self._own[self._index_end : index_end] = line
-            self._index_end = index_end
-            self._values_end = end
-            self._places[key] = slice(start, end)
-        return self._values[self._places[key]]
+        place = self._places.get(key) or self._add_key(key, count)
+        if place is None:
+            # Losing a count is better than failing a request.
+            unshared = bytearray(count * _CELL_BYTES)
+            return memoryview(unshared).cast("d")
+        return self._values[place]
+
+    def _add_key(self, key: Key, count: int) -> slice | None:
+        """Enters a key in the index, and returns the place of its numbers; or None, if full."""
+        start = self._values_end
+        end = start + count
+        line = json.dumps([key, start, end]).encode() + b"\n"
+        index_end = self._index_end + len(line)
+        if end > len(self._values) or index_end > BLOCK_BYTES:
+            return None
+        self._own[self._index_end : index_end] = line
+        self._index_end = index_end
+        self._values_end = end
+        self._places[key] = slice(start, end)
+        return self._places[key]
 
     def totals(self) -> dict[Key, Floats]:
         """Returns each key's numbers, summed over the workers."""
@@ -97,13 +112,26 @@ class Usage(BaseModel):
     out_of_range: dict[str, int] = Field(description="Rows, by feature.")
 
 
+class Histogram(NamedTuple):
+    counts: Floats  # (bounds + 1,); the last is of the values beyond every bound
+    sum_of_values: float
+
+    @classmethod
+    def from_cells(cls, cells: Floats) -> Self:
+        return cls(cells[:_SUM], cells[_SUM])
+
+    @property
+    def observations(self) -> int:
+        return int(self.counts.sum())
+
+
 @dataclass(frozen=True)
 class Totals:
-    """The counts of all workers, with the cells of their histograms."""
+    """The counts of all workers, with their histograms."""
 
     usage: Usage
-    seconds_by_route: dict[str, Floats]
-    probabilities: Floats
+    seconds_by_route: dict[str, Histogram]
+    probabilities: Histogram
 
 
 class Telemetry:
@@ -112,29 +140,35 @@ class Telemetry:
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
         self._cells = cache(self._counters.cells)
-        self._probabilities = self._cells(("probabilities",), len(PROBABILITIES) + 2)
+        self._probabilities = self._cells(("probabilities",), _PROBABILITY_CELLS)
         self._unrecorded = self._cells(("unrecorded",))
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        histogram = self._cells(("requests", route, status), len(SECONDS) + 2)
-        histogram[bisect_left(SECONDS, seconds)] += 1
-        histogram[-1] += seconds
+        histogram = self._cells(("requests", route, status), _SECONDS_CELLS)
+        bucket = bisect_left(SECONDS, seconds)
+        histogram[bucket] += 1
+        histogram[_SUM] += seconds
 
     def count_row(self, probability: float, out_of_range: list[str]) -> None:
-        self._probabilities[bisect_left(PROBABILITIES, probability)] += 1
-        self._probabilities[-1] += probability
+        bucket = bisect_left(PROBABILITIES, probability)
+        self._probabilities[bucket] += 1
+        self._probabilities[_SUM] += probability
         for feature in out_of_range:
-            self._cells(("out_of_range", feature))[0] += 1
+            self._count_out_of_range(feature, rows=1)
 
     def count_rows(self, probabilities: Floats, out_of_range: Mapping[str, int]) -> None:
         # A search of the bounds for each row would take longer than scoring it does.
         steps = np.ceil(probabilities * _STEPS).astype(np.intp)
         buckets = _BUCKET_OF_STEP.take(steps)
         histogram = np.asarray(self._probabilities)
-        histogram[:-1] += np.bincount(buckets, minlength=len(histogram) - 1)
-        histogram[-1] += probabilities.sum()
+        histogram[:_SUM] += np.bincount(buckets, minlength=_PROBABILITY_CELLS - 1)
+        histogram[_SUM] += probabilities.sum()
         for feature, rows in out_of_range.items():
-            self._cells(("out_of_range", feature))[0] += rows
+            self._count_out_of_range(feature, rows)
+
+    def _count_out_of_range(self, feature: str, rows: int) -> None:
+        counter = self._cells(("out_of_range", feature))
+        counter[0] += rows
 
     def count_unrecorded(self, rows: int) -> None:
         self._unrecorded[0] += rows
@@ -142,18 +176,20 @@ class Telemetry:
     def totals(self) -> Totals:
         totals = self._counters.totals()
         requests: dict[str, dict[str, int]] = defaultdict(dict)
-        seconds: dict[str, Floats] = {}
+        # By route: the cells of its histograms, summed over the statuses.
+        route_cells: dict[str, Floats] = {}
         out_of_range = {}
         for key, cells in sorted(totals.items()):
             match key:
                 case ("requests", route, status):
-                    requests[route][str(status)] = int(cells[:-1].sum())
-                    seconds[route] = seconds.get(route, 0) + cells
+                    requests[route][str(status)] = Histogram.from_cells(cells).observations
+                    route_cells[route] = route_cells.get(route, 0) + cells
                 case ("out_of_range", feature):
                     out_of_range[feature] = int(cells[0])
-        probabilities = totals[("probabilities",)]
+        seconds = {route: Histogram.from_cells(cells) for route, cells in route_cells.items()}
+        probabilities = Histogram.from_cells(totals[("probabilities",)])
         usage = Usage(
-            predictions=int(probabilities[:-1].sum()),
+            predictions=probabilities.observations,
             unrecorded=int(totals[("unrecorded",)][0]),
             requests=requests,
             out_of_range=out_of_range,

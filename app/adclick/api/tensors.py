@@ -116,10 +116,8 @@ def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> lis
     tensors = []
     unread = binary
     for tensor in inputs:
-        datatype = tensor["datatype"]
+        _check_datatype(tensor)
         shape = tensor["shape"]
-        if datatype not in _NUMBERS and datatype != "BYTES":
-            raise wrong(tensor, f"has the unknown datatype {quoted(datatype)}")
         if shape[0] > most_rows:
             raise too_many_rows(most_rows)
 
@@ -137,6 +135,12 @@ def read_tensors(inputs: list[Input], binary: memoryview, most_rows: int) -> lis
     if len(unread):
         raise HTTPException(400, f"{len(unread)} bytes belong to no binary_data_size.")
     return tensors
+
+
+def _check_datatype(tensor: Input) -> None:
+    datatype = tensor["datatype"]
+    if datatype not in _NUMBERS and datatype != "BYTES":
+        raise wrong(tensor, f"has the unknown datatype {quoted(datatype)}")
 
 
 def write_tensor(name: str, cells: Any, as_binary: bool) -> WrittenTensor:

@@ -17,6 +17,7 @@ from adclick.api.live import LiveVersion
 from adclick.api.predictor import Answer, batch_answer, row_answer
 from adclick.api.routes import inference
 from adclick.api.routes.status import OF_RECORDING
+from adclick.api.schemas import Schemas
 from adclick.api.tensors import ENVELOPE
 from adclick.model.inputs import Categorical, Feature
 from adclick.registry.card import Card
@@ -42,6 +43,7 @@ _PLACEHOLDERS = {
 router = APIRouter(include_in_schema=False)
 
 
+# The example answer of /results.
 _RESULTS = {
     "since": "2030-01-01T12:00:00Z",
     "until": "2030-01-08T12:00:00Z",
@@ -107,20 +109,13 @@ async def asset(request: Request) -> FileResponse:
 
 def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings) -> None:
     """Completes FastAPI's schema with what follows the model: bodies, examples and an opening."""
-    schemas = version.schemas
-    shapes: dict[str, list[TypeAdapter[Any]]] = {
-        "predict": [schemas.visitor],
-        "explain": [schemas.visitor],
-        "predict_batch": [schemas.instances, schemas.columns],
-        "rank": [schemas.ranking],
-        "feedback": [schemas.outcome, schemas.outcomes],
-        "infer": [ENVELOPE],
-    }
+    shapes = _body_shapes(version.schemas)
     requests = _example_requests(version, settings)
     answers = _example_answers(version, settings)
     document["info"]["description"] = _opening(version, settings)
     for path, operations in document["paths"].items():
         for operation in operations.values():
+            # A call that names a version is described as the same call without one.
             name = operation["operationId"].removeprefix("version_")
             if name in shapes:
                 operation["requestBody"] = _body(document, shapes[name], requests[name])
@@ -134,6 +129,18 @@ def add_model(document: dict[str, Any], version: LiveVersion, settings: Settings
             _add_examples(responses, answers.get(name), path, settings)
 
 
+def _body_shapes(schemas: Schemas) -> dict[str, list[TypeAdapter[Any]]]:
+    """Returns the shapes that a body may have, by endpoint."""
+    return {
+        "predict": [schemas.visitor],
+        "explain": [schemas.visitor],
+        "predict_batch": [schemas.instances, schemas.columns],
+        "rank": [schemas.ranking],
+        "feedback": [schemas.outcome, schemas.outcomes],
+        "infer": [ENVELOPE],
+    }
+
+
 def _add_examples(
     responses: dict[str, Any], answer: Answer | None, path: str, settings: Settings
 ) -> None:
@@ -141,9 +148,10 @@ def _add_examples(
     error_key = "error" if path.startswith("/v2") else "detail"
     for status, response in responses.items():
         content = response.get("content", {}).get("application/json", {})
+        reference = content.get("schema", {}).get("$ref")
         if status == "200" and answer is not None:
             content["example"] = answer
-        elif content.get("schema", {}).get("$ref") in _OUR_ERRORS:
+        elif reference in _OUR_ERRORS:
             detail = _usual_error(path, status, settings)
             if detail:
                 content["example"] = {error_key: detail}
@@ -196,8 +204,9 @@ def _body(
     document: dict[str, Any], shapes: list[TypeAdapter[Any]], examples: dict[str, Any]
 ) -> dict[str, Any]:
     """Returns the description of a request's body, and adds its shapes to the document."""
+    # pydantic takes each shape with a key, and with the mode to describe it in.
     references, definitions = TypeAdapter.json_schemas(
-        [(place, "validation", shape) for place, shape in enumerate(shapes)],
+        [(key, "validation", shape) for key, shape in enumerate(shapes)],
         ref_template=_REFERENCE,
     )
     document["components"]["schemas"].update(definitions["$defs"])
@@ -215,15 +224,19 @@ def _usual_error(path: str, status: str, settings: Settings) -> Any:
         return f'There is no model "other". This service has {inference.NAME}.'
     if status == "413":
         return too_many_rows(settings.max_batch_rows).detail
-    if status == "422" and path == "/metrics":
-        fault = {"type": "less_than_equal", "msg": "should be less than or equal to 1"}
-        return [worded(fault, ["query", "threshold"])]
-    if status == "422" and path == "/results":
-        fault = {"type": "greater_than", "msg": "should be greater than 0"}
-        return [worded(fault, ["query", "days"])]
     if status == "422":
-        return [worded({"type": "dict_type"}, ["body"])]
+        return [_usual_fault(path)]
     return MESSAGES.get(int(status)) if status.isdigit() else None
+
+
+def _usual_fault(path: str) -> dict[str, Any]:
+    if path == "/metrics":
+        fault = {"type": "less_than_equal", "msg": "should be less than or equal to 1"}
+        return worded(fault, ["query", "threshold"])
+    if path == "/results":
+        fault = {"type": "greater_than", "msg": "should be greater than 0"}
+        return worded(fault, ["query", "days"])
+    return worded({"type": "dict_type"}, ["body"])
 
 
 def _example_requests(version: LiveVersion, settings: Settings) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """The Open Inference Protocol over REST, as KServe, Triton and MLServer speak it."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -140,15 +140,17 @@ async def _score(request: Request) -> _Call:
     current = predictor.versions.current
     version = _named_version(request, current)
     as_binary = _wanted_outputs(envelope, app.settings.record)
-    tensors = read_tensors(envelope["inputs"], binary, app.settings.max_batch_rows)
-    columns = _checked_columns(envelope["inputs"], tensors, current)
+    inputs = envelope["inputs"]
+    tensors = read_tensors(inputs, binary, app.settings.max_batch_rows)
+    columns = _checked_columns(inputs, tensors, current)
 
-    request_ids = ()
+    request_ids: Sequence[str] = ()
     if current.request_id(columns) is not None:
         request_ids = columns.pop("request_id")
     check_distinct(request_ids, ["body", "request_id"])
     if version is None:
-        version = current.arm(next(iter(request_ids), None))
+        # In a trial, the first row's id decides the arm of the whole batch.
+        version = current.arm(request_ids[0] if request_ids else None)
     threshold = parameters_of(envelope).get("threshold")
     pending = predictor.predict_columns(version, columns, threshold, request_ids)
     return _Call(pending, as_binary, envelope.get("id"))
@@ -158,7 +160,9 @@ def inference_response(
     answer: Answer, as_binary: dict[str, bool], id_: str | None = None
 ) -> Response:
     """Returns a batch's answer in the protocol's form, with the outputs that `as_binary` names."""
-    tensors = [write_tensor(name, _cells(name, answer), as_binary[name]) for name in as_binary]
+    tensors = []
+    for name, is_binary in as_binary.items():
+        tensors.append(write_tensor(name, _cells(name, answer), is_binary))
     document = {"model_name": NAME, "model_version": answer["model_version"]}
     if id_ is not None:
         document["id"] = id_
@@ -198,13 +202,18 @@ def _json_length(request: Request, body_length: int) -> int:
     length = dict(request.scope["headers"]).get(_JSON_LENGTH)
     if length is None:
         return body_length
-    if not (length.isdigit() and len(length) < 20 and int(length) <= body_length):
+    is_number = length.isdigit() and len(length) < 20
+    if not is_number or int(length) > body_length:
         raise HTTPException(400, "Inference-Header-Content-Length is no length within the body.")
     return int(length)
 
 
 def _served(current: LiveVersion) -> dict[str, LiveVersion]:
-    return {version.model.version: version for version in (current, current.tried) if version}
+    """Returns the current version, and any that is on trial, by name."""
+    served = {current.model.version: current}
+    if current.tried:
+        served[current.tried.model.version] = current.tried
+    return served
 
 
 def _named_version(request: Request, current: LiveVersion) -> LiveVersion | None:
@@ -249,12 +258,7 @@ def _checked_columns(
     """Returns the cells by feature, with the checks of /predict/batch, and any `request_id`."""
     features = {feature.name: feature for feature in version.model.features}
     columns = _split_into_columns(inputs, tensors, features)
-    missing = [name for name in features if name not in columns]
-    # Optional features may be left out, as long as some feature is there to count the rows.
-    if len(missing) < len(features):
-        missing = [name for name in missing if name not in version.schemas.optional]
-    if missing:
-        raise HTTPException(400, f"There is no input tensor for {listed(missing)}.")
+    _refuse_missing_features(columns, features)
 
     # An array within its feature's bounds needs no more checks. All else goes through the schema.
     checked = {name: column.cells for name, column in columns.items()}
@@ -275,16 +279,27 @@ def _checked_columns(
     return checked
 
 
+def _refuse_missing_features(columns: dict[str, _Column], features: dict[str, Feature]) -> None:
+    missing = [name for name in features if name not in columns]
+    # Optional features may be left out, as long as some feature is there to count the rows.
+    if len(missing) < len(features):
+        missing = [name for name in missing if not features[name].optional]
+    if missing:
+        raise HTTPException(400, f"There is no input tensor for {listed(missing)}.")
+
+
 def _split_into_columns(
     inputs: list[Input], tensors: list[Any], features: dict[str, Feature]
 ) -> dict[str, _Column]:
     """Returns the columns by name, from a tensor for each or from one matrix of them all."""
     columns: dict[str, _Column] = {}
-    names = _names_in_matrix(inputs, features)
+    names = _names_in_matrix(inputs[0], features) if len(inputs) == 1 else []
     if names:
-        matrix = tensors[0]  # flat, row by row
+        # The matrix is flat, row by row. So a column is every k-th cell, for k columns.
+        matrix = tensors[0]
+        width = len(names)
         for index, name in enumerate(names):
-            columns[name] = _Column(matrix[index :: len(names)], inputs[0])
+            columns[name] = _Column(matrix[index::width], inputs[0])
         return columns
 
     for tensor, cells in zip(inputs, tensors, strict=True):
@@ -299,19 +314,20 @@ def _split_into_columns(
     return columns
 
 
-def _names_in_matrix(inputs: list[Input], features: dict[str, Feature]) -> list[str]:
+def _names_in_matrix(tensor: Input, features: dict[str, Feature]) -> list[str]:
     """Returns the features that a lone [N, k] tensor holds: the first k, if no other is needed."""
-    if len(inputs) != 1 or len(inputs[0]["shape"]) != 2:
+    if len(tensor["shape"]) != 2:
         return []
-    tensor = inputs[0]
-    width = tensor["shape"][1]
+    _, width = tensor["shape"]
     is_one_column = width == 1 and tensor["name"] in features
     if is_one_column or width > len(features):
         return []
     in_order = list(features.values())
     are_numbers = all(feature.kind == "numeric" for feature in in_order[:width])
     rest_is_optional = all(feature.optional for feature in in_order[width:])
-    return list(features)[:width] if are_numbers and rest_is_optional else []
+    if are_numbers and rest_is_optional:
+        return list(features)[:width]
+    return []
 
 
 def _check_shape(tensor: Input, first: Input) -> None:
@@ -341,9 +357,10 @@ def _as_list(column: _Column) -> Any:
 
 
 def _are_in_bounds(values: Floats, feature: Numeric) -> bool:
-    """A NaN is found first, and fails. `min` and `max` would take three times as long."""
+    """Tells whether there are values, and the feature takes them all. A NaN fails."""
     if not len(values):
         return False
+    # `min` and `max` would take three times as long. These two find a NaN first.
     least = values.item(values.argmin())
     most = values.item(values.argmax())
     return feature.lowest <= least and most <= LARGEST_NUMBER

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from adclick.api.answers import Explanation, Json, Prediction, Predictions, Ranking, Receipt
 from adclick.api.bodies import as_columns, check_distinct, validated
-from adclick.api.errors import BODY_ERRORS, documented, refusal, refused
+from adclick.api.errors import BODY_ERRORS, Location, documented, refusal, refused
 from adclick.api.predictor import Answer, Predictor
 from adclick.api.schemas import Schemas
 
@@ -67,12 +67,14 @@ async def feedback(request: Request) -> Json:
     if not predictor.recorder:
         raise refused(409)
     current = predictor.versions.current
+    # The parsed body gets no name, so that it is freed before the wait for the database.
     sent = _checked_feedback(current.schemas, await request.app.bodies.read(request))
     known = await predictor.recorder.label(current.model.namespace, sent.outcomes, sent.values)
     unknown = [id_ for id_, _ in sent.outcomes if id_ not in known]
     if unknown and not sent.is_list:
         raise refused(404)
-    return Json({"stored": len(sent.outcomes) - len(unknown), "unknown": unknown})
+    stored = len(sent.outcomes) - len(unknown)
+    return Json({"stored": stored, "unknown": unknown})
 
 
 async def _score_visitor(request: Request) -> Awaitable[Answer]:
@@ -125,13 +127,16 @@ def _check_lengths(batch: dict[str, Any]) -> None:
     columns = batch["columns"]
     first = next(iter(columns))
     rows = len(columns[first])
-    lists: dict[tuple[str, ...], list[Any]] = {("columns", name): columns[name] for name in columns}
-    if "request_ids" in batch:
-        lists[("request_ids",)] = batch["request_ids"]
-    for path, items in lists.items():
-        if len(items) != rows:
-            complaint = f"has length {len(items)}, but {first} has length {rows}"
-            raise refusal(["body", *path], complaint)
+
+    def misfit(location: Location, items: list[Any]) -> HTTPException:
+        return refusal(location, f"has length {len(items)}, but {first} has length {rows}")
+
+    for name, cells in columns.items():
+        if len(cells) != rows:
+            raise misfit(["body", "columns", name], cells)
+    request_ids = batch.get("request_ids")
+    if request_ids is not None and len(request_ids) != rows:
+        raise misfit(["body", "request_ids"], request_ids)
 
 
 async def _score_candidates(request: Request) -> Awaitable[Answer]:
@@ -140,16 +145,22 @@ async def _score_candidates(request: Request) -> Awaitable[Answer]:
     current = predictor.versions.current
     body = validated(current.schemas.ranking_outline, document)
     body.setdefault("visitor", {})
+    _check_counts(body)
+    columns = _candidates_as_columns(current.schemas, body)
+    return predictor.rank(current, body, columns)
+
+
+def _check_counts(body: dict[str, Any]) -> None:
+    """Refuses a /rank with no candidate, or whose values or slots do not fit the candidates."""
     count = len(body["candidates"])
     if not count:
         raise refusal(["body", "candidates"], "is empty: send at least one")
-    if "values" in body and len(body["values"]) != count:
-        complaint = f"has length {len(body['values'])}, but candidates has {count}"
-        raise refusal(["body", "values"], complaint)
-    if body.get("slots", 1) > count:
-        raise refusal(["body", "slots"], f"is {body['slots']}, but candidates has length {count}")
-    columns = _candidates_as_columns(current.schemas, body)
-    return predictor.rank(current, body, columns)
+    values = body.get("values")
+    if values is not None and len(values) != count:
+        raise refusal(["body", "values"], f"has length {len(values)}, but candidates has {count}")
+    slots = body.get("slots", 1)
+    if slots > count:
+        raise refusal(["body", "slots"], f"is {slots}, but candidates has length {count}")
 
 
 def _candidates_as_columns(schemas: Schemas, body: dict[str, Any]) -> Any:
@@ -177,7 +188,8 @@ def _fault_among_candidates(schemas: Schemas, body: Any, names: set[str]) -> HTT
     candidates = validated(schemas.ranking, body)["candidates"]
     fits = [candidate.keys() == names for candidate in candidates]
     place = fits.index(False)
-    name = min(candidates[place].keys() ^ names)
+    missing_or_extra = candidates[place].keys() ^ names
+    name = min(missing_or_extra)
     complaint = "is not in the visitor either" if name in names else "is in the visitor too"
     return refusal(["body", "candidates", place, name], f"{complaint}: give it once")
 
@@ -198,12 +210,14 @@ def _checked_feedback(schemas: Schemas, document: Any) -> _Feedback:
         items = [validated(schemas.outcome, document)]
     feedback = _Feedback(outcomes=[], values={}, is_list=is_list)
     for place, item in enumerate(items):
-        location: list[str | int] = ["body", place, "clicked"] if is_list else ["body", "clicked"]
+        location: Location = ["body", place, "clicked"] if is_list else ["body", "clicked"]
+        clicked = item.get("clicked")
         if "value" in item:
-            if not item.setdefault("clicked", True):
+            if clicked is False:
                 raise refusal(location, "is false, but a value implies a click")
+            clicked = True
             feedback.values[item["id"]] = item["value"]
-        elif "clicked" not in item:
+        elif clicked is None:
             raise refusal(location, "is missing: send it, or a value")
-        feedback.outcomes.append((item["id"], item["clicked"]))
+        feedback.outcomes.append((item["id"], clicked))
     return feedback

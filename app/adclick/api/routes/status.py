@@ -58,9 +58,7 @@ async def metrics(
     """The model's evaluation and the service's counts: JSON, or text for Prometheus."""
     predictor: Predictor = request.app.predictor
     version = predictor.versions.current
-    for name in stray_parameters(request):
-        if name not in ("threshold", "format"):
-            raise refusal(["query", name], "is not known here; threshold and format are")
+    _refuse_other_parameters(request, "threshold", "format")
     if threshold is not None and request.app.settings.open_to_all and not version.card.is_demo:
         raise refused(403)
 
@@ -94,13 +92,18 @@ async def results(
 ) -> Response:
     """What /rank earned over random choice in each placement, and which ads to keep or drop."""
     predictor: Predictor = request.app.predictor
-    for name in stray_parameters(request):
-        if name not in ("days", "placement"):
-            raise refusal(["query", name], "is not known here; days and placement are")
+    _refuse_other_parameters(request, "days", "placement")
     if not predictor.recorder:
         raise refused(409)
-    found = await predictor.recorder.results(predictor.versions.current.model, days, placement)
+    card = predictor.versions.current.model
+    found = await predictor.recorder.results(card, days, placement)
     return Json(found.model_dump(mode="json"))
+
+
+def _refuse_other_parameters(request: Request, *known: str) -> None:
+    for name in stray_parameters(request):
+        if name not in known:
+            raise refusal(["query", name], f"is not known here; {' and '.join(known)} are")
 
 
 def _accepted_format(request: Request) -> str:
