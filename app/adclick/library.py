@@ -158,7 +158,9 @@ class Model:
             trained_column = card.data.columns.get(feature.name, feature.column)
             trained_on.append(Wanted(trained_column, feature.name))
         wanted = renamed(trained_on, _pairs(column))
-        columns = {one.name: own.column for one, own in zip(card.features, wanted, strict=True)}
+        columns = {}
+        for feature, in_table in zip(card.features, wanted, strict=True):
+            columns[feature.name] = in_table.column
         chosen = None if choose is None else category_named(card, choose)
         table = checked("table", table, str)
         return scoring_query(card, dialect, table, columns, self._threshold(threshold), chosen)

@@ -120,6 +120,8 @@ class Settings(BaseSettings):
         except ValidationError as error:
             fault = error.errors()[0]
             name = str(fault["loc"][0])
-            source = f"--{name.replace('_', '-')}" if name in given else f"ADCLICK_{name.upper()}"
+            flag = "--" + name.replace("_", "-")
+            variable = "ADCLICK_" + name.upper()
+            source = flag if name in given else variable
             reason = fault["msg"].removeprefix("Value error, ")
             raise AdclickError(f"{source} is not valid: {reason}.") from None

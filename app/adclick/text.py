@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 # The colon of a Windows drive follows one letter, and comes before a slash.
 _LOGIN = re.compile(r"(?::[^\\/]|\w\w:/).*@", re.DOTALL)
+# A second @ follows USER:PASSWORD@, and not as part of an option's value.
+_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@")
 _SECRET_SETTING = re.compile(
     r"(pass(word|wd)?|pwd|secret|token|(access|account|api)_?key)\s*=", re.IGNORECASE
 )
@@ -18,7 +20,9 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, length: int = 60) -> str:
-    return printable(text if len(text) <= length else text[: length - 1] + "…")
+    if len(text) > length:
+        text = text[: length - 1] + "…"
+    return printable(text)
 
 
 def quoted(text: str) -> str:
@@ -26,8 +30,10 @@ def quoted(text: str) -> str:
 
 
 def listed(texts: list[str], most: int = 30) -> str:
-    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(map(quoted, texts[:most])) + rest
+    """Quotes the first `most` texts, and counts the rest."""
+    named = ", ".join(map(quoted, texts[:most]))
+    rest = len(texts) - most
+    return f"{named} and {rest:,} more" if rest > 0 else named
 
 
 def unused_name(name: str, names: Sequence[str]) -> str:
@@ -72,10 +78,11 @@ def has_stray_password(url: str) -> bool:
 
     The driver's messages would then show it, as the name of a host, a database or an option.
     """
-    has_at_in_password = re.search(r"://[^:/]*:[^@]*@(?:[^?]*|[^=]*)@", url)
+    if _AT_IN_PASSWORD.search(url):
+        return True
     after_scheme = url.partition("://")[2]
     without_password = re.sub(r"^([^:/]*):[^@]*@", r"\1@", after_scheme)
     place, _, query = without_password.partition("?")
     # ODBC's option holds a whole connection string, with its password.
     values = [value for key, value in parse_qsl(query) if key != "odbc_connect"]
-    return bool(has_at_in_password) or any(map(may_hold_password, [place, *values]))
+    return any(map(may_hold_password, [place, *values]))

@@ -43,7 +43,8 @@ def folder_states(models: str) -> Iterator[FolderState]:
 
     def card_of(version: str | None) -> Definition:
         """Returns a version's card. None stands for the current version."""
-        return load(*folder.locate(version))
+        found = folder.locate(version)
+        return load(found.version, found.stamp)
 
     state = FolderState(card_of(None))
     while True:
@@ -90,7 +91,9 @@ class LiveVersion(Version):
         self.scorer.score_row(self.schemas.example)
         self.shown_card = shown.model_dump_json().encode()
         self.trial = state.trial
-        self.tried = LiveVersion(FolderState(state.tried), settings) if state.tried else None
+        self.tried: LiveVersion | None = None
+        if state.tried:
+            self.tried = LiveVersion(FolderState(state.tried), settings)
 
     def arm(self, key: str | None) -> "LiveVersion":
         """Returns the version that answers: this one, or for a share of requests that on trial."""

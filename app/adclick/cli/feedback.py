@@ -14,6 +14,8 @@ from adclick.text import counted, figure, shortened
 
 if TYPE_CHECKING:
     from adclick.loop.results.period import PlacementResults
+    from adclick.registry.card import Definition
+    from adclick.registry.folder import ModelFolder
 
 
 def results(
@@ -49,25 +51,37 @@ def results(
 
 
 def _show_placement(found: "PlacementResults") -> None:
-    has_values = found.measure == "value"
     out.heading(found.placement or "Requests with no placement")
-    worth = f", worth {_amount(found.value)}" if has_values else ""
-    out.say(f"{counted(found.impressions, 'impression')}, {counted(found.clicks, 'click')}{worth}.")
-    if found.lift and found.interval:
-        low, high = found.interval
-        out.say(
-            f"Choosing earned {found.lift - 1:+.0%} in {found.measure} over random choice "
-            f"(95%: {low - 1:+.0%} to {high - 1:+.0%})."
-        )
-    else:
-        out.say(f"What choosing earned is not known yet. Waiting for: {found.waiting_for}")
+    out.say(_totals_sentence(found), _lift_sentence(found))
+    out.table(_ad_table(found))
 
+
+def _totals_sentence(found: "PlacementResults") -> str:
+    impressions = counted(found.impressions, "impression")
+    clicks = counted(found.clicks, "click")
+    worth = f", worth {_amount(found.value)}" if found.measure == "value" else ""
+    return f"{impressions}, {clicks}{worth}."
+
+
+def _lift_sentence(found: "PlacementResults") -> str:
+    if not (found.lift and found.interval):
+        return f"What choosing earned is not known yet. Waiting for: {found.waiting_for}"
+    low, high = found.interval
+    return (
+        f"Choosing earned {found.lift - 1:+.0%} in {found.measure} over random choice "
+        f"(95%: {low - 1:+.0%} to {high - 1:+.0%})."
+    )
+
+
+def _ad_table(found: "PlacementResults") -> list[list[str]]:
     rows = [["Ad", "Advice", "Impressions", "Clicks", "Value"]]
     for ad in found.ads:
         name = shortened(", ".join(map(str, ad.candidate.values())))
         advice = ad.advice.replace("_", " ")
         rows.append([name, advice, f"{ad.impressions:,}", f"{ad.clicks:,}", _amount(ad.value)])
-    out.table(rows if has_values else [row[:-1] for row in rows])
+    if found.measure == "value":
+        return rows
+    return [row[:-1] for row in rows]
 
 
 def _amount(value: float) -> str:
@@ -112,18 +126,19 @@ def evaluate_recorded(
     folder = ModelFolder(models)
     tested = folder.load(version)
     with opened(models, click_window) as (database, window):
-        read = partial(settled_rows, database, tested.card, window, for_a_model=True)
-        with telling_what_waits(database, tested.card, window):
+        card = tested.card
+        read = partial(settled_rows, database, card, window, for_a_model=True)
+        with telling_what_waits(database, card, window):
             table, evaluation, rival = shadow_test(tested, folder.load(), read)
     err.say(*table.notes)
     if as_json:
-        document = summary.evaluation_as_json(tested.card.version, evaluation, table.skipped)
+        document = summary.evaluation_as_json(card.version, evaluation, table.skipped)
         print_json(document | summary.rival_as_json(rival, "current"))
     elif rival:
-        summary.show_both(tested.card.version, evaluation, rival, tested.card.target.words)
+        summary.show_both(card.version, evaluation, rival, card.target.words)
     else:
-        out.say(f"Testing {tested.card.version} on the settled rows that are newer than it.")
-        summary.show_evaluation(evaluation, tested.card.target.words)
+        out.say(f"Testing {card.version} on the settled rows that are newer than it.")
+        summary.show_evaluation(evaluation, card.target.words)
 
 
 def export(
@@ -173,10 +188,7 @@ def prune(
     with opened(models, click_window) as (database, window):
         before = database.now() - older_than * 24 * 3600
         own_prefixes = tuple(folder.key_prefixes())
-        # Of the versions that share a key, the current one counts, or else the newest.
-        cards = [folder.readable_card(version) for version in folder.versions()]
-        cards.append(folder.readable_card(None))
-        card_by_key = {card.feedback_key: card for card in cards if card}
+        card_by_key = _cards_by_feedback_key(folder)
         old_rows = pruning.count_by_key(database, before)
         deleted = 0
         for key in old_rows:
@@ -199,3 +211,13 @@ def prune(
             f"Kept {counted(of_other_models, 'old row')} of models that this folder lacks. Prune "
             "those with their own --models or, if the models are gone, with --all-models."
         )
+
+
+def _cards_by_feedback_key(folder: "ModelFolder") -> dict[str, "Definition"]:
+    """Returns, of the versions that share a key, the current one or else the newest."""
+    cards = {}
+    for version in [*folder.versions(), folder.current()]:
+        card = folder.readable_card(version)
+        if card:
+            cards[card.feedback_key] = card
+    return cards

@@ -58,9 +58,8 @@ def show_both(
     else:
         out.heading(f"Both models on the {rows} that tested {version}")
         out.say(f"If {rival.version} was trained on any of them, its figures flatter it.")
-    out.table(
-        wording.comparison_table({rival.version: rival.evaluation, version: evaluation}, words)
-    )
+    by_version = {rival.version: rival.evaluation, version: evaluation}
+    out.table(wording.comparison_table(by_version, words))
     found = rival.comparison
     finding = {"better": "better", "worse": "worse"}.get(found.result, "not shown to be better")
     interval = " to ".join(figure(end, 2) for end in found.interval or ())

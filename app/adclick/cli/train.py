@@ -82,10 +82,14 @@ def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) 
     """Returns the command that trains on the same table, with another target."""
     from adclick.cli.summary import command
 
-    values = {name: [keywords[name]] for name in _READING if keywords[name] is not None}
+    values = {}
+    for name in _READING:
+        if keywords[name] is not None:
+            values[name] = [keywords[name]]
     for name in ("features", "categorical", "exclude"):
+        columns = keywords[name] or []
         # A column cannot be the target and have another role.
-        values[name] = [given for given in keywords[name] or [] if not _names(given, target)]
+        values[name] = [given for given in columns if not _names(given, target)]
     skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
     options = options_with(target=[target], **values) + skipping
     data = "URL" if "://" in file else shlex.quote(file)  # A URL may hold a password.

@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from adclick.registry.card import Definition
     from adclick.registry.folder import ModelFolder, Trial
 
+_HEADER = ["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]
 # The fields of a card that `versions --json` gives.
 _LISTED = {"created_at", "threshold", "features", "target", "data", "rows", "evaluation"}
 
@@ -28,35 +29,55 @@ def versions(
 ) -> None:
     """List the saved versions, mark the current one, and compare a trial's arms."""
     folder = _open(models)
-    entries: list[dict[str, Any]] = []
-    rows = [["Version", "Trained (UTC)", "Data", "Rows", "Accuracy", "AUC", "Log loss"]]
-    for version in folder.versions():
-        entry: dict[str, Any] = {"version": version, "current": version == folder.current()}
-        name = f"{version} *" if entry["current"] else version
-        try:
-            model = folder.load(version).model
-        except ModelError as error:
-            entries.append({**entry, "error": str(error)})
-            rows.append([name, "cannot be loaded"])
-        else:
-            entries.append({**entry, **model.model_dump(mode="json", include=_LISTED)})
-            rows.append([name, *_cells(model)])
+    saved = [_look_at(folder, version) for version in folder.versions()]
     trial = folder.trial()
     arms = _trial_arms(trial, folder, models, click_window) if trial else None
-    for entry in entries:
-        if trial and entry["version"] == trial.version:
-            figures = arms.model_dump(mode="json") if arms else {}
-            entry["trial"] = trial.model_dump(mode="json") | figures
     if as_json:
-        print_json(entries)
-    elif entries:
-        out.table(rows)
-        errors = [entry["error"] for entry in entries if "error" in entry]
+        print_json([_as_json(entry, trial, arms) for entry in saved])
+    elif saved:
+        out.table([_HEADER, *map(_as_row, saved)])
+        errors = [entry.error for entry in saved if entry.error]
         out.say("", "* is current.", *errors)
         if trial:
             _show_trial(trial, arms, folder)
     else:
         out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
+
+
+class _Entry(NamedTuple):
+    """A version in the list: its model, or else why that cannot be loaded."""
+
+    version: str
+    is_current: bool
+    model: "Definition | None" = None
+    error: str | None = None
+
+
+def _look_at(folder: "ModelFolder", version: str) -> _Entry:
+    is_current = version == folder.current()
+    try:
+        return _Entry(version, is_current, model=folder.load(version).model)
+    except ModelError as error:
+        return _Entry(version, is_current, error=str(error))
+
+
+def _as_json(entry: _Entry, trial: "Trial | None", arms: "Arms | None") -> dict[str, Any]:
+    document: dict[str, Any] = {"version": entry.version, "current": entry.is_current}
+    if entry.model:
+        document |= entry.model.model_dump(mode="json", include=_LISTED)
+    else:
+        document["error"] = entry.error
+    if trial and trial.version == entry.version:
+        figures = arms.model_dump(mode="json") if arms else {}
+        document["trial"] = trial.model_dump(mode="json") | figures
+    return document
+
+
+def _as_row(entry: _Entry) -> list[str]:
+    name = f"{entry.version} *" if entry.is_current else entry.version
+    if entry.model is None:
+        return [name, "cannot be loaded"]
+    return [name, *_cells(entry.model)]
 
 
 def _cells(model: "Definition") -> list[str]:
@@ -129,7 +150,8 @@ def report(
     err.say(f"The report of {given}{standing}:")
     out.say(str(path.absolute()))
     if newest != given:
-        err.say(f"{newest} is newer. For its report: {command(f'report {newest}', models)}")
+        for_newest = command(f"report {newest}", models)
+        err.say(f"{newest} is newer. For its report: {for_newest}")
 
 
 def _trial_arms(

@@ -39,15 +39,20 @@ class Standing:
     trial: Trial | None
     way_back: str | None
     # A form sends this back, which tells whether any of those has changed since it was shown.
-    seen: str
+    fingerprint: str
 
 
 def _standing(folder: ModelFolder) -> Standing:
     current = folder.current()
     trial = folder.trial()
-    way_back = current if trial else next(reversed(folder.earlier()), None)
-    seen = f"{current} {way_back} {trial.since.timestamp() if trial else 'alone'}"
-    return Standing(folder.readable_card(None), trial, way_back, seen)
+    if trial:
+        way_back = current  # A rollback only ends the trial.
+        fingerprint = f"{current} {way_back} {trial.since.timestamp()}"
+    else:
+        earlier = folder.earlier()
+        way_back = earlier[-1] if earlier else None
+        fingerprint = f"{current} {way_back} alone"
+    return Standing(folder.readable_card(None), trial, way_back, fingerprint)
 
 
 @router.get("/versions")
@@ -66,15 +71,22 @@ def show_versions(desk: TheDesk, folder: TheFolder, done: bool = False) -> Respo
         contrasts[version] = naming.contrast(model, older)
         older.append(model)
     standing = _standing(folder)
-    last = desk.last_change
     return render(
         "versions.html",
         models=models,
         contrasts=contrasts,
         ended_trials=folder.ended_trials(),
-        change=last if done and last and last.left == standing.seen else None,
+        change=_change_in_force(desk, standing) if done else None,
         **vars(standing),
     )
+
+
+def _change_in_force(desk: Desk, standing: Standing) -> Change | None:
+    """Returns this console's last change, unless the versions have changed again since."""
+    last = desk.last_change
+    if last and last.fingerprint == standing.fingerprint:
+        return last
+    return None
 
 
 @router.get("/change")
@@ -113,13 +125,13 @@ def change(
 ) -> Response:
     with folder.locked():
         standing = _standing(folder)
-        order = {**form, "action": action}
-        last = desk.last_change
-        is_second_click = last and last.order == order and last.left == standing.seen
+        asked = {**form, "action": action}
+        last = _change_in_force(desk, standing)
+        is_second_click = last and last.form == asked
         if is_second_click:
             return redirect("versions", done="1")
         # Otherwise an old tab would do what its page did not state.
-        if form.get("seen") != standing.seen:
+        if form.get("seen") != standing.fingerprint:
             raise AdclickError(
                 "The versions have changed since that page was shown, so nothing was changed now. "
                 f"The current version is {folder.current()}."
@@ -134,7 +146,8 @@ def change(
         else:
             result = _switch(folder, action, form.get("version", ""))
             desk.followed = None  # Model and Score then show the version that now serves.
-        desk.last_change = Change(order, _standing(folder).seen, result, standing.trial)
+        after = _standing(folder)
+        desk.last_change = Change(asked, after.fingerprint, result, ended_trial=standing.trial)
     return redirect("versions", done="1")
 
 
@@ -180,11 +193,7 @@ def _start_retraining(
 
 @router.get("/trial")
 def show_ended_trial(folder: TheFolder, settings: TheSettings, since: str) -> Response:
-    for trial in folder.ended_trials():
-        if trial.since.isoformat() == since:
-            break
-    else:
-        raise AdclickError("The model folder has no record of that trial.")
+    trial = _ended_trial(folder, since)
     arms = None
     problem = None
     try:
@@ -193,6 +202,13 @@ def show_ended_trial(folder: TheFolder, settings: TheSettings, since: str) -> Re
         problem = str(error)
     tried = folder.readable_card(trial.version)
     return render("ended_trial.html", trial=trial, tried=tried, arms=arms, problem=problem)
+
+
+def _ended_trial(folder: ModelFolder, since: str) -> EndedTrial:
+    for trial in folder.ended_trials():
+        if trial.since.isoformat() == since:
+            return trial
+    raise AdclickError("The model folder has no record of that trial.")
 
 
 def _read_arms(trial: EndedTrial, folder: ModelFolder, settings: Settings) -> Arms:

@@ -26,10 +26,7 @@ class FirstCalls:
 
 def first_calls(model: Definition, address: str) -> FirstCalls:
     """Returns commands for the service at this address, or else where its variable puts it."""
-    port = os.environ.get("ADCLICK_PORT", "")
-    if not port.isdecimal():
-        port = str(Settings.model_fields["port"].default)
-    address = address.strip().rstrip("/") or f"http://127.0.0.1:{port}"
+    address = address.strip().rstrip("/") or _local_address()
 
     def curl(route: str, body: object) -> str:
         url = shlex.quote(f"{address}/{route}")
@@ -48,6 +45,13 @@ def first_calls(model: Definition, address: str) -> FirstCalls:
     )
 
 
+def _local_address() -> str:
+    port = os.environ.get("ADCLICK_PORT", "")
+    if not port.isdecimal():
+        port = str(Settings.model_fields["port"].default)
+    return f"http://127.0.0.1:{port}"
+
+
 def _ad_feature(features: Sequence[Feature]) -> Feature:
     """Guesses by name which feature describes the ad. The page states the guess."""
     for feature in features:
@@ -63,7 +67,9 @@ def _usual(feature: Feature) -> Value:
         return None
     if isinstance(feature, Numeric):
         return feature.rounded().median
-    return next(iter(feature.levels), None if feature.accepts_null else "any")
+    if feature.levels:
+        return feature.levels[0]
+    return None if feature.accepts_null else "any"
 
 
 def _two_ads(feature: Feature) -> Sequence[Value]:

@@ -13,6 +13,7 @@ from typing import Literal
 import matplotlib
 import numpy as np
 from fastapi import APIRouter, Response
+from matplotlib.axes import Axes
 
 from adclick.console.first_calls import first_calls
 from adclick.console.pages import TheFolder, TheSettings, render
@@ -137,9 +138,16 @@ def download_results(
             rows += _rows_of(found, results)
     if not rows:
         raise AdclickError("No ad that /rank chose has feedback in this period and placement.")
-    header = list(rows[0])
-    columns = [Cells([row[name] for row in rows]) for name in header]
     name = f"adclick-results-{results.since:%Y-%m-%d}-to-{results.until:%Y-%m-%d}.{ending}"
+    return _as_download(rows, name)
+
+
+def _as_download(rows: list[dict[str, object]], name: str) -> Response:
+    """Returns the rows as a file, in the format that its name ends in."""
+    header = list(rows[0])
+    columns = []
+    for heading in header:
+        columns.append(Cells([row[heading] for row in rows]))
     with TemporaryDirectory() as scratch:
         file = Path(scratch, name)
         write_table(file, header, [columns])
@@ -150,35 +158,40 @@ def download_results(
 
 def _rows_of(found: PlacementResults, results: Results) -> list[dict[str, object]]:
     """Returns a row for each ad. It repeats its period and placement, so that it can be sorted."""
-    rows: list[dict[str, object]] = []
+    lowest_lift, highest_lift = found.interval or (None, None)
+    of_placement = {
+        "Placement's gain over random": _gain(found.lift),
+        "Gain, 95% from": _gain(lowest_lift),
+        "Gain, 95% to": _gain(highest_lift),
+        "Gain in": found.measure,
+        "From (UTC)": f"{results.since:%Y-%m-%d %H:%M}",
+        "To (UTC)": f"{results.until:%Y-%m-%d %H:%M}",
+    }
+    rows = []
     for ad in found.ads:
-        rows.append(
-            {
-                "Placement": found.placement,
-                "Ad": _ad_name(ad.candidate),
-                "Advice": _ADVICE[ad.advice],
-                "Shown": ad.impressions,
-                "Clicks": ad.clicks,
-                "Click rate": round(ad.clicks / ad.impressions, 6),
-                "Click rate, 95% from": round(ad.interval[0], 6) if ad.interval else None,
-                "Click rate, 95% to": round(ad.interval[1], 6) if ad.interval else None,
-                "Value": ad.value if found.measure == "value" else None,
-                "Share now": round(ad.share, 4),
-                "Placement's gain over random": _gain(found.lift)
-                if found.lift is not None
-                else None,
-                "Gain, 95% from": _gain(found.interval[0]) if found.interval else None,
-                "Gain, 95% to": _gain(found.interval[1]) if found.interval else None,
-                "Gain in": found.measure,
-                "From (UTC)": f"{results.since:%Y-%m-%d %H:%M}",
-                "To (UTC)": f"{results.until:%Y-%m-%d %H:%M}",
-            }
-        )
+        lowest_rate, highest_rate = ad.interval or (None, None)
+        of_ad: dict[str, object] = {
+            "Placement": found.placement,
+            "Ad": _ad_name(ad.candidate),
+            "Advice": _ADVICE[ad.advice],
+            "Shown": ad.impressions,
+            "Clicks": ad.clicks,
+            "Click rate": _rate(ad.clicks / ad.impressions),
+            "Click rate, 95% from": _rate(lowest_rate),
+            "Click rate, 95% to": _rate(highest_rate),
+            "Value": ad.value if found.measure == "value" else None,
+            "Share now": round(ad.share, 4),
+        }
+        rows.append(of_ad | of_placement)
     return rows
 
 
-def _gain(lift: float) -> float:
-    return round(lift - 1, 4)
+def _rate(rate: float | None) -> float | None:
+    return None if rate is None else round(rate, 6)
+
+
+def _gain(lift: float | None) -> float | None:
+    return None if lift is None else round(lift - 1, 4)
 
 
 def _check_period(days: int) -> None:
@@ -192,7 +205,10 @@ def _choice_of(found: PlacementResults) -> str:
 
 
 def _chosen(results: Results, choice: str) -> list[PlacementResults]:
-    return [found for found in results.placements if choice in ("", _choice_of(found))]
+    """Returns the placement that is chosen in the menu, or all where none is."""
+    if not choice:
+        return results.placements
+    return [found for found in results.placements if _choice_of(found) == choice]
 
 
 def _read_view(
@@ -242,10 +258,11 @@ def has_database(settings: Settings) -> bool:
 
 def _ad_name(candidate: Mapping[str, Value]) -> str:
     """Names an ad by its values. A number or a very short code gets its feature's name too."""
-    return ", ".join(
-        value if isinstance(value, str) and len(value) > 2 else f"{name} {value}"
-        for name, value in candidate.items()
-    )
+    parts = []
+    for name, value in candidate.items():
+        speaks_for_itself = isinstance(value, str) and len(value) > 2
+        parts.append(str(value) if speaks_for_itself else f"{name} {value}")
+    return ", ".join(parts)
 
 
 def _over_time(history: History, rate_heading: str) -> list[chart.Plot]:
@@ -268,18 +285,24 @@ def _lines(
     """Draws a line for each ad. `values` has the shape (periods, ads)."""
     axes = chart.new_axes()
     times = [period.middle for period in history.periods]
-    style = _time_format(hours=(times[-1] - times[0]) / 3600)
-    ticks = np.linspace(times[0], times[-1], 3)
-    labels = [datetime.fromtimestamp(tick, UTC).strftime(style) for tick in ticks]
-    axes.set_xticks(ticks, labels)
+    _mark_times(axes, first=times[0], last=times[-1])
     lines = np.array(values, float).T  # None becomes NaN, which leaves a gap.
     for line, colour, mark in zip(lines, _COLOURS, _MARKS, strict=False):
         axes.plot(times, line, color=colour, marker=mark, markersize=4, clip_on=False)
     axes.set_xlim(times[0], times[-1])
-    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    _, top = axes.get_ylim()
+    axes.set_ylim(0, 1.05 * top)
     axes.yaxis.set_major_formatter(chart.PERCENTS)
     keys = [(f"ad-{place}", _ad_name(ad)) for place, ad in enumerate(history.ads)]
     return chart.plot(axes, f"{title} over time", caption, "Time (UTC)", title, keys)
+
+
+def _mark_times(axes: Axes, first: float, last: float) -> None:
+    """Puts ticks at the start, the middle and the end of an axis of Unix times."""
+    style = _time_format(hours=(last - first) / 3600)
+    ticks = np.linspace(first, last, 3)
+    labels = [datetime.fromtimestamp(tick, UTC).strftime(style) for tick in ticks]
+    axes.set_xticks(ticks, labels)
 
 
 def _time_format(hours: float) -> str:

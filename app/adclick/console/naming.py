@@ -67,7 +67,8 @@ def contrast(model: Definition, older: Sequence[Definition]) -> str | None:
     if model.training.builds_on and not with_its_weights:
         return None  # Its source says what it builds on.
     of_its_file = [card for card in cards if card.data.name == model.data.name]
-    other = (with_its_weights or of_its_file or cards)[-1]
+    closest = with_its_weights or of_its_file or cards
+    other = closest[-1]
     differences = _differences(model, other)
     if differences:
         return f"Unlike {other.version}, it {'; '.join(differences)}."
@@ -78,6 +79,12 @@ def contrast(model: Definition, older: Sequence[Definition]) -> str | None:
 
 def _differences(new: Card, old: Card) -> list[str]:
     """Returns phrases that can follow "it"."""
+    # Other data moves the threshold and the counts too, which says nothing more.
+    in_data = _differences_in_source(new, old) + _differences_in_features(new, old)
+    return in_data or _differences_in_choices(new, old)
+
+
+def _differences_in_source(new: Card, old: Card) -> list[str]:
     found = []
     if new.data.name != old.data.name:
         found.append("comes from another file")
@@ -85,7 +92,11 @@ def _differences(new: Card, old: Card) -> list[str]:
         found.append("comes from a file with other contents")
     if outcome(new) != outcome(old):
         found.append(f"predicts {outcome(new)}")
+    return found
 
+
+def _differences_in_features(new: Card, old: Card) -> list[str]:
+    found = []
     new_kinds = {feature.column: feature.kind for feature in new.features}
     old_kinds = {feature.column: feature.kind for feature in old.features}
     added = [column for column in new_kinds if column not in old_kinds]
@@ -95,11 +106,13 @@ def _differences(new: Card, old: Card) -> list[str]:
     if dropped:
         found.append(f"leaves out {', '.join(map(quoted, dropped))}")
     for column, kind in new_kinds.items():
-        if old_kinds.get(column, kind) != kind:
+        if column in old_kinds and old_kinds[column] != kind:
             found.append(f"takes {quoted(column)} as {_KINDS[kind]}")
-    if found:
-        return found  # Other data moves the threshold and the counts too, which says nothing more.
+    return found
 
+
+def _differences_in_choices(new: Card, old: Card) -> list[str]:
+    found = []
     new_choices = choices(new)
     old_choices = choices(old)
     for heading in new_choices | old_choices:

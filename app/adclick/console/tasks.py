@@ -59,36 +59,46 @@ class Scored:
 
 def look_to_train(file: Path, choices: Choices, earlier: Look, progress: Progress) -> Look:
     """Previews a file and proposes columns, keeping the user's changes from an `earlier` look."""
-    changed = dict(earlier.changed)
-    proposed = earlier.proposal.kinds
-    for column, kind in _kinds(choices, earlier.proposal).items():
-        if column in changed or kind != proposed[column]:
-            changed[column] = kind
-    look = Look(choices, changed=changed)
+    look = Look(choices, changed=_changed_kinds(choices, earlier))
     if choices.get("target") == earlier.guess:
         look.guess = earlier.guess
     table = _table(file, choices)
     try:
         progress("Reading", None)
         look.sheets = sheet_names(table)
-        look.top = preview(table, [Wanted(choices.get("target", Target().column))])
+        target = choices.get("target", Target().column)
+        look.top = preview(table, [Wanted(target)])
         if "target" not in choices:
-            outcome, impressions = look.top.likely_outcome()
-            if outcome:
-                choices["target"] = outcome
-                look.guess = outcome
-            if impressions:
-                choices["impressions"] = impressions
-        if "target" not in choices:
-            raise AdclickError(f"Say which column holds the outcome, with {option('target')}.")
+            _guess_outcome(look)
         progress("Choosing columns", None)
         roles: dict[str, Any] = {role: choices.get(role) for role in ROLES}
         look.proposal = propose(table, look.top, TrainingOptions(**roles))
     except AdclickError as error:
         look.problem = str(error)
     for place, (column, kind) in enumerate(look.proposal.kinds.items()):
-        choices[f"kind-{place}"] = changed.get(column, kind) or ""
+        choices[f"kind-{place}"] = look.changed.get(column, kind) or ""
     return look
+
+
+def _changed_kinds(choices: Choices, earlier: Look) -> dict[str, str | None]:
+    """Returns the kinds that the person has set, in this form or in any before it."""
+    changed = dict(earlier.changed)
+    proposed = earlier.proposal.kinds
+    for column, kind in _kinds(choices, earlier.proposal).items():
+        if column in changed or kind != proposed[column]:
+            changed[column] = kind
+    return changed
+
+
+def _guess_outcome(look: Look) -> None:
+    """Adds the likeliest outcome and impressions to the look's choices, or asks for the outcome."""
+    outcome, impressions = look.top.likely_outcome()
+    if impressions:
+        look.choices["impressions"] = impressions
+    if not outcome:
+        raise AdclickError(f"Say which column holds the outcome, with {option('target')}.")
+    look.choices["target"] = outcome
+    look.guess = outcome
 
 
 def look_to_score(file: Path, choices: Choices, card: Card, progress: Progress) -> Look:
@@ -98,7 +108,8 @@ def look_to_score(file: Path, choices: Choices, card: Card, progress: Progress) 
     try:
         progress("Reading", None)
         look.sheets = sheet_names(table)
-        look.top = preview(table, [Wanted(one.column, one.name) for one in card.features])
+        wanted = [Wanted(feature.column, feature.name) for feature in card.features]
+        look.top = preview(table, wanted)
     except AdclickError as error:
         look.problem = str(error)
     for feature in card.features:
@@ -129,12 +140,7 @@ def retrain(models: str, click_window: float, no_promote: bool, progress: Progre
 
 def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Progress) -> Scored:
     top = _rows_wanted(choices)
-    renamed = []
-    for feature in card.features:
-        column = choices.get(f"column-{feature.name}")
-        if column:
-            renamed.append(f"{feature.name}={column}")
-    table = _table(file, choices, *renamed)
+    table = _table(file, choices, *_matched_columns(choices, card))
     output = folder / ("scored.csv" if choices.get("format") == "csv" else "scored.xlsx")
     tally = predict_file(table, output, Scoring(card, card.threshold), top, progress)
     if tally.not_scored == tally.rows:
@@ -150,6 +156,16 @@ def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Prog
     return Scored(output, tally, first_rows)
 
 
+def _matched_columns(choices: Choices, card: Card) -> list[str]:
+    """Returns the column that the form gives each feature, as NAME=COLUMN."""
+    pairs = []
+    for feature in card.features:
+        column = choices.get(f"column-{feature.name}")
+        if column:
+            pairs.append(f"{feature.name}={column}")
+    return pairs
+
+
 def _rows_wanted(choices: Choices) -> int | None:
     """Returns how many of the likeliest rows to keep, or None for all."""
     typed = choices.get("top")
@@ -162,7 +178,10 @@ def _rows_wanted(choices: Choices) -> int | None:
 
 def _kinds(choices: Choices, proposal: Proposal) -> dict[str, str | None]:
     """Returns the kind that the form gives each proposed column. Its fields are named by index."""
-    return {column: choices.get(f"kind-{at}") or None for at, column in enumerate(proposal.kinds)}
+    kinds = {}
+    for place, column in enumerate(proposal.kinds):
+        kinds[column] = choices.get(f"kind-{place}") or None
+    return kinds
 
 
 def _table(file: Path, choices: Choices, *renamed: str) -> TableFile:

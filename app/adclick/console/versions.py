@@ -41,10 +41,9 @@ def show_model(
     model = loaded and loaded.model
     if not (loaded and isinstance(model, Card)):
         return render("no_model.html", model=model, folder=folder)
-    typed = {
-        feature.name: request.query_params.get(f"is-{feature.name}", _usual(feature))
-        for feature in model.features
-    }
+    typed = {}
+    for feature in model.features:
+        typed[feature.name] = request.query_params.get(f"is-{feature.name}", _usual(feature))
     explanation = None
     problem = None
     try:
@@ -176,9 +175,10 @@ def _choice(typed: Mapping[str, str]) -> float | Costs:
     for name in ("click_value", "impression_cost"):
         if name in typed:
             amounts[name] = _number(typed[name], name)
-    if "threshold" in typed and not 0 <= _number(typed["threshold"], "threshold") <= 1:
+    threshold = typed.get("threshold")
+    if threshold is not None and not 0 <= _number(threshold, "threshold") <= 1:
         raise AdclickError(f"{option('threshold')} takes a number from 0 to 1: 0.3 for 30%.")
-    choice = threshold_choice(TrainingOptions(threshold=typed.get("threshold"), **amounts))
+    choice = threshold_choice(TrainingOptions(threshold=threshold, **amounts))
     if not isinstance(choice, float | Costs):
         raise AdclickError("Enter a threshold, or the two amounts.")
     return choice

@@ -20,7 +20,7 @@ from typing import Any, Literal
 from adclick.console.controls import ConsoleSpelling
 from adclick.console.tasks import Look, Saved, Scored
 from adclick.errors import AdclickError, ModelError, spelled_for
-from adclick.registry.folder import ModelFolder, Trial
+from adclick.registry.folder import Located, ModelFolder, Trial
 from adclick.registry.version import Version
 from adclick.tables.source import Progress
 
@@ -193,20 +193,11 @@ class Change:
     """A change to the versions that was made."""
 
     # The form that asked for it, by which a second click is known.
-    order: dict[str, str]
-    # The `Standing.seen` that it left. Its result is true for as long as that holds.
-    left: str
+    form: dict[str, str]
+    # The `Standing.fingerprint` that it left. Its result is true for as long as that holds.
+    fingerprint: str
     result: str
     ended_trial: Trial | None
-
-
-@dataclass(frozen=True)
-class Followed:
-    """The version that the person last trained or chose."""
-
-    version: str
-    # This tells it from a version of that name in a folder that has replaced this one.
-    location: object
 
 
 class Desk:
@@ -217,7 +208,9 @@ class Desk:
         self.upload_megabytes = upload_megabytes
         self._works: dict[str, Work] = {}
         self.last_change: Change | None = None
-        self.followed: Followed | None = None
+        # The version that the person last trained or chose. Its stamp tells it from a version of
+        # that name in a folder that has replaced this one.
+        self.followed: Located | None = None
         threading.Thread(target=self._tidy_forever, daemon=True).start()
 
     def follow(self, models: ModelFolder, version: str) -> None:
@@ -225,7 +218,7 @@ class Desk:
         with suppress(ModelError):
             card = models.readable_card(version)
             if card and not card.is_generated:
-                self.followed = Followed(version, models.locate(version))
+                self.followed = models.locate(version)
 
     def version_to_show(self, models: ModelFolder, chosen: str | None) -> Version | None:
         """Returns the chosen version, or else the one that is followed, or else the current one."""
@@ -234,7 +227,7 @@ class Desk:
             return models.load(chosen)
         followed = self.followed
         with suppress(ModelError):  # It may have been deleted since.
-            if followed and models.locate(followed.version) == followed.location:
+            if followed and models.locate(followed.version) == followed:
                 return models.load(followed.version)
         return models.load() if models.current() else None
 

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -43,6 +44,14 @@ class Trial(Record):
 
 class EndedTrial(Trial):
     until: datetime
+
+
+class Located(NamedTuple):
+    """A version that is in the folder."""
+
+    version: str
+    # This changes whenever the version must be loaded again.
+    stamp: object
 
 
 def check_rivals(tried: Definition, current: Definition) -> None:
@@ -129,17 +138,14 @@ class ModelFolder:
         if self._read(_TRIAL) is not None:
             self.store.delete(_TRIAL)
 
-    def locate(self, version: str | None = None) -> tuple[str, object]:
-        """Returns the name and the stamp of a version, by default of the current one.
-
-        The stamp changes whenever the version must be loaded again.
-        """
+    def locate(self, version: str | None = None) -> Located:
+        """Finds a version, by default the current one, or raises where it is missing."""
         version = version or self.current()
         if version and _VERSION.fullmatch(version):
             stamp = self.store.stamp(version)
             if stamp is not None:
                 # While a folder is copied, its identity may arrive after its versions.
-                return version, (stamp, self.namespace())
+                return Located(version, stamp=(stamp, self.namespace()))
         raise self._missing_version_error(version)
 
     def _missing_version_error(self, version: str | None) -> ModelError:
@@ -158,7 +164,7 @@ class ModelFolder:
 
     def load(self, version: str | None = None) -> Version:
         """Loads and checks a version, by default the current one."""
-        name, _ = self.locate(version)
+        name = self.locate(version).version
         return load_version(self.store, name, self.namespace())
 
     def readable_card(self, version: str | None) -> Definition | None:

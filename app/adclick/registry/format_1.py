@@ -58,7 +58,7 @@ def parameters_of(pipeline: Any) -> dict[str, Any]:
     The pipeline comes from `read_inert`. Its first step is a scaler, or a ColumnTransformer whose
     parts take the classifier's coefficients in turn.
     """
-    (_, transformer), (_, classifier) = pipeline.steps
+    transformer, classifier = _steps_of(pipeline)
     coefficients = iter(classifier.coef_[0])
     only_a_scaler = [("complete", transformer, transformer.feature_names_in_)]
     parts = getattr(transformer, "transformers_", only_a_scaler)
@@ -69,21 +69,30 @@ def parameters_of(pipeline: Any) -> dict[str, Any]:
             lines = _lines(step, None, coefficients)
             numeric.update(zip(names, lines, strict=True))
         elif part == "imputed":
-            (_, imputer), (_, scaler) = step.steps
+            imputer, scaler = _steps_of(step)
             lines = _lines(scaler, imputer.statistics_, coefficients)
             numeric.update(zip(names, lines, strict=True))
         elif part == "indicators":
             for name in names:
                 numeric[name]["empty"] += next(coefficients)
         elif part == "categories":
-            _, encoder = step.steps[-1]
+            encoder = _steps_of(step)[-1]
             levels = _levels(encoder, coefficients)
             categorical = dict(zip(names, levels, strict=True))
     return {"intercept": classifier.intercept_[0], "numeric": numeric, "categorical": categorical}
 
 
+def _steps_of(pipeline: Any) -> list[Any]:
+    """Returns a scikit-learn Pipeline's steps, without their names."""
+    return [step for _, step in pipeline.steps]
+
+
 def _lines(scaler: Any, medians: Any, coefficients: Iterator[float]) -> Iterator[dict[str, float]]:
-    """Yields the line of each of the scaler's columns, in the number's own units."""
+    """Yields the line of each of the scaler's columns, in the number's own units.
+
+    A scaler gives (x - center) * factor, so the line is weight * (x - center), where
+    weight = coefficient * factor. An empty cell counts as the column's median, if it has one.
+    """
     is_minmax = hasattr(scaler, "data_min_")
     if is_minmax:
         centers = scaler.data_min_

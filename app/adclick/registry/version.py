@@ -135,12 +135,7 @@ def _check_pipeline(store: Store, card: Card, stored: dict[str, Any]) -> None:
     """Raises unless the pipeline agrees with the card. `stored` is that card before any upgrade."""
     file = _verified(store, card, PIPELINE)
     try:
-        pipeline = read_inert(file)
-        if stored["format"] == 1:
-            agrees = format_1.parameters_of(pipeline) == stored["parameters"]
-        else:
-            expected = describe_pipeline(card.features, card.parameters, card.training.solver)
-            agrees = not any(expected.differences(pipeline))
+        agrees = _holds_same_weights(read_inert(file), card, stored)
     except ForeignNameError as error:
         cause = f"{PIPELINE} names {quoted(str(error))}, which is no part of a model"
         raise _damaged(card.version, cause) from None
@@ -148,6 +143,13 @@ def _check_pipeline(store: Store, card: Card, stored: dict[str, Any]) -> None:
         raise _damaged(card.version, f"{PIPELINE} is not the pipeline of {CARD}") from error
     if not agrees:
         raise _damaged(card.version, f"{CARD} and {PIPELINE} hold different weights")
+
+
+def _holds_same_weights(pipeline: Any, card: Card, stored: dict[str, Any]) -> bool:
+    if stored["format"] == 1:
+        return bool(format_1.parameters_of(pipeline) == stored["parameters"])
+    expected = describe_pipeline(card.features, card.parameters, card.training.solver)
+    return not any(expected.differences(pipeline))
 
 
 def _parse_card(stored: dict[str, Any], version: str, namespace: str) -> Definition:
