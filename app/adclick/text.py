@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from urllib.parse import parse_qsl
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -49,6 +50,12 @@ def unused_name(name: str, names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ranges_between(edges: Sequence[str]) -> list[str]:
+    """Names the ranges into which these edges, the lowest first, cut the numbers."""
+    middles = [f"over {low}, up to {high}" for low, high in pairwise(edges)]
+    return [f"up to {edges[0]}", *middles, f"over {edges[-1]}"]
 
 
 def figure(value: float | None, digits: int = 4) -> str:

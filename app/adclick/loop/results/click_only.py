@@ -12,7 +12,7 @@ any row, in any grouping of the rows, so by the Bonferroni correction it is too 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from adclick.model.inputs import Categorical, Feature, Numeric, OutcomeWords
 from adclick.model.names import level_of
 from adclick.model.record import Record
 from adclick.registry.card import Definition
-from adclick.text import figure, quoted
+from adclick.text import figure, quoted, ranges_between
 
 # The chance of accusing sound feedback, if true odds are up to `_MISJUDGED` times the model's.
 _FALSE_ALARMS = 1e-4
@@ -292,11 +292,5 @@ def _by_decile(feature: Numeric, column: Column) -> _Grouping:
     edges = sorted({feature.shown(decile) for decile in deciles})
     # NaN sorts after infinity, so the empty cells get the last code.
     codes = np.digitize(numbers, [*edges, np.inf], right=True)
-    return _Grouping(codes, [*_ranges_between(edges), "empty"])
-
-
-def _ranges_between(edges: Sequence[float]) -> list[str]:
-    """Names the ranges into which the edges cut the numbers."""
-    ends = [figure(edge) for edge in edges]
-    middles = [f"over {low}, up to {high}" for low, high in pairwise(ends)]
-    return [f"up to {ends[0]}", *middles, f"over {ends[-1]}"]
+    names = ranges_between([figure(edge) for edge in edges])
+    return _Grouping(codes, [*names, "empty"])

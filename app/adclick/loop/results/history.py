@@ -17,7 +17,7 @@ from adclick.loop.store.settled import feature_columns
 from adclick.model.inputs import FeatureSpec, rounded
 from adclick.model.names import EMPTY_LEVEL, Value, level_of
 from adclick.registry.card import Definition
-from adclick.text import exact
+from adclick.text import exact, ranges_between
 
 LATEST_ROWS = 50_000
 _PERIODS = 12
@@ -289,18 +289,11 @@ def _by_tercile(cells: list[Value]) -> _Grouping:
     terciles = np.quantile(present, [1 / 3, 2 / 3], method="lower")
     span = float(np.ptp(present))
     edges = sorted({rounded(tercile, span=span) for tercile in terciles})
-    names = [*_ranges_between(edges), EMPTY_LEVEL]
+    names = ranges_between([exact(edge) for edge in edges])
+    names.append(EMPTY_LEVEL)
     codes = np.searchsorted(edges, values)
     codes[is_empty] = len(names) - 1
     return _Grouping(
         names=[names[code] for code in np.unique(codes)],
         name_of_row=[names[code] for code in codes],
     )
-
-
-def _ranges_between(edges: list[float]) -> list[str]:
-    """Names the ranges into which one edge or two cut the numbers."""
-    low = exact(edges[0])
-    high = exact(edges[-1])
-    middle = [f"over {low}, up to {high}"] if len(edges) > 1 else []
-    return [f"up to {low}", *middle, f"over {high}"]

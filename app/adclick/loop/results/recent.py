@@ -21,6 +21,8 @@ from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
 from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns, settled_until
 from adclick.model.arrays import Bools, Floats
+from adclick.model.inputs import Feature
+from adclick.model.names import Value
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import Trial
 
@@ -264,11 +266,19 @@ def _drift(connection: Connection, recent: Select[Any], card: Definition) -> dic
         name = feature.name
         if name not in card.histograms:
             continue  # A declared feature has no reference until it is trained on.
-        cells = zip(columns[name], candidates, strict=True)
-        of_visitors: Any = [cell for cell, candidate in cells if name not in candidate]
-        if feature.kind == "numeric":
-            of_visitors = feature.without_codes(np.asarray(of_visitors, float))
-        drift[name] = card.histograms[name].drift(of_visitors)
+        cells = _of_visitors(feature, columns[name], candidates)
+        drift[name] = card.histograms[name].drift(cells)
     probabilities = floats(found.probabilities)
     drift["probability"] = card.histograms["probability"].drift(probabilities)
     return drift
+
+
+def _of_visitors(feature: Feature, cells: list[Value], candidates: list[dict[str, Value]]) -> Any:
+    """Returns a feature's cells, less those of the rows in which the candidate gave it."""
+    own = []
+    for cell, candidate in zip(cells, candidates, strict=True):
+        if feature.name not in candidate:
+            own.append(cell)
+    if feature.kind == "numeric":
+        return feature.without_codes(np.asarray(own, float))
+    return own

@@ -232,17 +232,14 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
         )
 
     frame = pd.concat(frames, ignore_index=True)
-    is_absurd = np.zeros(len(frame), dtype=bool)
     for number in numbers:
         as_sent = frame[number.name].to_numpy()
-        values = number.without_codes(as_sent)
-        frame[number.name] = values
-        is_absurd |= absurd_values(values)
-        is_absurd |= _are_far_from_training(values, number)
+        frame[number.name] = number.without_codes(as_sent)
     for name, reader in level_readers.items():
         frame[name] = reader.levels()
 
     # Nobody can mend a recorded row, so one caller's absurd value must not block every retraining.
+    is_absurd = _have_an_absurd_value(frame, numbers)
     is_kept = ~is_absurd
 
     def kept(arrays: Iterable[np.ndarray]) -> np.ndarray:
@@ -281,6 +278,15 @@ def _outage_note(log: _Log, stretch: _LostStretch, words: OutcomeWords) -> str:
         tracking = "the click tracking" if words.are_clicks else "their tracking"
         note += f" {words.many_heading} have stopped arriving: check {tracking}."
     return note
+
+
+def _have_an_absurd_value(rows: pd.DataFrame, numbers: list[Numeric]) -> Bools:
+    is_absurd = np.zeros(len(rows), dtype=bool)
+    for number in numbers:
+        values = rows[number.name].to_numpy()
+        is_absurd |= absurd_values(values)
+        is_absurd |= _are_far_from_training(values, number)
+    return is_absurd
 
 
 def _are_far_from_training(values: Floats, number: Numeric) -> Bools:

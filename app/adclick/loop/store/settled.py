@@ -1,7 +1,8 @@
 """Recorded rows whose outcome is final, since their click window has passed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -108,19 +109,24 @@ def settled_rows(
         until = settled_until(connection, card, now, click_window)
         found = connection.execute(query.where(row.predicted_at.between(since, until)))
         for part in found.partitions():
-            cells = dict(zip(found.keys(), zip(*part, strict=True), strict=True))
-            yield SettledRows(
-                columns=feature_columns(card.features, cells["features"]),
-                clicked=np.array(cells["clicked"], bool),
-                has_feedback=np.array([outcome is not None for outcome in cells["clicked"]]),
-                predictions=np.array(cells["predicted"], np.intp),
-                times=np.array(cells["predicted_at"]),
-                ids=[id_.removeprefix(card.namespace) for id_ in cells["id"]],
-                propensities=list(cells["propensity"]),
-                placements=list(cells["placement"]),
-                slots=list(cells["slot"]),
-                revenues=list(cells["revenue"]),
-            )
+            columns = zip(*part, strict=True)
+            yield _as_settled(card, dict(zip(found.keys(), columns, strict=True)))
+
+
+def _as_settled(card: Definition, cells: Mapping[str, Sequence[Any]]) -> SettledRows:
+    """Converts the database's columns, which are given by name."""
+    return SettledRows(
+        columns=feature_columns(card.features, cells["features"]),
+        clicked=np.array(cells["clicked"], bool),
+        has_feedback=np.array([outcome is not None for outcome in cells["clicked"]]),
+        predictions=np.array(cells["predicted"], np.intp),
+        times=np.array(cells["predicted_at"]),
+        ids=[id_.removeprefix(card.namespace) for id_ in cells["id"]],
+        propensities=list(cells["propensity"]),
+        placements=list(cells["placement"]),
+        slots=list(cells["slot"]),
+        revenues=list(cells["revenue"]),
+    )
 
 
 def feature_columns(
