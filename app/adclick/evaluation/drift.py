@@ -93,9 +93,7 @@ class Histogram(Record):
         if recent.sum() < FEWEST_ROWS:
             return Drift(psi=None, status="insufficient_data")
         is_used = (trained + recent) > 0
-        before = _smoothed_shares(trained[is_used])
-        now = _smoothed_shares(recent[is_used])
-        psi = float((now - before) @ np.log(now / before))
+        psi = _psi(trained[is_used], recent[is_used])
         if psi < SHIFTED:
             return Drift(psi=psi, status="stable")
         chi_square = psi / (1 / trained.sum() + 1 / recent.sum())
@@ -130,6 +128,12 @@ def _count_numbers(column: Column, edges: list[float]) -> list[int]:
     bins = np.where(np.isnan(values), empty_bin, np.searchsorted(edges, values))
     counts = np.bincount(bins, minlength=empty_bin + 1)
     return [int(count) for count in counts]
+
+
+def _psi(trained_counts: Floats, recent_counts: Floats) -> float:
+    before = _smoothed_shares(trained_counts)
+    now = _smoothed_shares(recent_counts)
+    return float((now - before) @ np.log(now / before))
 
 
 def _smoothed_shares(counts: Floats) -> Floats:

@@ -173,8 +173,7 @@ def _average_precision(scores: Scores) -> float | None:
         return None
     ranking = scores.ranking
     # The first threshold selects nobody, and so has no precision.
-    selected = ranking.clicks[1:] + ranking.non_clicks[1:]
-    precisions = ranking.clicks[1:] / selected
+    precisions = ranking.clicks[1:] / ranking.selected[1:]
     added_clicks = np.diff(ranking.clicks)
     return float(added_clicks @ precisions / scores.clicks)
 

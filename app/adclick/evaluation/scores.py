@@ -37,6 +37,11 @@ class Ranking:
     clicks: Floats
     non_clicks: Floats
 
+    @property
+    def selected(self) -> Floats:
+        """Returns the impressions at or above each threshold, whatever their outcome."""
+        return self.clicks + self.non_clicks
+
 
 class Scores:
     """Scored rows, each worth `weights` impressions. Rows of one group are not independent.
@@ -126,11 +131,14 @@ class Scores:
             tp=round(true_positives),
         )
 
+    def selected_shares(self) -> Floats:
+        """Returns the share of the impressions at or above each threshold of the ranking."""
+        return self.ranking.selected / self.total_weight
+
     def gains(self, shares: Floats) -> Floats:
         """Returns the cumulative gains: the share of all clicks in each top share of visitors."""
-        ranking = self.ranking
-        targeted = (ranking.clicks + ranking.non_clicks) / self.total_weight
-        return np.interp(shares, targeted, ranking.clicks / self.clicks)
+        shares_of_clicks = self.ranking.clicks / self.clicks
+        return np.interp(shares, self.selected_shares(), shares_of_clicks)
 
     def _weight_at_or_above(self, thresholds: Floats, rows: Bools) -> Floats:
         """Returns, for each threshold, the weight of those of `rows` that reach it."""

@@ -112,11 +112,7 @@ class Costing(Record):
         shown = levels if most is None else _cheapest_and_dearest(levels, most)
         rows = [[column, "Each", "95% interval", "Outcomes", "Spend", "Impressions"]]
         for level in sorted(shown, key=_by_cost):
-            cost = "n/a" if level.cost is None else money(level.cost)
-            outcomes = f"{level.outcomes:,.2f}".removesuffix(".00")
-            spend = money(level.spend)
-            impressions = f"{level.impressions:,}"
-            rows.append([level.label, cost, level.interval_in_words, outcomes, spend, impressions])
+            rows.append(_table_row(level))
         return rows
 
     def spend_table(self, column: str) -> list[list[str]]:
@@ -197,15 +193,28 @@ def average_while_running(levels: Sequence[LevelCost]) -> float | None:
     return spend / outcomes if outcomes else None
 
 
+def _table_row(level: LevelCost) -> list[str]:
+    return [
+        level.label,
+        "n/a" if level.cost is None else money(level.cost),
+        level.interval_in_words,
+        f"{level.outcomes:,.2f}".removesuffix(".00"),
+        money(level.spend),
+        f"{level.impressions:,}",
+    ]
+
+
 def _on_standings(column: str, levels: Sequence[LevelCost]) -> list[str]:
     """Returns a sentence on a column's cheap and dear levels, if it has any."""
     cheap = [level for level in levels if level.standing == "cheap"]
     dear = [level for level in levels if level.standing == "dear"]
+    cheap.sort(key=_cheapness)
+    dear.sort(key=_dearness)
     clauses = []
     if cheap:
-        clauses.append(f"cheap for {_with_costs(sorted(cheap, key=_cheapness))}")
+        clauses.append(f"cheap for {_with_costs(cheap)}")
     if dear:
-        clauses.append(f"dear for {_with_costs(sorted(dear, key=_dearness))}")
+        clauses.append(f"dear for {_with_costs(dear)}")
     if not clauses:
         return []
     # A list within a clause has its own "and".

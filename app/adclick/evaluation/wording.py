@@ -180,9 +180,6 @@ def figure_table(evaluation: Evaluation, words: OutcomeWords) -> Rows:
         return [title, show(value), " to ".join(map(show, ends)), meaning]
 
     baseline = evaluation.baseline
-    comparison = evaluation.verdict
-    top_lift = evaluation.lift_by_decile[0] if evaluation.lift_by_decile else None
-    gain_ends = [figure(end, 2) for end in comparison.interval or ()]
     rows = [["", "Value", "95% interval", "Compare with"]]
     if not evaluation.counts_impressions:
         with_no_model = f"{percent(baseline.accuracy)} with no model"
@@ -191,13 +188,25 @@ def figure_table(evaluation: Evaluation, words: OutcomeWords) -> Rows:
         row("ROC AUC", "roc_auc", figure, "0.5 by chance, 1 at best"),
         row("Average precision", "average_precision", figure, f"the {words.rate} by chance"),
         row("Log loss", "log_loss", figure, f"{figure(baseline.log_loss)} with no model"),
-        [_GAIN, figure(comparison.gain), " to ".join(gain_ends), "0 with no model"],
+        _gain_row(evaluation),
         row("Normalized entropy", "normalized_entropy", figure, "1 with no model, 0 at best"),
         row("Brier score", "brier_score", figure, "0 at best"),
         row(f"Expected / real {words.many}", "calibration", figure, "1 at best"),
-        ["Lift of the top tenth", figure(top_lift, 3), "", "1 by chance"],
+        _lift_row(evaluation),
     ]
     return rows
+
+
+def _gain_row(evaluation: Evaluation) -> list[str]:
+    comparison = evaluation.verdict
+    ends = [figure(end, 2) for end in comparison.interval or ()]
+    return [_GAIN, figure(comparison.gain), " to ".join(ends), "0 with no model"]
+
+
+def _lift_row(evaluation: Evaluation) -> list[str]:
+    lifts = evaluation.lift_by_decile
+    top_lift = lifts[0] if lifts else None
+    return ["Lift of the top tenth", figure(top_lift, 3), "", "1 by chance"]
 
 
 def comparison_table(by_version: dict[str, Evaluation], words: OutcomeWords) -> Rows:

@@ -1,11 +1,12 @@
 """Charts of the table itself."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from adclick.model.arrays import Floats, are_alike, spread_over
+from adclick.model.arrays import Codes, Floats, are_alike, spread_over
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.registry.card import Card
 from adclick.report.chart import (
@@ -77,26 +78,15 @@ def _class_balance(card: Card, keys: Keys) -> Chart:
 def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
     """Draws a histogram for each outcome, with its box plot above."""
     edges = _bin_edges(feature, table.sample)
-    span = (edges[0], edges[-1])
     column = table.features[feature.name].to_numpy()
-    histograms = []
-    boxes = []
-    for style in OUTCOME_STYLES:
-        has_outcome = table.clicked == style.clicked
-        is_drawn = has_outcome & ~np.isnan(column)
-        values = column[is_drawn].clip(*span)
-        weights = table.weights[is_drawn]
-        counts, _ = np.histogram(values, _HISTOGRAM_BINS, span, weights=weights)
-        impressions = table.weights @ has_outcome
-        histograms.append(counts / impressions)
-        boxes.append(_percentiles(values, weights))
+    spreads = [_spread(column, table, style.clicked, edges) for style in OUTCOME_STYLES]
 
     axes = new_axes()
-    tallest = np.max(histograms) or 1
-    for style, heights, box in zip(OUTCOME_STYLES, histograms, boxes, strict=True):
-        axes.stairs(heights, edges, color=style.colour, linewidth=1.5, linestyle=style.line)
-        axes.stairs(heights, edges, color=style.colour, fill=True, alpha=0.15)
-        _draw_box(axes, box, style, above=tallest)
+    tallest = max(spread.heights.max() for spread in spreads) or 1
+    for style, spread in zip(OUTCOME_STYLES, spreads, strict=True):
+        axes.stairs(spread.heights, edges, color=style.colour, linewidth=1.5, linestyle=style.line)
+        axes.stairs(spread.heights, edges, color=style.colour, fill=True, alpha=0.15)
+        _draw_box(axes, spread.percentiles, style, above=tallest)
     axes.set_ylim(0, 1.28 * tallest)
     axes.yaxis.set_major_formatter(PERCENTS)
     title = f"{feature.column}, by outcome"
@@ -105,6 +95,25 @@ def _distribution(feature: Numeric, table: Points, keys: Keys) -> Chart:
         "half of the rows."
     )
     return plot(axes, title, caption, feature.column, "Share of the outcome's rows", keys)
+
+
+class _Spread(NamedTuple):
+    """A number's values in the rows of one outcome."""
+
+    # Each bin's share of that outcome's impressions.
+    heights: Floats
+    percentiles: Floats
+
+
+def _spread(column: Floats, table: Points, clicked: bool, edges: Floats) -> _Spread:
+    span = (edges[0], edges[-1])
+    has_outcome = table.clicked == clicked
+    is_drawn = has_outcome & ~np.isnan(column)
+    values = column[is_drawn].clip(*span)
+    weights = table.weights[is_drawn]
+    counts, _ = np.histogram(values, _HISTOGRAM_BINS, span, weights=weights)
+    impressions = table.weights @ has_outcome
+    return _Spread(counts / impressions, _percentiles(values, weights))
 
 
 def _bin_edges(feature: Numeric, sample: Points) -> Floats:
@@ -149,10 +158,7 @@ def _level_shares(feature: Categorical, table: Points, keys: Keys) -> Chart:
     codes, _ = feature.read_all(table.features[feature.name])
     shares_by_kind = {}
     for (kind, _), style in zip(keys, OUTCOME_STYLES, strict=True):
-        has_outcome = table.clicked == style.clicked
-        weights = table.weights[has_outcome]
-        impressions = np.bincount(codes[has_outcome], weights, minlength=len(levels))
-        shares_by_kind[kind] = impressions[: len(levels)] / impressions.sum()
+        shares_by_kind[kind] = _shares_of_outcome(codes, table, style.clicked, len(levels))
 
     longest = max(shares.max() for shares in shares_by_kind.values()) or 1
     rows = []
@@ -164,3 +170,11 @@ def _level_shares(feature: Categorical, table: Points, keys: Keys) -> Chart:
         rows.append(BarRow(level, bars))
     caption = "The commonest levels, with their share of each outcome's rows."
     return Bars(f"{feature.column}, by outcome", caption, keys, rows)
+
+
+def _shares_of_outcome(codes: Codes, table: Points, clicked: bool, levels: int) -> Floats:
+    """Returns the share of one outcome's impressions that each of the first `levels` codes has."""
+    has_outcome = table.clicked == clicked
+    weights = table.weights[has_outcome]
+    impressions = np.bincount(codes[has_outcome], weights, minlength=levels)
+    return np.asarray(impressions[:levels] / impressions.sum())

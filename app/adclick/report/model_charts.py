@@ -1,6 +1,6 @@
 """Charts of the model: what its features do, its boundary, its odds ratios and its loss."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from adclick.evaluation.wording import term_label
 from adclick.model.arrays import Floats
 from adclick.model.inputs import Categorical, Feature, Numeric
 from adclick.model.scorer import Parameters, Scorer, probabilities_of
-from adclick.model.terms import Curve, Pair
+from adclick.model.terms import AnyTerm, Curve, Pair
 from adclick.model.terms.pair import Side
 from adclick.registry.card import Card, Effect
 from adclick.report.chart import (
@@ -87,13 +87,11 @@ class FeatureCharts:
         setting_count = len(next(iter(varied.values())))
 
         # Only the terms of the varied features differ from one setting to the next.
-        all_terms = self._card.parameters.terms
-        terms = [term for term in all_terms if varied.keys() & set(term.inputs)]
+        terms = self._terms_of(varied.keys())
         inputs: set[str] = set()
         for term in terms:
             inputs.update(term.inputs)
-        features = [feature for feature in self._card.features if feature.name in inputs]
-        scorer = Scorer(features, Parameters(intercept=0, terms=terms))
+        scorer = self._scorer_of(terms, inputs)
         fixed_log_odds = self._log_odds - scorer.log_odds(rows)
 
         # Each column has shape (settings · rows,): all rows under one setting, then the next.
@@ -107,6 +105,16 @@ class FeatureCharts:
         log_odds = np.tile(fixed_log_odds, setting_count) + scorer.log_odds(columns)
         probabilities = probabilities_of(log_odds).reshape(setting_count, len(rows))
         return np.asarray(probabilities @ self._weights)
+
+    def _terms_of(self, names: Set[str]) -> list[AnyTerm]:
+        """Returns the terms that take any of these features."""
+        terms = self._card.parameters.terms
+        return [term for term in terms if not names.isdisjoint(term.inputs)]
+
+    def _scorer_of(self, terms: list[AnyTerm], inputs: Set[str]) -> Scorer:
+        """Returns a scorer of what these terms add, which reads only their `inputs`."""
+        features = [feature for feature in self._card.features if feature.name in inputs]
+        return Scorer(features, Parameters(intercept=0, terms=terms))
 
     def _curve(self, feature: Numeric) -> Chart:
         values = np.linspace(feature.minimum, feature.maximum, _CURVE_POINTS)
@@ -157,11 +165,7 @@ class FeatureCharts:
         if not across.values:
             return None
 
-        # These have shape (down, across).
-        x, y = np.meshgrid(np.array(across.values, object), np.array(down.values, object))
-        varied = {across.feature.name: x.ravel(), down.feature.name: y.ravel()}
-        probabilities = self._dependence(varied).reshape(x.shape)
-
+        probabilities = self._joint_dependence(across, down)
         highest = probabilities.max()
         rows = []
         for label, row in zip(down.labels, probabilities, strict=True):
@@ -180,6 +184,14 @@ class FeatureCharts:
             columns=across.labels,
             rows=rows,
         )
+
+    def _joint_dependence(self, across: _GridAxis, down: _GridAxis) -> Floats:
+        """Returns the partial dependence at each cell of a grid, with shape (down, across)."""
+        x_values = np.array(across.values, object)
+        y_values = np.array(down.values, object)
+        x, y = np.meshgrid(x_values, y_values)
+        varied = {across.feature.name: x.ravel(), down.feature.name: y.ravel()}
+        return self._dependence(varied).reshape(x.shape)
 
     def _grid_axis(self, side: Side) -> _GridAxis:
         """Returns a category's commonest levels, or the median of each range of a number."""
@@ -244,12 +256,7 @@ def _decision_boundary(
     x_steps = np.linspace(*axes.get_xlim(), _BOUNDARY_POINTS)
     y_steps = np.linspace(*axes.get_ylim(), _BOUNDARY_POINTS)
     x, y = np.meshgrid(x_steps, y_steps)
-
-    parts = scorer.parts({across.name: x, up.name: y})
-    # Every other term stays at its average.
-    other_parts = [part for term, part in card.average_parts.items() if term not in parts]
-    log_odds = card.parameters.intercept + sum(other_parts) + sum(parts.values())
-    probabilities = probabilities_of(np.asarray(log_odds))
+    probabilities = _otherwise_average(card, scorer, {across.name: x, up.name: y})
 
     threshold = card.threshold
     if probabilities.max() >= threshold:
@@ -257,16 +264,28 @@ def _decision_boundary(
     if probabilities.min() < threshold < probabilities.max():
         axes.contour(x, y, probabilities, [threshold], colors=[GREY], linewidths=1)
 
-    prediction = f"the model predicts {card.target.words.one}, at threshold {figure(threshold)}."
-    if len(card.features) == 2:
-        caption = f"In the shaded area {prediction}"
-    else:
-        caption = (
-            f"For an otherwise average visitor, the shaded area is where {prediction} A row's own "
-            "categories move its boundary, so some marks get the other prediction."
-        )
     title = f"Decision boundary over {name} rows"
+    caption = _boundary_caption(card)
     return plot(axes, title, caption, across.column, up.column, outcome_keys(card))
+
+
+def _otherwise_average(card: Card, scorer: Scorer, columns: Mapping[str, Floats]) -> Floats:
+    """Returns the probabilities at these values, with every other feature's part at its average."""
+    parts = scorer.parts(columns)
+    other_parts = [part for name, part in card.average_parts.items() if name not in parts]
+    log_odds = card.parameters.intercept + sum(other_parts) + sum(parts.values())
+    return probabilities_of(np.asarray(log_odds))
+
+
+def _boundary_caption(card: Card) -> str:
+    threshold = figure(card.threshold)
+    prediction = f"the model predicts {card.target.words.one}, at threshold {threshold}."
+    if len(card.features) == 2:
+        return f"In the shaded area {prediction}"
+    return (
+        f"For an otherwise average visitor, the shaded area is where {prediction} A row's own "
+        "categories move its boundary, so some marks get the other prediction."
+    )
 
 
 def _odds_ratios(effects: Sequence[Effect], features: Sequence[Feature]) -> Chart:

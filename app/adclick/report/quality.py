@@ -113,10 +113,9 @@ def _calibration_curve(scores: Scores) -> _Line:
     """Returns the real click rate over the predicted one, in up to ten groups of equal weight."""
     group_count = min(10, max(2, scores.table_rows // 20))
     ranking = scores.ranking
-    impressions_above = ranking.clicks + ranking.non_clicks
     # The ranking falls, so falling shares of it give rising edges.
     shares_above = np.arange(group_count - 1, 0, -1) / group_count
-    places = impressions_above.searchsorted(shares_above * scores.total_weight, "right")
+    places = ranking.selected.searchsorted(shares_above * scores.total_weight, "right")
     edges = ranking.thresholds[places]
     groups = np.searchsorted(edges, scores.probabilities)
 
@@ -156,8 +155,8 @@ class _Cuts:
     def __init__(self, served: Scores, holdout: Scores) -> None:
         self._holdout = holdout
         self._falling_scores = served.ranking.thresholds
-        self._shares = _selected_shares(served)
-        self._holdout_shares = _selected_shares(holdout)
+        self._shares = served.selected_shares()
+        self._holdout_shares = holdout.selected_shares()
         self._rising_scores = np.ascontiguousarray(self._falling_scores[::-1])
         # np.interp would copy an array that is not contiguous at each call.
         self._holdout_clicks = np.ascontiguousarray(holdout.ranking.clicks)
@@ -215,12 +214,6 @@ def slider_data(card: Card, scorer: Scorer, holdout: Scores, train: Points) -> d
         "budgets": [cuts.at(threshold) for threshold in sorted(budgets)],
         "refitted": refitted,
     }
-
-
-def _selected_shares(scores: Scores) -> Floats:
-    """Returns the share of the impressions at or above each threshold of the ranking."""
-    ranking = scores.ranking
-    return (ranking.clicks + ranking.non_clicks) / scores.total_weight
 
 
 def _roundest(score: float, next_lower: float) -> float:

@@ -33,16 +33,20 @@ def rows_left_out(card: Card) -> list[str]:
 def on_rows_left_out(left_out: Mapping[str, int], coverage: Coverage | None) -> list[str]:
     """Returns those sentences for any table. `left_out` counts its rows by the reason."""
     sentences = []
-    if len(left_out) == 1:
-        [(reason, rows)] = left_out.items()
-        sentences.append(f"Left out {counted(rows, 'row')} {reason}.")
-    elif left_out:
-        total = sum(left_out.values())
-        reasons = "; ".join(f"{rows:,} {reason}" for reason, rows in left_out.items())
-        sentences.append(f"Left out {total:,} rows: {reasons}.")
+    if left_out:
+        sentences.append(_on_reasons(left_out))
     if coverage:
         sentences.append(_on_coverage(coverage))
     return sentences
+
+
+def _on_reasons(left_out: Mapping[str, int]) -> str:
+    total = sum(left_out.values())
+    if len(left_out) == 1:
+        [reason] = left_out
+        return f"Left out {counted(total, 'row')} {reason}."
+    reasons = [f"{rows:,} {reason}" for reason, rows in left_out.items()]
+    return f"Left out {total:,} rows: {'; '.join(reasons)}."
 
 
 def _on_coverage(coverage: Coverage) -> str:

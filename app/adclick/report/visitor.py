@@ -40,9 +40,18 @@ def _contribution_bars(contributions: Mapping[str, float]) -> Bars:
     width = 2 * max(1, *sizes.values())
     rows = []
     for column in sorted(sizes, key=lambda column: -sizes[column]):
-        added = contributions[column]
-        start, end = sorted([_MIDDLE, _MIDDLE + added / width])
-        kind = "yes" if added > 0 else "plain"
-        rows.append(BarRow(column, [Bar(start, end, f"{added:+.2f}", kind)]))
+        bar = _bar(contributions[column], width)
+        rows.append(BarRow(column, [bar]))
     caption = "In log-odds, against the average visitor. Bars to the right raise the probability."
-    return Bars("What each feature adds", caption, (), rows, line=_MIDDLE)
+    return Bars("What each feature adds", caption, keys=(), rows=rows, line=_MIDDLE)
+
+
+def _bar(added: float, width: float) -> Bar:
+    """Returns a bar from the middle of a chart that spans `width` in log-odds."""
+    tip = _MIDDLE + added / width
+    return Bar(
+        start=min(_MIDDLE, tip),
+        end=max(_MIDDLE, tip),
+        text=f"{added:+.2f}",
+        kind="yes" if added > 0 else "plain",
+    )

@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib import metadata
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from adclick.background import in_background
+from adclick.evaluation.metrics import Evaluation
+from adclick.evaluation.scores import Scores
 from adclick.model.inputs import Categorical, Feature
 from adclick.registry.card import Card, DataSource, RowCounts
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
@@ -94,23 +97,14 @@ def fit_model(
 
     progress("Testing", None)
     threshold, holdout, evaluation = put_to_test(tested, fitter, data, split, visitors, recipe)
-    previous = None
-    scored = test if len(test) else data
-    # Cross-validation scores no row of a table that is too small for it.
-    if provenance.rival and len(scored) == len(holdout.clicked):
-        previous = rival_on(scored, provenance.rival, holdout, evaluation)
+    previous = _tested_rival(provenance.rival, test if len(test) else data, holdout, evaluation)
 
     progress("Estimating effects", None)
     sample = visitors.every_nth(_SAMPLE_ROWS)
-    # A feature's sway is the standard deviation of its part of the log-odds.
-    average_parts = {}
-    sway = {}
-    for name, part in model.scorer.parts(sample.features).items():
-        average_parts[name] = np.average(part, weights=sample.weights)
-        sway[name] = np.cov(part, aweights=sample.weights, ddof=0) ** 0.5
+    parts = _parts_of_log_odds(model, sample)
     leaks = evaluation.verdict.suspects
     strongest_first = [feature for feature in model.features if feature.column not in leaks]
-    strongest_first.sort(key=lambda feature: -sway[feature.name])
+    strongest_first.sort(key=lambda feature: -parts.sway[feature.name])
     # A sample would split the groups, and they are the units of a segment's interval.
     counted = data if data.groups is not None else data.every_nth(_SAMPLE_ROWS)
     segments = [] if mixes_results(data) else find_segments(model, counted)
@@ -135,14 +129,7 @@ def fit_model(
         parameters=model.parameters,
         inherited_key=provenance.inherited_key,
         data=source,
-        rows=RowCounts(
-            read=data.sampled_from or data.table_rows + data.skipped,
-            skipped=data.skipped,
-            train=train.table_rows,
-            test=test.table_rows,
-            left_out=data.left_out,
-            coverage=data.coverage,
-        ),
+        rows=_row_counts(data, train, test),
         training=recipe.training.model_copy(update={"loss_by_epoch": model.loss_by_epoch}),
         evaluation=evaluation,
         effects=effects,
@@ -153,8 +140,8 @@ def fit_model(
             *notes.on_method(recipe.training, data, split),
             *effect_notes,
         ],
-        average_parts=average_parts,
-        sway=sway,
+        average_parts=parts.average,
+        sway=parts.sway,
         segments=segments,
         spending=count_spending(strongest_first, data),
         histograms=inputs.histograms(model.features, model.scorer, sample),
@@ -170,6 +157,44 @@ def fit_model(
     return Trained(card, files, render, previous, data.notes)
 
 
+def _tested_rival(
+    rival: Card | None, scored: Dataset, holdout: Scores, evaluation: Evaluation
+) -> Rival | None:
+    """Returns the current model's results on the rows that tested the new one."""
+    # Cross-validation scores no row of a table that is too small for it.
+    if not rival or len(scored) != len(holdout.clicked):
+        return None
+    return rival_on(scored, rival, holdout, evaluation)
+
+
+class _Parts(NamedTuple):
+    """By feature: the mean of its part of the log-odds, and that part's standard deviation."""
+
+    average: dict[str, float]
+    sway: dict[str, float]
+
+
+def _parts_of_log_odds(model: Learned, visitors: Dataset) -> _Parts:
+    average = {}
+    sway = {}
+    for name, part in model.scorer.parts(visitors.features).items():
+        variance = np.cov(part, aweights=visitors.weights, ddof=0)
+        average[name] = float(np.average(part, weights=visitors.weights))
+        sway[name] = float(variance**0.5)
+    return _Parts(average, sway)
+
+
+def _row_counts(data: Dataset, train: Dataset, test: Dataset) -> RowCounts:
+    return RowCounts(
+        read=data.sampled_from or data.table_rows + data.skipped,
+        skipped=data.skipped,
+        train=train.table_rows,
+        test=test.table_rows,
+        left_out=data.left_out,
+        coverage=data.coverage,
+    )
+
+
 def _points(rows: Dataset) -> Points:
     return Points(rows.features, rows.clicked, rows.for_all_visitors().weights)
 
@@ -182,10 +207,7 @@ def _source(
     clicks = data.weights[data.clicked].sum() / clicks_kept
     non_clicks = data.weights[~data.clicked].sum() / non_clicks_kept
     usual = {feature.name: feature.column for feature in recipe.features}
-    spellings = {}
-    for feature in features:
-        if isinstance(feature, Categorical):
-            spellings[feature.name] = feature.other_spellings(data.spellings.get(feature.name, []))
+    names_no_kinds = "result_kind" not in data.context.rows
     return DataSource(
         name=provenance.source,
         sha256=provenance.checksum,
@@ -194,10 +216,20 @@ def _source(
         non_clicks=round(non_clicks * recipe.training.negative_sample_rate),
         empty_cells=data.empty_cells(),
         columns={name: own for name, own in data.columns.items() if own != usual[name]},
-        spellings={name: texts for name, texts in spellings.items() if texts},
+        spellings=_other_spellings(data, features),
         conversion_columns=data.context.conversion_columns,
         period=period_of(data),
         mixes_results=mixes_results(data),
-        lacks_result_kinds=counts_results(recipe.target.column)
-        and "result_kind" not in data.context.rows,
+        lacks_result_kinds=counts_results(recipe.target.column) and names_no_kinds,
     )
+
+
+def _other_spellings(data: Dataset, features: Sequence[Feature]) -> dict[str, list[str]]:
+    """Returns the table's other spellings of levels, for each category that has some."""
+    spellings = {}
+    for feature in features:
+        if isinstance(feature, Categorical):
+            texts = feature.other_spellings(data.spellings.get(feature.name, []))
+            if texts:
+                spellings[feature.name] = texts
+    return spellings

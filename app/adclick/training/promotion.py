@@ -128,13 +128,16 @@ def retraining_rule(current: Definition, trial: Trial | None) -> str:
 
 def _difference(current: Definition, new: Definition) -> str:
     """Returns how the current model's contract differs from the new one's, as a phrase."""
-
-    def inputs(model: Definition) -> set[tuple[str, str]]:
-        return {(feature.name, feature.kind) for feature in model.features}
-
-    if inputs(current) != inputs(new):
-        taken = [f"{feature_called(one.name, one.column)} ({one.kind})" for one in current.features]
+    if _kinds_by_name(current) != _kinds_by_name(new):
+        taken = []
+        for feature in current.features:
+            name = feature_called(feature.name, feature.column)
+            taken.append(f"{name} ({feature.kind})")
         return f"takes other features: {', '.join(sorted(taken))}"
     if column_key(current.target.column) != column_key(new.target.column):
         return f"predicts another target, {quoted(current.target.column)}"
     return "counts another value of the target as the outcome"
+
+
+def _kinds_by_name(model: Definition) -> dict[str, str]:
+    return {feature.name: feature.kind for feature in model.features}

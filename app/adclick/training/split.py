@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 
 from adclick.errors import DataError, option
@@ -40,32 +41,41 @@ class Split:
 
 def split_rows(data: Dataset, options: TrainingOptions, target: str) -> Split:
     """Splits by time if there is one, or else at random. With no row to spare, every row trains."""
-    count = len(data)
     if not has_both_outcomes(data.clicked):
         outcome = "a click" if data.clicked[0] else "no click"
         raise DataError(
             f"{quoted(target)} has only one class: each of the "
             f"{counted(data.table_rows, 'row')} is {outcome}. A model needs both outcomes."
         )
-    everything = Split(np.arange(count), np.arange(0), "cross_validation")
     if data.times is not None and options.test_size:
         if not np.ptp(data.times):
             raise DataError(
                 f"{quoted(options.time_column or '')} has one value in every row, so no row is "
                 f"later than another. Name another column, or leave out {option('time_column')}."
             )
-        training_rows = data.table_rows - math.ceil(options.test_size * data.table_rows)
-        return split_by_time(data, training_rows) if training_rows else everything
-    group_of_row, groups = _numbered(data.groups, count)
-    if not 0 < math.ceil(options.test_size * groups) < groups:
-        return everything
+        test_rows = math.ceil(options.test_size * data.table_rows)
+        training_rows = data.table_rows - test_rows
+        return split_by_time(data, training_rows) if training_rows else _no_split(data)
+    return _split_at_random(data, options.test_size, options.seed)
+
+
+def _no_split(data: Dataset) -> Split:
+    every_row = np.arange(len(data))
+    return Split(train=every_row, test=np.arange(0), method="cross_validation")
+
+
+def _split_at_random(data: Dataset, test_size: float, seed: int) -> Split:
+    """Holds out a share of the groups, unless the table is too small to spare them."""
+    group_of_row, groups = _numbered(data.groups, len(data))
+    if not 0 < math.ceil(test_size * groups) < groups:
+        return _no_split(data)
     # These are train_test_split's rows, but in the file's order, in which they copy faster.
-    splitter = ShuffleSplit(1, test_size=options.test_size, random_state=options.seed)
+    splitter = ShuffleSplit(1, test_size=test_size, random_state=seed)
     _, test_groups = next(splitter.split(np.empty(groups)))
     train, test = _holding_out(test_groups, group_of_row, groups)
-    # A tiny table may have no row to spare.
-    fits = has_both_outcomes(data.clicked[train])
-    return Split(train, test, "random_split") if fits else everything
+    if not has_both_outcomes(data.clicked[train]):
+        return _no_split(data)
+    return Split(train, test, "random_split")
 
 
 def random_folds(
@@ -162,20 +172,9 @@ def groups_of_copies(features: pd.DataFrame, clicked: Bools) -> Codes | None:
     differ in their outcome, and are about as many when each column is shuffled. Copies agree, and
     shuffling parts them.
     """
-    keys = pd.util.hash_pandas_object(features, index=False).to_numpy()
-    # Sampling by key keeps rows that are alike together.
-    one_in = len(keys) // _MOST_ROWS + 1
-    sample = keys <= np.iinfo(np.uint64).max // one_in
-    _, first_rows, codes = np.unique(keys[sample], return_index=True, return_inverse=True)
-    repeats = len(codes) - len(first_rows)
-    if len(first_rows) < _FEWEST_ORIGINALS or repeats < _NOTABLE_SHARE * len(codes):
-        return None
-
-    outcomes = clicked[sample]
-    differing = np.count_nonzero(outcomes != outcomes[first_rows][codes])
-    rate = clicked.mean()
-    differing_by_chance = repeats * 2 * rate * (1 - rate)
-    if differing > differing_by_chance / 3:
+    keys = _row_hashes(features).to_numpy()
+    repeats = _repeats_in_a_sample(keys, clicked)
+    if not repeats.are_notable or not repeats.agree_beyond_chance(clicked.mean()):
         return None
 
     groups, originals = pd.factorize(keys)
@@ -186,12 +185,53 @@ def groups_of_copies(features: pd.DataFrame, clicked: Bools) -> Codes | None:
         return np.asarray(groups)
     # Shuffling a single column changes nothing, so there the outcomes alone must tell.
     is_lone_number = len(features.columns) == 1 and features.dtypes.iloc[0].kind == "f"
-    return np.asarray(groups) if is_lone_number and not differing else None
+    if is_lone_number and not repeats.differing:
+        return np.asarray(groups)
+    return None
+
+
+@dataclass(frozen=True)
+class _Repeats:
+    """Counts of rows: the first with their features, and the later ones that repeat those."""
+
+    originals: int
+    repeats: int
+    # The repeats whose outcome is not their original's.
+    differing: int
+
+    @property
+    def are_notable(self) -> bool:
+        rows = self.originals + self.repeats
+        return self.originals >= _FEWEST_ORIGINALS and self.repeats >= _NOTABLE_SHARE * rows
+
+    def agree_beyond_chance(self, rate: float) -> bool:
+        """Compares them with independent rows, of which two differ with the chance 2 p (1 - p)."""
+        differing_by_chance = self.repeats * 2 * rate * (1 - rate)
+        return self.differing <= differing_by_chance / 3
+
+
+def _repeats_in_a_sample(keys: NDArray[np.uint64], clicked: Bools) -> _Repeats:
+    # Sampling by key keeps rows that are alike together.
+    one_in = len(keys) // _MOST_ROWS + 1
+    sample = keys <= np.iinfo(np.uint64).max // one_in
+    _, first_rows, codes = np.unique(keys[sample], return_index=True, return_inverse=True)
+    outcomes = clicked[sample]
+    original_outcomes = outcomes[first_rows][codes]
+    return _Repeats(
+        originals=len(first_rows),
+        repeats=len(codes) - len(first_rows),
+        differing=int(np.count_nonzero(outcomes != original_outcomes)),
+    )
 
 
 def _distinct_rows_when_shuffled(features: pd.DataFrame) -> int:
     generator = np.random.default_rng(0)
     shuffled = {}
     for name in features:
-        shuffled[name] = features[name].array[generator.permutation(len(features))]
-    return int(pd.util.hash_pandas_object(pd.DataFrame(shuffled), index=False).nunique())
+        order = generator.permutation(len(features))
+        shuffled[name] = features[name].array[order]
+    return int(_row_hashes(pd.DataFrame(shuffled)).nunique())
+
+
+def _row_hashes(table: pd.DataFrame) -> pd.Series:
+    return pd.util.hash_pandas_object(table, index=False)

@@ -93,7 +93,7 @@ def put_to_test(
 
 
 def _scored(rows: Dataset, model: Learned) -> Scores:
-    probabilities = model.scorer.score_columns(rows.features)[0]
+    probabilities, _ = model.scorer.score_columns(rows.features)
     return rows.scored(probabilities)
 
 
@@ -145,7 +145,7 @@ def _best_f1(scores: Scores) -> float:
             f"{option('threshold')} f1 needs two clicks and two non-clicks to train on."
         )
     ranking = scores.ranking
-    f1 = 2 * ranking.clicks / (ranking.clicks + ranking.non_clicks + scores.clicks)
+    f1 = 2 * ranking.clicks / (ranking.selected + scores.clicks)
     return float(ranking.thresholds[np.argmax(f1)])
 
 
@@ -157,7 +157,8 @@ def _suspects(model: Learned, data: Dataset) -> dict[str, str]:
 
 def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> Rival:
     """Compares `card` with the version that has `scores` and `theirs`, on that one's baseline."""
-    probabilities = Scorer(card.features, card.parameters).score_columns(rows.features)[0]
+    scorer = Scorer(card.features, card.parameters)
+    probabilities, _ = scorer.score_columns(rows.features)
     rival_scores = scores.answering(probabilities)
     click_rate = theirs.baseline.click_rate
     evaluation = evaluate(rival_scores, card.threshold, theirs.method, click_rate, card.costs)
@@ -222,4 +223,5 @@ def _fold_predictions(
     """Yields each fold's test rows, and their probabilities by a fit on the other rows."""
     for fold in random_folds(data.clicked, data.groups, _FOLDS, repeats, seed):
         scorer = fitter(data.take(fold.train)).scorer
-        yield fold.test, scorer.score_columns(data.features.iloc[fold.test])[0]
+        probabilities, _ = scorer.score_columns(data.features.iloc[fold.test])
+        yield fold.test, probabilities

@@ -66,8 +66,7 @@ def train(
     predecessor = _predecessor(folder, contract(features, target)) if folder else None
     if predecessor:
         # The new model must take every request that its predecessor does.
-        optional = {feature.name for feature in predecessor.features if feature.optional}
-        features = [spec.replacing(optional=spec.name in optional) for spec in features]
+        features = _optional_as_in(predecessor, features)
         nullable += predecessor.nullable
         data = _with_codes_of(predecessor, data)
 
@@ -92,7 +91,7 @@ def train(
     )
     earlier_is_current = folder and earlier and earlier.version == folder.current()
     provenance = Provenance(
-        source=printable(file.name.encode(errors="surrogateescape").decode(errors="replace")),
+        source=_printable_name(file),
         checksum=checksum.result(),
         rival=earlier if earlier_is_current else None,
         notes=on_columns,
@@ -100,14 +99,26 @@ def train(
     )
     fitter = partial(learn, recipe=recipe)
     trained: Trained = fit_model(data, split, recipe, fitter, provenance, progress)
-    if earlier and figure(earlier.threshold) != figure(trained.card.threshold):
-        notes.append(
-            f"The threshold moves from {figure(earlier.threshold)} in {earlier.version} "
-            f"to {figure(trained.card.threshold)}."
-        )
+    if earlier:
+        notes += _on_moved_threshold(earlier, trained.card)
     trained = replace(trained, notes=trained.notes + notes)
     progress("Saving", None)
     return publish(trained, folder, promote, version) if folder else trained
+
+
+def _printable_name(file: Table) -> str:
+    """Returns the table's name, with a replacement character for each byte that is not UTF-8."""
+    as_on_disk = file.name.encode(errors="surrogateescape")
+    return printable(as_on_disk.decode(errors="replace"))
+
+
+def _on_moved_threshold(earlier: Card, new: Card) -> list[str]:
+    """Returns a note if the threshold has moved by enough to show."""
+    before = figure(earlier.threshold)
+    after = figure(new.threshold)
+    if before == after:
+        return []
+    return [f"The threshold moves from {before} in {earlier.version} to {after}."]
 
 
 def _read(file: Table, options: TrainingOptions, progress: Progress) -> _Reading:
@@ -132,7 +143,8 @@ def _read(file: Table, options: TrainingOptions, progress: Progress) -> _Reading
     if named:
         baselines_of(options, named)  # This refuses a bad baseline before the slow read.
         choices = f"{option('features')}, {option('categorical')} and {option('target')}"
-        return _Reading(named, read(named, f"Choose columns with {choices}."), on_columns=[])
+        data = read(named, advice=f"Choose columns with {choices}.")
+        return _Reading(named, data, on_columns=[])
 
     pair = list(DEFAULT_FEATURES)
     excluded = options.exclude or ()
@@ -153,6 +165,11 @@ def _read(file: Table, options: TrainingOptions, progress: Progress) -> _Reading
     return _Reading(choice.features, data, choice.notes)
 
 
+def _optional_as_in(predecessor: Definition, features: list[FeatureSpec]) -> list[FeatureSpec]:
+    optional = {feature.name for feature in predecessor.features if feature.optional}
+    return [spec.replacing(optional=spec.name in optional) for spec in features]
+
+
 def _with_codes_of(predecessor: Definition, data: Dataset) -> Dataset:
     """Returns the rows with the earlier codes for unknown too, since callers still send them."""
     codes = dict(data.unknown_codes)
@@ -162,7 +179,8 @@ def _with_codes_of(predecessor: Definition, data: Dataset) -> Dataset:
             high = data.features[feature.name].max()
             # A code within the new range has become a real value.
             beyond = [code for code in feature.unknown_codes if not low <= code <= high]
-            codes[feature.name] = sorted({*codes.get(feature.name, []), *beyond})
+            own = codes.get(feature.name, [])
+            codes[feature.name] = sorted({*own, *beyond})
     return replace(data, unknown_codes=codes)
 
 

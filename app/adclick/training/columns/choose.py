@@ -102,7 +102,8 @@ def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | 
     """Judges each column that the options give no role: it is usable, or gets a reason why not."""
     target = target_of(options)
     roles = [options.impressions, options.spend, options.time_column, options.group]
-    wanted = [Wanted(target.column), *(Wanted(column) for column in roles if column)]
+    wanted = [Wanted(target.column)]
+    wanted += [Wanted(column) for column in roles if column]
     excluded = [Wanted(column) for column in options.exclude or ()]
     source = table.open(wanted)
     header = [name.strip() for name in header_without_copies(source)]
@@ -110,20 +111,28 @@ def judge_columns(table: Table, options: TrainingOptions) -> dict[str, Usable | 
     places = find_columns(header, wanted + excluded, advice)
 
     # The outcome comes first, and then the impressions.
-    count_places = list(places[:2]) if options.impressions else []
+    impressions_place = places[1] if options.impressions else None
+    sample = _sample_of(table, source, target, places[0], impressions_place)
+    judged = _judged(header, sample.blocks, places, sample.impressions)
+    return _sifted(judged, sample.clicks, sample.impressions)
+
+
+def _sample_of(
+    table: Table, source: Source, target: Target, target_place: int, impressions_place: int | None
+) -> _Sample:
+    """Returns random rows of the table, which is open as `source`, with their outcomes."""
+    count_places = [] if impressions_place is None else [target_place, impressions_place]
     decimal = table.decimal or decide_decimal(source, count_places, count_places)
     if isinstance(source, Engine):
-        source = Fetched(source, range(len(header)), None, Budget(_sample_rows(source)))
+        every_column = range(len(source.header))
+        source = Fetched(source, every_column, None, Budget(_sample_rows(source)))
     source = without_double_counts(source, count_places, decimal)
     blocks = _random_rows(source)
     if not blocks:
         raise DataError(f"{table.name} has a header but no rows.")
-    if count_places:
-        sample = _sample_of_counts(blocks, places[0], places[1], decimal)
-    else:
-        sample = _sample_of_visitors(source, blocks, places[0], target)
-    judged = _judged(header, sample.blocks, places, sample.impressions)
-    return _sifted(judged, sample.clicks, sample.impressions)
+    if impressions_place is None:
+        return _sample_of_visitors(source, blocks, target_place, target)
+    return _sample_of_counts(blocks, target_place, impressions_place, decimal)
 
 
 def feature_name(column: str, taken: Sequence[str]) -> str:
@@ -204,7 +213,8 @@ def _sifted(
 ) -> dict[str, Usable | str]:
     """Returns the judged columns, with a reason in place of each leak, measure and repeat."""
     usable = {column: found for column, found in judged.items() if isinstance(found, Usable)}
-    leaks = find_leaks({name: found.values for name, found in usable.items()}, clicks, impressions)
+    values = {column: found.values for column, found in usable.items()}
+    leaks = find_leaks(values, clicks, impressions)
     reasons = {}
     kept = {}
     for column, found in usable.items():
@@ -274,8 +284,7 @@ class Proposal:
 
 def propose(table: Table, top: Preview, options: TrainingOptions) -> Proposal:
     """Returns what `train` would do with each column, where no feature is named."""
-    pair = {top.find(one.column, one.name) or "": one.name for one in DEFAULT_FEATURES}
-    names = {} if "" in pair else pair  # The default pair counts only where both are there.
+    names = _default_pair_in(top)
     kinds: dict[str, Kind | None] = {}
     reasons = {}
     for column, found in judge_columns(table, options).items():
@@ -290,4 +299,16 @@ def propose(table: Table, top: Preview, options: TrainingOptions) -> Proposal:
         else:
             kinds[column] = found.kind
     spends = list(filter(is_spend, top.header)) if options.impressions else []
-    return Proposal(kinds, reasons, names, spends[0] if len(spends) == 1 else None)
+    spend = spends[0] if len(spends) == 1 else None
+    return Proposal(kinds, reasons, names, spend)
+
+
+def _default_pair_in(top: Preview) -> dict[str, str]:
+    """Returns the default features' names by their columns, or none unless both are there."""
+    names = {}
+    for feature in DEFAULT_FEATURES:
+        column = top.find(feature.column, feature.name)
+        if not column:
+            return {}
+        names[column] = feature.name
+    return names

@@ -4,7 +4,7 @@
 beside the outcome, and `repeats` compares the columns with each other.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -71,14 +71,20 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
     for cells in blocks:
         reader.add(cells)
     levels = pd.Series(reader.levels())
-    distinct = levels.cat.categories.astype(str)
     if levels.nunique(dropna=False) < 2:
         return "constant"
     if holds_emails(levels.value_counts()):
         return "e-mail addresses"
-    if known_names.is_id(column) and len(distinct) > 10:
+    if known_names.is_id(column) and len(levels.cat.categories) > 10:
         return "ids"
+    return _judge_by_values(column, blocks, levels, impressions)
 
+
+def _judge_by_values(
+    column: str, blocks: Sequence[Cells], levels: pd.Series, impressions: Floats | None
+) -> Usable | str:
+    """Tells numbers from a category. `levels` holds the same cells as `blocks`, read as text."""
+    distinct = _distinct_texts(levels)
     counts_impressions = impressions is not None
     numbers = _if_mostly_numbers(column, blocks, distinct, levels.count(), counts_impressions)
     if numbers is None:
@@ -92,6 +98,10 @@ def judge(column: str, blocks: Sequence[Cells], impressions: Floats | None) -> U
     if known_names.is_code(column) or _have_leading_zeros(distinct) or _are_codes(numbers):
         return _as_category(column, levels, impressions, holds_codes=True)
     return Usable("numeric", pd.Series(numbers), levels)
+
+
+def _distinct_texts(levels: pd.Series) -> pd.Index:
+    return levels.cat.categories.astype(str)
 
 
 def _if_mostly_numbers(
@@ -133,7 +143,7 @@ def _as_category(
     column: str, levels: pd.Series, impressions: Floats | None, holds_codes: bool
 ) -> Usable | str:
     """Returns the column as a category, unless its levels are too rare to learn from."""
-    distinct = levels.cat.categories.astype(str)
+    distinct = _distinct_texts(levels)
     filled = levels.count()
     is_wordy = np.median(distinct.str.count(" ")) >= 4
     rows_for_a_level = 5 if is_wordy else 2
@@ -157,8 +167,10 @@ def _can_be_compared(column: str, levels: pd.Series, impressions: Floats) -> boo
     shown = pd.Series(impressions).groupby(levels, observed=True).sum()
     is_readable = known_names.is_dimension(column) or not _mostly(_ID, levels)
     if is_readable and levels.notna().mean() >= _NEARLY_ALL_ROWS:
-        return bool((shown >= FEWEST_LEVEL_ROWS).sum() >= 2 and shown.mean() >= 2)
-    return bool(shown[shown >= _TELLING_IMPRESSIONS].sum() >= shown.sum() / 2)
+        unpooled_levels = (shown >= FEWEST_LEVEL_ROWS).sum()
+        return bool(unpooled_levels >= 2 and shown.mean() >= 2)
+    in_telling_levels = shown[shown >= _TELLING_IMPRESSIONS].sum()
+    return bool(in_telling_levels >= shown.sum() / 2)
 
 
 def _mostly(pattern: str, levels: pd.Series) -> bool:
@@ -217,32 +229,47 @@ def _are_serial_dates(column: str, numbers: Floats) -> bool:
 
 def _are_ids(numbers: Floats) -> bool:
     """Tells whether distinct whole numbers count up, or are all long and of about one length."""
-    if len(numbers) < 20 or (numbers % 1).any() or len(np.unique(numbers)) < len(numbers):
+    if len(numbers) < 20 or not _are_whole(numbers) or len(np.unique(numbers)) < len(numbers):
         return False
     low = numbers.min()
     high = numbers.max()
     count_up = high - low < 2 * len(numbers) or (np.diff(numbers) > 0).all()
-    return bool(count_up or 1e6 <= low < high < 10 * low)
+    are_long_alike = 1e6 <= low < high < 10 * low
+    return bool(count_up or are_long_alike)
+
+
+def _are_whole(numbers: Floats | pd.Series) -> bool:
+    return not (numbers % 1).any()
 
 
 def _are_codes(numbers: Floats) -> bool:
     """Tells whether the numbers are codes: very long, or far commoner than their neighbours."""
     values, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    if (values % 1).any():
+    if not _are_whole(values):
         return False
     if np.abs(values).max() >= _LONGEST_QUANTITY:
         return bool(values.min() > values.max() / 1000)
-    if len(values) < 4:
-        return False
-    step = np.gcd.reduce(np.diff(values).astype(np.int64))
-    rows_by_value = pd.Series(rows, values)
-    rows_below = rows_by_value.reindex(values - step, fill_value=0).to_numpy()
-    rows_above = rows_by_value.reindex(values + step, fill_value=0).to_numpy()
+    return len(values) >= 4 and _have_spikes(values, rows)
+
+
+def _have_spikes(values: Floats, rows: Codes) -> bool:
+    """Tells whether many of the ascending `values` have far more `rows` than their neighbours."""
     is_common = rows >= 10
-    is_spike = is_common & (rows > 2 * (rows_below + rows_above))
+    is_spike = is_common & (rows > 2 * _rows_of_neighbours(values, rows))
     spikes = is_spike[1:-1].sum()  # A quantity too may pile up at either end.
     are_mostly_common = rows[is_common].sum() > rows.sum() / 2
-    return bool(are_mostly_common and spikes > max(1, is_common.sum() / 4))
+    spikes_allowed = max(1, is_common.sum() / 4)
+    return bool(are_mostly_common and spikes > spikes_allowed)
+
+
+def _rows_of_neighbours(values: Floats, rows: Codes) -> Codes:
+    """Returns the rows one step below and above each value. For 10, 20 and 50, a step is 10."""
+    gaps = np.diff(values).astype(np.int64)
+    step = np.gcd.reduce(gaps)
+    rows_by_value = pd.Series(rows, values)
+    below = rows_by_value.reindex(values - step, fill_value=0)
+    above = rows_by_value.reindex(values + step, fill_value=0)
+    return np.asarray(below.to_numpy() + above.to_numpy())
 
 
 def _are_dates(texts: pd.Index) -> bool:
@@ -263,7 +290,7 @@ def kind_of_numbers(
     In a table that counts impressions most numbers do, so there a column must show that it is a
     setting.
     """
-    is_whole = not (numbers % 1).any()
+    is_whole = _are_whole(numbers)
     if impressions is None:
         return "categorical" if is_whole and _rates_jump(numbers, clicks) else "numeric"
     if known_names.is_position(column) and numbers.max() > 1:
@@ -279,16 +306,18 @@ def _rates_jump(numbers: pd.Series, clicks: Floats) -> bool:
     """Tells whether adjacent values' click rates differ like distant ones', unlike a quantity's."""
     by_value = pd.Series(clicks).groupby(numbers.to_numpy()).agg(["mean", "size"])
     common = by_value[by_value["size"] >= 10]
-    if len(common) < 8 or common["size"].sum() < numbers.count() / 2:
+    rows = common["size"]
+    if len(common) < 8 or rows.sum() < numbers.count() / 2:
         return False
     rates = common["mean"]
     squared_jumps = rates.diff() ** 2
     # By chance, the difference of two rates has the variance var(clicks) (1 / n1 + 1 / n2).
-    variances = clicks.var() * (1 / common["size"]).rolling(2).sum()
+    variances = clicks.var() * (1 / rows).rolling(2).sum()
     clear_jumps = (squared_jumps > 9 * variances).sum()  # They exceed three standard errors.
     # This is von Neumann's ratio, which is near 0 for a smooth series and near 2 for a random one.
     is_rough = squared_jumps.mean() > rates.var()
-    return bool(clear_jumps >= max(3, len(common) / 10) and is_rough)
+    jumps_needed = max(3, len(common) / 10)
+    return bool(clear_jumps >= jumps_needed and is_rough)
 
 
 def _has_no_tail(numbers: pd.Series) -> bool:
@@ -299,36 +328,67 @@ def _has_no_tail(numbers: pd.Series) -> bool:
     return bool(is_spread and rows_at_the_top >= max(3, rows.median() / 6))
 
 
+class _Categories:
+    """A table's categorical columns, and which of them a person can read."""
+
+    def __init__(self, columns: Mapping[str, Usable]) -> None:
+        self.levels: dict[str, pd.Series] = {}
+        self.codes: dict[str, Codes] = {}
+        self.links: set[str] = set()
+        self.ad_names: list[str] = []
+        # These are the links and the ids.
+        self.opaque: set[str] = set()
+        for name, column in columns.items():
+            if column.kind == "categorical":
+                self._add(name, column.levels)
+
+    def _add(self, name: str, levels: pd.Series) -> None:
+        self.levels[name] = levels
+        self.codes[name], _ = pd.factorize(levels, use_na_sentinel=False)
+        if _mostly(_LINK, levels):
+            self.links.add(name)
+            self.opaque.add(name)
+        elif known_names.is_ad_name(name):  # An ad's name may look like an id, as "V2" does.
+            self.ad_names.append(name)
+        elif _mostly(_ID, levels):
+            self.opaque.add(name)
+
+    def hardness_to_read(self, name: str) -> tuple[bool, ...]:
+        """Sorts links last, and ids before them. Of the rest, those called a name come first."""
+        return name in self.links, name in self.opaque, "name" not in name.lower()
+
+    def previews(self) -> Iterator[str]:
+        """Yields the links that only show the ad."""
+        for name in self.links:
+            if known_names.is_preview(name) or _mostly(_PREVIEW_LINK, self.levels[name]):
+                yield name
+
+    def in_words(self, name: str, others: Iterable[str]) -> str | None:
+        """Returns the first of the others that has a name for each value of an opaque column."""
+        if name not in self.opaque:
+            return None
+        for other in others:
+            is_readable = other in self.codes and other not in self.opaque
+            if is_readable and _are_names_of(self.codes[other], self.codes[name]):
+                return other
+        return None
+
+
 def repeats(columns: Mapping[str, Usable]) -> dict[str, str]:
     """Maps each column that repeats a more readable one to the name of that one."""
-    categories = {name: one.levels for name, one in columns.items() if one.kind == "categorical"}
-    codes = {name: pd.factorize(categories[name], use_na_sentinel=False)[0] for name in categories}
-    links = {name for name in categories if _mostly(_LINK, categories[name])}
-    ids = {name for name in categories if _mostly(_ID, categories[name])}
-    # An ad's name may look like an id, as "V2" does.
-    ad_names = [name for name in categories if known_names.is_ad_name(name) and name not in links]
-    opaque = links | ids.difference(ad_names)
-
-    def hardness_to_read(name: str) -> tuple[bool, ...]:
-        return name in links, name in opaque, "name" not in name.lower()
-
+    categories = _Categories(columns)
     original_of = {}
-    # A preview only shows the ad, so the ad's name goes before it, however many ads share a name.
-    for name in links:
-        if ad_names and (known_names.is_preview(name) or _mostly(_PREVIEW_LINK, categories[name])):
-            original_of[name] = ad_names[0]
+    if categories.ad_names:
+        # The ad's name goes before its preview, however many ads share a name.
+        original_of = dict.fromkeys(categories.previews(), categories.ad_names[0])
 
     kept_by_content: dict[bytes, str] = {}
     remaining = [name for name in columns if name not in original_of]
-    for name in sorted(remaining, key=hardness_to_read):
-        content = np.asarray(codes.get(name, columns[name].values)).tobytes()
-        original = kept_by_content.get(content)
-        if name in opaque:
-            for other in kept_by_content.values():
-                is_readable = other in categories and other not in opaque
-                if is_readable and _are_names_of(codes[other], codes[name]):
-                    original = other
-                    break
+    for name in sorted(remaining, key=categories.hardness_to_read):
+        values = categories.codes.get(name, columns[name].values)
+        content = np.asarray(values).tobytes()
+        in_words = categories.in_words(name, kept_by_content.values())
+        original = in_words or kept_by_content.get(content)
         if original:
             original_of[name] = original
         else:

@@ -40,20 +40,28 @@ def find_leaks(
     columns = {name: values.iloc[some] for name, values in columns.items()}
     clicks = clicks[some]
     shown = np.ones(len(clicks)) if impressions is None else impressions[some]
-    can_tell = min(clicks.sum(), (shown - clicks).sum()) >= _FEWEST_EXPECTED
+    non_clicks = shown - clicks
+    can_tell = min(clicks.sum(), non_clicks.sum()) >= _FEWEST_EXPECTED
     leaks = {}
     for name, values in columns.items():
         how = _follows_the_outcome(values, clicks, shown) if can_tell else None
         if not how and impressions is not None:
-            others = {other: columns[other] for other in columns if other != name}
+            others = _without(columns, [name])
             how = _follows_the_counts(name, values, others, clicks, shown)
         if how:
             leaks[name] = how
     # In an export, one kind of ad may well have a column to itself, and most of the clicks too.
     if can_tell and impressions is None:
-        others = {name: values for name, values in columns.items() if name not in leaks}
-        leaks |= _with_telling_gaps(others, clicks > 0)
+        leaks |= _with_telling_gaps(_without(columns, leaks), clicks > 0)
     return leaks
+
+
+def _without(columns: Mapping[str, pd.Series], names: Collection[str]) -> dict[str, pd.Series]:
+    return {name: values for name, values in columns.items() if name not in names}
+
+
+def _is_filled(values: pd.Series) -> Bools:
+    return np.asarray(values.notna())
 
 
 def _with_telling_gaps(columns: Mapping[str, pd.Series], clicked: Bools) -> dict[str, str]:
@@ -62,31 +70,38 @@ def _with_telling_gaps(columns: Mapping[str, pd.Series], clicked: Bools) -> dict
     People fill in such a column, like the reason that a deal was lost, once they know the outcome.
     They do so with too many slips for the other rules.
     """
-    # For each column: whether a row is filled, or empty, as the rows with a click more often are.
-    like_a_click = {}
-    areas = {}
+    # For each helping column: whether a row is filled, or empty, as those with a click tend to be.
+    like_a_click = []
+    telling = []
+    helping = []
     for name, values in columns.items():
-        filled = np.asarray(values.notna())
+        filled = _is_filled(values)
         lead = filled[clicked].mean() - filled[~clicked].mean()
-        like_a_click[name] = filled if lead > 0 else ~filled
-        areas[name] = (1 + abs(lead)) / 2  # This is the ROC AUC of a score with two values.
+        area = (1 + abs(lead)) / 2  # This is the ROC AUC of a score with two values.
+        if area >= _GAPS_ALONE:
+            telling.append(name)
+        elif area >= _GAPS_THAT_HELP:
+            helping.append(name)
+            like_a_click.append(filled if lead > 0 else ~filled)
 
-    telling = [name for name in columns if areas[name] >= _GAPS_ALONE]
-    helping = [name for name in columns if _GAPS_THAT_HELP <= areas[name] < _GAPS_ALONE]
     if len(helping) > 1:
-        votes = np.sum([like_a_click[name] for name in helping], axis=0)
+        votes = np.sum(like_a_click, axis=0)
         if _roc_auc(votes, clicked) >= _GAPS_TOGETHER:
             telling += helping
-    return {name: _on_gaps(np.asarray(columns[name].notna()), clicked) for name in telling}
+    return {name: _on_gaps(columns[name], clicked) for name in telling}
 
 
 def _roc_auc(scores: Floats, clicked: Bools) -> float:
     """Returns the Mann-Whitney form: (the clicks' mean rank - (clicks + 1) / 2) / non-clicks."""
     ranks = pd.Series(scores).rank().to_numpy()
-    return float((ranks[clicked].mean() - (clicked.sum() + 1) / 2) / (~clicked).sum())
+    clicks = clicked.sum()
+    non_clicks = len(clicked) - clicks
+    mean_rank = ranks[clicked].mean()
+    return float((mean_rank - (clicks + 1) / 2) / non_clicks)
 
 
-def _on_gaps(filled: Bools, clicked: Bools) -> str:
+def _on_gaps(values: pd.Series, clicked: Bools) -> str:
+    filled = _is_filled(values)
     return (
         f"is filled for {percent(filled[clicked].mean())} of the rows with the outcome, and "
         f"{percent(filled[~clicked].mean())} of the others"
@@ -102,7 +117,7 @@ def parts_the_outcomes(values: Floats, clicked: Bools) -> bool:
 
 def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> str | None:
     """Returns how the column gives the outcome away, if it does, by the rules for any table."""
-    outcome = _sole_outcome(np.asarray(values.notna()), clicks, shown)
+    outcome = _sole_outcome(_is_filled(values), clicks, shown)
     if outcome:
         return f"is filled only where there was {outcome}"
     outcome = _sole_outcome(_is_set(values), clicks, shown)
@@ -112,17 +127,21 @@ def _follows_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> st
     is_unmixed = ((clicks == 0) | (clicks == shown)).all()
     if _is_numeric(values) and is_unmixed and parts_the_outcomes(values.to_numpy(), clicks > 0):
         return "parts the two outcomes with no exception"
+    if _spells_the_outcome(values, clicks, shown):
+        return "is the outcome under another name"
+    return None
 
+
+def _spells_the_outcome(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
+    """Tells whether each of a few values goes with one outcome, but for slips."""
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
     clicks_by_value = np.bincount(codes, clicks)
     non_clicks_by_value = np.bincount(codes, shown - clicks)
     rarer = min(clicks_by_value.sum(), non_clicks_by_value.sum())
     exceptions = np.minimum(clicks_by_value, non_clicks_by_value).sum()
     # Among many values, each would match its few rows by chance.
-    has_few_values = len(distinct) <= max(2, min(20, rarer / 10))
-    if has_few_values and exceptions <= _SLIPS * rarer:
-        return "is the outcome under another name"
-    return None
+    most_values = max(2, min(20, rarer / 10))
+    return bool(len(distinct) <= most_values and exceptions <= _SLIPS * rarer)
 
 
 def _is_numeric(values: pd.Series) -> bool:
@@ -172,13 +191,22 @@ def _follows_the_counts(
     if values.nunique() > _MOST_LABELS:
         is_copy = _is_numeric(values) and rises_with(values, [clicks, clicks / shown], 0.995)
         return "is the outcome, or its rate, under another name" if is_copy else None
-    is_set = _is_set(values)
-    if not _is_numeric(values) and min(is_set.sum(), (~is_set).sum()) >= 3:
-        for other, other_values in others.items():
-            if _is_count(other_values) and np.array_equal(is_set, _is_set(other_values)):
-                return f'is filled just where "{other}" is'
+    count = _count_set_alike(values, others)
+    if count is not None:
+        return f'is filled just where "{count}" is'
     if _sorts_by_luck(values, clicks, shown) or _marks_winners(values, others, clicks, shown):
         return "marks the rows that turned out best"
+    return None
+
+
+def _count_set_alike(values: pd.Series, others: Mapping[str, pd.Series]) -> str | None:
+    """Returns the name of a column of counts that is set in just the rows where a label is."""
+    is_set = _is_set(values)
+    if _is_numeric(values) or min(is_set.sum(), (~is_set).sum()) < 3:
+        return None
+    for name, other in others.items():
+        if _is_count(other) and np.array_equal(is_set, _is_set(other)):
+            return name
     return None
 
 
@@ -204,11 +232,17 @@ def _sorts_by_luck(values: pd.Series, clicks: Floats, shown: Floats) -> bool:
     shown = shown[is_large]
     rate_by_value = np.bincount(codes, clicks) / np.bincount(codes, shown)
     variances = shown * rate * (1 - rate)
-    overall = ((clicks - shown * rate) ** 2 / variances).sum()
-    within = ((clicks - shown * rate_by_value[codes]) ** 2 / variances).sum()
 
-    is_chance = 0.8 < overall / len(codes) < 1.25
-    lower_tail = chdtr(len(codes) - len(distinct), within)
+    def chi_square(rates: Floats) -> float:
+        residuals = clicks - shown * rates
+        return float((residuals**2 / variances).sum())
+
+    overall = chi_square(rate)
+    within = chi_square(rate_by_value[codes])
+    rows = len(codes)
+    is_chance = 0.8 < overall / rows < 1.25
+    degrees_of_freedom = rows - len(distinct)
+    lower_tail = chdtr(degrees_of_freedom, within)
     is_less = within < 0.85 * overall and lower_tail < 1e-5
     return bool(is_chance and is_less)
 
@@ -240,9 +274,15 @@ def _marks_winners(
     for other in others.values():
         if _is_numeric(other) or other.nunique() < 2 * _FEWEST_EXPECTED:
             continue
-        leads = _leads(rows.assign(group=pd.factorize(other)[0]))
-        close_wins = leads.between(0, 1, "neither").sum()
-        losses = (leads < 0).sum()
-        if close_wins >= max(2 * _FEWEST_EXPECTED, len(leads) / 3) and losses <= close_wins / 30:
+        groups, _ = pd.factorize(other)
+        if _wins_close_races(_leads(rows.assign(group=groups))):
             return True
     return False
+
+
+def _wins_close_races(leads: pd.Series) -> bool:
+    """Tells whether many races are won by under a standard error, and next to none is lost."""
+    close_wins = leads.between(0, 1, "neither").sum()
+    losses = (leads < 0).sum()
+    wins_needed = max(2 * _FEWEST_EXPECTED, len(leads) / 3)
+    return bool(close_wins >= wins_needed and losses <= close_wins / 30)

@@ -70,18 +70,29 @@ def estimate_effects(
     if len(sample) < len(data):
         notes.append(f"Effects are estimated on a sample of {sampled.table_rows:,} training rows.")
 
+    terms = _terms(features, data, sample, baselines)
+    if not terms:
+        return [], notes
+    design = sparse.hstack([term.column() for term in terms])
+    effects = []
+    for term, found in zip(terms, estimate(design, sampled), strict=True):
+        effects.append(_effect(term, found, outcome))
+    return effects, notes
+
+
+def _terms(
+    features: Sequence[Feature], data: Dataset, sample: Codes, baselines: Mapping[str, str]
+) -> list[_Term]:
+    """Returns the terms of all features, with their values in the rows of the `sample`."""
     most_levels = _most_levels(features)
     terms: list[_Term] = []
     for feature in features:
         if isinstance(feature, Numeric):
             terms += _number_terms(feature, data, sample)
         else:
-            terms += _level_terms(feature, most_levels, data, sample, baselines.get(feature.name))
-    if not terms:
-        return [], notes
-    estimates = estimate(sparse.hstack([term.column() for term in terms]), sampled)
-    effects = [_effect(term, found, outcome) for term, found in zip(terms, estimates, strict=True)]
-    return effects, notes
+            baseline = baselines.get(feature.name)
+            terms += _level_terms(feature, most_levels, data, sample, baseline)
+    return terms
 
 
 def _most_levels(features: Sequence[Feature]) -> int:
@@ -124,8 +135,8 @@ def _level_terms(
         wanted = (level_of(chosen_baseline) or EMPTY_LEVEL).casefold()
     levels = feature.levels[:most_levels]
     levels += [level for level in feature.levels[most_levels:] if level.casefold() == wanted]
-    capped = Categorical(**{**dict(feature), "levels": levels})
-    codes = capped.read_all(data.features[feature.name])[0]
+    capped = feature.replacing(levels=levels)
+    codes, _ = capped.read_all(data.features[feature.name])
     names = [*levels, EMPTY_LEVEL, POOLED_LEVEL]
     rows = np.bincount(codes, data.weights, len(names))
     clicks = np.bincount(codes, data.weights * data.clicked, len(names))
@@ -138,9 +149,10 @@ def _level_terms(
     else:
         matches = [code for code in present if names[code].casefold() == wanted]
         if not matches:
+            known = [names[code] for code in present]
             raise DataError(
                 f"{option('baseline')}: {feature.name} has no level {quoted(chosen_baseline)} with "
-                f"rows enough. Its levels are {listed([names[code] for code in present])}."
+                f"rows enough. Its levels are {listed(known)}."
             )
         baseline = matches[0]
 
@@ -201,14 +213,19 @@ def _sensible_step(values: Floats | Bools) -> float:
 def _claim(term: _Term, step: float, coefficient: float, outcome: str) -> str:
     """Returns the effect in words, put so that the factor is at least 1."""
     rising = coefficient >= 0
-    factor = odds(abs(coefficient) * step)
-    times = figure(factor, 2 if factor and 2 <= factor < 10 else 3)
-    if times == "1":
-        times = "less than 1.01"
+    times = _factor_in_words(odds(abs(coefficient) * step))
     column = term.feature.column
     if term.level is None:
-        change = f"{figure(step)} {'more' if rising else 'less'} {column}"
+        direction = "more" if rising else "less"
+        change = f"{figure(step)} {direction} {column}"
         return f"Each {change} multiplies the odds of {outcome} by {times}"
     higher = term.level if rising else term.baseline
     lower = term.baseline if rising else term.level
     return f"For {column}, {higher} has {times} times the odds of {outcome} that {lower} has"
+
+
+def _factor_in_words(factor: float | None) -> str:
+    """Returns a factor of at least 1, as in 1.25, 4.2 or 12.8."""
+    digits = 2 if factor and 2 <= factor < 10 else 3
+    text = figure(factor, digits)
+    return "less than 1.01" if text == "1" else text

@@ -13,7 +13,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, eigh, qr
 from scipy.special import expit
 
 from adclick.model.arrays import Bools, Floats
-from adclick.tables.dataset import Dataset
+from adclick.tables.dataset import Dataset, has_both_outcomes
 
 _COLLINEAR = "it is constant, or other terms already hold the same information"
 _UNDECIDED = "together with the other terms it fits some rows exactly, so it has no finite estimate"
@@ -43,12 +43,13 @@ def estimate(terms: Any, data: Dataset) -> list[Estimate | str]:
     then say nothing of the other terms. Leaving them out gives the limit that the others tend to.
     """
     clicked = data.clicked
-    design = sparse.hstack([np.ones((len(clicked), 1)), terms], format="csr")
+    intercept = np.ones((len(clicked), 1))
+    design = sparse.hstack([intercept, terms], format="csr")
     term_columns = range(1, design.shape[1])  # The first column is the intercept.
     rank = _rank(design)
     reasons = dict.fromkeys(rank.collinear, _COLLINEAR)
     kept = ~_in_a_level_with_one_outcome(design, clicked)
-    while clicked[kept].any() and not clicked[kept].all():
+    while has_both_outcomes(clicked[kept]):
         if not kept.all():
             rank = _rank(design[kept])
         for column in rank.collinear:
@@ -61,15 +62,26 @@ def estimate(terms: Any, data: Dataset) -> list[Estimate | str]:
             variances = covariance.diagonal()
             if data.groups is not None:
                 variances = _sandwich_variances(covariance, reduced, log_odds, data.take(kept))
-            estimates = map(Estimate, coefficients.tolist(), np.sqrt(variances).tolist())
-            by_column = dict(zip(rank.basis, estimates, strict=True))
+            by_column = _estimates(rank.basis, coefficients, variances)
             return [reasons.get(column) or by_column[column] for column in term_columns]
 
-        separated = np.where(clicked[kept], log_odds, -log_odds) > _CERTAIN
+        separated = _are_predicted_perfectly(log_odds, clicked[kept])
         if not separated.any():
             break
         kept[kept] = ~separated
     return [reasons.get(column, _UNDECIDED) for column in term_columns]
+
+
+def _estimates(columns: list[int], coefficients: Floats, variances: Floats) -> dict[int, Estimate]:
+    """Returns each column's estimate. The arrays have a value for each of the `columns`."""
+    std_errors = np.sqrt(variances)
+    estimates = map(Estimate, coefficients.tolist(), std_errors.tolist())
+    return dict(zip(columns, estimates, strict=True))
+
+
+def _are_predicted_perfectly(log_odds: Floats, clicked: Bools) -> Bools:
+    of_the_real_outcome = np.where(clicked, log_odds, -log_odds)
+    return of_the_real_outcome > _CERTAIN
 
 
 def _in_a_level_with_one_outcome(design: Any, clicked: Bools) -> Bools:
@@ -123,7 +135,8 @@ def _maximum_likelihood(
     signs = np.where(clicked, -1, 1)
 
     def loss(coefficients: Floats) -> float:
-        return float(weights @ np.logaddexp(0, signs * (design @ coefficients)))
+        wrong = signs * (design @ coefficients)  # The log-odds of the outcome that did not happen.
+        return float(weights @ np.logaddexp(0, wrong))
 
     coefficients = np.zeros(design.shape[1])
     for _ in range(_MOST_STEPS):
@@ -152,10 +165,13 @@ def _sandwich_variances(covariance: Floats, design: Any, log_odds: Floats, data:
     (groups, columns), and holds each group's score: the sum of w (y - p) x over its rows.
     """
     residuals = data.weights * (data.clicked - expit(log_odds))
-    by_group = sparse.csr_array((residuals, (data.groups, np.arange(len(data)))))  # (groups, rows)
+    every_row = np.arange(len(data))
+    by_group = sparse.csr_array((residuals, (data.groups, every_row)))  # (groups, rows)
     scores = by_group @ design
-    sandwich = covariance @ (scores.T @ scores).toarray() @ covariance
-    robust = _small_sample_correction(data, design.shape[1]) * sandwich.diagonal()
+    score_products = (scores.T @ scores).toarray()  # (columns, columns)
+    sandwich = covariance @ score_products @ covariance
+    correction = _small_sample_correction(data, columns=design.shape[1])
+    robust = correction * sandwich.diagonal()
     # A level with a group or two fits them exactly, and would seem to be free of error.
     usual = covariance.diagonal()
     return np.where(robust < usual / 4, usual, robust)
@@ -165,6 +181,7 @@ def _small_sample_correction(data: Dataset, columns: int) -> float:
     """Returns statsmodels' factor for clusters. Lone rows of counts get none, as in its HC0."""
     clusters = len(np.unique(np.asarray(data.groups)))
     rows = data.table_rows
-    if (data.counts_impressions and clusters == rows) or clusters < 2 or rows <= columns:
+    are_lone_counts = data.counts_impressions and clusters == rows
+    if are_lone_counts or clusters < 2 or rows <= columns:
         return 1
     return clusters / (clusters - 1) * (rows - 1) / (rows - columns)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from adclick.model.arrays import Codes
 from adclick.model.inputs import Categorical, OutcomeWords
 from adclick.model.terms import Curve
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
@@ -12,6 +13,8 @@ from adclick.text import counted, exact, figure, listed, percent, quoted
 from adclick.training.fitting.inputs import MOST_LEVELS
 from adclick.training.fitting.learn import Learned
 from adclick.training.split import Split
+
+_MOST_PAIRS_NAMED = 3
 
 
 def on_shape(model: Learned, training: Training, words: OutcomeWords) -> str:
@@ -38,19 +41,37 @@ def on_shape(model: Learned, training: Training, words: OutcomeWords) -> str:
 
 def _on_search(model: Learned) -> str:
     columns = {feature.name: feature.column for feature in model.features}
+    curves = [term for term in model.parameters.terms if isinstance(term, Curve)]
     taken = []
     if model.shape.c < 1:
         taken.append(f"a penalty {1 / model.shape.c:,.0f} times the default")
-    curves = [columns[term.inputs[0]] for term in model.parameters.terms if isinstance(term, Curve)]
     if curves:
-        taken.append(f"{'a curve' if len(curves) == 1 else 'curves'} for {listed(curves, 5)}")
-    pairs = [f"{quoted(columns[one])} with {quoted(columns[other])}" for one, other in model.pairs]
-    if pairs:
-        more = f" and {len(pairs) - 3} more" if len(pairs) > 3 else ""
-        taken.append(f"the {'pair' if len(pairs) == 1 else 'pairs'} {', '.join(pairs[:3])}{more}")
+        taken.append(_on_curves(curves, columns))
+    if model.pairs:
+        taken.append(_on_pairs(model.pairs, columns))
     if not taken:
         return "Training kept the plain model: no other penalty, curve or pair showed a gain."
     return f"Training took what showed a gain: {'; '.join(taken)}."
+
+
+def _on_curves(curves: list[Curve], columns: dict[str, str]) -> str:
+    """Returns a phrase that names the curves' columns. `columns` has each by its feature's name."""
+    curved = [columns[curve.inputs[0]] for curve in curves]
+    noun = "a curve" if len(curves) == 1 else "curves"
+    return f"{noun} for {listed(curved, 5)}"
+
+
+def _on_pairs(pairs: list[tuple[str, ...]], columns: dict[str, str]) -> str:
+    """Returns a phrase that names the first pairs, and counts the rest."""
+    named = []
+    for one, other in pairs[:_MOST_PAIRS_NAMED]:
+        named.append(f"{quoted(columns[one])} with {quoted(columns[other])}")
+    noun = "pair" if len(pairs) == 1 else "pairs"
+    phrase = f"the {noun} {', '.join(named)}"
+    unnamed = len(pairs) - len(named)
+    if unnamed:
+        phrase += f" and {unnamed} more"
+    return phrase
 
 
 def on_features(
@@ -67,8 +88,9 @@ def on_features(
             )
     gaps = [feature.column for feature in model.features if feature.name in empty_cells]
     if gaps:
+        cells = counted(sum(empty_cells.values()), "empty cell")
         notes.append(
-            f"Imputed {counted(sum(empty_cells.values()), 'empty cell')} in {listed(gaps, 5)}: a "
+            f"Imputed {cells} in {listed(gaps, 5)}: a "
             "number as the median, a category as a level of its own."
         )
     pooled = _pooled_levels(model, train)
@@ -89,7 +111,7 @@ def _pooled_levels(model: Learned, train: Dataset) -> dict[str, int]:
     for feature in model.features:
         if isinstance(feature, Categorical):
             levels = train.features[feature.name].dropna().unique().tolist()
-            is_pooled = feature.read_all(levels)[1]
+            _, is_pooled = feature.read_all(levels)
             if is_pooled.any():
                 pooled[feature.column] = int(is_pooled.sum())
     return pooled
@@ -116,11 +138,7 @@ def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
     if data.counts_impressions:
         notes.append("The figures count impressions, and their intervals count each row as one.")
     if data.groups is not None and (data.group_column or not data.counts_impressions):
-        column = data.group_column
-        alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
-        apart = "" if split.method == "time_split" else "stay on one side of each split, and "
-        groups = counted(len(pd.unique(data.groups)), "group")
-        notes.append(f"{alike} {apart}count as one in the intervals: {groups}.")
+        notes.append(_on_groups(data.groups, data.group_column, split))
     if split.method == "cross_validation":
         why = "The table has no row to spare for a test. " if training.test_size else ""
         notes.append(f"{why}Every row trained the model, so the evaluation is cross-validated.")
@@ -133,3 +151,10 @@ def on_method(training: Training, data: Dataset, split: Split) -> list[str]:
             f"{figure(1 / training.negative_sample_rate)} times."
         )
     return notes
+
+
+def _on_groups(groups: Codes, column: str | None, split: Split) -> str:
+    alike = f"Rows with the same {quoted(column)}" if column else "Rows that are copies"
+    apart = "" if split.method == "time_split" else "stay on one side of each split, and "
+    count = counted(len(pd.unique(groups)), "group")
+    return f"{alike} {apart}count as one in the intervals: {count}."

@@ -6,6 +6,7 @@ A unit is what counts as one independent observation: a row, or the rows of a gr
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from scipy.special import betainc, ndtri, stdtr
 
 from adclick.evaluation.uncertainty import Z, wilson_ends, wilson_interval
 from adclick.model.arrays import Codes, Floats
+from adclick.model.inputs import Feature
 from adclick.model.terms.pair import Side
 from adclick.model.terms.term import FEWEST_LEVEL_ROWS
 from adclick.registry.card import Segment
@@ -34,6 +36,15 @@ class _Partition:
     places: Codes
     # Words for each level or range, such as "Device is mobile".
     phrases: list[str]
+
+    @classmethod
+    def by(cls, feature: Feature, data: Dataset, weights: Floats) -> Self:
+        values, _ = feature.read_all(data.features[feature.name])
+        side = Side.of(feature, values, weights)
+        return cls(
+            places=side.places({feature.name: values}),
+            phrases=[f"{feature.column} {name}" for name in side.names(feature)],
+        )
 
 
 @dataclass(frozen=True)
@@ -60,14 +71,11 @@ def find_segments(model: Learned, data: Dataset) -> list[Segment]:
     weights = np.ascontiguousarray(data.for_all_visitors().weights)
     partitions = {}
     for feature in model.features:
-        values = feature.read_all(data.features[feature.name])[0]
-        side = Side.of(feature, values, weights)
-        partitions[feature.name] = _Partition(
-            places=side.places({feature.name: values}),
-            phrases=[f"{feature.column} {name}" for name in side.names(feature)],
-        )
+        partitions[feature.name] = _Partition.by(feature, data, weights)
     singles = [(name,) for name in partitions]
-    tables = [_candidates(inputs, partitions, data, weights) for inputs in [*singles, *model.pairs]]
+    tables = []
+    for inputs in [*singles, *model.pairs]:
+        tables.append(_candidates(inputs, partitions, data, weights))
     candidates = pd.concat(tables, ignore_index=True)
     average = float(np.average(data.clicked, weights=weights))
     return [_segment(row, partitions) for row in _striking(candidates, average)]
@@ -93,10 +101,7 @@ def _candidates(
     """Returns the figures of each segment of one or two features that is large enough to test."""
     crossed = [partitions[name] for name in inputs]
     pooled_places = np.array([len(partition.phrases) for partition in crossed])
-    sizes = (pooled_places + 1).tolist()
-    cell_of_row = np.ravel_multi_index([partition.places for partition in crossed], sizes)
-    segment_of_row, cells = pd.factorize(cell_of_row)
-    places = np.transpose(np.unravel_index(cells, sizes))  # (segments, inputs)
+    segment_of_row, places = _cross(crossed, sizes=pooled_places + 1)
 
     table = _figures(segment_of_row, data, weights)
     table["inputs"] = [inputs] * len(table)
@@ -108,6 +113,19 @@ def _candidates(
         table["effective_rows"] = table["impressions"]
         is_large = table["impressions"] >= FEWEST_LEVEL_ROWS
     return table[is_named & is_large]
+
+
+def _cross(partitions: list[_Partition], sizes: Codes) -> tuple[Codes, Codes]:
+    """Returns each row's segment, and the segments' places, of shape (segments, partitions).
+
+    A segment is a combination of places that some row has. `sizes` counts each partition's places.
+    """
+    shape = sizes.tolist()
+    places_of_rows = [partition.places for partition in partitions]
+    cell_of_row = np.ravel_multi_index(places_of_rows, shape)
+    segment_of_row, cells = pd.factorize(cell_of_row)
+    places = np.unravel_index(cells, shape)
+    return segment_of_row, np.transpose(places)
 
 
 def _figures(segment_of_row: Codes, data: Dataset, weights: Floats) -> pd.DataFrame:
@@ -200,7 +218,8 @@ def _intraclass_correlation(units: _Units, shown: Floats, rate: Floats) -> _Corr
 
         correlation = (Pearson's chi-square - sum(1 - h)) / sum((1 - h) (n - 1))
     """
-    varies = ((rate > 0) & (rate < 1))[units.segments]
+    has_both_outcomes = (rate > 0) & (rate < 1)
+    varies = has_both_outcomes[units.segments]
     segments = units.segments[varies]
     clicks = units.clicks[varies]
     impressions = units.impressions[varies]
@@ -212,7 +231,10 @@ def _intraclass_correlation(units: _Units, shown: Floats, rate: Floats) -> _Corr
     variances = expected * (1 - rate[segments])
     chi_square = np.sum((clicks - expected) ** 2 / variances)
     estimate = (chi_square - freedom.sum()) / repeats
-    return _Correlation(float(np.clip(estimate, 0, 1)), round(freedom.sum()))
+    return _Correlation(
+        value=float(np.clip(estimate, 0, 1)),
+        degrees_of_freedom=round(freedom.sum()),
+    )
 
 
 def _striking(candidates: pd.DataFrame, average: float) -> Iterator[pd.Series]:
@@ -222,18 +244,24 @@ def _striking(candidates: pd.DataFrame, average: float) -> Iterator[pd.Series]:
     """
     alpha = _FALSE_ALARMS / 2 / max(len(candidates), 1)
     is_significant = candidates["p_value"] < alpha
-    low, high = wilson_ends(candidates["rate"], candidates["effective_rows"], Z)
+    low, high = _wilson_ends(candidates, Z)
     strict_z = -ndtri(alpha)
 
     # Two segments can hold the same rows, as a site and its domain do.
     same_rows = ["impressions", "rate"]
     above = candidates[is_significant & (low > average)].drop_duplicates(same_rows)
-    strict_low, _ = wilson_ends(above["rate"], above["effective_rows"], strict_z)
-    yield from _first_few(above, np.argsort(-strict_low.to_numpy()))
+    strict_low, _ = _wilson_ends(above, strict_z)
+    yield from _first_few(above, order=np.argsort(-strict_low))
 
     below = candidates[is_significant & (high < average)].drop_duplicates(same_rows)
-    _, strict_high = wilson_ends(below["rate"], below["effective_rows"], strict_z)
-    yield from _first_few(below, np.argsort(strict_high.to_numpy()))
+    _, strict_high = _wilson_ends(below, strict_z)
+    yield from _first_few(below, order=np.argsort(strict_high))
+
+
+def _wilson_ends(segments: pd.DataFrame, z: float) -> tuple[Floats, Floats]:
+    """Returns the lower and the upper end of each segment's interval."""
+    low, high = wilson_ends(segments["rate"], segments["effective_rows"], z)
+    return low.to_numpy(), high.to_numpy()
 
 
 def _first_few(segments: pd.DataFrame, order: Codes) -> Iterator[pd.Series]:

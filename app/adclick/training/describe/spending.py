@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,19 @@ class _Bounds:
     low: Floats
     high: Floats
 
+    def interval(self, at: int) -> tuple[float, float | None]:
+        """Returns one level's bounds. With no outcome, it has no upper one."""
+        high = self.high[at]
+        return self.low[at], high if np.isfinite(high) else None
+
+    def standing(self, at: int, usual: float) -> Standing | None:
+        """Tells on which side of the usual cost a level's bounds lie, unless they take it in."""
+        if self.high[at] < usual:
+            return "cheap"
+        if self.low[at] > usual:
+            return "dear"
+        return None
+
 
 def period_of(data: Dataset) -> Period | None:
     first = data.from_context("first_day")
@@ -62,17 +76,20 @@ def count_spending(features: Sequence[Feature], data: Dataset) -> Spending | Non
     ran_until = data.from_context("ran_until")
     table_end = np.nan if ran_until is None else ran_until.max()
 
+    def costing_of(kind: str | None, rows: pd.Series) -> Costing:
+        return _costing(kind, features, data.take(rows.to_numpy()), table_end)
+
     kinds = data.from_context("result_kind")
+    costings = []
     without_kind = None
     if kinds is None or kinds.isna().all():
-        costings = [_costing(None, features, data, table_end)]
+        costings.append(_costing(None, features, data, table_end))
     else:
         if kinds.hasnans:
-            without_kind = _costing(None, features, data.take(kinds.isna().to_numpy()), table_end)
-        costings = [
-            _costing(printable(kind), features, data.take((kinds == kind).to_numpy()), table_end)
-            for kind in kinds.dropna().unique()
-        ]
+            without_kind = costing_of(None, kinds.isna())
+        for kind in kinds.dropna().unique():
+            costings.append(costing_of(printable(kind), kinds == kind))
+    # The leading kind is the one with most spend, of those that still run.
     costings.sort(key=lambda costing: (bool(costing.total.ended), -costing.total.spend))
     return Spending(
         **dict(costings[0]),
@@ -91,13 +108,20 @@ def _costing(
     (total,) = _costs(one_level, ["all"], data, table_end)
     by_column = {}
     for feature in features:
-        values = feature.read_all(data.features[feature.name])[0]
-        side = Side.of(feature, values, data.weights)
-        names = [name.removeprefix("is ") for name in side.names(feature)] + [POOLED_LEVEL]
-        levels = _costs(side.places({feature.name: values}), names, data, table_end)
-        by_column[feature.column] = sorted(levels, key=lambda level: -level.spend)
-    clearest_first = sorted(by_column.items(), key=lambda item: -_misplaced(item[1]))
-    return Costing(kind=kind, total=total, by_column=dict(clearest_first))
+        by_column[feature.column] = _costs_by_level(feature, data, table_end)
+    clearest_first = sorted(by_column, key=lambda column: -_misplaced(by_column[column]))
+    by_column = {column: by_column[column] for column in clearest_first}
+    return Costing(kind=kind, total=total, by_column=by_column)
+
+
+def _costs_by_level(feature: Feature, data: Dataset, table_end: float) -> list[LevelCost]:
+    """Returns the figures of a category's levels or a number's ranges, by falling spend."""
+    values, _ = feature.read_all(data.features[feature.name])
+    side = Side.of(feature, values, data.weights)
+    codes = side.places({feature.name: values})
+    names = [name.removeprefix("is ") for name in side.names(feature)]
+    levels = _costs(codes, [*names, POOLED_LEVEL], data, table_end)
+    return sorted(levels, key=lambda level: -level.spend)
 
 
 def _misplaced(levels: Sequence[LevelCost]) -> float:
@@ -108,13 +132,8 @@ def _misplaced(levels: Sequence[LevelCost]) -> float:
 
 def _costs(codes: Codes, names: list[str], data: Dataset, table_end: float) -> list[LevelCost]:
     """Returns the figures of each code, with its standing among the codes that still run."""
-    rows = pd.DataFrame(
-        {"impressions": data.weights, "outcomes": data.weights * data.clicked, "spend": data.spend}
-    )
-    # The rows of a group are one unit, as in every other interval.
-    unit_of_row = rows.index if data.groups is None else data.groups
-    units = rows.groupby([codes, unit_of_row]).sum()
-    levels = units.groupby(level=0).sum()
+    units = _units(codes, data)
+    levels = _by_level(units).sum()
     impressions = levels["impressions"].to_numpy()
     outcomes = levels["outcomes"].to_numpy()
     spend = levels["spend"].to_numpy()
@@ -122,33 +141,55 @@ def _costs(codes: Codes, names: list[str], data: Dataset, table_end: float) -> l
 
     dispersion = _Dispersion(units, levels)
     bounds = _garwood(levels, dispersion.as_observed(), _TAIL)
-    costs = [
-        LevelCost(
+    costs = []
+    for at, code in enumerate(levels.index):
+        cost = LevelCost(
             level=printable(names[code]),
             impressions=round(impressions[at]),
             outcomes=outcomes[at],
             spend=spend[at],
             cost=spend[at] / outcomes[at] if outcomes[at] else None,
-            interval=(bounds.low[at], bounds.high[at] if np.isfinite(bounds.high[at]) else None),
+            interval=bounds.interval(at),
             ended=ended.get(code),
         )
-        for at, code in enumerate(levels.index)
-    ]
+        costs.append(cost)
+    return _with_standings(costs, levels, dispersion)
 
+
+def _units(codes: Codes, data: Dataset) -> pd.DataFrame:
+    """Returns the sums by level and unit. A group's rows are one unit, as in every interval."""
+    rows = pd.DataFrame(
+        {
+            "impressions": data.weights,
+            "outcomes": data.weights * data.clicked,
+            "spend": data.spend,
+        }
+    )
+    unit_of_row = rows.index if data.groups is None else data.groups
+    return rows.groupby([codes, unit_of_row]).sum()
+
+
+def _by_level(of_units: pd.DataFrame | pd.Series) -> Any:
+    """Groups figures that are indexed by level and unit."""
+    return of_units.groupby(level=0)
+
+
+def _with_standings(
+    costs: list[LevelCost], levels: pd.DataFrame, dispersion: "_Dispersion"
+) -> list[LevelCost]:
+    """Returns the costs, with those that are clearly cheap or dear marked so."""
     usual = average_while_running(costs)
     if not usual or usual < 0:
         return costs
     # Bonferroni's correction allows for the number of levels that could stand out by chance.
-    sure = _garwood(levels, dispersion.at_cost(usual), _TAIL / len(levels))
-
-    def standing(at: int, level: LevelCost) -> Standing | None:
-        if level.ended or level.spend <= 0 or level.level == POOLED_LEVEL:
-            return None
-        if sure.high[at] < usual:
-            return "cheap"
-        return "dear" if sure.low[at] > usual else None
-
-    return [level.replacing(standing=standing(at, level)) for at, level in enumerate(costs)]
+    tail = _TAIL / len(levels)
+    sure = _garwood(levels, dispersion.at_cost(usual), tail)
+    judged = []
+    for at, level in enumerate(costs):
+        is_exempt = level.ended or level.spend <= 0 or level.level == POOLED_LEVEL
+        standing = None if is_exempt else sure.standing(at, usual)
+        judged.append(level.replacing(standing=standing))
+    return judged
 
 
 def _last_days(codes: Codes, data: Dataset, table_end: float) -> dict[int, date]:
@@ -190,34 +231,59 @@ class _Dispersion:
     """
 
     def __init__(self, units: pd.DataFrame, levels: pd.DataFrame) -> None:
-        spend = levels["spend"].where(levels["spend"] > 0)
-        outcomes = levels["outcomes"]
-        shares = units["spend"].div(spend, level=0).fillna(0)
-        residuals = units["outcomes"] - shares.mul(outcomes, level=0)
-        count = units.groupby(level=0).size()
-        scatter = (residuals**2).groupby(level=0).sum() * count / (count - 1).clip(lower=1)
+        # Each attribute but alpha has a value for each level.
+        spend = levels["spend"]
+        paid_spend = spend.where(spend > 0)
+        self._spend = paid_spend.fillna(0)
+        self._outcomes = levels["outcomes"]
+        self._unit_count = _by_level(units).size()
 
-        self._spend = spend.fillna(0)
-        self._outcomes = outcomes
+        # This is each unit's share of its level's spend.
+        shares = units["spend"].div(paid_spend, level=0).fillna(0)
         # This is 1 / n for n units of equal spend, so that the sum of m² is it times outcomes².
-        self._concentration = (shares**2).groupby(level=0).sum()
-        self._own = (scatter / outcomes).where(outcomes > 0, 0)
-        self._is_sure = (count >= _ENOUGH_ROWS) & (self._own > 0)
+        self._concentration = _by_level(shares**2).sum()
+        self._own = self._own_dispersion(units["outcomes"], shares)
+        self._alpha = self._pooled_alpha()
 
-        # The moment estimate, from: own dispersion = 1 + alpha * concentration * outcomes.
-        shows_scatter = (count > 1) & (outcomes > 0) & spend.notna()
-        degrees = (count - 1)[shows_scatter]
+    def _own_dispersion(self, unit_outcomes: pd.Series, shares: pd.Series) -> pd.Series:
+        """Returns the dispersion that each level's n units show, or 0 where it has no outcome.
+
+        A unit expects its share of the level's outcomes:
+
+            dispersion = sum((unit's outcomes - expected)²) * n / (n - 1) / level's outcomes
+        """
+        expected = shares.mul(self._outcomes, level=0)
+        residuals = unit_outcomes - expected
+        squares = _by_level(residuals**2).sum()
+        degrees = (self._unit_count - 1).clip(lower=1)
+        variance = squares * self._unit_count / degrees
+        dispersion: pd.Series = variance / self._outcomes
+        return dispersion.where(self._outcomes > 0, 0)
+
+    def _pooled_alpha(self) -> float:
+        """Returns the moment estimate, in which a level counts by its degrees of freedom.
+
+        It solves: own dispersion = 1 + alpha * concentration * outcomes.
+        """
+        degrees = self._unit_count - 1
+        shows_scatter = (degrees > 0) & (self._outcomes > 0) & (self._spend > 0)
+        degrees = degrees[shows_scatter]
         excess = ((self._own - 1) * degrees).sum()
-        exposure = (self._concentration * outcomes * degrees).sum()
-        self._alpha = max(excess / exposure, 0) if exposure else 0
+        exposure = (self._concentration * self._outcomes * degrees).sum()
+        if not exposure:
+            return 0
+        return float(max(excess / exposure, 0))
 
     def as_observed(self) -> Floats:
         return self._expecting(self._outcomes)
 
     def at_cost(self, usual: float) -> Floats:
         """Returns the dispersion for a test. Bad luck must not make a level look steady."""
-        return self._expecting(self._outcomes.clip(lower=self._spend / usual))
+        at_usual_cost = self._spend / usual
+        return self._expecting(self._outcomes.clip(lower=at_usual_cost))
 
     def _expecting(self, outcomes: pd.Series) -> Floats:
         modelled = 1 + self._alpha * self._concentration * outcomes
-        return np.asarray(self._own.where(self._is_sure, self._own.clip(lower=modelled)))
+        at_least_modelled = self._own.clip(lower=modelled)
+        is_sure = (self._unit_count >= _ENOUGH_ROWS) & (self._own > 0)
+        return np.asarray(self._own.where(is_sure, at_least_modelled))
