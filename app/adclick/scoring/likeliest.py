@@ -41,7 +41,8 @@ def likeliest(blocks: Iterable[Sequence[Cells]], count: int, by: int) -> Iterato
 def _joined(first: Cells, second: Cells) -> Cells:
     """Returns one column of both. Whole numbers stay numbers when fractions follow them."""
     parts = [first.values, second.values]
-    if any(isinstance(part, list) for part in parts) or parts[0].type == parts[1].type:
+    has_list = any(isinstance(part, list) for part in parts)
+    if has_list or first.values.type == second.values.type:
         return first.followed_by(second)
     wanted = common_type(lambda: parts)
     return Cells(pa.concat_arrays([as_type(part, wanted) for part in parts]))
@@ -67,6 +68,7 @@ class OrderCheck:
 
     def add(self, values: pd.DataFrame, probabilities: Floats, unseen: Mapping[str, Bools]) -> None:
         """Takes in the probabilities of a block's scored rows, and its unseen values."""
+        # A probability of exactly 0 or 1 would have infinite log-odds.
         chances = probabilities.clip(1e-300, 1 - 1e-15)
         log_odds = np.log(chances / (1 - chances))
         self._rows += len(log_odds)
@@ -107,7 +109,8 @@ class OrderCheck:
         return self._unseen_rows[feature.name] > self._rows / 2
 
     def _varies(self, feature: Feature) -> bool:
-        return max(self._commonest_unseen[feature.name].values()) < _NEARLY_ALL * self._rows
+        rows_by_value = self._commonest_unseen[feature.name]
+        return max(rows_by_value.values()) < _NEARLY_ALL * self._rows
 
     def _both_spellings(self, feature: Feature) -> str:
         values = [value for value, _ in self._commonest_unseen[feature.name].most_common(_SHOWN)]

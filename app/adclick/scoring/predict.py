@@ -42,6 +42,19 @@ _ALWAYS_ADDED = {
 }
 
 
+class _Refusals:
+    """The rows of a block that get no prediction, each with the first reason that was found."""
+
+    def __init__(self, rows: int) -> None:
+        self.mask = np.zeros(rows, dtype=bool)
+        self.reasons: dict[int, str] = {}
+
+    def add(self, at_fault: Bools, why: Why) -> None:
+        for row in np.flatnonzero(at_fault & ~self.mask).tolist():
+            self.reasons[row] = why(row)
+            self.mask[row] = True
+
+
 @dataclass
 class Tally:
     """What was scored so far, for the summary that the user gets."""
@@ -56,26 +69,16 @@ class Tally:
     # This check is set only where the likeliest rows are asked for.
     order: OrderCheck | None = None
 
-    def count(self, refused: Bools, unseen: Mapping[str, Bools]) -> None:
+    def count(self, refusals: _Refusals, unseen: Mapping[str, Bools]) -> None:
         """Counts a block's rows. `unseen` has those out of range, by the feature's name."""
-        self.rows += len(refused)
-        self.not_scored += int(refused.sum())
+        self.rows += len(refusals.mask)
+        self.not_scored += len(refusals.reasons)
+        if refusals.reasons and self.first_reason is None:
+            first_row = min(refusals.reasons)
+            self.first_reason = refusals.reasons[first_row]
         for name, flagged in unseen.items():
             if flagged.any():
                 self.out_of_range[name] += int(flagged.sum())
-
-
-class _Refusals:
-    """The rows of a block that get no prediction, each with the first reason that was found."""
-
-    def __init__(self, rows: int) -> None:
-        self.mask = np.zeros(rows, dtype=bool)
-        self.reasons: dict[int, str] = {}
-
-    def add(self, at_fault: Bools, why: Why) -> None:
-        for row in np.flatnonzero(at_fault & ~self.mask).tolist():
-            self.reasons[row] = why(row)
-            self.mask[row] = True
 
 
 class Scoring:
@@ -127,9 +130,7 @@ class Scoring:
             optional_columns.append(pa.array(bids, mask=refused))
 
         unseen = {name: flagged & ~refused for name, flagged in flags.items()}
-        tally.count(refused, unseen)
-        if refusals.reasons and tally.first_reason is None:
-            tally.first_reason = refusals.reasons[min(refusals.reasons)]
+        tally.count(refusals, unseen)
         if tally.order:
             tally.order.add(values, probabilities[~refused], unseen)
         predictions = (probabilities >= self.threshold).astype(np.int8)
@@ -143,8 +144,7 @@ class Scoring:
 
     def _read(self, block: Block, columns: FeatureColumns, refusals: _Refusals) -> pd.DataFrame:
         """Returns the features' values, and refuses each row that is a total or has a bad cell."""
-        is_total = np.isin(block.lines, block.totals)
-        refusals.add(is_total, lambda row: A_TOTAL)
+        refusals.add(block.is_total, lambda row: A_TOTAL)
         columns.add(block, refusals.add)
         index = pd.RangeIndex(len(block.lines))
         values = pd.DataFrame(columns.take(), index, copy=False)
@@ -174,9 +174,11 @@ def _flagged_names(flags: Mapping[str, Bools]) -> dict[int, str]:
 
 def _texts_at(by_row: dict[int, str], rows: int) -> pa.Array:
     """Returns a text column that is null in all but the few rows in `by_row`."""
+    texts = pa.array(by_row.values(), pa.string())
+    # Each row's place among the texts, or -1 for none.
     places = np.full(rows, -1, np.int32)
     places[list(by_row)] = np.arange(len(by_row))
-    return pa.array(by_row.values(), pa.string()).take(pa.array(places, mask=places < 0))
+    return texts.take(pa.array(places, mask=places < 0))
 
 
 def category_named(card: Card, name: str) -> Categorical:
@@ -290,20 +292,26 @@ def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.Data
 
     columns = FeatureColumns(table, scoring.given, [])
     source = as_in_training(table, columns, scoring.card)
+    scored = _scored_rows(source, columns, scoring).set_axis(table.frame.index)
+    if details:
+        return scored.astype({"prediction": "Int64"})
+
+    _refuse_bad_rows(scored["not_scored"], table.name, source, scoring.card)
+    # A total's prediction is empty, and only the type with the capital can hold that.
+    has_totals = scored["not_scored"].notna().any()
+    whole_numbers = "Int64" if has_totals else "int64"
+    return scored[["probability", "prediction"]].astype({"prediction": whole_numbers})
+
+
+def _scored_rows(source: Source, columns: FeatureColumns, scoring: Scoring) -> pd.DataFrame:
+    """Returns the added columns of every row."""
     tally = Tally(scoring.added.names)
     needed = list(columns.places.values())
     batches = []
     for block in source.blocks(needed):
         added = scoring.score(block, columns, tally)
         batches.append(pa.record_batch(added, schema=scoring.added))
-    scored = pa.Table.from_batches(batches, scoring.added).to_pandas()
-    scored = scored.set_axis(table.frame.index)
-    if details:
-        return scored.astype({"prediction": "Int64"})
-
-    _refuse_bad_rows(scored["not_scored"], table.name, source, scoring.card)
-    whole_numbers = "Int64" if tally.not_scored else "int64"
-    return scored[["probability", "prediction"]].astype({"prediction": whole_numbers})
+    return pa.Table.from_batches(batches, scoring.added).to_pandas()
 
 
 def _refuse_bad_rows(reasons: pd.Series, name: str, source: Source, card: Card) -> None:
@@ -395,8 +403,9 @@ def _clean_codes(feature: Categorical, column: Any) -> Codes | None:
     if not {str, int, NoneType}.issuperset(map(type, cells)):
         return None
     codes, are_new = feature.read_all(cells)
-    if any(may_be_a_rounded_id(str(cells[place])) for place in np.flatnonzero(are_new)):
-        return None
+    for place in np.flatnonzero(are_new):
+        if may_be_a_rounded_id(str(cells[place])):
+            return None
     empty_code = len(feature.levels)
     if not feature.accepts_null and empty_code in codes:
         return None

@@ -95,7 +95,8 @@ def _csv_lines(block: Sequence[Cells]) -> bytes:
 def _csv_cells(text: Any) -> Any:
     """Returns the cells, quoted where they need it, and with an apostrophe before a formula."""
     # Arrow's own writer quotes every string or none.
-    if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")).as_py():
+    needs_care = pc.match_substring_regex(text, f"{_FORMULA}|{_NEEDS_QUOTES}")
+    if not pc.any(needs_care).as_py():
         return text
     text = _defused(text)
     escaped = pc.replace_substring(text, '"', '""')
@@ -104,10 +105,11 @@ def _csv_cells(text: Any) -> Any:
 
 
 def _defused(text: Any) -> Any:
-    formulas = pc.and_not(
-        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
-    )
-    return pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+    starts_like_formula = pc.match_substring_regex(text, _FORMULA)
+    is_harmless = pc.match_substring_regex(text, _NUMBER)
+    is_formula = pc.and_not(starts_like_formula, is_harmless)
+    with_apostrophe = pc.binary_join_element_wise("'", text, "")
+    return pc.if_else(is_formula, with_apostrophe, text)
 
 
 def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
@@ -121,15 +123,24 @@ def _write_parquet(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         runs: list[Path] = []
         for schema, run in groupby(tables, key=lambda table: table.schema):
-            runs.append(Path(scratch, f"{len(runs)}.parquet"))
-            _write_tables(runs[-1], schema, run)
+            path = Path(scratch, f"{len(runs)}.parquet")
+            _write_tables(path, schema, run)
+            runs.append(path)
         if len(runs) == 1:
             with runs[0].open("rb") as whole:
                 shutil.copyfileobj(whole, file)
         else:
-            types = {name: common_type(partial(_stored, runs, name)) for name in names}
-            schema = pa.schema(types)
-            _write_tables(file, schema, _converted(runs, schema))
+            _join_runs(file, runs, names)
+
+
+def _join_runs(file: BinaryIO, runs: Sequence[Path], names: list[str]) -> None:
+    """Writes the runs as one Parquet file, in which each column has a type that holds them all."""
+    types = {}
+    for name in names:
+        read_parts = partial(_stored, runs, name)
+        types[name] = common_type(read_parts)
+    schema = pa.schema(types)
+    _write_tables(file, schema, _converted(runs, schema))
 
 
 def _arrow_table(block: Sequence[Cells], names: list[str]) -> Any:
@@ -232,7 +243,8 @@ def _workbook_values(cells: Cells) -> list[Any]:
     values = cells.values if from_workbook else cells.values.to_pylist()
     kept = []
     for value, text in zip(values, cells.text.to_pylist(), strict=True):
-        if isinstance(value, bool | date | time) or (type(value) is float and math.isfinite(value)):
+        is_finite_float = type(value) is float and math.isfinite(value)
+        if is_finite_float or isinstance(value, bool | date | time):
             kept.append(value)
         elif from_workbook and isinstance(value, str):
             kept.append(text)

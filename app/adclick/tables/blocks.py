@@ -162,6 +162,11 @@ class Cells:
             return values.to_pylist()
 
 
+def matching(text: Any, pattern: str) -> Bools:
+    """Returns in which of Arrow's strings the pattern is found."""
+    return np.asarray(pc.match_substring_regex(text, pattern))
+
+
 def _as_list(values: Any) -> list[Any]:
     return values if isinstance(values, list) else values.to_pylist()
 
@@ -276,13 +281,14 @@ def _spellings(name: str) -> list[str]:
 
 def _block_without_filler(block: Block, spellings: Sequence[Sequence[str]]) -> Block:
     """Drops the rows in which each cell is empty, or each spells its column's name."""
-    is_empty = is_header = ~block.is_misshapen
+    is_empty = ~block.is_misshapen
+    is_header = is_empty.copy()
     # The first column is often a long id, so the search starts at the last.
     for place, cells in reversed(block.columns.items()):
         text = pc.utf8_trim_whitespace(cells.text)
         names = pa.array(spellings[place])
-        is_empty = is_empty & np.asarray(pc.equal(text, ""))
-        is_header = is_header & np.asarray(pc.is_in(text, names))
+        is_empty &= np.asarray(pc.equal(text, ""))
+        is_header &= np.asarray(pc.is_in(text, names))
         if not is_empty.any() and not is_header.any():
             return block
     return block.where(~(is_empty | is_header))

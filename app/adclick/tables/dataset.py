@@ -157,9 +157,15 @@ class Dataset:
             if has_both_outcomes(self.clicked[rows]):
                 return DrawnRows(rows, np.full(len(rows), share))
 
+        return self._drawn_by_outcome(generator, least_share=share, least_rows=most / 4)
+
+    def _drawn_by_outcome(
+        self, generator: np.random.Generator, least_share: float, least_rows: float
+    ) -> DrawnRows:
+        """Draws single rows, with the chance clip(least_rows / outcome's rows, least_share, 1)."""
         clicks = np.count_nonzero(self.clicked)
-        non_clicks = len(self) - clicks
-        shares = np.clip(most / 4 / np.array([clicks, non_clicks]), share, 1)
+        rows_by_outcome = np.array([clicks, len(self) - clicks])
+        shares = np.clip(least_rows / rows_by_outcome, least_share, 1)
         click_share: np.float64 = shares[0]
         non_click_share: np.float64 = shares[1]
         draws = generator.random(len(self), np.float32)

@@ -54,28 +54,34 @@ class FeatureColumns:
         if isinstance(table, TableFile):
             check_named(self.source.header, wanted)
 
-        present: list[FeatureSpec] = []
-        to_find: list[Wanted] = []
+        wanted_features = wanted[: len(features)]
+        wanted_others = wanted[len(features) :]
         # A trained model's optional features may have no column, which counts as empty cells.
         self._absent: list[FeatureSpec] = []
-        for feature, one in zip(features, wanted, strict=False):
-            # A column that the user renamed has no feature's name, and so must be found.
-            is_absent = feature.optional and one.name and not one.places(self.source.header)
+        present: list[FeatureSpec] = []
+        to_find: list[Wanted] = []
+        for feature, one in zip(features, wanted_features, strict=True):
             is_only_one_left = len(self._absent) == len(features) - 1
-            if is_absent and not is_only_one_left:
+            if self._is_left_out(feature, one) and not is_only_one_left:
                 self._absent.append(feature)
             else:
                 present.append(feature.model_copy(update={"column": one.column}))
                 to_find.append(one)
-        to_find += wanted[len(features) :]
 
-        places = self._find(to_find, advice)
+        places = self._find(to_find + wanted_others, advice)
         # Each feature's place by its name, and the places of the `others` in their order.
         self.places = {feature.name: places[index] for index, feature in enumerate(present)}
         self.other_places = places[len(present) :]
         count_places = [self.other_places[others.index(column)] for column in counts]
         self.decimal = table.decimal or self._decimal_sign(present, count_places)
         self._make_readers(present)
+
+    def _is_left_out(self, feature: FeatureSpec, wanted: Wanted) -> bool:
+        """Tells whether the table has no column for the feature, and need not have one."""
+        # A column that the user renamed has no feature's name, and so must be found.
+        if not feature.optional or not wanted.name:
+            return False
+        return not wanted.places(self.source.header)
 
     def _find(self, wanted: Sequence[Wanted], advice: str | None) -> list[int]:
         header = self.source.header
@@ -133,8 +139,11 @@ class FeatureColumns:
 
     def spellings(self) -> dict[str, list[str]]:
         """Returns each category's distinct cells in the blocks that were last taken."""
-        readers = self._readers.items()
-        return {name: one.texts for name, one in readers if isinstance(one, CategoryColumn)}
+        spellings = {}
+        for name, reader in self._readers.items():
+            if isinstance(reader, CategoryColumn):
+                spellings[name] = reader.texts
+        return spellings
 
     def _check_types(self, block: Block, place: int, complain: Complain) -> None:
         cells = block.columns[place]
@@ -157,11 +166,11 @@ def renamed(wanted: list[Wanted], pairs: Sequence[str]) -> list[Wanted]:
     wanted = list(wanted)
     for pair in pairs:
         name, _, column = pair.partition("=")
-        is_meant = [bool(one.places([name])) for one in wanted]
-        if not any(is_meant) or not column:
+        meant = [index for index, one in enumerate(wanted) if one.places([name])]
+        if not meant or not column:
             names = listed([one.name or one.column for one in wanted])
             raise DataError(f"{option('column')} takes NAME=COLUMN, where NAME is one of {names}.")
-        wanted[is_meant.index(True)] = Wanted(column)
+        wanted[meant[0]] = Wanted(column)
     return wanted
 
 

@@ -12,19 +12,15 @@ Rows that share a mark, such as a gap or the word "All", are *suspects*. The oth
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from adclick.model.arrays import Bools, Codes, Floats
-from adclick.model.names import EMPTY_WORDS
+from adclick.tables.coded import CLICKS, IMPRESSIONS, CodedColumn, CountedTable, gaps_unlike
 
-# The columns of an array of counts. A sum also has the number of rows that it adds up.
-IMPRESSIONS = 0
-CLICKS = 1
+# Beside its impressions and clicks, a sum has a third column: the number of rows that it adds up.
 TERMS = 2
 # Platforms' own totals can be this far from the sum of their rows.
 TOLERANCE = 0.01
@@ -35,82 +31,15 @@ _MOST_CLOSING_ROWS = 100
 _MOST_GROUPINGS = 32
 # Among round figures, one row is often the sum of two or three others.
 _MANY_ADDITIONS = 4
+# Subtotals that share a word hold about half of the impressions, or more.
+_SHARE_OF_SUBTOTALS = 0.4
+# The steps of a slice that reads the rows in either direction.
+_DOWNWARDS = 1
+_UPWARDS = -1
 
 # `_evidence` explains these.
 _BITS_OF_NEAR_SUM = 4
 _MOST_BITS_OF_LONG_SUM = 8
-
-# The code of an empty cell.
-GAP = -1
-_NUMBER = r"^[-+<>\p{Sc}\s]*\d[\d.,'\s\p{Zs}]*([eE][-+]?\d+)?[%\p{Sc}]?$"
-# A label's first part ends at a colon or a bracket, of either width, or at a dash between spaces.
-_PREFIX = r"^(?P<prefix>\D+?)(?:[:(\x{ff1a}\x{ff08}]| [-\x{2013}\x{2014}] )"
-
-
-@dataclass(frozen=True)
-class CodedColumn:
-    """A column as codes, with what the search asks of its cells.
-
-    Each array has a value for each row. A gap is an empty cell, or one such as "--".
-    """
-
-    # Equal cells have equal codes, and a gap has `GAP`.
-    codes: Codes
-    is_number: Bools
-    # A word starts with a letter, so it is no gap, number or date.
-    is_word: Bools
-    # The rows that begin as the last one does, like Google's "Total: Search" and "Total: Account".
-    has_closing_label: Bools
-
-    @classmethod
-    def of(cls, cells: pa.DictionaryArray, last_row: int = -1) -> Self:
-        """Codes the cells. `last_row` is the table's last, above any notes that follow it."""
-        values = pc.utf8_trim_whitespace(cells.dictionary)
-        codes = np.asarray(cells.indices)
-        is_gap = np.asarray(pc.is_in(pc.utf8_lower(values), pa.array(EMPTY_WORDS)))
-        is_number = np.asarray(pc.match_substring_regex(values, _NUMBER))
-        is_word = np.asarray(pc.match_substring_regex(values, r"^\pL")) & ~is_gap
-        prefixes = pc.struct_field(pc.extract_regex(values, _PREFIX), 0)
-        last_prefix = prefixes[codes[last_row]]
-        begins_like_last = np.asarray(pc.equal(prefixes, last_prefix).fill_null(False))
-        return cls(
-            codes=np.where(is_gap[codes], GAP, codes),
-            is_number=is_number[codes],
-            is_word=is_word[codes],
-            has_closing_label=begins_like_last[codes],
-        )
-
-    @property
-    def gaps(self) -> Bools:
-        return np.asarray(self.codes == GAP)
-
-    @property
-    def holds_names(self) -> bool:
-        """Tells whether most of the filled cells are text."""
-        return bool(2 * self.is_number.sum() < (~self.gaps).sum())
-
-    def is_mostly_filled_in(self, rows: Bools) -> bool:
-        return bool(2 * self.gaps[rows].sum() < rows.sum())
-
-    def varies_in(self, rows: Bools) -> bool:
-        codes = self.codes[rows]
-        return bool((codes != codes[:1]).any())
-
-    def foreign_to(self, rows: Bools) -> Bools:
-        """Returns which rows have a text or a gap that none of the `rows` has."""
-        return ~np.isin(self.codes, self.codes[rows]) & ~self.is_number
-
-
-@dataclass(frozen=True)
-class CountedTable:
-    """A table to search for totals."""
-
-    # Shape (rows, 2): the impressions and the clicks, with NaN for an empty or a bad cell.
-    cells: Floats
-    # The table's other columns.
-    columns: list[CodedColumn]
-    # The rows with a bad cell among their counts.
-    unreadable: Bools
 
 
 @dataclass(frozen=True)
@@ -120,6 +49,30 @@ class Finding:
     totals: Bools
     doubtful: Bools
     evidence: float = 0
+
+
+class _Matches(NamedTuple):
+    """How the suspects compare with their sums. Each mask lies within the one before it."""
+
+    # The counts are within the tolerance of the sum.
+    near: Bools
+    # The sum has several terms. That a row equals one other row proves nothing.
+    adds_up: Bools
+    # The counts are exactly the sum.
+    exact: Bools
+
+
+class _Signs(NamedTuple):
+    """The signs of a total that the rows which outweigh the parts show. Each is a mask of rows."""
+
+    # The row has a gap where every part has a name.
+    gap: Bools
+    # The row begins as the table's last one does, and no part does.
+    label: Bools
+    # The row's counts are near the sum of all the parts, and it has a name that none of them has.
+    near_sum: Bools
+    # The row has a gap in the column that says what each part is about.
+    nameless: Bools
 
 
 def find_totals(table: CountedTable, labelled: Bools) -> Finding:
@@ -140,18 +93,14 @@ class _Search:
         self._counts = np.nan_to_num(table.cells)
         self._impressions = self._counts[:, IMPRESSIONS]
         self._was_shown = self._impressions > 0
-        self._name_columns = [column for column in table.columns if column.holds_names]
         self._no_rows = np.zeros_like(known)
         self._nothing = Finding(self._no_rows, self._no_rows)
 
-        self._has_closing_label = self._no_rows
-        for column in self._name_columns:
-            has_label = column.has_closing_label
-            if column.is_mostly_filled_in(self._was_shown) and not has_label[self._was_shown].all():
-                self._has_closing_label = self._has_closing_label | has_label
-        is_largest = self._impressions == self._impressions[~known].max(initial=0)
-        self._is_largest = is_largest & ~known
-        self._is_largest_at_end = _at_ends(is_largest | known) & self._is_largest
+        self._has_closing_label = self._closing_labels()
+
+        most_impressions = self._impressions[~known].max(initial=0)
+        self._is_largest = (self._impressions == most_impressions) & ~known
+        self._is_largest_at_end = self._at_ends_beside_known(self._is_largest)
 
     def run(self) -> Finding:
         findings = [self._judge(suspects) for suspects in self._suspects()]
@@ -165,6 +114,18 @@ class _Search:
         return Finding(totals, doubtful & ~totals, best.evidence)
 
     # Which rows to suspect
+
+    def _closing_labels(self) -> Bools:
+        """Returns the rows that begin as the last one does, in a column where not all rows do."""
+        rows = self._no_rows
+        for column in self._table.name_columns_filled_in(self._was_shown):
+            if not column.has_closing_label[self._was_shown].all():
+                rows = rows | column.has_closing_label
+        return rows
+
+    def _at_ends_beside_known(self, rows: Bools) -> Bools:
+        """Returns those of the `rows` that only known totals part from the table's start or end."""
+        return rows & _at_ends(rows | self._known)
 
     def _suspects(self) -> list[Bools]:
         """Returns each mark's rows, alone and with the rows that may be the grand totals."""
@@ -180,29 +141,36 @@ class _Search:
         """Yields sets of rows that have something in common which totals often have."""
         yield self._no_rows
         yield self._is_largest
-        yield self._running_totals(step=1)
-        yield self._running_totals(step=-1)
+        yield self._running_totals(_DOWNWARDS)
+        yield self._running_totals(_UPWARDS)
         for column in self._table.columns:
             yield column.gaps
             yield column.has_closing_label
-            # Subtotals that share a word hold about half of the impressions, or more.
-            is_left_aside = self._known | self._is_largest_at_end | column.gaps
-            impressions = np.where(is_left_aside, 0, self._impressions)
-            by_word = np.bincount(column.codes.clip(0), impressions * ~column.is_number)
-            for code in np.flatnonzero(by_word > 0.4 * impressions.sum()):
-                yield column.codes == code
-                yield (column.codes == code) | column.gaps
+            for code in self._weighty_words(column):
+                has_word = column.codes == code
+                yield has_word
+                yield has_word | column.gaps
+
+    def _weighty_words(self, column: CodedColumn) -> Codes:
+        """Returns the codes of the words that have impressions enough to mark subtotals."""
+        is_left_aside = self._known | self._is_largest_at_end | column.gaps
+        impressions = np.where(is_left_aside, 0, self._impressions)
+        of_words = np.where(column.is_number, 0, impressions)
+        # A gap has no impressions here, so it may join any code.
+        by_word = np.bincount(column.codes.clip(0), of_words)
+        return np.flatnonzero(by_word > _SHARE_OF_SUBTOTALS * impressions.sum())
 
     def _running_totals(self, step: int) -> Bools:
         """Returns the rows that equal the sum since the start, or since an earlier such row.
 
-        This finds subtotals that each have a name of their own. A `step` of -1 reads upwards.
+        This finds subtotals that each have a name of their own.
         """
         totals = self._no_rows.copy()
         largest = self._impressions.max()
         impressions_so_far = 0.0
         clicks_so_far = 0.0
         since_last_total = 0.0
+        # A sum may start wherever the running counts had one of these values.
         starts = {(0.0, 0.0)}
         for row in range(len(totals))[::step]:
             impressions, clicks = self._counts[row].tolist()
@@ -221,11 +189,9 @@ class _Search:
 
     def _ends(self) -> Iterator[Bools]:
         """Yields the sets of marked rows that stand only at the table's start or end."""
-        for column in self._name_columns:
-            if not column.is_mostly_filled_in(self._was_shown):
-                continue
+        for column in self._table.name_columns_filled_in(self._was_shown):
             for marked in (column.has_closing_label, column.gaps):
-                is_at_ends = (_at_ends(marked | self._known) >= marked).all()
+                is_at_ends = np.array_equal(marked, self._at_ends_beside_known(marked))
                 if is_at_ends and marked.sum() <= _MOST_CLOSING_ROWS:
                     yield marked
         yield self._is_largest_at_end
@@ -239,58 +205,72 @@ class _Search:
         shown_suspects = suspects & self._was_shown
         if not 0 < shown_suspects.sum() <= _MOST_TOTALS_FOR_A_PART * shown_parts.sum():
             return self._nothing
-        stands_apart = self._no_rows
-        for column in self._table.columns:
-            if column.is_mostly_filled_in(shown_parts):
-                stands_apart = stands_apart | column.foreign_to(shown_parts)
+        stands_apart = self._table.stands_apart_from(shown_parts)
         if not stands_apart[shown_suspects].all():
             return self._nothing
 
-        has_gap = self._has_gap(shown_parts)[shown_suspects].all()
+        gaps = gaps_unlike(shown_parts, self._table.columns)
+        has_gap = bool(gaps[shown_suspects].all())
         # Shape (rows, 3): each part's counts and a 1, and zeros for every other row.
-        terms = np.column_stack([self._counts, self._was_shown]) * parts[:, None]
+        terms = np.column_stack([self._counts, self._was_shown])
+        terms[~parts] = 0
         ways_to_add = [self._sums_by_name(terms, shown_parts, suspects)]
         # A lone row that names one device, say, cannot be the total of all devices.
-        if has_gap or suspects.sum() > 1 or not self._names_one_of_many(suspects, shown_parts):
-            ways_to_add += [self._sums_of_runs(terms, parts, step) for step in (1, -1)]
-        findings = [self._compare(suspects, sums, bool(has_gap)) for sums in ways_to_add]
+        is_lone = suspects.sum() == 1 and not has_gap
+        if not (is_lone and self._table.names_one_of_many(suspects, shown_parts)):
+            ways_to_add.append(self._sums_of_runs(terms, parts, _DOWNWARDS))
+            ways_to_add.append(self._sums_of_runs(terms, parts, _UPWARDS))
+        findings = [self._judge_sums(suspects, sums, has_gap) for sums in ways_to_add]
         return max(findings, key=lambda finding: finding.evidence)
 
-    def _compare(self, suspects: Bools, sums: Floats, has_gap: bool) -> Finding:
-        """Compares each suspect with its row of `sums`, which has the shape (rows, 3)."""
-        errors = np.abs(sums[:, :TERMS] - self._counts)
-        errors[np.isnan(self._table.cells[:, CLICKS]), CLICKS] = 0
-        matches = suspects & (errors <= TOLERANCE * self._counts).all(axis=1)
-        # That a row equals one other row proves nothing.
-        adds_up = matches & (sums[:, TERMS] > 1)
-        is_exact = adds_up & ~errors.any(axis=1)
-        is_closing = self._closing_totals(suspects, is_exact)
+    def _judge_sums(self, suspects: Bools, sums: Floats, has_gap: bool) -> Finding:
+        """Judges the suspects by their rows of `sums`, which has the shape (rows, 3)."""
+        matches = self._matches(suspects, sums)
+        is_closing = self._closing_totals(suspects, matches.exact)
         is_empty = suspects & ~self._counts.any(axis=1)
-        totals = matches | is_closing | is_empty
+        totals = matches.near | is_closing | is_empty
+
+        # Most suspects must equal a sum.
         unexplained = suspects & ~totals & self._was_shown
-        sums_found = adds_up.sum()
-        if sums_found == 0 or 2 * unexplained.sum() > sums_found:
+        sums_found = matches.adds_up.sum()
+        sums_missed = unexplained.sum()
+        if sums_found == 0 or 2 * sums_missed > sums_found:
             return self._nothing
 
-        additions = sums[is_exact, TERMS] - 1
-        evidence = _evidence(self._counts[is_exact], additions, sums_found, suspects.sum())
+        # Chance must be unlikely to give those sums.
+        additions = sums[matches.exact, TERMS] - 1
+        exact_counts = self._counts[matches.exact]
+        evidence = _evidence(exact_counts, additions, sums_found, suspects.sum())
         parts = ~(suspects | self._known)
         impressions_of_parts = self._impressions[parts].sum()
-        impressions_covered = sums[matches, IMPRESSIONS].sum()
+        impressions_covered = sums[matches.near, IMPRESSIONS].sum()
         covers_most = 2 * impressions_covered >= impressions_of_parts
         if evidence < _evidence_needed(has_gap, covers_most):
             return self._nothing
 
         has_many_additions = max(additions.sum(), sums_found) >= _MANY_ADDITIONS
         if has_gap or is_closing.any() or has_many_additions:
-            share_explained = sums_found / (adds_up | unexplained).sum()
+            share_explained = sums_found / (matches.adds_up | unexplained).sum()
             return Finding(totals, doubtful=unexplained, evidence=evidence * share_explained)
+
         # A short sum with no other sign is only in doubt, and only at an end of the table.
-        adds_up_all = is_exact & (sums[:, IMPRESSIONS] == impressions_of_parts)
+        adds_up_all = sums[matches.exact, IMPRESSIONS] == impressions_of_parts
         if additions.sum() > 1 and adds_up_all.any():
-            at_ends = _at_ends(suspects | self._known) & suspects
+            at_ends = self._at_ends_beside_known(suspects)
             return Finding(self._no_rows, doubtful=at_ends, evidence=evidence)
         return self._nothing
+
+    def _matches(self, suspects: Bools, sums: Floats) -> _Matches:
+        # Shape (rows, 2): how far the impressions and the clicks are from their sums.
+        errors = np.abs(sums[:, :TERMS] - self._counts)
+        lacks_clicks = np.isnan(self._table.cells[:, CLICKS])
+        errors[lacks_clicks, CLICKS] = 0
+        is_tolerable = errors <= TOLERANCE * self._counts
+
+        near = suspects & is_tolerable.all(axis=1)
+        adds_up = near & (sums[:, TERMS] > 1)
+        exact = adds_up & ~errors.any(axis=1)
+        return _Matches(near, adds_up, exact)
 
     def _closing_totals(self, suspects: Bools, is_exact: Bools) -> Bools:
         """Returns the suspects that stand in one run with an exact sum, and share its label.
@@ -303,35 +283,43 @@ class _Search:
         return np.asarray(suspects & self._has_closing_label & is_beside_sum)
 
     def _sums_of_runs(self, terms: Floats, parts: Bools, step: int) -> Floats:
-        """Returns for each row the sum of the parts above it, or below it if `step` is -1.
+        """Returns for each row the sum of the parts before it, in the direction of `step`.
 
         The sum runs back to whichever other total, or end, brings it nearest the row's impressions.
         """
+        is_part = parts[::step]
+        impressions = self._impressions[::step]
+        # Shape (rows, 3). A run's sum is this at its end, less this at its start.
         running = np.cumsum(terms[::step], axis=0)
-        starts = np.vstack([np.zeros(3), running[~parts[::step]]])
-        ideal_start = running[:, IMPRESSIONS] - self._impressions[::step]
-        between_starts = (starts[1:, IMPRESSIONS] + starts[:-1, IMPRESSIONS]) / 2
-        nearest_start = starts[np.searchsorted(between_starts, ideal_start)]
-        return np.asarray(running - nearest_start)[::step]
+        starts = np.vstack([np.zeros(3), running[~is_part]])
+
+        # The starts ascend, so a search among their midpoints finds the nearest.
+        ideal_start = running[:, IMPRESSIONS] - impressions
+        start_impressions = starts[:, IMPRESSIONS]
+        midpoints = (start_impressions[1:] + start_impressions[:-1]) / 2
+        nearest = np.searchsorted(midpoints, ideal_start)
+        sums: Floats = running - starts[nearest]
+        return sums[::step]
 
     def _sums_by_name(self, terms: Floats, parts: Bools, suspects: Bools) -> Floats:
         """Returns for each suspect the sum of all the parts that share its names."""
-        columns = self._filled_name_columns(parts)
+        columns = self._table.name_columns_filled_in(parts)
         rows = np.flatnonzero(suspects)
         # Shape (suspects, columns): whether the suspect has there a name that some part has too.
         shares_name = np.zeros((len(rows), len(columns)), dtype=bool)
         for place, column in enumerate(columns):
-            shares_name[:, place] = ~(column.foreign_to(parts) | column.gaps)[rows]
+            has_no_such_name = column.foreign_to(parts) | column.gaps
+            shares_name[:, place] = ~has_no_such_name[rows]
+        # A grouping is a choice of the columns by which some suspects add up the parts.
         groupings = np.unique(shares_name, axis=0)
         sums = np.zeros_like(terms)
         if len(groupings) > _MOST_GROUPINGS:
             return sums
         for grouping in groupings:
             keys = [columns[place].codes for place in np.flatnonzero(grouping)]
-            one_group = np.zeros(len(terms), dtype=np.intp)
-            by_group = pd.DataFrame(terms).groupby(keys or [one_group]).transform("sum")
-            alike = rows[(shares_name == grouping).all(axis=1)]
-            sums[alike] = by_group.to_numpy()[alike]
+            is_so_grouped = (shares_name == grouping).all(axis=1)
+            alike = rows[is_so_grouped]
+            sums[alike] = _sums_of_groups(terms, keys)[alike]
         return sums
 
     # Totals that equal no sum
@@ -354,61 +342,61 @@ class _Search:
 
         most_impressions = self._impressions[outweighs].max()
         largest = outweighs & (self._impressions == most_impressions)
-        columns = self._filled_name_columns(shown_parts)
-        has_gap = self._has_gap(shown_parts, columns)
-        a_part_has_label = self._has_closing_label[parts].any()
-        has_label = end & self._has_closing_label & ~a_part_has_label
-        has_own_name = any(column.foreign_to(shown_parts)[largest].all() for column in columns)
-        is_near_sum = outweighs & self._is_near(whole) & has_own_name
-        names_a_part = self._names_one_of_many(largest, shown_parts)
-        # An export's first column that varies says what each row is about.
-        subjects = [column for column in columns if column.varies_in(shown_parts)][:1]
-        is_nameless = outweighs & self._has_gap(shown_parts, subjects) & (not names_a_part)
+        names_a_part = self._table.names_one_of_many(largest, shown_parts)
+        signs = self._signs(outweighs, largest, parts)
 
         if shown_parts.sum() <= _MANY_ADDITIONS:
             # One of so few rows often outweighs the others, so it takes two signs even to doubt it.
-            is_only_sum = is_near_sum & (outweighs.sum() == 1)
-            has_two_signs = outweighs & has_gap & (has_label | is_only_sum)
+            is_only_sum = signs.near_sum & (outweighs.sum() == 1)
+            has_two_signs = signs.gap & (signs.label | is_only_sum)
             doubtful = end & self._was_shown & has_two_signs.any()
             return Finding(self._no_rows, doubtful)
 
-        totals = is_nameless | (is_near_sum & has_gap)
-        proves_label = has_label & outweighs & (has_gap | is_near_sum)
+        totals = signs.near_sum & signs.gap
+        if not names_a_part:
+            totals |= signs.nameless
+        # A second sign proves the label, also for the smaller rows that bear it.
+        proves_label = signs.label & (signs.gap | signs.near_sum)
         if proves_label.any():
-            totals = totals | has_label
-        has_a_sign = (outweighs & (has_gap | has_label | is_near_sum)).any()
-        is_in_doubt = totals.any() or (has_a_sign and not names_a_part)
+            totals |= end & self._has_closing_label
+
+        has_a_sign = signs.gap | signs.label | signs.near_sum
+        is_in_doubt = totals.any() or (has_a_sign.any() and not names_a_part)
         doubtful = end & self._was_shown & is_in_doubt
         return Finding(totals, doubtful)
 
-    def _is_near(self, whole: Floats) -> Bools:
-        """Returns which rows may equal the `whole`, a sum that lacks any bad cell's count."""
-        lacks_term = np.isnan(self._table.cells[self._table.unreadable]).any(axis=0)
-        is_close = np.isclose(self._counts, whole, rtol=TOLERANCE)
-        return np.asarray((is_close | (lacks_term & (self._counts > whole))).all(axis=1))
+    def _signs(self, outweighs: Bools, largest: Bools, parts: Bools) -> _Signs:
+        """Returns the signs in the rows that outweigh the parts. `largest` is among them."""
+        shown_parts = parts & self._was_shown
+        columns = self._table.name_columns_filled_in(shown_parts)
+        a_part_has_label = self._has_closing_label[parts].any()
+        has_own_name = any(column.foreign_to(shown_parts)[largest].all() for column in columns)
+        # An export's first column that varies says what each row is about.
+        varying = [column for column in columns if column.varies_in(shown_parts)]
+        return _Signs(
+            gap=outweighs & gaps_unlike(shown_parts, columns),
+            label=outweighs & self._has_closing_label & ~a_part_has_label,
+            near_sum=outweighs & self._is_near_sum_of(parts) & has_own_name,
+            nameless=outweighs & gaps_unlike(shown_parts, varying[:1]),
+        )
 
-    # What sets a row apart
+    def _is_near_sum_of(self, parts: Bools) -> Bools:
+        """Returns which rows may equal the sum of the parts, which lacks any bad cell's count."""
+        # Shape (2,): the impressions and the clicks.
+        whole = self._counts[parts].sum(axis=0)
+        bad_rows = self._table.cells[self._table.unreadable]
+        lacks_term = np.isnan(bad_rows).any(axis=0)
+        # Shape (rows, 2).
+        may_equal = np.isclose(self._counts, whole, rtol=TOLERANCE)
+        may_equal |= lacks_term & (self._counts > whole)
+        return np.asarray(may_equal.all(axis=1))
 
-    def _filled_name_columns(self, rows: Bools) -> list[CodedColumn]:
-        return [column for column in self._name_columns if column.is_mostly_filled_in(rows)]
 
-    def _has_gap(self, parts: Bools, columns: list[CodedColumn] | None = None) -> Bools:
-        """Returns which rows have a gap in a column that every part fills."""
-        has_gap = self._no_rows
-        for column in self._table.columns if columns is None else columns:
-            if not column.gaps[parts].any():
-                has_gap = has_gap | column.gaps
-        return has_gap
-
-    def _names_one_of_many(self, rows: Bools, parts: Bools) -> bool:
-        """Tells whether the first of the `rows` names a thing that only some parts name."""
-        row = rows.argmax()
-        for column in self._name_columns:
-            if column.is_word[row] and column.is_mostly_filled_in(parts):
-                is_same = column.codes[parts] == column.codes[row]
-                if is_same.any() and not is_same.all():
-                    return True
-        return False
+def _sums_of_groups(terms: Floats, keys: list[Codes]) -> Floats:
+    """Returns for each row the sum of all the rows with its keys. No key makes one group."""
+    one_group = np.zeros(len(terms), dtype=np.intp)
+    groups = pd.DataFrame(terms).groupby(keys or [one_group])
+    return np.asarray(groups.transform("sum"))
 
 
 def _evidence(exact_counts: Floats, additions: Floats, sums: int, suspects: int) -> float:
@@ -436,4 +424,6 @@ def _evidence_needed(has_gap: bool, covers_most: bool) -> float:
 
 def _at_ends(rows: Bools) -> Bools:
     """Returns those of the `rows` that form an unbroken run at the table's start or end."""
-    return np.logical_and.accumulate(rows) | np.logical_and.accumulate(rows[::-1])[::-1]
+    from_start = np.logical_and.accumulate(rows)
+    from_end = np.logical_and.accumulate(rows[::-1])
+    return from_start | from_end[::-1]

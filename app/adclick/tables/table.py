@@ -170,9 +170,8 @@ class _Reading:
         is_bad = self._faults.among(lines)
         keep = self._usable(outcomes, is_bad)
 
-        rows = self._kept_rows(frame, outcomes, keep)
         rows = replace(
-            rows,
+            self._kept_rows(frame, outcomes, keep),
             times=None if times is None else times[keep],
             left_out=self._left_out(outcomes, is_bad),
             unknown_codes=codes,
@@ -306,8 +305,12 @@ class _Reading:
     def _kept_rows(self, frame: pd.DataFrame, outcomes: Outcomes, keep: Bools) -> Dataset:
         groups, group_column = self._ids.groups(keep)
         header = self._columns.source.header
-        places = self._columns.places
-        numbers = self._columns.numbers
+        columns = {name: header[place].strip() for name, place in self._columns.places.items()}
+        units = {}
+        plausible = {}
+        for name, reader in self._columns.numbers.items():
+            units[name] = reader.unit
+            plausible[name] = plausible_bounds(frame[name].to_numpy()[keep])
         return Dataset(
             features=frame if keep.all() else frame[keep].reset_index(drop=True),
             clicked=outcomes.clicked[keep],
@@ -317,11 +320,11 @@ class _Reading:
             notes=self._notes,
             groups=groups,
             group_column=group_column,
-            columns={name: header[place].strip() for name, place in places.items()},
+            columns=columns,
             spellings=self._columns.spellings(),
             click_word=outcomes.click_word,
-            units={name: column.unit for name, column in numbers.items()},
-            plausible={name: plausible_bounds(frame[name].to_numpy()[keep]) for name in numbers},
+            units=units,
+            plausible=plausible,
         )
 
     def _with_spend(self, rows: Dataset, lines: Lines, keep: Bools) -> Dataset:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,26 +16,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adclick.errors import DataError
-from adclick.model.arrays import Bools, Floats
+from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import Categorical
 from adclick.registry.card import Coverage
-from adclick.tables.blocks import Block, Cells, Faults, Lines, Source
+from adclick.tables.blocks import Block, Cells, Faults, Lines, Source, matching
+from adclick.tables.coded import CLICKS, IMPRESSIONS, CodedColumn, CountedTable
 from adclick.tables.columns.outcome import read_counts
 from adclick.tables.labels import sparing_known_levels
-from adclick.tables.sums import (
-    CLICKS,
-    IMPRESSIONS,
-    TOLERANCE,
-    CodedColumn,
-    CountedTable,
-    find_totals,
-)
+from adclick.tables.sums import TOLERANCE, find_totals
 
 # A longer table is searched whole only if these first rows, or a very large row, give cause.
 _FIRST_ROWS = 5_000
 _LINES_SHOWN = 10
+_STARTS_WITH_A_LETTER = r"^\pL"
 # Among more tables than this, two may have the same sums by chance.
 _MOST_BREAKDOWNS = 30
+# Sums whose impressions times clicks are no more than this are often equal by chance.
+_SMALL_SUMS = 10_000
 
 
 def without_double_counts(
@@ -73,6 +71,20 @@ class _KnownLevelsSpared(_Wrapper):
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
         for block in self._source.blocks(needed):
             yield sparing_known_levels(block, self._categories)
+
+
+class _HeldRows(NamedTuple):
+    """The rows of a search, held in memory as counts and dictionary-encoded text."""
+
+    lines: Lines
+    # Shape (rows, 2): the impressions and the clicks.
+    counts: Floats
+    unreadable_counts: Faults
+    # The other columns, by their places.
+    texts: dict[int, pa.DictionaryArray]
+    # The rows that say that they are totals.
+    is_labelled: Bools
+    header_lines: list[int]
 
 
 @dataclass(frozen=True)
@@ -168,8 +180,7 @@ class CountedOnce(_Wrapper):
                 break
         return blocks
 
-    def _layout(self, blocks: Iterable[Block]) -> _Layout:
-        """Searches the blocks, which it holds in memory as counts and codes."""
+    def _held(self, blocks: Iterable[Block]) -> _HeldRows:
         faults = Faults(self.locate)
         lines_by_block = []
         counts_by_block = []
@@ -186,33 +197,46 @@ class CountedOnce(_Wrapper):
                 texts_by_place[place].append(block.columns[place].encoded)
 
         lines = np.concatenate(lines_by_block)
-        texts = {
-            place: pa.chunked_array(chunks).combine_chunks()
-            for place, chunks in texts_by_place.items()
-        }
-        # Shape (rows, 2): the impressions and the clicks.
-        cells = np.hstack(counts_by_block).T
-        counted_rows = np.flatnonzero(~np.isnan(cells[:, IMPRESSIONS]))
-        last_row = int(counted_rows.max(initial=-1))
-        columns = {place: CodedColumn.of(text, last_row) for place, text in texts.items()}
-        is_labelled = np.isin(lines, labelled)
-        table = CountedTable(
-            cells=cells,
-            columns=list(columns.values()),
-            unreadable=faults.among(lines) & ~is_labelled,
+        texts = {}
+        for place, chunks in texts_by_place.items():
+            texts[place] = pa.chunked_array(chunks).combine_chunks()
+        return _HeldRows(
+            lines=lines,
+            counts=np.hstack(counts_by_block).T,
+            unreadable_counts=faults,
+            texts=texts,
+            is_labelled=np.isin(lines, labelled),
+            header_lines=headers,
         )
-        found = find_totals(table, is_labelled)
+
+    def _layout(self, blocks: Iterable[Block]) -> _Layout:
+        """Searches the blocks for totals, for a pivot's outer columns and for further tables."""
+        rows = self._held(blocks)
+        # Any notes below the table have no impressions.
+        has_impressions = ~np.isnan(rows.counts[:, IMPRESSIONS])
+        last_row = int(np.flatnonzero(has_impressions).max(initial=-1))
+        columns = {place: CodedColumn.of(text, last_row) for place, text in rows.texts.items()}
+        table = CountedTable(
+            cells=rows.counts,
+            columns=list(columns.values()),
+            unreadable=rows.unreadable_counts.among(rows.lines) & ~rows.is_labelled,
+        )
+        found = find_totals(table, rows.is_labelled)
+
         filled = {}
         for place in _outer_columns(columns, found.totals, min(self._count_places)):
             named_rows = _rows_that_name(columns[place])
-            filled[place] = Cells(texts[place].take(named_rows))
+            filled[place] = Cells(rows.texts[place].take(named_rows))
+        further_tables = rows.header_lines
+        if not further_tables:
+            further_tables = breakdown_lines(table, rows.lines, found.totals).tolist()
         return _Layout(
-            lines=lines,
+            lines=rows.lines,
             is_total=found.totals,
             is_doubtful=found.doubtful,
-            unreadable_counts=faults,
-            further_tables=headers or breakdown_lines(table, lines, found.totals).tolist(),
-            coverage=_coverage(np.nan_to_num(table.cells), found.totals),
+            unreadable_counts=rows.unreadable_counts,
+            further_tables=further_tables,
+            coverage=_coverage(np.nan_to_num(rows.counts), found.totals),
             filled=filled,
         )
 
@@ -251,7 +275,8 @@ def _coverage(counts: Floats, totals: Bools) -> Coverage | None:
     largest = of_totals[of_totals[:, IMPRESSIONS].argmax()]
     # A spreadsheet's sum of the whole column counts the other totals too.
     is_sum_of_column = 2 * largest[IMPRESSIONS] == counts[:, IMPRESSIONS].sum()
-    if is_sum_of_column or of_rows[IMPRESSIONS] >= (1 - TOLERANCE) * largest[IMPRESSIONS]:
+    rows_reach_total = of_rows[IMPRESSIONS] >= (1 - TOLERANCE) * largest[IMPRESSIONS]
+    if is_sum_of_column or rows_reach_total:
         return None
     return Coverage(
         impressions=of_rows[IMPRESSIONS],
@@ -266,17 +291,21 @@ def _outer_columns(columns: dict[int, CodedColumn], totals: Bools, first_count: 
     if totals.sum() < 2:
         return []
     parts = ~totals
-    continues_group = parts & np.append(False, parts[:-1])
-    complete = [
-        place
-        for place, column in columns.items()
-        if place < first_count and not column.gaps[parts].any()
-    ]
-    innermost = max(complete, default=0)
+    follows_a_part = np.append(False, parts[:-1])
+    continues_group = parts & follows_a_part
+    first_part = parts.argmax()
+
+    # The innermost column is the last before the counts that names every part.
+    innermost = 0
+    for place, column in columns.items():
+        if place < first_count and not column.gaps[parts].any():
+            innermost = max(innermost, place)
+
     places = []
     for place, column in columns.items():
-        names_only_first_rows = column.gaps[parts].any() and column.gaps[continues_group].all()
-        names_first_group = not column.gaps[: parts.argmax() + 1].all()
+        gaps = column.gaps
+        names_only_first_rows = gaps[parts].any() and gaps[continues_group].all()
+        names_first_group = not gaps[: first_part + 1].all()
         if place < innermost and names_only_first_rows and names_first_group:
             places.append(place)
     return places
@@ -305,24 +334,40 @@ def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[i
         if cells.are_numbers:
             continue
         text = pc.utf8_trim_whitespace(cells.text)
-        is_odd = pc.match_substring_regex(text, r"^\pL") if holds_counts else pc.is_in(text, names)
-        is_candidate |= np.asarray(is_odd)
+        if holds_counts:
+            is_candidate |= matching(text, _STARTS_WITH_A_LETTER)
+        else:
+            is_candidate |= np.asarray(pc.is_in(text, names))
     if not is_candidate.any():
         return block.lines[:0]
 
     candidates = block.where(is_candidate)
-    names_held = np.zeros(len(candidates.lines), dtype=int)
-    for cells in candidates.columns.values():
-        text = pc.utf8_trim_whitespace(cells.text)
-        names_held += np.asarray(pc.is_in(text, names))
+    names_held = _cells_among(names, candidates)
     is_header = names_held >= 2
     if holds_counts:
         # A table of other figures shares no name with the first, but an empty line sets it off.
-        follows_empty_line = _follows_missing_line(block.lines)
-        counts = [CodedColumn.of(candidates.columns[place].encoded) for place in outcome_places]
-        are_words = np.all([column.is_word for column in counts], axis=0)
-        is_header |= are_words & (follows_empty_line[is_candidate] | (names_held > 0))
+        follows_empty_line = _follows_missing_line(block.lines)[is_candidate]
+        has_another_sign = follows_empty_line | (names_held > 0)
+        is_header |= _has_words_at(outcome_places, candidates) & has_another_sign
     return candidates.lines[is_header]
+
+
+def _cells_among(names: pa.Array, block: Block) -> Codes:
+    """Returns for each row how many of its cells are among the names."""
+    found = np.zeros(len(block.lines), dtype=int)
+    for cells in block.columns.values():
+        text = pc.utf8_trim_whitespace(cells.text)
+        found += np.asarray(pc.is_in(text, names))
+    return found
+
+
+def _has_words_at(places: Sequence[int], block: Block) -> Bools:
+    """Returns which rows have a word in each of these columns."""
+    has_words = np.ones(len(block.lines), dtype=bool)
+    for place in places:
+        column = CodedColumn.of(block.columns[place].encoded)
+        has_words &= column.is_word
+    return has_words
 
 
 def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
@@ -331,23 +376,29 @@ def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
     Such tables can have the very same header, like files that were joined end to end. The header
     and the empty lines are gone by now, so a table starts wherever a line's number is missing.
     """
-    section = np.cumsum(_follows_missing_line(lines))
+    section = np.cumsum(_follows_missing_line(lines), dtype=np.intp)
     is_part = ~totals & (table.cells[:, IMPRESSIONS] > 0)
-    by_section = pd.DataFrame(table.cells[is_part]).groupby(section[is_part])
-    sums = by_section.sum()[by_section.size() > 1]
-    if len(sums) > _MOST_BREAKDOWNS:
-        return lines[:0]
-    # Small sums are often equal by chance.
-    sums = sums[(sums[IMPRESSIONS] * sums[CLICKS]) > 10_000]
-    for one, other in combinations(sums.index, 2):
-        if not sums.loc[one].equals(sums.loc[other]):
-            continue
+    for one, other in _sections_with_equal_sums(table.cells[is_part], section[is_part]):
         rows = is_part & (section == one)
         other_rows = is_part & (section == other)
         if _are_named_otherwise(table, rows, other_rows):
             _, first_rows = np.unique(section[is_part], return_index=True)
-            return lines[is_part][first_rows[1:]]
+            starts = lines[is_part][first_rows]
+            return starts[1:]
     return lines[:0]
+
+
+def _sections_with_equal_sums(counts: Floats, section: Codes) -> Iterator[tuple[int, int]]:
+    """Yields the pairs of sections whose counts have equal sums, beyond what chance would give."""
+    by_section = pd.DataFrame(counts).groupby(section)
+    has_several_rows = by_section.size() > 1
+    sums = by_section.sum()[has_several_rows]
+    if len(sums) > _MOST_BREAKDOWNS:
+        return
+    is_large = sums[IMPRESSIONS] * sums[CLICKS] > _SMALL_SUMS
+    for one, other in combinations(sums.index[is_large], 2):
+        if sums.loc[one].equals(sums.loc[other]):
+            yield one, other
 
 
 def _follows_missing_line(lines: Lines) -> Bools:

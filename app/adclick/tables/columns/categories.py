@@ -37,6 +37,7 @@ class LevelReader:
     def add(self, cells: Cells) -> None:
         encoded = cells.encoded
         known = self._codes_by_text
+        # A new text gets the next code.
         codes = [known.setdefault(text, len(known)) for text in encoded.dictionary.to_pylist()]
         row_codes = np.array(codes, dtype=np.int32)[encoded.indices.to_numpy()]
         self._codes.append(row_codes)
@@ -65,7 +66,8 @@ class LevelReader:
                 continue
             key = spelling.casefold()
             rows_by_spelling[key][spelling] += rows
-            new_codes.append(level_codes.setdefault(key, len(level_codes)))
+            level_code = level_codes.setdefault(key, len(level_codes))
+            new_codes.append(level_code)
         names = [max(rows, key=rows.__getitem__) for rows in rows_by_spelling.values()]
         row_codes = np.array(new_codes, np.int32)[row_codes]
         return pd.Categorical.from_codes(row_codes, pd.Index(names, dtype=object))
@@ -108,13 +110,17 @@ def _rounded_ids(cells: Cells, levels: Sequence[str]) -> Bools:
     """Returns which cells are ids that a spreadsheet cut to 1.2021E+17 or zeroed past 15 digits."""
     encoded = cells.encoded
     texts = pc.utf8_trim_whitespace(encoded.dictionary)
+    has_exponent = pc.match_substring_regex(texts, _WITH_EXPONENT)
+    is_zeroed = pc.is_in(texts, pa.array(_zeroed_forms(levels), pa.string()))
+    is_rounded = pc.or_(has_exponent, is_zeroed)
+    return np.asarray(is_rounded.take(encoded.indices))
+
+
+def _zeroed_forms(levels: Sequence[str]) -> set[str]:
+    """Returns what a spreadsheet makes of the levels that are long ids, unless it is a level."""
     long_ids = [level for level in levels if len(level) > _KEPT_DIGITS and level.isdigit()]
     zeroed = {digits[:_KEPT_DIGITS].ljust(len(digits), "0") for digits in long_ids}
-    rounded = pc.or_(
-        pc.match_substring_regex(texts, _WITH_EXPONENT),
-        pc.is_in(texts, pa.array(zeroed.difference(levels), pa.string())),
-    )
-    return np.asarray(rounded.take(encoded.indices))
+    return zeroed.difference(levels)
 
 
 def holds_emails(rows: pd.Series) -> bool:

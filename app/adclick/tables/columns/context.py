@@ -6,6 +6,7 @@ user named none of them, so one that cannot be read is passed over, and never st
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,13 @@ _UNIT = r"[%$€£¥₹₽]"
 _FEWEST_ROWS_WITH_CONVERSIONS = 2
 
 
+class _Distinct(NamedTuple):
+    """A column as each row's code, and each code's text."""
+
+    codes: Codes
+    texts: list[str]
+
+
 class ContextColumns:
     """Finds those columns by name, and gathers them block by block."""
 
@@ -39,23 +47,24 @@ class ContextColumns:
         self._ends = self._first_named(names.is_period_end)
         self._scheduled_ends = self._first_named(names.is_scheduled_end)
 
-        # The owners of a result are its campaign, its ad set and its ad, in that order.
         self._kinds: list[int] = []
+        # The owners of a result are its campaign, its ad set and its ad, in that order.
         self._owners: list[int] = []
-        if names.counts_results(self._header[target]):
+        target_name = self._header[target]
+        if names.counts_results(target_name):
             self._kinds = self._first_named(names.is_result_kind)
-            for is_owner in (names.is_campaign, names.is_ad_set, names.is_ad):
-                self._owners += self._first_named(is_owner)
+            self._owners += self._first_named(names.is_campaign)
+            self._owners += self._first_named(names.is_ad_set)
+            self._owners += self._first_named(names.is_ad)
 
         self._conversions: dict[int, _Conversions] = {}
-        if names.counts_clicks(self._header[target]):
+        if names.counts_clicks(target_name):
             for place in self._named(names.counts_conversions):
                 self._conversions[place] = _Conversions(source, place, impressions, decimal)
 
-        dates = [*self._days, *self._starts, *self._ends, *self._scheduled_ends]
-        self._text: dict[int, list[pa.Array]] = {
-            place: [] for place in [*dates, *self._kinds, *self._owners]
-        }
+        dates = self._days + self._starts + self._ends + self._scheduled_ends
+        kept_as_text = dates + self._kinds + self._owners
+        self._text: dict[int, list[pa.Array]] = {place: [] for place in kept_as_text}
         self.places = [*self._text, *self._conversions]
 
     def add(self, block: Block) -> None:
@@ -66,25 +75,27 @@ class ContextColumns:
 
     def read(self, lines: Lines, keep: Bools) -> Context:
         """Returns the context of the rows to `keep`, among all that were added on these `lines`."""
-        rows = pd.DataFrame(index=range(len(lines)))
-        first = self._dates([*self._days, *self._starts], side=_FIRST_DAY)
-        last = self._dates([*self._days, *self._ends, *self._starts], side=_LAST_DAY)
-        if first is not None and last is not None:
-            rows["first_day"] = first
-            rows["last_day"] = last
-            rows["ran_until"] = last
-            scheduled = self._dates(self._scheduled_ends, side=_LAST_DAY)
-            if scheduled is not None:
-                ended_early = scheduled < last
-                rows["ran_until"] = np.where(ended_early, np.maximum(scheduled, first), last)
+        rows = pd.DataFrame(self._periods(), index=range(len(lines)))
         if self._kinds:
             rows["result_kind"] = self._result_kinds()
-        conversions = [
-            self._header[place]
-            for place, column in self._conversions.items()
-            if column.can_be_trained_on(lines, keep)
-        ]
+        conversions = []
+        for place, column in self._conversions.items():
+            if column.can_be_trained_on(lines, keep):
+                conversions.append(self._header[place])
         return Context(rows[keep].reset_index(drop=True), conversions)
+
+    def _periods(self) -> dict[str, Floats]:
+        """Returns the context's columns of days, or none if the table has no sure dates."""
+        first = self._dates(self._days + self._starts, side=_FIRST_DAY)
+        last = self._dates(self._days + self._ends + self._starts, side=_LAST_DAY)
+        if first is None or last is None:
+            return {}
+        ran_until = last
+        scheduled = self._dates(self._scheduled_ends, side=_LAST_DAY)
+        if scheduled is not None:
+            ended_early = scheduled < last
+            ran_until = np.where(ended_early, np.maximum(scheduled, first), last)
+        return {"first_day": first, "last_day": last, "ran_until": ran_until}
 
     def _named(self, is_named_so: Callable[[str], bool]) -> list[int]:
         """Returns the places of such columns, without those whose name another column has too."""
@@ -97,10 +108,10 @@ class ContextColumns:
     def _first_named(self, is_named_so: Callable[[str], bool]) -> list[int]:
         return self._named(is_named_so)[:1]
 
-    def _distinct(self, place: int) -> tuple[Codes, list[str]]:
-        """Returns each row's code, and each code's text."""
-        encoded = pa.chunked_array(self._text[place]).combine_chunks().dictionary_encode()
-        return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+    def _distinct(self, place: int) -> _Distinct:
+        text = pa.chunked_array(self._text[place]).combine_chunks()
+        encoded = text.dictionary_encode()
+        return _Distinct(encoded.indices.to_numpy(), encoded.dictionary.to_pylist())
 
     def _levels(self, place: int) -> pd.Series:
         codes, texts = self._distinct(place)

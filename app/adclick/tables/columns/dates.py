@@ -99,27 +99,34 @@ def _read_short_dates(cells: pd.Series, is_short: pd.Series, column: str) -> Tim
             f"{quoted(column)} puts the day first in {quoted(surely_day_first.iloc[0])}, but the "
             f"month first in {quoted(surely_month_first.iloc[0])}. {_ISO_ADVICE}"
         )
-    converted = cells[cells.str.match(_ISO_DATE)]
-    if len(converted) and converted.str.match(_ISO_DATE_UP_TO_THE_12TH).all():
-        raise DataError(
-            f"{quoted(column)} mixes {quoted(converted.iloc[0])} with {quoted(example)}. "
-            "A spreadsheet may have swapped day and month in the dates that it converted. "
-            f"{_ISO_ADVICE}"
-        )
+    _refuse_half_converted(cells, example, column)
     if len(surely_day_first):
         return Times(_parse(swapped), Reading.DAY_FIRST)
     if len(surely_month_first):
         return Times(_parse(as_written), Reading.MONTH_FIRST)
 
+    # Nothing shows which comes first, which does no harm if the rows sort alike either way.
     day_first = _parse(swapped)
+    month_first = _parse(as_written)
     order_if_day_first = np.argsort(day_first, kind="stable")
-    order_if_month_first = np.argsort(_parse(as_written), kind="stable")
+    order_if_month_first = np.argsort(month_first, kind="stable")
     if not np.array_equal(order_if_day_first, order_if_month_first):
         raise DataError(
             f"In {quoted(column)}, {quoted(example)} may put the day or the month "
             f"first, and the order of the rows depends on which. {_ISO_ADVICE}"
         )
     return Times(day_first, Reading.EITHER_FIRST)
+
+
+def _refuse_half_converted(cells: pd.Series, short_date: str, column: str) -> None:
+    """Refuses short dates beside ISO dates, if the latter are just those that read two ways."""
+    converted = cells[cells.str.match(_ISO_DATE)]
+    if len(converted) and converted.str.match(_ISO_DATE_UP_TO_THE_12TH).all():
+        raise DataError(
+            f"{quoted(column)} mixes {quoted(converted.iloc[0])} with {quoted(short_date)}. "
+            "A spreadsheet may have swapped day and month in the dates that it converted. "
+            f"{_ISO_ADVICE}"
+        )
 
 
 def _parse(cells: pd.Series) -> Floats:

@@ -64,11 +64,11 @@ class IdColumns:
 
 def _places_named_as_ids(header: Sequence[str]) -> list[int]:
     exported = exported_places(header)
-    return [
-        place
-        for place, name in enumerate(header)
-        if known_names.is_id(name) and header.count(name) == 1 and place not in exported
-    ]
+    places = []
+    for place, name in enumerate(header):
+        if known_names.is_id(name) and header.count(name) == 1 and place not in exported:
+            places.append(place)
+    return places
 
 
 def _hashed(text: Any) -> Hashes:

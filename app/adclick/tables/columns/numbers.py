@@ -17,7 +17,7 @@ from adclick.errors import DataError, option
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import LARGEST_NUMBER, FeatureSpec, Numeric
 from adclick.model.names import EMPTY_WORDS
-from adclick.tables.blocks import Block, Cells, Complain, Source
+from adclick.tables.blocks import Block, Cells, Complain, Source, matching
 from adclick.tables.columns.outliers import why_absurd
 from adclick.text import quoted
 
@@ -38,6 +38,8 @@ _CAUSES = {
 }
 # Each unit's length in seconds, and its spellings.
 _UNITS = {86400: "d|days?", 3600: "h|hrs?|hours?", 60: "m|mins?|minutes?", 1: "s|secs?|seconds?"}
+_CLOCK = r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$"
+_MINUTES_OR_MILLIONS = r"^-?[\d.,]+ ?[mM]$"
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|Rp\.?|Rs\.?|kr\.?|zł|Kč)"
 # What `_bare` replaces, in this order. U+2212 is the typographic minus.
 _REWRITES = {
@@ -116,10 +118,13 @@ class NumberColumn:
         bare = _bare(text)
         is_number = pc.match_substring_regex(bare, _pattern(self.decimal))
         ungrouped = pc.replace_substring_regex(bare, _group_signs(self.decimal), "")
-        values = _as_floats(pc.replace_substring(ungrouped, ",", "."), is_number)
+        with_dots = pc.replace_substring(ungrouped, ",", ".")
+        values = _as_floats(with_dots, is_number)
         # 12% is 0.12, as the workbook behind it would hold it.
-        values = np.where(pc.match_substring(text, "%"), values / 100, values)
+        is_percentage = pc.match_substring(text, "%")
+        values = np.where(is_percentage, values / 100, values)
 
+        # A cell that is neither a number nor empty may be a duration.
         is_empty = pc.is_in(pc.utf8_lower(bare), _EMPTY)
         is_other = ~np.asarray(pc.or_(is_number, is_empty))
         if is_other.any():
@@ -127,10 +132,11 @@ class NumberColumn:
             minutes = _read_minutes(others, self.decimal, self.has_durations)
             values[is_other] = minutes
             self.has_durations |= not np.isnan(minutes).all()
+        amounts = pc.if_else(is_number, text, None)
         return _Parsed(
             values,
             unreadable=is_other & np.isnan(values),
-            in_other_currency=self._currency.differs_in(pc.if_else(is_number, text, None)),
+            in_other_currency=self._currency.differs_in(amounts),
         )
 
 
@@ -213,7 +219,8 @@ def decide_decimal(source: Source, places: Sequence[int], counts: Sequence[int] 
             break
         votes: Counter[str] = Counter()
         for place in places:
-            if votes.total() > _ENOUGH_VOTES and min(votes.values()) == 0:
+            is_settled = votes.total() > _ENOUGH_VOTES and min(votes.values()) == 0
+            if is_settled:
                 break
             text = _with_signs(block.columns[place])
             fits = _fits(text)
@@ -319,7 +326,7 @@ def _fits(text: Any) -> dict[str, Bools]:
     """Returns, for each decimal sign, which cells are numbers with it."""
     if not len(text):  # Compiling a pattern takes longer than matching a short column.
         return dict.fromkeys(_SIGNS, np.zeros(0, bool))
-    return {sign: np.asarray(pc.match_substring_regex(text, _pattern(sign))) for sign in _SIGNS}
+    return {sign: matching(text, _pattern(sign)) for sign in _SIGNS}
 
 
 def _signs_of_number_columns(block: Block) -> set[str]:
@@ -336,27 +343,38 @@ def _signs_of_number_columns(block: Block) -> set[str]:
 def _read_minutes(text: Any, decimal: str, among_durations: bool) -> Floats:
     """Returns each duration in minutes, or NaN. `5m` may be millions, unless `among_durations`."""
     # 1:02:03 becomes 1h 02m 03s, so that one pattern reads both styles.
-    text = pc.replace_substring_regex(
-        text, r"(\d+):([0-5]\d):([0-5]\d)(?:[.,](\d+))?$", rf"\1h \2m \3{decimal}\4s"
-    )
+    text = pc.replace_substring_regex(text, _CLOCK, rf"\1h \2m \3{decimal}\4s")
+    parts = pc.extract_regex(pc.utf8_lower(text), _duration_pattern(decimal))
+    minus, *amounts = (part.fill_null("") for part in parts.flatten())
+
+    seconds = np.zeros(len(text))
+    is_duration = np.zeros(len(text), dtype=bool)
+    for length, amount in zip(_UNITS, amounts, strict=True):
+        is_duration |= np.asarray(pc.not_equal(amount, ""))
+        seconds += length * _amounts_or_zero(amount)
+
+    may_be_millions = matching(text, _MINUTES_OR_MILLIONS)
+    if not among_durations and may_be_millions[is_duration].all():
+        return np.full(len(text), np.nan)
+    is_negative = pc.equal(minus, "-")
+    seconds = np.where(is_negative, -seconds, seconds)
+    return np.where(is_duration, seconds / 60, np.nan)
+
+
+def _duration_pattern(decimal: str) -> str:
+    """Returns a pattern for "-1h 30m", with a group for the minus and then one for each unit."""
     pattern = "^(?P<minus>-?)(?:pt)?"  # ISO 8601 writes PT1H2M3S.
     amount = rf"\d+(?:[{decimal}]\d*)?"
     for length, spellings in _UNITS.items():
         pattern += f"(?:(?P<of{length}>{amount}) ?(?:{spellings}),? ?)?"
-    parts = pc.extract_regex(pc.utf8_lower(text), f"{pattern}$")
-    minus, *counts = (part.fill_null("") for part in parts.flatten())
-    seconds = np.zeros(len(text))
-    found = np.zeros(len(text), dtype=bool)
-    for length, count in zip(_UNITS, counts, strict=True):
-        found |= np.asarray(pc.not_equal(count, ""))
-        digits = pc.replace_substring(count, ",", ".")
-        digits = pc.utf8_lpad(digits, 1, "0")  # A unit that is left out counts 0.
-        seconds += length * np.asarray(digits.cast(pa.float64()))
-    maybe_millions = np.asarray(pc.match_substring_regex(text, r"^-?[\d.,]+ ?[mM]$"))
-    if not among_durations and maybe_millions[found].all():
-        found[:] = False
-    seconds = np.where(pc.equal(minus, "-"), -seconds, seconds)
-    return np.where(found, seconds / 60, np.nan)
+    return f"{pattern}$"
+
+
+def _amounts_or_zero(text: Any) -> Floats:
+    """Returns the amounts of one unit. A unit that is left out counts 0."""
+    digits = pc.replace_substring(text, ",", ".")
+    digits = pc.utf8_lpad(digits, 1, "0")
+    return np.asarray(digits.cast(pa.float64()))
 
 
 class _ColumnCurrency:
@@ -367,14 +385,26 @@ class _ColumnCurrency:
 
     def differs_in(self, text: Any) -> Bools:
         """Returns which cells show another currency."""
-        found = pc.extract_regex(pc.utf8_normalize(text, "NFKC"), f"(?P<sign>{_CURRENCY})")
-        signs = pc.utf8_rtrim(pc.struct_field(found, "sign"), ".")
-        for spelling, symbol in _SYMBOLS.items():
-            signs = pc.if_else(pc.equal(signs, spelling), symbol, signs)
+        signs = _currency_signs(text)
         if self.sign is None:
-            counts = signs.drop_null().value_counts().tolist()
-            if counts:
-                commonest = max(counts, key=lambda entry: entry["counts"])
-                self.sign = commonest["values"]
+            self.sign = _commonest(signs)
         differs = pc.not_equal(signs, self.sign or "")
         return np.asarray(differs.fill_null(False))
+
+
+def _currency_signs(text: Any) -> Any:
+    """Returns each cell's currency, or null. USD and $ are one."""
+    text = pc.utf8_normalize(text, "NFKC")
+    found = pc.extract_regex(text, f"(?P<sign>{_CURRENCY})")
+    signs = pc.utf8_rtrim(pc.struct_field(found, "sign"), ".")
+    for spelling, symbol in _SYMBOLS.items():
+        signs = pc.if_else(pc.equal(signs, spelling), symbol, signs)
+    return signs
+
+
+def _commonest(text: Any) -> str | None:
+    counts = text.drop_null().value_counts().tolist()
+    if not counts:
+        return None
+    commonest = max(counts, key=lambda entry: entry["counts"])
+    return str(commonest["values"])

@@ -1,7 +1,7 @@
 """The outcome: a click or none in each row, or so many clicks in so many impressions."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +26,9 @@ _WORDS = {
 }
 _TICKS = ("x", "✓", "✔")
 _NUMBER = re.compile(r"[-+\d.,]+")
+# Stray values may fill two rows, or else one row in so many.
+_FEW_STRAYS = 2
+_ROWS_PER_STRAY = 20
 # Stray numbers may be this share of the rarer outcome, or a single one beside so many of that.
 _STRAY_NUMBERS = 0.02
 _FEWEST_BESIDE_A_NUMBER = 10
@@ -74,6 +77,69 @@ def opposite_of(positive: str) -> str:
     return "yes" if positive in _WORDS else f"not {positive}"
 
 
+def _rows_by_value(labels: pd.Categorical) -> pd.Series:
+    """Returns the number of rows of each value that has any, the commonest first."""
+    rows = labels.value_counts().sort_values(ascending=False)
+    return rows[rows > 0]
+
+
+class _Values:
+    """An outcome column's distinct values, sorted by meaning. Each list has the commonest first."""
+
+    def __init__(self, labels: pd.Categorical) -> None:
+        self.labels = labels
+        self._rows = _rows_by_value(labels)
+        self.words: list[str] = self._rows.index.tolist()
+        self.yes: list[str] = []
+        self.no: list[str] = []
+        # The values that are no usual word for either.
+        self.strays: list[str] = []
+        for word in self.words:
+            means_yes = _WORDS.get(word.casefold())
+            if means_yes is None:
+                self.strays.append(word)
+            elif means_yes:
+                self.yes.append(word)
+            else:
+                self.no.append(word)
+
+    @property
+    def may_be_counts(self) -> bool:
+        return all(word.isdigit() for word in self.words)
+
+    def spelling(self, key: str | None) -> list[str]:
+        """Returns the values that are `key` in any case."""
+        return [word for word in self.words if word.casefold() == key]
+
+    def sole_tick(self, target: Target) -> str | None:
+        """Returns the word for a click if the column holds no other, so that blanks mean no."""
+        if len(self.words) != 1:
+            return None
+        word = self.words[0]
+        if target.positive:
+            is_tick = word.casefold() == target.positive
+        else:
+            is_tick = word in self.yes or word.casefold() in _TICKS
+        return word if is_tick else None
+
+    def are_usual_words(self) -> bool:
+        """Tells whether the values mean yes or no, but for so few that those are bad rows."""
+        if not self.strays:
+            return True
+        rarer = min(self._rows_with(self.yes), self._rows_with(self.no))
+        most_strays = max(_FEW_STRAYS, self._rows.sum() / _ROWS_PER_STRAY)
+        if not rarer or self._rows_with(self.strays) > most_strays:
+            return False
+        # A 2 or a 3 may count clicks. It is a slip only where skipping it hardly moves the rate.
+        stray_numbers = [word for word in self.strays if _NUMBER.fullmatch(word)]
+        with_number = self._rows_with(stray_numbers)
+        is_lone = with_number == 1 and rarer >= _FEWEST_BESIDE_A_NUMBER
+        return is_lone or with_number <= _STRAY_NUMBERS * rarer
+
+    def _rows_with(self, words: list[str]) -> int:
+        return int(self._rows[words].sum())
+
+
 class OutcomeColumn:
     """Reads a column in which each row is one click, or none."""
 
@@ -90,21 +156,18 @@ class OutcomeColumn:
     def add(self, block: Block) -> None:
         cells = block.columns[self._place]
         self._reader.add(cells)
-        self._untrusted += [*block.misshapen, *block.lines[cells.uncalculated()]]
+        self._untrusted.extend(block.misshapen)
+        self._untrusted.extend(block.lines[cells.uncalculated()])
 
     def read(self, lines: Lines, notes: list[str]) -> Outcomes:
         """Returns the outcomes of all the rows that were added, which stand on these `lines`."""
         column = quoted(self._target.column)
-        labels = self._reader.levels()
-        # A bad row's outcome may be another column's cell, or a second header. It counts only
-        # where the good rows alone do not show both outcomes.
         bad = self._faults.among(lines)
-        if bad.any() and len(_rows_by_value(labels[~bad])) > 1:
-            labels[bad] = np.nan
-        labels[np.isin(lines, self._untrusted)] = np.nan
+        labels = self._trusted_labels(lines, bad)
         labelled = ~labels.isna()
+        values = _Values(labels)
 
-        tick = _sole_tick(labels, self._target)
+        tick = values.sole_tick(self._target)
         blanks = int((~labelled & ~bad).sum())
         if tick and blanks:
             notes.append(
@@ -112,108 +175,87 @@ class OutcomeColumn:
             )
             return Outcomes(clicked=labelled, labelled=labelled | ~bad, blank=~labelled & bad)
 
-        def locate(row: int) -> str:
-            return self._faults.locate(lines[row])
-
-        advice = _counts_advice(self._likely_impressions)
-        values = _interpret(labels, self._target, locate, advice)
-        clicked = labels.isin(values.clicks)
+        if self._expects_usual_words and values.are_usual_words():
+            # A target keeps a usual word only if that means no.
+            click_words = values.yes if self._target.positive is None else values.no
+            is_stray = labels.isin(values.strays)
+            self._faults.add(lines, is_stray, lambda row: self._why_stray(labels[row]))
+        else:
+            click_words = values.spelling(self._target.positive)
+            self._check_own_words(values, click_words, lines)
+        clicked = labels.isin(click_words)
         click_word = labels[clicked.argmax()] if clicked.any() else None
-
-        def why(row: int) -> str:
-            fault = f"{quoted(labels[row])} in {column} is not a yes-or-no outcome"
-            may_count = self._likely_impressions and labels[row].isdigit()
-            return f"{fault}. {advice}" if may_count else fault
-
-        self._faults.add(lines, labels.isin(values.strays), why)
         return Outcomes(clicked, labelled, blank=~labelled, click_word=click_word)
 
+    @property
+    def _expects_usual_words(self) -> bool:
+        return self._target.positive is None or self._target.positive in _WORDS
 
-class _Interpretation(NamedTuple):
-    """What the values of an outcome column mean. All that are not listed mean no click."""
+    def _trusted_labels(self, lines: Lines, bad: Bools) -> pd.Categorical:
+        """Returns each row's outcome as the table writes it, or NaN where it is not to be used."""
+        labels = self._reader.levels()
+        # A bad row's outcome may be another column's cell, or a second header. It counts only
+        # where the good rows alone do not show both outcomes.
+        if bad.any() and len(_rows_by_value(labels[~bad])) > 1:
+            labels[bad] = np.nan
+        is_untrusted = np.isin(lines, self._untrusted)
+        labels[is_untrusted] = np.nan
+        return labels
 
-    clicks: list[str]
-    # The few other words in a column of yes and no, whose rows are bad.
-    strays: list[str]
-
-
-def _counts_advice(likely: str | None) -> str:
-    advice = (
-        f"If it counts clicks, name the column that counts impressions with {option('impressions')}"
-    )
-    return f"{advice}: probably {quoted(likely)}." if likely else f"{advice}."
-
-
-def _rows_by_value(labels: pd.Categorical) -> pd.Series:
-    """Returns the number of rows of each value that has any, the commonest first."""
-    rows = labels.value_counts().sort_values(ascending=False)
-    return rows[rows > 0]
-
-
-def _sole_tick(labels: pd.Categorical, target: Target) -> str | None:
-    """Returns the word for a click if the column holds no other. Its blanks then mean no click."""
-    rows = _rows_by_value(labels)
-    if len(rows) != 1:
-        return None
-    word = str(rows.index[0])
-    key = word.casefold()
-    is_tick = key == target.positive if target.positive else _WORDS.get(key, key in _TICKS)
-    return word if is_tick else None
-
-
-def _are_slips(rows: pd.Series, yes: list[str], no: list[str], strays: list[str]) -> bool:
-    """Tells whether the values that mean neither yes nor no are few enough to be bad rows."""
-    rarer = min(rows[yes].sum(), rows[no].sum())
-    if not rarer or rows[strays].sum() > max(2, rows.sum() / 20):
-        return False
-    # A 2 or a 3 may count clicks. It is a slip only where skipping it hardly moves the click rate.
-    numbers = rows[[value for value in strays if _NUMBER.fullmatch(value)]].sum()
-    is_lone = numbers == 1 and rarer >= _FEWEST_BESIDE_A_NUMBER
-    return bool(is_lone or numbers <= _STRAY_NUMBERS * rarer)
-
-
-def _interpret(
-    labels: pd.Categorical, target: Target, locate: Callable[[int], str], counts_advice: str
-) -> _Interpretation:
-    """Returns what the column's values mean, or raises if they are not one yes and one no."""
-    rows = _rows_by_value(labels)
-    values: list[str] = rows.index.tolist()
-    yes = [value for value in values if _WORDS.get(value.casefold()) is True]
-    no = [value for value in values if _WORDS.get(value.casefold()) is False]
-    strays = [value for value in values if value.casefold() not in _WORDS]
-    expects_usual_words = target.positive is None or target.positive in _WORDS
-    has_usual_words = not strays or _are_slips(rows, yes, no, strays)
-    if not values or (expects_usual_words and has_usual_words):
-        # A target keeps a usual word only if that means no.
-        clicks = yes if target.positive is None else no
-        return _Interpretation(clicks, strays)
-
-    column = quoted(target.column)
-    clicks = [value for value in values if value.casefold() == target.positive]
-    may_be_counts = all(value.isdigit() for value in values)
-    if len(values) > 2 and clicks and not may_be_counts:
-        others = listed([value for value in values if value not in clicks], 6)
-        raise DataError(
-            f"Besides {quoted(clicks[0])}, {column} holds {others}. Write one word for all that "
-            "mean no, and leave the cell empty where the outcome is still open: such rows are "
-            "skipped."
+    def _check_own_words(self, values: _Values, click_words: list[str], lines: Lines) -> None:
+        """Refuses the column unless it holds the word for a click, and one other at most."""
+        if len(values.words) > 2:
+            raise DataError(self._on_too_many(values, click_words, lines))
+        if click_words or not values.words:
+            return
+        holds = f"{quoted(self._target.column)} holds {listed(values.words)}"
+        if self._target.positive:
+            raise DataError(f"{holds}, and never {quoted(self._target.positive)}.")
+        message = (
+            f"{holds}. Say which means a click, with {option('positive')} when training, or write "
+            "the column as 1 and 0."
         )
-    if len(values) > 2:
-        odd = strays[0] if expects_usual_words and (yes or no) else values[2]
-        raise DataError(
-            f"{column} holds {len(values):,} different values ({listed(values, 6)}), such as "
-            f"{quoted(odd)} on {locate(int(np.argmax(labels == odd)))}. One row must be "
-            f"one yes-or-no outcome: one visitor or impression.\n{counts_advice}"
+        if values.may_be_counts:
+            message += f"\n{self._counts_advice()}"
+        raise DataError(message)
+
+    def _on_too_many(self, values: _Values, click_words: list[str], lines: Lines) -> str:
+        column = quoted(self._target.column)
+        words = values.words
+        if click_words and not values.may_be_counts:
+            others = [word for word in words if word not in click_words]
+            return (
+                f"Besides {quoted(click_words[0])}, {column} holds {listed(others, 6)}. Write one "
+                "word for all that mean no, and leave the cell empty where the outcome is still "
+                "open: such rows are skipped."
+            )
+        # The example is the commonest value besides the two that seem to be the outcomes.
+        if self._expects_usual_words and (values.yes or values.no):
+            example = values.strays[0]
+        else:
+            example = words[2]
+        first_row = np.argmax(values.labels == example)
+        where = self._faults.locate(lines[first_row])
+        return (
+            f"{column} holds {len(words):,} different values ({listed(words, 6)}), such as "
+            f"{quoted(example)} on {where}. One row must be one yes-or-no outcome: one visitor or "
+            f"impression.\n{self._counts_advice()}"
         )
-    if clicks:
-        return _Interpretation(clicks, strays=[])
-    if target.positive:
-        raise DataError(f"{column} holds {listed(values)}, and never {quoted(target.positive)}.")
-    message = (
-        f"{column} holds {listed(values)}. Say which means a click, with "
-        f"{option('positive')} when training, or write the column as 1 and 0."
-    )
-    raise DataError(f"{message}\n{counts_advice}" if may_be_counts else message)
+
+    def _why_stray(self, word: str) -> str:
+        fault = f"{quoted(word)} in {quoted(self._target.column)} is not a yes-or-no outcome"
+        if self._likely_impressions and word.isdigit():
+            return f"{fault}. {self._counts_advice()}"
+        return fault
+
+    def _counts_advice(self) -> str:
+        advice = (
+            "If it counts clicks, name the column that counts impressions with "
+            f"{option('impressions')}"
+        )
+        if self._likely_impressions:
+            return f"{advice}: probably {quoted(self._likely_impressions)}."
+        return f"{advice}."
 
 
 def read_counts(
@@ -242,12 +284,10 @@ class CountColumns:
         self.unmeasured: dict[str, Bools] = {}
 
     def add(self, block: Block) -> None:
-        self._blocks.append(
-            [
-                read_counts(block, place, name, self._decimal, self._faults)
-                for place, name in zip(self._places, self._names, strict=True)
-            ]
-        )
+        counts = []
+        for place, name in zip(self._places, self._names, strict=True):
+            counts.append(read_counts(block, place, name, self._decimal, self._faults))
+        self._blocks.append(counts)
 
     def read(self, lines: Lines, notes: list[str], categories: Mapping[str, pd.Series]) -> Outcomes:
         """Returns the outcomes of all the rows that were added, which stand on these `lines`.
@@ -264,13 +304,7 @@ class CountColumns:
         self._leave_out_unmeasured(clicks, shown, self._faults.among(lines), categories)
         shown = self._raised_to_clicks(clicks, shown, lines, notes)
         was_shown = shown > 0
-        # Meta leaves a count of 0 blank.
-        blank = was_shown & np.isnan(clicks) & ~self._faults.among(lines)
-        holds_a_zero = (clicks[was_shown] == 0).any()
-        if blank.any() and (clicks > 0).any() and not holds_a_zero:
-            clicks[blank] = 0
-            blanks = counted(blank.sum(), "blank")
-            notes.append(f"{self._clicks_name} holds no 0: read {blanks} as 0.")
+        self._read_blanks_as_zero(clicks, was_shown, lines, notes)
         is_blank = np.isnan(clicks)
         return Outcomes(
             clicked=clicks > 0,
@@ -278,6 +312,18 @@ class CountColumns:
             blank=was_shown & is_blank,
             counts=Counts(clicks, shown),
         )
+
+    def _read_blanks_as_zero(
+        self, clicks: Floats, was_shown: Bools, lines: Lines, notes: list[str]
+    ) -> None:
+        """Sets blank clicks to 0 if the column never writes a 0, as in Meta's exports."""
+        blank = was_shown & np.isnan(clicks) & ~self._faults.among(lines)
+        holds_a_click = (clicks > 0).any()
+        holds_a_zero = (clicks[was_shown] == 0).any()
+        if blank.any() and holds_a_click and not holds_a_zero:
+            clicks[blank] = 0
+            blanks = counted(blank.sum(), "blank")
+            notes.append(f"{self._clicks_name} holds no 0: read {blanks} as 0.")
 
     def _check(self, lines: Lines, counts: Floats, name: str, must_be_whole: bool) -> None:
         no_count = counts > _LARGEST_COUNT
@@ -296,14 +342,13 @@ class CountColumns:
         if not clicks[shown == 0].any():
             return
         # A bad cell may hide impressions.
-        may_be_shown = pd.Series((shown > 0) | is_bad)
+        may_be_shown = (shown > 0) | is_bad
         for column, levels in categories.items():
-            level_is_shown = may_be_shown.groupby(levels.cat.codes).transform("any")
-            clicks_of_level = pd.Series(clicks).groupby(levels.cat.codes).transform("sum")
-            rows = (~level_is_shown & (clicks_of_level > _LATE_CLICKS)).to_numpy()
+            rows = _clicked_but_never_shown(levels, clicks, may_be_shown)
             if not rows.any():
                 continue
-            names = levels[rows].astype(object).fillna(EMPTY_LEVEL).unique().tolist()
+            their_levels = levels[rows].astype(object).fillna(EMPTY_LEVEL)
+            names = their_levels.unique().tolist()
             reason = (
                 f"whose {quoted(column)} is {listed(names, 5)}, with "
                 f"{np.nansum(clicks[rows]):,.0f} in {self._clicks_name} but no {self._shown_name}"
@@ -318,12 +363,13 @@ class CountColumns:
 
         An ad may be clicked twice, or a day after it was shown. Any other excess is a fault.
         """
-        slightly_over = (clicks > shown) & (clicks <= 2 * shown + _LATE_CLICKS)
+        is_over = clicks > shown
+        slightly_over = is_over & (clicks <= 2 * shown + _LATE_CLICKS)
         # More clicks suggest a channel with no impressions, named in a column that is not read.
         if (clicks[shown == 0] > _LATE_CLICKS).any():
             slightly_over &= shown > 0
         rows_with_counts = (np.fmax(clicks, shown) > 0).sum()
-        many_are_over = (clicks > shown).sum() > _FEW_ROWS * rows_with_counts
+        many_are_over = is_over.sum() > _FEW_ROWS * rows_with_counts
         if slightly_over.any() and not many_are_over:
             shown = np.where(slightly_over, clicks, shown)
             first = self._faults.locate(lines[slightly_over.argmax()])
@@ -341,3 +387,11 @@ class CountColumns:
 
         self._faults.add(lines, clicks > shown, why)
         return shown
+
+
+def _clicked_but_never_shown(levels: pd.Series, clicks: Floats, may_be_shown: Bools) -> Bools:
+    """Returns the rows of the levels that have no impression, and more clicks than come late."""
+    codes = levels.cat.codes
+    level_is_shown = pd.Series(may_be_shown).groupby(codes).transform("any")
+    clicks_of_level = pd.Series(clicks).groupby(codes).transform("sum")
+    return np.asarray(~level_is_shown & (clicks_of_level > _LATE_CLICKS))

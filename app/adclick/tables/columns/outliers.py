@@ -38,17 +38,19 @@ def absurd_values(values: Floats) -> Bools:
     first = max(_FEWEST_DISTANCES, len(ranked) * 3 // 4)
     if len(ranked) <= first:
         return absurd
+    # Each distance in `above` is the next one after its counterpart in `below`.
     below = ranked[first - 1 : -1]
     above = ranked[first:]
     usual = ranked[len(ranked) // 2]
     out_of_reach = above[above > _reach(below, usual)]
-    return distances >= out_of_reach[0] if len(out_of_reach) else absurd
+    if not len(out_of_reach):
+        return absurd
+    return np.asarray(distances >= out_of_reach[0])
 
 
 def plausible_bounds(values: Floats) -> Bounds | None:
     """Returns the bounds past which one more value would be absurd, or None if none would be."""
-    sample = values[spread_over(len(values), 200_000)]
-    sample = sample[~np.isnan(sample)]
+    sample = _filled_sample(values, 200_000)
     if not len(sample):
         return None
     median = np.median(sample)
@@ -106,7 +108,12 @@ def _repeated_like_codes(values: Floats) -> list[float]:
     is_round = (np.abs(values) >= _SMALLEST_CODE) & (values == values.round(2))
     rows = pd.Series(values[is_round]).value_counts()
     repeated = rows.index[rows >= _FEWEST_CODE_ROWS].tolist()
-    return sorted(value for value in repeated if _CODE.fullmatch(str(value).removesuffix(".0")))
+    return sorted(filter(_is_written_like_code, repeated))
+
+
+def _is_written_like_code(value: float) -> bool:
+    digits = str(value).removesuffix(".0")
+    return bool(_CODE.fullmatch(digits))
 
 
 def _is_out_of_place(code: float, measured: Floats) -> bool:
@@ -124,9 +131,15 @@ def _is_out_of_place(code: float, measured: Floats) -> bool:
 
 def _plainly_fine(values: Floats) -> bool:
     """Tells whether the range is too narrow for any leap, which spares a long column the sort."""
-    sample = values[spread_over(len(values), 10_000)]
-    sample = sample[~np.isnan(sample)]
+    sample = _filled_sample(values, 10_000)
     if len(sample) < 1_000:
         return False
     usual_distance = np.median(np.abs(sample - np.median(sample)))
-    return bool(np.nanmax(values) - np.nanmin(values) < _SMALLEST_LEAP * usual_distance)
+    whole_range = np.nanmax(values) - np.nanmin(values)
+    return bool(whole_range < _SMALLEST_LEAP * usual_distance)
+
+
+def _filled_sample(values: Floats, most: int) -> Floats:
+    """Returns the values that are not NaN, among up to `most` evenly spaced ones."""
+    sample = values[spread_over(len(values), most)]
+    return sample[~np.isnan(sample)]

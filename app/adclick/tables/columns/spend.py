@@ -26,6 +26,7 @@ from adclick.text import listed, quoted
 _SAMPLE_ROWS = 200
 # Spend rises with the impressions, by at least this Spearman correlation. A price does not.
 _RISES = 0.5
+_CENTS = r"\d[.,]\d\d$"
 _CURRENCY_CODE = r"[$€£¥₹₽]|\b(USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|BRL|MXN|PLN|SEK)\b"
 
 
@@ -43,9 +44,10 @@ class SpendColumn:
         self.amounts = NumberColumn(self.name, decimal)
         self._faults = Faults(source.locate)
         # Some exports name each row's currency in a column of its own.
-        self._currencies = {
-            at: LevelReader(name) for at, name in enumerate(source.header) if is_currency(name)
-        }
+        self._currencies: dict[int, LevelReader] = {}
+        for other_place, name in enumerate(source.header):
+            if is_currency(name):
+                self._currencies[other_place] = LevelReader(name)
         self.places = [place, *self._currencies]
         self.currency = currency_in(self.name)
 
@@ -121,31 +123,42 @@ def _likely_money(source: Source, counts: Sequence[int]) -> str | None:
     block = next(source.blocks(every_place), None)
     if block is None:
         return None
-    rows = np.flatnonzero(~np.isin(block.lines, block.totals))[:_SAMPLE_ROWS]
-    impressions = _amounts(block.columns[counts[-1]].take(rows)).values
+    rows = np.flatnonzero(~block.is_total)[:_SAMPLE_ROWS]
+    impressions_place = counts[-1]
+    impressions = _amounts(block.columns[impressions_place].take(rows)).values
     signs_by_column = {}
     for place, name in enumerate(source.header):
         if place in counts or source.header.count(name) > 1 or is_other_money(name):
             continue
         cells = block.columns[place].take(rows)
         signs_by_column[name.strip()] = _signs_of_spend(name, cells, impressions)
-    likeliest = max(signs_by_column, key=signs_by_column.__getitem__, default=None)
-    return likeliest if likeliest and signs_by_column[likeliest] else None
+    if not any(signs_by_column.values()):
+        return None
+    return max(signs_by_column, key=signs_by_column.__getitem__)
 
 
 def _signs_of_spend(name: str, cells: Cells, impressions: pd.Series) -> int:
     """Counts the signs: a word for spend, a currency, and cents that rise with the impressions."""
     texts = pd.Series(cells.text.to_pylist(), dtype=str)
-    if not texts.str.contains(r"\d").any() or texts.str.contains("[%:]").any():
+    has_digits = texts.str.contains(r"\d").any()
+    has_rates_or_times = texts.str.contains("[%:]").any()
+    if not has_digits or has_rates_or_times:
         return 0
     amounts, unit = _amounts(cells)
-    if not (amounts > 0).any() or (amounts < 0).any() or unit == "minutes":
+    may_be_costs = amounts.max() > 0 and amounts.min() >= 0
+    if not may_be_costs or unit == "minutes":
         return 0
-    has_currency = bool(unit) or bool(re.search(_CURRENCY_CODE, name))
-    has_cents = texts.str.contains(r"\d[.,]\d\d$").mean() > 0.5
-    both = pd.DataFrame({"amount": amounts, "impressions": impressions})
-    rises = both.corr("spearman").at["amount", "impressions"] > _RISES
+
+    has_currency = bool(unit or re.search(_CURRENCY_CODE, name))
+    has_cents = texts.str.contains(_CENTS).mean() > 0.5
+    rises = _rank_correlation(amounts, impressions) > _RISES
     return mentions_spend(name) + has_currency + int(has_cents and rises)
+
+
+def _rank_correlation(first: pd.Series, second: pd.Series) -> float:
+    """Returns Spearman's correlation, over the rows that have both values."""
+    both = pd.DataFrame({"first": first, "second": second})
+    return float(both.corr("spearman").at["first", "second"])
 
 
 def _amounts(cells: Cells) -> _Amounts:

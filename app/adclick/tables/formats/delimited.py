@@ -17,7 +17,7 @@ from adclick.errors import DataError
 from adclick.tables import limits
 from adclick.tables.blocks import Block, Cells, Source, without_filler
 from adclick.tables.formats.stored import TextFile, lines_of
-from adclick.tables.header import TOP_ROWS, Wanted, guess_header
+from adclick.tables.header import TOP_ROWS, HeaderGuess, Wanted, guess_header
 from adclick.tables.labels import with_labelled_totals
 from adclick.text import counted
 
@@ -31,6 +31,14 @@ class _TopRow(NamedTuple):
     cells: list[str]
     # A cell may hold line breaks, so a row may end below the line that it starts on.
     last_line: int
+
+
+class _Trial(NamedTuple):
+    """The top of a file as one separator splits it, and the likeliest header there."""
+
+    separator: str
+    rows: list[_TopRow]
+    guess: HeaderGuess
 
 
 class _SplitChunk(NamedTuple):
@@ -47,16 +55,13 @@ class DelimitedFile(Source):
         self._file = file
         with file.open() as text:
             top = "".join(islice(lines_of(text), TOP_ROWS)).removeprefix("\ufeff")
-        top_rows = {}
-        guesses = {}
-        for separator in SEPARATORS:
-            top_rows[separator] = _top_rows(top, separator)
-            guesses[separator] = guess_header([row.cells for row in top_rows[separator]], wanted)
-        self._separator = max(guesses, key=guesses.__getitem__)
-        guess = guesses[self._separator]
-        if not guess.filled_cells:
+        # Of equally good separators, the first wins.
+        trials = [_try_separator(separator, top, wanted) for separator in SEPARATORS]
+        best = max(trials, key=lambda trial: trial.guess)
+        if not best.guess.filled_cells:
             raise DataError(f"{file.name} is empty.")
-        header, *below = top_rows[self._separator][guess.row :]
+        header, *below = best.rows[best.guess.row :]
+        self._separator = best.separator
         self._header_line = header.last_line
         self.header = _padded_like_rows(header.cells, below)
         self.comma_separated = self._separator == ","
@@ -138,17 +143,22 @@ class DelimitedFile(Source):
                 # A stray quote within one line loses nothing, so that line is read leniently.
                 cells = next(new_reader([texts[start]]))
             if len(cells) != width:
-                filled_width = _filled_width(cells)
-                # A lone first cell is a note under the table, not a row that lost its other cells.
-                if filled_width > 1 and (len(cells) < width or filled_width > width):
+                if _is_misshapen(cells, width):
                     misshapen[line] = self._why_misshapen(cells)
-                if len(cells) > width:  # The surplus joins the last cell, so that no text is lost.
-                    surplus = cells[width - 1 : max(width, filled_width)]
-                    cells[width - 1 :] = [self._separator.join(surplus)]
+                cells = self._without_surplus(cells)
             rows.append(cells)
             lines.append(line)
         block = Block(np.array(lines), _as_columns(rows, width), share_read, misshapen)
         return _SplitChunk(block, first_line + reader.line_num)
+
+    def _without_surplus(self, cells: list[str]) -> list[str]:
+        """Joins the cells beyond the header's width to the last one, so that no text is lost."""
+        width = len(self.header)
+        if len(cells) <= width:
+            return cells
+        end = max(width, _filled_width(cells))
+        last_cell = self._separator.join(cells[width - 1 : end])
+        return [*cells[: width - 1], last_cell]
 
     def _why_misshapen(self, cells: Sequence[str]) -> str:
         return (
@@ -165,6 +175,15 @@ def _padded_like_rows(header: list[str], rows: Sequence[_TopRow]) -> list[str]:
     widths = [len(row.cells) for row in rows if not any(row.cells[len(header) :])]
     missing = min(widths, default=0) - len(header)
     return header + [""] * missing
+
+
+def _is_misshapen(cells: Sequence[str], width: int) -> bool:
+    """Tells whether a row lacks some of the header's `width` cells, or fills more."""
+    filled_width = _filled_width(cells)
+    # A lone first cell is a note under the table, not a row that lost its other cells.
+    if filled_width <= 1:
+        return False
+    return len(cells) < width or filled_width > width
 
 
 def _filled_width(cells: Sequence[str]) -> int:
@@ -189,11 +208,12 @@ def _count_lines(content: bytes) -> int:
     return int(np.count_nonzero(feeds) + np.count_nonzero(lone_returns))
 
 
-def _top_rows(top: str, separator: str) -> list[_TopRow]:
+def _try_separator(separator: str, top: str, wanted: Sequence[Wanted]) -> _Trial:
     reader = csv.reader(io.StringIO(top, newline=""), delimiter=separator, skipinitialspace=True)
     rows = []
     with suppress(csv.Error):
         for cells in reader:
             limits.check_columns(len(cells))
             rows.append(_TopRow(cells, reader.line_num))
-    return rows
+    guess = guess_header([row.cells for row in rows], wanted)
+    return _Trial(separator, rows, guess)

@@ -83,7 +83,8 @@ def _cells(column: pd.Series) -> Cells:
     if not has_one_type or isinstance(column.dtype, pd.SparseDtype):
         column = column.astype(object).where(column.notna(), None)
     # Arrow would refuse mixed values, or make them one type.
-    if column.dtype != object or pd.api.types.infer_dtype(column) == "string":
+    may_be_mixed = column.dtype == object and pd.api.types.infer_dtype(column) != "string"
+    if not may_be_mixed:
         with suppress(UnicodeEncodeError):
             values = pa.array(column)
             if isinstance(values, pa.ChunkedArray):

@@ -17,7 +17,6 @@ from adclick.tables.blocks import Block, Cells, Source
 from adclick.tables.formats.stored import StoredFile, TextFile, lines_of
 
 # A block of JSON Lines has about this many characters, and one of Parquet this many cells.
-
 _BLOCK_LENGTH = 2**21
 _BLOCK_CELLS = 500_000
 
@@ -113,7 +112,8 @@ class ParquetFile(Source):
                 lines = rows_read + 1 + np.arange(len(batch))
                 columns = {place: Cells(batch[name]) for place, name in names.items()}
                 rows_read += len(batch)
-                yield Block(lines, columns, rows_read / parquet.metadata.num_rows)
+                share_read = rows_read / parquet.metadata.num_rows
+                yield Block(lines, columns, share_read)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

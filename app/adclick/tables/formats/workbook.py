@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -46,13 +47,14 @@ class WorkbookFile(Source):
         sheets = _read_sheets(file, sheet_name)
         if not sheets:
             raise DataError(f"{file.name} is empty.")
-        tops = [sheet.top_rows() for sheet in sheets]
-        guesses = [guess_header(top, wanted) for top in tops]
-        complete = [
-            sheet.name
-            for sheet, guess in zip(sheets, guesses, strict=True)
-            if guess.columns_found == len(wanted)
-        ]
+        guesses = []
+        # The names of the sheets that have every wanted column.
+        complete = []
+        for sheet in sheets:
+            guess = guess_header(sheet.top_rows, wanted)
+            guesses.append(guess)
+            if guess.columns_found == len(wanted):
+                complete.append(sheet.name)
         if len(complete) > 1:
             raise DataError(
                 f"The sheets {listed(complete)} all hold the columns. "
@@ -60,8 +62,9 @@ class WorkbookFile(Source):
             )
         best = guesses.index(max(guesses))
         self._sheet = sheets[best]
-        self._header_line = guesses[best].row + 1
-        self.header = tops[best][guesses[best].row]
+        header_row = guesses[best].row
+        self._header_line = header_row + 1
+        self.header = self._sheet.top_rows[header_row]
         self.description = f"workbook, sheet {quoted(self._sheet.name)}"
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
@@ -100,7 +103,10 @@ class _Sheet:
     def rows(self) -> Iterator[list[Any]]:
         """Yields all rows at one width, from the first column that holds anything."""
         _, first_column = self.cells.start or (0, 0)
-        last_column = max([self.cells.total_width, *map(max, self.uncalculated.values())])
+        last_column = self.cells.total_width
+        # calamine takes a formula with no result for an empty cell, so one may lie further right.
+        for columns in self.uncalculated.values():
+            last_column = max(last_column, *columns)
         width = last_column + 1 - first_column
         # By default calamine reads #DIV/0! as an empty cell, which would be imputed without a word.
         rows: Iterator[list[Any]] = self.cells.iter_rows(preserve_errors=True)
@@ -112,6 +118,7 @@ class _Sheet:
                     cells[column - first_column] = UNCALCULATED
             yield cells
 
+    @cached_property
     def top_rows(self) -> list[list[str]]:
         return [Cells(row).text.to_pylist() for row in islice(self.rows(), TOP_ROWS)]
 
@@ -178,10 +185,15 @@ def _member_of_sheet(archive: ZipFile, book_xml: bytes, name: str) -> str:
     """Returns the name in the zip of a sheet's XML, to which the workbook links by an id."""
     sheets = ElementTree.fromstring(book_xml).iterfind(".//{*}sheet")
     sheet = next(sheet for sheet in sheets if sheet.get("name") == name)
+    # The attribute is r:id, whose namespace differs between the versions of the format.
     link_id = next(value for key, value in sheet.items() if key.endswith("}id"))
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    target = next(link.attrib["Target"] for link in links if link.get("Id") == link_id)
-    return target[1:] if target.startswith("/") else f"xl/{target}"
+
+    links_xml = archive.read("xl/_rels/workbook.xml.rels")
+    links = ElementTree.fromstring(links_xml)
+    link = next(link for link in links if link.get("Id") == link_id)
+    target = link.attrib["Target"]
+    is_absolute = target.startswith("/")
+    return target.removeprefix("/") if is_absolute else f"xl/{target}"
 
 
 def _refuse_stray_cell(xml: bytes, name: str) -> None:
