@@ -24,6 +24,16 @@ def test_it_finds_each_devices_rates_in_any_spelling():
         assert site.chances({"device": device}, ad=["a", "B"]) == pytest.approx(expected, abs=0.03)
 
 
+def test_the_order_of_the_rows_in_one_report_moves_no_probability():
+    table = crossed(8000, seed=0).query("device == 'Mobile'")
+    found = []
+    for seed in range(8):
+        shuffled = table.sample(frac=1, random_state=seed)
+        site = Site().show(shuffled, at=100).click(shuffled, at=101, shown_at=100)
+        found.append(site.on_mobile())
+    assert np.max(found, axis=0) == pytest.approx(np.min(found, axis=0), rel=0.01)
+
+
 def test_numbers_and_a_candidates_other_features_carry_to_a_new_ad():
     generator = np.random.default_rng(0)
     age = generator.uniform(2000, 2020, 20_000)

@@ -99,12 +99,16 @@ class Service:
         )
 
     def traffic(self, count=1000):
+        """Each ad gets exactly its rate of clicks, so that only a change can move a probability."""
         model = self.model
-        ads = self.generator.choice(self.RATES.index, count)
-        rows = [shown_row(model, self.visitor(model), ad) for ad in ads.tolist()]
+        rows = []
+        clicks = []
+        for ad, rate in self.RATES.items():
+            of_the_ad = [shown_row(model, self.visitor(model), ad) for _ in range(count // 2)]
+            clicked = self.generator.choice(of_the_ad, round(rate * len(of_the_ad)), replace=False)
+            rows += of_the_ad
+            clicks += [(row["id"], True) for row in clicked]
         writes.commit(self.database, rows, [], [])
-        is_clicked = self.generator.random(count) < self.RATES[ads].to_numpy()
-        clicks = [(row["id"], True) for row in itertools.compress(rows, is_clicked)]
         writes.commit(self.database, [], clicks, [])
 
     def outage(self):

@@ -97,10 +97,15 @@ class Rows:
             yield self[known_models == count]
 
     def shuffled(self, parts: int) -> Iterator[Self]:
-        """Yields the rows in even, random parts, so that each has its share of the clicks."""
-        order = self.reports["lot"].argsort()
-        for part in np.array_split(order, parts):
-            yield self[part]
+        """Yields the rows in random parts, each with an even share of every ad's rows and clicks.
+
+        This is stratified sampling. The overall weight follows the last part, so a part that had
+        more than its share of clicks by chance would raise every probability.
+        """
+        reports = self.reports
+        order = np.lexsort([reports["lot"], reports["ad"], reports["clicks"] > 0])
+        for part in range(parts):
+            yield self[order[part::parts]]
 
     def merged(self) -> Self:
         """Returns rows that teach the same, where those that look alike are added up into one."""
