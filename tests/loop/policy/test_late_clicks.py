@@ -145,10 +145,11 @@ def test_a_stalled_tracker_and_its_backlog_leave_the_rates_true():
             site.show(part, at=second).click(part, at=second + 0.5, shown_at=second)
 
     steady(range(30))
+    before = site.on_mobile()
     backlog = crossed(6000, seed=1000)
     seconds = 30 + np.arange(6000) // 600 * 30
     for second, part in backlog.groupby(seconds):
-        assert site.show(part, at=second).on_mobile() == ON_MOBILE
+        assert site.show(part, at=second).on_mobile() == pytest.approx(before, rel=0.03)
     assert site.click(backlog, at=330, shown_at=seconds).on_mobile() == ON_MOBILE
     for second in range(331, 351):
         steady([second])

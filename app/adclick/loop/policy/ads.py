@@ -1,9 +1,10 @@
 """What makes two candidates the same ad."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from adclick.loop.policy.encoding import Feature
 from adclick.model.inputs import FeatureSpec
 from adclick.model.names import Value, level_of
 
@@ -12,7 +13,7 @@ Ad = int
 
 
 def ads_of(
-    features: Sequence[FeatureSpec], candidates: Mapping[str, Sequence[Value]], count: int
+    features: Iterable[Feature | FeatureSpec], candidates: Mapping[str, Sequence[Value]], count: int
 ) -> list[Ad]:
     """Returns each candidate's ad, which follows from its levels, in any spelling.
 

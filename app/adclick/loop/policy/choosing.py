@@ -39,28 +39,40 @@ def rank(
     model: Definition, request: Request, wishes: Wishes, learned: Learned | None, explore: float
 ) -> Ranked:
     count = len(request.log_odds)
-    learns_worth = bool(learned and learned.worth and wishes.values is None)
-    needs_ads = learns_worth or wishes.person is not None
-    ads = ads_of(model.features, request.candidates, count) if needs_ads else []
-    luck = Luck(wishes.request_id) if wishes.person is None else Luck(wishes.person, ads)
+    luck = Luck(wishes.request_id)
+    if wishes.person is not None:
+        luck = Luck(wishes.person, ads_of(model.features, request.candidates, count))
 
+    if learned is None:
+        # With nothing learned there is no deviation to go by, so this is epsilon-greedy.
+        return _greedy(request.log_odds, wishes.values, wishes.slots, explore, luck)
+
+    estimates = learned.clicks.estimate(request)
     values = wishes.values
-    estimates = learned.clicks.estimate(request) if learned else None
-    if learned and learned.worth and estimates and learns_worth:
-        worths = learned.worth.estimate(ads)
+    if values is None and learned.worth:
+        worths = learned.worth.estimate(ads_of(model.features, request.candidates, count))
         values = worths.means
         estimates = _widened(estimates, worths.deviations)
+    if not explore:
+        return _greedy(estimates.best.log_odds, values, wishes.slots, explore, luck)
 
-    probabilities = probabilities_of(estimates.best.log_odds if estimates else request.log_odds)
-    worth = probabilities if values is None else probabilities * values
-    order = (-worth).argsort(kind="stable")
-    if learned and estimates and explore:
-        orders = optimistic_orders(estimates, values, wishes.slots, luck)
-        lottery = Lottery(orders, count, even_share(explore, learned.weekly_impressions))
-    else:
-        # With nothing learned there is no deviation to go by, so this is epsilon-greedy.
-        lottery = Lottery(order[None, : wishes.slots], count, even=explore)
+    probabilities = probabilities_of(estimates.best.log_odds)
+    orders = optimistic_orders(estimates, values, wishes.slots, luck)
+    lottery = Lottery(orders, count, even_share(explore, learned.weekly_impressions))
+    return Ranked(probabilities, _best_first(probabilities, values), lottery, lottery.row(luck))
+
+
+def _greedy(log_odds: Floats, values: Floats | None, slots: int, even: float, luck: Luck) -> Ranked:
+    """Shows the best candidates, except in the share `even` of choices that is wholly random."""
+    probabilities = probabilities_of(log_odds)
+    order = _best_first(probabilities, values)
+    lottery = Lottery(order[None, :slots], len(order), even)
     return Ranked(probabilities, order, lottery, lottery.row(luck))
+
+
+def _best_first(probabilities: Floats, values: Floats | None) -> Codes:
+    worth = probabilities if values is None else probabilities * values
+    return (-worth).argsort(kind="stable")
 
 
 def _widened(estimates: Estimates, deviations: Floats) -> Estimates:

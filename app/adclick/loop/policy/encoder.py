@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from adclick.loop.policy.ads import Ad, ads_of
 from adclick.loop.policy.banks import Features
 from adclick.loop.policy.encoding import FIRST_VALUES, Feature, Input, Ranges, encoded, inputs_of
 from adclick.loop.policy.filters import CERTAIN
@@ -40,6 +41,11 @@ class Feedback:
             return cells
         # A version that was rolled back may have declared the same name as a category.
         return [None if isinstance(cell, str) else cell for cell in cells]
+
+    def ads(self, features: Collection[Feature]) -> list[Ad]:
+        own = [feature for feature in features if feature.name in self.candidate_features]
+        candidates = {feature.name: self.column(feature) for feature in own}
+        return ads_of(own, candidates, len(self.times))
 
 
 class Base:
@@ -84,9 +90,7 @@ class Encoder:
         reports["clicks"] = feedback.clicked
         reports["position"] = feedback.positions
         reports["lot"] = self._generator.random(len(reports))
-        for input_, column in cells.items():
-            if input_.is_candidates and input_.form == "level":
-                reports["ad"] += column["hash"]
+        reports["ad"] = feedback.ads({input_.feature for input_ in inputs})
         offsets = {name: base.log_odds(feedback) for name, base in self.bases.items()}
         return Rows(reports, cells, offsets)
 

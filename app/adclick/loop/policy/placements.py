@@ -59,8 +59,12 @@ class Placement:
 
 class _Published(NamedTuple):
     policy: Policy
-    worth: WorthEstimator | None = None
-    weekly_impressions: int = 0
+    worth: WorthEstimator | None
+    weekly_impressions: int
+
+
+def _published(placement: Placement, policy: Policy, now: float) -> _Published:
+    return _Published(policy, placement.worth.estimator(now), placement.impressions.total())
 
 
 class Placements:
@@ -72,11 +76,10 @@ class Placements:
         self.known = known
         self._models = models
         self._click_window = click_window
-        self._published = {name: self._new_policy(one.clicks) for name, one in known.items()}
+        self._changed: set[Name] = set()
+        self._published = {name: self._started(one) for name, one in known.items()}
         # This stands in for any placement that has had no feedback yet.
-        self._unknown = self._new_policy(Knowledge.none(models[0]))
-        self._changed = set(known)
-        self.publish(now=max((one.clicks.until for one in known.values()), default=0))
+        self._unknown = self._started(self._blank())
 
     @property
     def impressions(self) -> int:
@@ -119,18 +122,16 @@ class Placements:
     def publish(self, now: float) -> None:
         """Gives requests what has changed."""
         for name in self._changed:
-            placement = self.known[name]
             policy = self._published[name].policy
             policy.publish(now)
-            worth = placement.worth.estimator(now)
-            self._published[name] = _Published(policy, worth, placement.impressions.total())
+            self._published[name] = _published(self.known[name], policy, now)
         self._changed = set()
 
     def _changing(self, name: Name) -> Placement:
         if name not in self.known:
             self._make_room()
-            self.known[name] = Placement(Knowledge.none(self._models[0]))
-            self._published[name] = self._new_policy(self.known[name].clicks)
+            self.known[name] = self._blank()
+            self._published[name] = self._started(self.known[name])
         self._changed.add(name)
         return self.known[name]
 
@@ -143,10 +144,13 @@ class Placements:
             del self._published[quietest]
             self._changed.discard(quietest)
 
-    def _new_policy(self, knowledge: Knowledge) -> _Published:
-        policy = Policy(knowledge, self._click_window)
+    def _blank(self) -> Placement:
+        return Placement(Knowledge.none(self._models[0]))
+
+    def _started(self, placement: Placement) -> _Published:
+        policy = Policy(placement.clicks, self._click_window)
         policy.serve(self._models)
-        return _Published(policy)
+        return _published(placement, policy, now=placement.clicks.until)
 
     def _clicks_in(self, feedback: Feedback) -> NDArray[np.void]:
         rows = np.flatnonzero(feedback.clicked).tolist()

@@ -15,7 +15,6 @@ REPORT = np.dtype(
     [
         # When the impression was reported. A late click has the time of its impression here.
         ("shown_at", np.float64),
-        # A hash of the candidate.
         ("ad", np.uint64),
         # Where it stood in a row of ads, from 0.
         ("position", np.int16),

@@ -18,7 +18,7 @@ from adclick.loop.policy.ads import Ad, hashed
 from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Estimator, Request
 from adclick.loop.policy.policy import Knowledge, Policy
-from adclick.model.arrays import Floats
+from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical, Target
 from adclick.model.scorer import Parameters, probabilities_of
 from adclick.registry.card import BLANK_LOG_ODDS, Definition
@@ -174,15 +174,29 @@ def _sizes(orders: NDArray[np.void]) -> tuple[dict[Ad, _Size], _Size]:
         variance of its logarithm = c² / (n + k)
     """
     ads, places, counts = np.unique(orders["ad"], return_inverse=True, return_counts=True)
-    by_ad = np.split(orders["value"][places.argsort(kind="stable")], counts.cumsum()[:-1])
-    usual = [np.median(orders["value"][orders["value"] > 0])] * _SHRINKAGE
-    medians = np.array([np.median([*values[values > 0], *usual]) for values in by_ad])
+    medians = _medians_by_ad(orders["value"], places)
     values = np.minimum(orders["value"], _LARGEST_MULTIPLE * medians[places])
 
     mean = values.mean()
+    squared_deviations = np.square(values / mean - 1).sum()
     # The first few orders may happen to be alike, so a variation of 1 is assumed beside them.
-    variation = (np.square(values / mean - 1).sum() + _SHRINKAGE) / (len(values) + _SHRINKAGE)
-    means = (np.bincount(places, values) + _SHRINKAGE * mean) / (counts + _SHRINKAGE)
-    variances = variation / (counts + _SHRINKAGE)
-    sizes = dict(zip(ads.tolist(), map(_Size, means, variances), strict=True))
+    variation = (squared_deviations + _SHRINKAGE) / (len(values) + _SHRINKAGE)
+
+    sums = np.bincount(places, values)
+    sizes = {}
+    for ad, total, count in zip(ads.tolist(), sums, counts, strict=True):
+        weight = count + _SHRINKAGE
+        sizes[ad] = _Size((total + _SHRINKAGE * mean) / weight, variation / weight)
     return sizes, _Size(mean, variation / _SHRINKAGE)
+
+
+def _medians_by_ad(values: Floats, places: Codes) -> Floats:
+    """Returns each ad's median order, drawn toward that of all ads. Refunds do not count."""
+    usual_orders = [np.median(values[values > 0])] * _SHRINKAGE
+    in_order_of_ads = values[places.argsort(kind="stable")]
+    ends = np.bincount(places).cumsum()
+    medians = []
+    for of_one_ad in np.split(in_order_of_ads, ends[:-1]):
+        paid = of_one_ad[of_one_ad > 0]
+        medians.append(np.median([*paid, *usual_orders]))
+    return np.array(medians)
