@@ -162,6 +162,7 @@ def posts_of(schema):
             yield path.format(model="adclick", version="v3"), first["value"], answer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"api_key": "sesame"}, {"record": True}])
 def test_each_example_answer_fits_the_schema_and_is_the_real_one(cli, models, serve, settings):
     cli("promote", "v3")
@@ -251,6 +252,7 @@ def test_a_newcomers_slips_are_named(cli, models, service, monkeypatch):
     assert "ADCLICK_API_KEY is not valid: it must be printable ASCII" in cli.refusal("serve")
 
 
+@pytest.mark.slow
 def test_a_blank_versions_page_promises_no_answer_that_it_cannot_give(cli, serve):
     cli("declare", "--categorical=device", "--categorical=ad")
     server = serve()

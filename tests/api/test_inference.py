@@ -186,6 +186,7 @@ def test_own_ids_are_recorded_once(cli, models, serve):
     assert "twice" in server.post(INFER, json=twice).json()["error"]
 
 
+@pytest.mark.slow
 def test_damaged_binary_requests_never_fault_the_service(mixed_service):
     server, generator, statuses = mixed_service, random.Random(0), set()
     good = packed(

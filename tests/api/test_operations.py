@@ -47,6 +47,7 @@ def test_a_start_that_is_refused(models, stopping, tmp_path, settings, words):
     assert "hush" not in message
 
 
+@pytest.mark.slow
 def test_a_damaged_model_or_a_taken_port_stops_the_start(models, service, stopping, tmp_path):
     command = [*support.ADCLICK, "serve", "--port", service.port]
     second = stopping(support.Server(command, service.port, tmp_path / "log"), wait=False)
@@ -97,6 +98,7 @@ def test_promotions_under_load_fail_no_request_and_mix_no_versions(cli, models, 
         assert probability == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_schema_follows_and_a_bad_version_leaves_the_old_one_serving(cli, models, serve):
     server = serve()
     assert "time_on_site" in server.get("/openapi.json").text
@@ -157,6 +159,7 @@ def heeding_hangups():
     signal.signal(signal.SIGHUP, inherited)
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_stops_every_worker(heeding_hangups, models, serve):
     server = serve("--workers=2")
     eventually(lambda: len(workers(server)) == 2)
@@ -164,6 +167,7 @@ def test_closing_the_terminal_stops_every_worker(heeding_hangups, models, serve)
     assert eventually(lambda: not support.listens(server.port), seconds=20)
 
 
+@pytest.mark.slow
 def test_running_out_of_file_descriptors_is_no_damage(cli, models, serve):
     server = serve()
     limit = support.program("prlimit"), "--pid", server.process.pid

@@ -87,6 +87,7 @@ def test_requests_follow_the_models_features(cli, models, serve):
     assert [fault["loc"][1] for fault in refused.json()["detail"]] == ["visits", "device"]
 
 
+@pytest.mark.slow
 def test_a_code_is_one_level_as_a_number_and_as_text_but_true_is_not_1(cli, serve):
     levels = ["0", "1", "true", "false", "007", "-4", "12345678901234567890", "ab", ""]
     generator = np.random.default_rng(0)

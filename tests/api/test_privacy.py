@@ -33,6 +33,7 @@ def test_a_threshold_from_other_machines_needs_the_key(cli, models):
     assert status_of("/metrics?threshold=0.7", host="0.0.0.0") == 200
 
 
+@pytest.mark.slow
 def test_no_exact_value_is_shown_or_can_be_searched_for(cli, serve):
     table = visitors()
     table[COLUMNS] += 0.000123

@@ -65,6 +65,7 @@ def test_the_commands_that_save_work_on_windows(models):
     assert all(Path(name).stat().st_size for name in outputs)
 
 
+@pytest.mark.slow
 def test_an_output_that_is_open_in_excel_is_kept_and_the_cause_named(models):
     saved(visitors())
     Path("scored.csv").write_text("earlier")

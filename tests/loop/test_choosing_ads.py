@@ -53,6 +53,7 @@ def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve,
     assert 'adclick_lift{bound="low"}' in server.get("/metrics?format=prometheus").text
 
 
+@pytest.mark.slow
 def test_a_retry_gets_the_same_choice_and_is_stored_once(serve, sql):
     adclick.train(crossed(3000, seed=0), models="models")
     one, other = serve(*RECORD, "--explore=1"), serve(*RECORD, "--explore=1")
@@ -120,6 +121,7 @@ def test_a_trial_from_start_to_end(cli, models, serve):
     assert not [entry for entry in cli.json("versions") if "trial" in entry]
 
 
+@pytest.mark.slow
 def test_a_test_on_recorded_rows_counts_those_that_it_skips(cli, models, serve):
     table = visitors(300, seed=5)
     table.loc[7, "Salary"] = 1e12
@@ -128,6 +130,7 @@ def test_a_test_on_recorded_rows_counts_those_that_it_skips(cli, models, serve):
     assert found["rows"] == {"read": 300, "skipped": 1}
 
 
+@pytest.mark.slow
 def test_a_damaged_version_on_trial_leaves_the_current_one_serving(cli, models, serve):
     cli("promote", "v2", "--share=0.9")
     Path("models/v2/pipeline.joblib").write_bytes(b"")

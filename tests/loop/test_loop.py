@@ -50,6 +50,7 @@ def watched(server):
     return metrics["live"]["evaluation"], {n: d["status"] for n, d in metrics["drift"].items()}
 
 
+@pytest.mark.slow
 def test_a_shift_is_flagged_and_retraining_recovers(cli, serve, database):
     cli.train(visitors(3000), "--threshold=0.4", "--scaler=minmax")
     server, usual = serve(*RECORD), visitors(1000, seed=1)
@@ -131,6 +132,7 @@ def test_retraining_skips_absurd_values_and_keeps_one_baseline(cli, models, serv
     assert card["evaluation"]["baseline"] == card["previous"]["evaluation"]["baseline"]
 
 
+@pytest.mark.slow
 def test_retraining_refuses_feedback_that_cannot_be_trusted(cli, models, serve):
     assert "Nothing is recorded" in cli.refusal(*RETRAIN)
     server = serve(*RECORD)
@@ -166,6 +168,7 @@ def test_an_export_trains_a_model_that_takes_the_same_calls(cli, serve, name):
     assert "exists already" in cli.refusal("export", name, "--click-window=0")
 
 
+@pytest.mark.slow
 def test_prune_deletes_only_old_rows(cli, models, serve, sql):
     server = serve(*RECORD)
     show_ads(server, visitors(2500))

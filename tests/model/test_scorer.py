@@ -47,6 +47,7 @@ def test_the_scorer_gives_the_pipelines_probabilities(cli, tmp_path, table, opti
     check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spellings",
     [

@@ -62,6 +62,7 @@ def test_a_stored_feedback_database_opens_whole(cli, stored):
     ]
 
 
+@pytest.mark.slow
 def test_what_rank_learned_in_a_release_carries_over_although_its_rows_were_pruned(cli, serve):
     restore(STORED / "format-3")
     # The release's own policy gave these, and the saved model alone gives quite others.

@@ -77,6 +77,7 @@ def counted(rows):
     return [rows.table_rows, rows.weights.sum(), rows.weights[rows.clicked].sum()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("export", [pd.DataFrame, with_total, pivot])
 def test_an_idle_column_never_changes_which_rows_count(export, seed):

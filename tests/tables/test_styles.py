@@ -116,6 +116,7 @@ TYPED = {
 }
 
 
+@pytest.mark.slow
 @given(
     columns=st.fixed_dictionaries({name: st.sampled_from(TYPED[name]) for name in TYPED}),
     workbook=st.booleans(),

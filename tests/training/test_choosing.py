@@ -133,6 +133,7 @@ def searched(table, **kinds):
     return learn(Dataset(features, table["clicked"].to_numpy(), np.ones(len(table))), recipe)
 
 
+@pytest.mark.slow
 def test_the_likeliest_of_many_pairs_of_noise_is_not_taken():
     """Screened on the rows that then test it, the luckiest pair would win."""
     taken = []

@@ -55,6 +55,7 @@ def with_opposite():
     return table.assign(Clicks=(answer == 1) * 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "option"),
     [
@@ -196,6 +197,7 @@ def test_gaps_that_all_but_give_the_outcome_are_left_out_or_else_suspect(generat
     assert (verdict.result, set(verdict.suspects)) == ("suspect", set(gaps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "style", "is_taken"),
     [

@@ -60,6 +60,7 @@ def test_rows_that_are_alike_by_nature_are_not_grouped(cli):
             assert "groups" not in holdout
 
 
+@pytest.mark.slow
 def test_no_fold_is_tested_on_rows_that_it_learned_from(cli):
     generator = np.random.default_rng(0)
     noise = pd.DataFrame(generator.normal(size=(120, 30))).add_prefix("x")

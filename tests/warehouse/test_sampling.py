@@ -32,6 +32,7 @@ def assert_true_for(model, table, most):
     assert card.segments
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "most", "words"),
     [

@@ -184,6 +184,7 @@ def test_it_chooses_the_level_that_predict_does(engine, model, cli):
     assert_same(scored, pd.DataFrame({"probability": best, "prediction": best >= 0.9}))
 
 
+@pytest.mark.slow
 def test_ten_thousand_levels_are_joined_and_never_compared_one_by_one(engine, many_levels):
     model, table = many_levels
     assert_same(engine(model, table[::7].reset_index(drop=True)), model.predict(table[::7]))

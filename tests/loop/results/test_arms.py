@@ -42,6 +42,7 @@ def ever_excludes(truth, intervals):
     return any(found and not found[0] <= truth <= found[1] for found in intervals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("single_visitors", "batches", "share"),
     [(0, 1, 0.5), (0, 3, 0.1), (2_000, 0, 0.1), (50, 0, 0.5), (1_000, 0.3, 0.1)],

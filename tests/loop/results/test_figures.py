@@ -184,6 +184,7 @@ def test_an_export_has_ids_as_text_and_propensities(cli, serve, name):
     assert dict(zip(rows.id, rows.propensity, strict=True)) == pytest.approx(expected, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_an_exports_ids_and_propensities_are_neither_features_nor_groups(cli, serve):
     cli.train(crossed(3000, seed=0))
     server = serve(*RECORD, "--explore=0.5")

@@ -35,6 +35,7 @@ def healthy_traffic(generator):
     return generator.random(count) < probabilities * factor, (misjudged * probabilities).clip(0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_blank", [False, True])
 @pytest.mark.parametrize(
     "lost",

@@ -54,6 +54,7 @@ def recent(store):
     return read_recent(store, ModelFolder("models").load().model, None, None, click_window=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_blank", [True, False])
 def test_retraining_blames_no_ad_for_its_slot_or_placement(cli, is_blank):
     if is_blank:

@@ -231,6 +231,7 @@ def noise(count, seed, rate=0.1):
     return rows, generator.random(count) < rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.03, 0.3])
 def test_a_first_model_answers_the_click_rate_until_something_predicts_clicks(cli, rate):
     cli("declare", "--categorical=ad", "--feature=age")

@@ -198,6 +198,7 @@ def test_rows_in_a_hung_commit_count_as_waiting(monkeypatch):
         asyncio.run(send(other_writer))
 
 
+@pytest.mark.slow
 def test_prune_leaves_no_value_on_disk_beside_a_running_service(cli, serve, monkeypatch):
     def on_disk():
         return any(b"97646.22035" in file.read_bytes() for file in FILE.parent.iterdir())

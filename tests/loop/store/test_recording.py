@@ -54,6 +54,7 @@ def test_unknown_ids(serve, database):
     assert server.post("/feedback", json={"id": "a", "clicked": "yes"}).status_code == 422
 
 
+@pytest.mark.slow
 def test_all_that_was_acknowledged_outlives_kill_9(serve, sql):
     server, predicted, clicked = serve("--record"), [], []
 
