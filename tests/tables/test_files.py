@@ -201,6 +201,13 @@ def test_other_code_pages_are_read_or_refused(encoding, brands, sure):
             read()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("brands", [["Esso\0"], ["Köln\0", "São Paulo"]])
+def test_a_stray_null_character_does_not_hide_the_encoding(encoding, brands):
+    content = with_brands(brands, "utf-8").decode().encode(encoding)
+    assert read(content) == ROWS + [[brand, "10"] for brand in brands]
+
+
 def test_a_cut_character_is_named_by_its_line():
     with pytest.raises(DataError, match="Line 33 of table is not utf-8"):
         read(with_brands(["España"], "utf-8") + b"caf\xc3,10\nEsso,10\n")

@@ -178,11 +178,13 @@ class TextFile:
 
 def _encoding_of(sample: bytes, name: str) -> str:
     """Returns the encoding of some bytes that are not all ASCII, or raises if it is unsure."""
-    may_be_utf_16 = b"\0" in sample
-    if not may_be_utf_16:
+    zeros = sample.count(b"\0")
+    # UTF-16 has a zero byte in each line break, where a database's export may have a stray few.
+    may_be_utf_16 = 2 * zeros >= len(sample.splitlines())
+    if not zeros:
         sample = _distinct_cells_beyond_ascii(sample)
-        if _is_mostly_utf_8(sample):
-            return "utf-8"
+    if not may_be_utf_16 and _is_mostly_utf_8(sample):
+        return "utf-8"
 
     guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS)
     best = guesses[0]["encoding"]
