@@ -8,9 +8,11 @@ import duckdb
 import pandas as pd
 import psycopg
 import pytest
-from sqlalchemy import Engine, NullPool, create_engine, event
+from sqlalchemy import URL, Engine, NullPool, create_engine, event
+from sqlalchemy.dialects import mssql
 
 import adclick
+from adclick.tables.formats.database import DatabaseTable
 from tests.support import ADCLICK, ROOT, free_port, mixed, saved, shaped, visitors
 from tests.warehouse.test_sampling import assert_true_for, rare_clicks
 
@@ -193,6 +195,32 @@ def test_the_engine_numbers_rows_only_for_a_sample(cli):
         event.remove(Engine, "before_cursor_execute", note)
 
 
+def drawn_as_if_in(kind, monkeypatch):
+    """Samples 400 rows in SQLite under another engine's name. Returns the query and its rows."""
+    table = pd.DataFrame({"clicked": [0, 1] * 200})
+    table.to_sql("ads", create_engine("sqlite:///ads.db", poolclass=NullPool), index=False)
+    monkeypatch.setattr(URL, "get_backend_name", lambda _: kind)
+    source = DatabaseTable("sqlite:///ads.db", "ads", None)
+    sent = []
+    event.listen(source._engine, "before_execute", lambda _, query, *__: sent.append(query))
+    [batch] = source.batches([0], outcome=0, shares={0: 0.25}, seed=3)
+    return sent[-1], batch.lines.tolist()
+
+
+def test_sql_server_gets_the_order_that_it_demands(monkeypatch):
+    query, _ = drawn_as_if_in("mssql", monkeypatch)
+    text = str(query.compile(dialect=mssql.dialect()))
+    assert "row_number() OVER (ORDER BY (SELECT NULL))" in text
+
+
+def test_spark_runs_the_sample_that_databricks_is_sent(spark, monkeypatch):
+    query, lines = drawn_as_if_in("databricks", monkeypatch)
+    spark.sql("SELECT id % 2 AS clicked FROM range(0, 400, 1, 1)").createOrReplaceTempView("ads")
+    text = str(query.compile(compile_kwargs={"literal_binds": True}))
+    assert [row.n for row in spark.sql(text).collect()] == lines
+    assert len(lines) == pytest.approx(200 + 200 * 0.25, abs=3)
+
+
 @pytest.mark.slow
 def test_no_fetch_is_larger_than_a_single_redshift_node_allows(cli, postgresql, monkeypatch):
     url = postgresql.new_database()
@@ -223,6 +251,14 @@ def test_a_date_of_infinity_reads_as_in_a_file(cli, postgresql, kind):
     assert card["parameters"] == from_file["parameters"]
     message = cli.refusal("train", url, "--table=ads", "--time-column=ends")
     assert '"infinity" in "ends" is not a date' in message
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
+def test_duckdb_gives_infinity_as_the_last_day_and_its_negative_as_the_first(kind):
+    query = f"SELECT unnest(['infinity', '-infinity', '2026-01-01']::{kind}[]) AS ends"
+    [block] = DatabaseTable("duckdb:///:memory:", None, query).blocks([0])
+    days = [text[:10] for text in block.columns[0].text.to_pylist()]
+    assert days == ["9999-12-31", "0001-01-01", "2026-01-01"]
 
 
 @pytest.mark.parametrize("step", ["create_connect_args", "connect"])

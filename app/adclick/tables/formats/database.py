@@ -26,6 +26,7 @@ from adclick.text import has_stray_password
 
 _BATCH_CELLS = 500_000
 # A single Redshift node refuses a larger fetch, and its URL may be the same as PostgreSQL's.
+# Larger fetches are no quicker from a PostgreSQL nearby, since converting the rows takes the time.
 _FETCH_ROWS = 1_000
 _DRIVERS = {
     "duckdb": "duckdb-engine",
@@ -40,7 +41,12 @@ _READ_ONLY = {
     "mariadb": "START TRANSACTION READ ONLY",
 }
 # These engines number rows only in some order, so they get a constant. Others might sort by it.
-_CONSTANT_ORDER = {"snowflake": "NULL", "databricks": "NULL", "mssql": "(SELECT NULL)"}
+_CONSTANT_ORDER = {
+    "databricks": "NULL",
+    "mssql": "(SELECT NULL)",
+    "oracle": "NULL",
+    "snowflake": "NULL",
+}
 # These are sqlglot's names for the engines that SQLAlchemy calls otherwise.
 _SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
@@ -99,7 +105,9 @@ class DatabaseTable(Engine):
     def _row_number(self) -> Any:
         constant = _CONSTANT_ORDER.get(self._url.get_backend_name())
         order = sa.text(constant) if constant else None
-        return sa.func.row_number(type_=sa.BigInteger).over(order_by=order)
+        number = sa.func.row_number().over(order_by=order)
+        # Databricks numbers rows in 32 bits, which the hash in `is_drawn` would overflow.
+        return sa.cast(number, sa.BigInteger)
 
     def _fetch(self, query: Any, batch_rows: int) -> Iterator[list[Any]]:
         """Yields the query's rows in lists of `batch_rows`, each of which may take many fetches."""
