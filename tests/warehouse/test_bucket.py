@@ -4,6 +4,7 @@ import json
 import select
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -12,6 +13,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
+from urllib.parse import parse_qs
 
 import httpx
 import pytest
@@ -326,18 +328,71 @@ def test_an_unforeseen_answer_is_named_without_its_xml(cli, troubled):
     assert "answers 400 Bad Request (InvalidToken)." in cli.refusal("versions")
 
 
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [('{"type": "external_account"}', "of the type external_account"), ("{", "is not the JSON")],
-)
-def test_a_google_key_file_that_cannot_be_read_is_named(cli, monkeypatch, content, words):
-    Path("credentials.json").write_text(content)
-    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "credentials.json")
-    for variable in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
-        monkeypatch.setenv(variable, f"127.0.0.1:{free_port()}")
-    # Making the client reads the file, and sends no request.
-    with pytest.raises(ModelError, match=words):
-        ModelFolder("gs://ads/models")
+class Google(BaseHTTPRequestHandler):
+    """Exchanges the token `sesame` as in RFC 8693, and lists an empty bucket for the new token."""
+
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        if form["subject_token"] == ["sesame"] and "scope" in form:
+            self.answer(200, '{"access_token": "pass", "expires_in": 3600}')
+        else:
+            self.answer(400, '{"error": "invalid_grant"}')
+
+    def do_GET(self):
+        is_known = self.headers["Authorization"] == "Bearer pass"
+        self.answer(200 if is_known else 401, "<ListBucketResult></ListBucketResult>")
+
+    def answer(self, status, text):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def key_file(monkeypatch):
+    """The file of an external account. All of Google's addresses lead to a mock."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Google) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        host = f"127.0.0.1:{server.server_port}"
+        for variable in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
+            monkeypatch.setenv(variable, host)
+        monkeypatch.setenv("GOOGLE_BASE_URL", f"http://{host}")
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "key.json")
+        account = {
+            "type": "external_account",
+            "audience": "ads",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": f"http://{host}/token",
+            "credential_source": {"file": "token"},
+        }
+        Path("key.json").write_text(json.dumps(account))
+        yield Path("key.json")
+        server.shutdown()
+
+
+def test_a_google_key_file_that_cannot_be_read_is_named(cli, key_file):
+    key_file.write_text("{")
+    assert "is not the JSON" in cli.refusal("versions", "--models=gs://ads/models")
+
+
+def test_an_external_account_names_the_package_that_it_needs(cli, key_file, monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.auth", None)
+    assert "pip install google-auth" in cli.refusal("versions", "--models=gs://ads/models")
+
+
+def test_an_external_account_gets_its_token_or_is_told_why_not(cli, key_file):
+    pytest.importorskip("google.auth")
+    versions = "versions", "--models=gs://ads/models"
+    assert "Check its credential_source" in cli.refusal(*versions)
+    Path("token").write_text("stale")
+    assert "refuses the external account (invalid_grant)" in cli.refusal(*versions)
+    Path("token").write_text("sesame")
+    assert leasing.Bucket("gs://ads/models").folders() == []
+    key_file.write_text('{"type": "external_account"}')
+    assert "is incomplete" in cli.refusal(*versions)
 
 
 def test_the_console_trains_into_a_bucket(bucket, stopping, page, tmp_path):

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 from obstore import exceptions
@@ -46,14 +47,18 @@ _KEYS = {
     "gs": "GOOGLE_APPLICATION_CREDENTIALS",
     "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
 }
+_GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 # These match what the three clouds, and the client, say for each kind of failure.
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _EXPIRED = re.compile("ExpiredToken|TokenRefreshRequired|ExpiredAuthenticationToken")
 _BAD_KEY_FILE = re.compile("Unable to (open|decode) service account file")
+_EXTERNAL_ACCOUNT = "unknown variant `external_account"
+_NO_EXTERNAL_TOKEN = "External GCP credential provider"
 _REFUSED = re.compile("401 Unauthorized|403 Forbidden")
 _NO_KEYS = re.compile(r"Missing \w*Key|Account must be|api/token|token request|credentials", re.I)
 _STATUS = re.compile(r"status code: (\d{3}[\w ]*)")
 _ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
+_OAUTH_CODE = re.compile(r"Error code (\w+)")
 
 
 class _Lock(NamedTuple):
@@ -150,9 +155,16 @@ class Bucket:
                     raise ModelError(f"{self.place(path)} is there already, with other content.")
 
     def _client(self, retries: Any, **timeouts: str) -> ObjectStore:
+        """Returns a client. obstore finds the keys, unless they are Google's external account."""
         options: Any = _CLIENT | timeouts
+        connect = partial(from_url, self._url, client_options=options, retry_config=retries)
         with self._reaching():
-            return from_url(self._url, client_options=options, retry_config=retries)
+            try:
+                return connect()
+            except exceptions.GenericError as error:
+                if _EXTERNAL_ACCOUNT not in str(error):
+                    raise
+            return connect(credential_provider=_external_account(self._url))
 
     def _take_lease(self) -> None:
         """Waits for the lock. Only this machine's clock times a lease, since clocks differ."""
@@ -235,20 +247,37 @@ class Bucket:
             raise ModelError(f"Cannot use {self._url}: {cause}.") from None
 
 
+def _external_account(url: str) -> Any:
+    """Returns a source of tokens for Google's workload identity federation, which obstore lacks."""
+    preamble = f"Cannot use {url}: Google's key file is of the type external_account"
+    try:
+        import google.auth
+        from obstore.auth.google import GoogleCredentialProvider
+
+        # Given the scope, `default` would also ask Google for the project, which is not needed.
+        unscoped, _ = google.auth.default()
+        scoped = google.auth.credentials.with_scopes_if_required(unscoped, [_GOOGLE_SCOPE])
+        return GoogleCredentialProvider(scoped)
+    except ImportError:
+        raise ModelError(f"{preamble}, which needs: pip install google-auth requests") from None
+    except Exception:  # google-auth raises errors of many kinds for a file that lacks a field.
+        raise ModelError(f"{preamble}, but is incomplete. Create it again.") from None
+
+
 def _cause(said: str, keys: str) -> str:
     """Returns in plain words what the client `said`. `keys` names the store's variables."""
     if _NO_BUCKET.search(said):
         return "there is no such bucket. Create it, or check its name"
     if _EXPIRED.search(said):
         return f"its temporary keys have expired. Get new ones, and set {keys} and their token"
-    if "unknown variant `external_account" in said:
-        return (
-            "Google's key file is of the type external_account, which adclick cannot read. "
-            "Use a service account's key file, or no file on a machine that has a role"
-        )
+    if _NO_EXTERNAL_TOKEN in said:
+        code = _OAUTH_CODE.search(said)
+        if code:
+            return f"Google refuses the external account ({code[1]}). Check its token and its pool"
+        return "the external account gets no token. Check its credential_source, and the network"
     if _BAD_KEY_FILE.search(said):
         return (
-            "Google's key file is missing, or is not the JSON of a service account or a user. "
+            "Google's key file is missing, or is not the JSON of an account. "
             f"Check the file that {keys} names"
         )
     if _REFUSED.search(said):
