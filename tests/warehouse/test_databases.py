@@ -10,6 +10,8 @@ import psycopg
 import pytest
 from sqlalchemy import URL, Engine, NullPool, create_engine, event
 from sqlalchemy.dialects import mssql
+from sqlalchemy.dialects.postgresql.base import PGDialect
+from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 import adclick
 from adclick.tables.formats.database import DatabaseTable
@@ -161,8 +163,13 @@ def test_a_query_is_one_statement(cli, loaded):
 
 
 @pytest.mark.slow
-def test_a_query_cannot_move_a_sequence(cli, postgresql):
+@pytest.mark.parametrize("kind", ["postgresql", "redshift"])
+def test_a_query_cannot_move_a_sequence(cli, postgresql, monkeypatch, kind):
     url = postgresql.new_database()
+    if kind == "redshift":
+        # The dialect for Amazon's own driver inherits this method, which only raises.
+        monkeypatch.setattr(PGDialect_psycopg, "set_readonly", PGDialect.set_readonly)
+        monkeypatch.setattr(URL, "get_backend_name", lambda _: kind)
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute("CREATE SEQUENCE ids")
         query = "--query=SELECT setval('ids', 99) AS age, 1 AS clicked"

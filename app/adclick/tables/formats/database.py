@@ -25,12 +25,12 @@ from adclick.tables.sampling import MOST_OUTCOMES, is_drawn
 from adclick.text import has_stray_password
 
 _BATCH_CELLS = 500_000
-# A single Redshift node refuses a larger fetch, and its URL may be the same as PostgreSQL's.
-# Larger fetches are no quicker from a PostgreSQL nearby, since converting the rows takes the time.
+# A single Redshift node refuses a larger fetch. A nearby PostgreSQL is no quicker with one.
 _FETCH_ROWS = 1_000
 _DRIVERS = {
     "duckdb": "duckdb-engine",
     "bigquery": "sqlalchemy-bigquery",
+    "redshift": "sqlalchemy-redshift psycopg2-binary",
     "snowflake": "snowflake-sqlalchemy",
     "trino": "trino",
 }
@@ -39,6 +39,7 @@ _READ_ONLY = {
     "sqlite": "PRAGMA query_only = ON",
     "mysql": "START TRANSACTION READ ONLY",
     "mariadb": "START TRANSACTION READ ONLY",
+    "redshift": "START TRANSACTION READ ONLY",
 }
 # These engines number rows only in some order, so they get a constant. Others might sort by it.
 _CONSTANT_ORDER = {
@@ -129,7 +130,8 @@ class DatabaseTable(Engine):
 
 def _bar_writing(connection: sa.Connection, kind: str) -> None:
     """Makes the connection read-only, where the engine can. A rollback does not undo everything."""
-    if kind in ("postgresql", "redshift"):
+    # Of Redshift's drivers, psycopg2 takes PostgreSQL's option, and Amazon's own does not.
+    if kind == "postgresql" or connection.dialect.driver == "psycopg2":
         connection.execution_options(postgresql_readonly=True)
     elif kind in _READ_ONLY:
         connection.exec_driver_sql(_READ_ONLY[kind])
