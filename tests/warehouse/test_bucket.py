@@ -315,7 +315,7 @@ def test_a_training_outlives_a_token_that_expires(cli, bucket, seaweed, troubled
     failing = None
     rescued = list(Path.cwd().glob("adclick-rescued-*/v1"))
     if rescued:
-        assert f"kept in {rescued[0]}." in message
+        assert f"kept in {rescued[0]}. If that folder has gone with its container" in message
         upload(seaweed, f"{bucket}/v1", rescued[0])
     else:
         assert "saved as v1" in message

@@ -65,7 +65,10 @@ def _rescue(trained: Trained) -> str:
         spare.add(version, _files(trained))
     except (OSError, ModelError):
         return "The trained model could not be kept in the temporary folder either."
-    return f"The trained model is kept in {spare.store.place(version)}."
+    return (
+        f"The trained model is kept in {spare.store.place(version)}. If that folder has gone with "
+        "its container, run the command again once the store works."
+    )
 
 
 def _objection(trained: Trained, folder: ModelFolder, promote: bool, unproven: float) -> str | None:
