@@ -97,9 +97,12 @@ class LiveVersion(Version):
 
     def arm(self, key: str | None) -> "LiveVersion":
         """Returns the version that answers: this one, or for a share of requests that on trial."""
-        if self.trial and self.tried and draw(key, b"trial") < self.trial.share:
-            return self.tried
-        return self
+        if not (self.trial and self.tried):
+            return self
+        if key is not None:
+            # Otherwise the same people would get the tried version of every trial.
+            key = f"{self.trial.version}\n{key}"
+        return self.tried if draw(key, b"trial") < self.trial.share else self
 
     def request_id(self, visitor: Mapping[str, Any]) -> str | None:
         """Returns the caller's own id, or None where `request_id` is the name of a feature."""

@@ -6,10 +6,13 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from adclick.api.live import FolderState, LiveVersion
 from adclick.evaluation.scores import Scores
 from adclick.loop.results.recent import read_recent
 from adclick.loop.results.trials import Units, compare_arms, compare_models
-from adclick.registry.folder import ModelFolder
+from adclick.registry.folder import ModelFolder, Trial
+from adclick.settings import Settings
+from tests.loop.policy.support import blank_model
 from tests.loop.results.test_arms import ever_excludes, singles
 from tests.loop.results.test_figures import ADS, RECORD, fresh_metrics, start_trial
 from tests.loop.results.test_trials import figures
@@ -122,6 +125,23 @@ def test_a_large_trial_is_not_read_again_at_each_scrape(cli, two_versions, store
     assert scrape(small).arms.arms[0].visitors == 200
     aged = small.arms.replacing(until=small.arms.until - timedelta(seconds=200))
     assert scrape(replace(small, arms=aged)).arms.arms[0].visitors == 400
+
+
+def tried_people(version, share):
+    """Returns those of 2,000 people to whom a new replica gives the version on trial."""
+    current = blank_model()
+    trial = Trial(version=version, share=share, against="v1", since=current.created_at)
+    tried = current.model_copy(update={"version": version})
+    live = LiveVersion(FolderState(current, trial, tried), Settings())
+    return {person for person in range(2000) if live.arm(f"u-{person}") is live.tried}
+
+
+def test_each_trial_draws_its_people_anew():
+    first = tried_people("v2", 0.5)
+    assert first == tried_people("v2", 0.5)
+    assert first > tried_people("v2", 0.1)
+    # Two independent halves of 2,000 people share 500, with a standard deviation of 19.
+    assert len(first & tried_people("v3", 0.5)) == pytest.approx(500, abs=60)
 
 
 @pytest.mark.slow
