@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tests.loop.test_choosing_ads import answers
-from tests.loop.test_learning import DECLARE
+from tests.loop.test_learning import DECLARE, recorded_answers
 from tests.support import crossed, eventually
+from tests.tables.test_unknown_codes import OPTIONS, members
 
 ROWS = "SELECT * FROM adclick_predictions ORDER BY slot"
 
@@ -162,3 +163,29 @@ def test_a_feature_may_be_named_as_a_field_of_the_request(cli, serve, sql):
     assert "u-17" not in str(row)
     schemas = server.answer("/openapi.json")["components"]["schemas"]
     assert {"placement", "slots", "visitor_id"} <= schemas["RankRequest"]["properties"].keys()
+
+
+@pytest.mark.slow
+def test_a_code_for_unknown_is_learned_and_chosen_as_an_empty_cell(cli, serve):
+    cli.train(members(-999), *OPTIONS)
+    server = serve("--record")
+
+    def chances(member):
+        candidates = [{"age": None}, {"age": -999}, {"age": 20}]
+        body = {"visitor": {"member": member}, "candidates": candidates}
+        return server.answer("/rank", body)["probabilities"]
+
+    before = chances(None)
+    # Only the candidates of unknown age are clicked.
+    ages = [-999] * 100 + [20, 30, 40, 50, 60] * 50
+    body = {"visitor": {"member": 1}, "candidates": [{"age": age} for age in ages]}
+    for _ in range(2):
+        slots = recorded_answers(server, [body | {"slots": len(ages)}])[0]["slots"]
+        outcomes = [{"id": slot["id"], "clicked": ages[slot["chosen"]] == -999} for slot in slots]
+        server.answer("/feedback", outcomes)
+    eventually(lambda: server.answer("/metrics")["learning"]["rows"] == 2 * len(ages))
+    eventually(lambda: chances(None) != before)
+
+    empty, code, young = chances(1)
+    assert empty == code > young
+    eventually(lambda: chances(-999) == chances(None))

@@ -90,6 +90,12 @@ class LiveVersion(Version):
         # The first score builds the lookup tables, so it is done before any request.
         self.scorer.score_row(self.schemas.example)
         self.shown_card = shown.model_dump_json().encode()
+        # By feature, for those that have any.
+        self.unknown_codes = {
+            feature.name: feature.unknown_codes
+            for feature in card.features
+            if feature.kind == "numeric" and feature.unknown_codes
+        }
         self.trial = state.trial
         self.tried: LiveVersion | None = None
         if state.tried:

@@ -98,13 +98,14 @@ class Predictor:
         return self._with_ids(answer, commit)
 
     def rank(
-        self, current: LiveVersion, body: Body, columns: Mapping[str, Sequence[Value]]
+        self, current: LiveVersion, body: Body, columns: dict[str, list[Value]]
     ) -> Awaitable[Answer]:
         """Ranks the candidates and chooses which to show. `columns` holds them by feature."""
         visitor = body["visitor"]
         count = len(body["candidates"])
         version = current.arm(body.get("visitor_id") or body.get("request_id"))
         model = version.model
+        ranking.empty_unknowns(version.unknown_codes, visitor, columns)
         scored = version.scorer.score_candidates(visitor, columns, count)
         request = Request(visitor, columns, scored.log_odds, version.scorer.new_among(scored))
         wishes = ranking.wishes_of(body)

@@ -19,6 +19,21 @@ Places = Mapping[bytes, list[int]]
 SlotAnswer = dict[str, Any]
 
 
+def empty_unknowns(
+    codes: Mapping[str, list[float]], visitor: dict[str, Value], columns: dict[str, list[Value]]
+) -> None:
+    """Empties each cell that holds one of its feature's codes for unknown.
+
+    The choice is recorded so too. Its impression and a late click then teach the same weights, even
+    if a version with other codes comes in between.
+    """
+    for name, unknown in codes.items():
+        if name in columns:
+            columns[name] = [None if cell in unknown else cell for cell in columns[name]]
+        elif visitor.get(name) in unknown:
+            visitor[name] = None
+
+
 def wishes_of(body: Mapping[str, Any]) -> Wishes:
     person = None
     if "visitor_id" in body:
