@@ -179,6 +179,9 @@ class Row:
     def code(self, name: str) -> Key:
         return self._codes[name]
 
+    def as_code(self, place: str, count: int) -> str:
+        return place
+
     def look_up(self, table: Weights, *keys: Key) -> str:
         """Returns the SQL for the row's weight. A key is SQL, or a code that all rows share."""
         for place in reversed(range(len(keys))):

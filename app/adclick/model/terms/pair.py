@@ -100,7 +100,8 @@ class Side(Record):
         above = [f"CASE WHEN {number} > {double(edge)} THEN 1 ELSE 0 END" for edge in self.edges]
         place = " + ".join(above) or "0"
         empty_place = len(self.edges) + 1
-        return unless_empty(row, self.input, place, empty_place)
+        place_or_empty = unless_empty(row, self.input, place, empty_place)
+        return row.as_code(place_or_empty, count=empty_place + 1)
 
     def penalty(self, size: int) -> Any:
         """Returns the penalty on the first `size` places, of the shape (size, size).

@@ -80,6 +80,9 @@ class SqlRow(Protocol):
     def code(self, name: str) -> Key:
         """Returns the code of a category's level."""
 
+    def as_code(self, place: str, count: int) -> str:
+        """Returns a key for `look_up`, from an expression that gives one of `count` places."""
+
     def look_up(self, table: Mapping[tuple[int, ...], float], *keys: Key) -> str:
         """Returns the table's value at these keys, or 0 where it has none."""
 
