@@ -1,8 +1,10 @@
 """The model as SQL, in real engines, against `predict`."""
 
+import json
 import random
 import unicodedata
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,8 @@ from scipy.special import expit
 
 import adclick
 from adclick.scoring import sql_writer
+from adclick.training.fitting import search
+from adclick.training.fitting.design import Shape
 from tests.support import pipeline_probabilities, saved, visitors
 from tests.warehouse import engines
 
@@ -200,6 +204,61 @@ def many_levels():
     model = adclick.train(table, target="clicks", impressions="shown", categorical="ad")
     assert len(model.card.features[0].levels) == 10_000
     return model, table
+
+
+@pytest.fixture(scope="module")
+def many_pairs():
+    """It has all 66 pairs of 12 features. Only that of the two widest is too large for an array."""
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({f"x{n}": generator.normal(size=400) for n in range(4)})
+    numbers = list(table)
+    for n, levels in enumerate([2, 2, 3, 3, 4, 8, 35, 35]):
+        table[f"c{n}"] = [f"v{code}" for code in generator.integers(0, levels, 400)]
+    features = list(table)
+    table = table.mask(generator.random(table.shape) < 0.03)
+    counts = table.assign(shown=100, clicks=generator.integers(1, 60, 400))
+    options = {"target": "clicks", "impressions": "shown", "test_size": 0}
+    shape = Shape(pairs=tuple(combinations(features, 2)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "_search", lambda folds: shape)
+        model = adclick.train(counts, features=numbers, categorical=features[4:], **options)
+    assert sum(term.kind == "pair" for term in model.card.parameters.terms) == 66
+    table.loc[:20, "c7"] = "never seen"
+    return model, table
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["duckdb", "sqlite", "postgres"], indirect=True)
+def test_more_pairs_than_sqlite_can_join(engine, many_pairs):
+    model, table = many_pairs
+    assert_same(engine(model, table), model.predict(table))
+
+
+@pytest.mark.slow
+def test_many_pairs_stay_within_the_limits_of_trino_and_bigquery(many_pairs):
+    model, _ = many_pairs
+    query = sqlglot.parse_one(model.sql("trino", "t"), "trino")
+    assert len(query.args["joins"]) == 12 + 1
+    assert max(len(array.expressions) for array in query.find_all(sqlglot.exp.Array)) == 254
+    methods = list(query.find_all(sqlglot.exp.Try))
+    assert max(len(list(method.find_all(sqlglot.exp.Bracket))) for method in methods) == 5
+    # BigQuery reads (0) as a number, so an array of them has no STRUCT type.
+    assert "STRUCT<column1 INT64>" not in model.sql("bigquery", "t")
+
+
+def test_trino_gets_many_levels_as_json_in_which_text_stays_text(model, monkeypatch):
+    monkeypatch.setattr(sql_writer, "_MOST_TRINO_VALUES", 0)
+    query = sqlglot.parse_one(model.sql("trino", "t"), "trino")
+    texts = set()
+    for parsed in query.find_all(sqlglot.exp.ParseJSON):
+        texts.update(row[0] for row in json.loads(parsed.this.name))
+    assert {level.lower() for level in LEVELS} <= texts
+
+
+def test_more_joins_than_sqlite_takes_are_refused(model, monkeypatch):
+    monkeypatch.setattr(sql_writer, "_MOST_SQLITE_JOINS", 3)
+    with pytest.raises(adclick.AdclickError, match="4 joins, and sqlite takes at most 3"):
+        model.sql("sqlite", "t")
 
 
 def test_the_command_reads_the_columns_that_the_model_was_trained_on(cli):

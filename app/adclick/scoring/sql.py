@@ -1,9 +1,10 @@
 """A model as one SELECT, which scores a table inside its database.
 
     SELECT t.*, 1 / (1 + EXP(-(intercept + each term's SQL))) AS probability, ...
-    FROM t LEFT JOIN each table of weights
+    FROM t LEFT JOIN each input's table of codes and weights
 
-Since a row finds its weights by joins, it costs the same in any size of model.
+Since a row finds its levels by joins, it costs the same with any number of them. Engines limit
+joins, so a pair reads its weight from an array, by the two codes. Only a large pair is joined.
 """
 
 import re
@@ -19,15 +20,14 @@ from adclick.model.names import EMPTY_WORDS, level_of, places_by_spelling
 from adclick.model.terms import AnyTerm
 from adclick.model.terms.term import Key, double
 from adclick.registry.card import Card
-from adclick.scoring.sql_writer import Writer
-
-# Weights by the codes that select them, such as one level's, or a level's and a range's.
-Weights = Mapping[tuple[int, ...], float]
+from adclick.scoring.sql_writer import Axis, Weights, Writer
 
 # Each level to choose among is an expression of its own.
 _MOST_CHOICES = 100
 # SQLite refuses a sum of over 1,000 terms, unless they are in brackets.
 _TERMS_IN_A_BRACKET = 100
+# Trino gets its sum in parts of so many terms.
+_TERMS_IN_A_METHOD = 5
 # What counts as a space, besides the space itself.
 _SPACES = "\t\n\r\xa0\u3000"
 _WHOLE = re.compile(r"-?[0-9]+")
@@ -68,7 +68,7 @@ def scoring_query(
         choice[f"best_{chosen.name}"] = best.name
 
     # PostgreSQL fails where EXP overflows or underflows.
-    log_odds = f"LEAST(GREATEST({_chain(addends, '+')}, -7e2), 7e2)"
+    log_odds = f"LEAST(GREATEST({_sum(addends, dialect)}, -7e2), 7e2)"
     probability = f"1e0 / (1e0 + EXP(-{log_odds}))"
     # The expression is repeated, since its name could be that of one of the table's columns.
     prediction = f"CASE WHEN {probability} >= {double(threshold)} THEN 1 ELSE 0 END"
@@ -107,6 +107,18 @@ def _best_level(
     return _BestLevel(log_odds=best, name=f"CASE {best} {' '.join(cases)} END")
 
 
+def _sum(addends: Sequence[str], dialect: str) -> str:
+    """Returns the sum. Trino compiles it to one Java method, which may not pass 64 KB."""
+    if dialect != "trino":
+        return _chain(addends, "+")
+    # Each TRY becomes a method of its own. It hides no bad cell, since the checks read them first.
+    parts = []
+    for start in range(0, len(addends), _TERMS_IN_A_METHOD):
+        group = addends[start : start + _TERMS_IN_A_METHOD]
+        parts.append(f"TRY({' + '.join(group)})")
+    return _chain(parts, "+")
+
+
 def _chain(parts: Sequence[str], operator: str) -> str:
     """Joins the parts with an operator, in brackets where there are many."""
     separator = f" {operator} "
@@ -138,6 +150,10 @@ class Row:
         self._cells: dict[str, str] = {}
         self._codes: dict[str, Key] = {}
         self._lookups: dict[tuple[str, ...], Lookup] = {}
+        # By the SQL of a code: how many values it takes, from 0 on.
+        self._counts: dict[str, int] = {}
+        # By the SQL of a number's range: the code that stands for it.
+        self._range_codes: dict[str, str] = {}
         for feature in features:
             name = feature.name
             if feature.untrained:
@@ -150,6 +166,7 @@ class Row:
                 seen = spellings.get(name, ())
                 levels = LevelLookup(self._next_alias(), feature, self._cells[name], seen)
                 self._codes[name] = levels.code
+                self._counts[levels.code] = levels.count
                 self._lookups[levels.keys] = levels
 
     def having(self, category: Categorical, code: int) -> Self:
@@ -180,7 +197,13 @@ class Row:
         return self._codes[name]
 
     def as_code(self, place: str, count: int) -> str:
-        return place
+        """Returns the place as a joined column, so that all of its pairs share one computation."""
+        if place not in self._range_codes:
+            ranges = RangeLookup(self._next_alias(), place, count)
+            self._range_codes[place] = ranges.code
+            self._counts[ranges.code] = count
+            self._lookups[(ranges.code,)] = ranges
+        return self._range_codes[place]
 
     def look_up(self, table: Weights, *keys: Key) -> str:
         """Returns the SQL for the row's weight. A key is SQL, or a code that all rows share."""
@@ -192,6 +215,10 @@ class Row:
         if not table or not sql_keys:
             return double(table.get((), 0))
         if sql_keys not in self._lookups:
+            # Each code has its own lookup, so these are a pair's two.
+            first, second = (Axis(key, self._counts[key]) for key in sql_keys)
+            if self._writer.is_small(first, second):
+                return self._writer.element(table, first, second)
             self._lookups[sql_keys] = Lookup(self._next_alias(), sql_keys)
         return self._lookups[sql_keys].add(table)
 
@@ -251,8 +278,7 @@ class Lookup:
         return f"COALESCE({self.alias}.w{len(self._columns)}, {unmatched})"
 
     def join(self, writer: Writer) -> str:
-        entries = sorted(set().union(*self._columns))
-        rows = writer.rows([(*entry, *self._weights_at(entry)) for entry in entries])
+        rows = writer.rows([(*entry, *self._weights_at(entry)) for entry in self._entries()])
         selected = []
         matches = []
         for number, key in enumerate(self.keys, 1):
@@ -265,6 +291,9 @@ class Lookup:
             f"ON {' AND '.join(matches)}"
         )
 
+    def _entries(self) -> list[tuple[int, ...]]:
+        return sorted(set().union(*self._columns))
+
     def _weights_at(self, entry: tuple[int, ...]) -> list[float]:
         return [float(weights.get(entry, 0)) for weights in self._columns]
 
@@ -272,6 +301,18 @@ class Lookup:
         """Returns the SQL of each column of weights by its name. They stand `after` so many."""
         numbers = range(1, len(self._columns) + 1)
         return {f"w{number}": f"CAST(column{after + number} AS DOUBLE)" for number in numbers}
+
+
+class RangeLookup(Lookup):
+    """A number's ranges. Every row finds one, and with it the range's code."""
+
+    def __init__(self, alias: str, place: str, count: int) -> None:
+        super().__init__(alias, [place])
+        self.code = f"{alias}.column1"
+        self._count = count
+
+    def _entries(self) -> list[tuple[int, ...]]:
+        return [(code,) for code in range(self._count)]
 
 
 class LevelLookup(Lookup):
@@ -286,6 +327,7 @@ class LevelLookup(Lookup):
     def __init__(self, alias: str, category: Categorical, cell: str, seen: Sequence[str]) -> None:
         unseen_code = len(category.levels) + 1
         self.code = f"COALESCE({alias}.code, {unseen_code})"
+        self.count = unseen_code + 1
         super().__init__(alias, [self.code])
         self._category = category
         self._cell = cell
