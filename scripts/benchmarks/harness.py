@@ -39,6 +39,22 @@ function done(summary, latency)
     latency:percentile(99), " ", e.connect + e.read + e.write + e.status + e.timeout)
 end
 """
+# With this, each line of the file is a body, and they are sent in turn.
+_WRK_TURNS = """
+local requests, turn = {}, 0
+function init()
+  for line in io.lines("body") do table.insert(requests, wrk.format(nil, nil, nil, line)) end
+end
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+"""
+
+
+@dataclass(frozen=True)
+class InTurn:
+    bodies: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -73,10 +89,17 @@ class Server:
         raise SystemExit(f"The server did not start:\n{Path('server.log').read_text()}")
 
     def load(self, path: str, body: Any, seconds: int, connections: int = 32) -> Load:
+        script = _WRK_SCRIPT
+        if isinstance(body, InTurn):
+            script += _WRK_TURNS
+            content = "\n".join(map(json.dumps, body.bodies)).encode()
+            body = body.bodies[0]
+        else:
+            content = _as_bytes(body).content
         sent = _as_bytes(body)
-        Path("body").write_bytes(sent.content)
+        Path("body").write_bytes(content)
         headers = [f"--header={name}: {value}" for name, value in sent.headers.items()]
-        Path("post.lua").write_text(_WRK_SCRIPT)
+        Path("post.lua").write_text(script)
         wrk = f"taskset -c {LOAD_CORE} wrk -t1 -c{connections} -d{seconds} --timeout 30 -s post.lua"
         command = [*wrk.split(), *headers, f"http://127.0.0.1:{self.port}{path}"]
         printed = subprocess.run(command, capture_output=True, check=True).stderr
@@ -87,6 +110,11 @@ class Server:
 
     def unrecorded(self) -> int:
         return int(self.ask("/metrics")["service"]["unrecorded"])
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        user_ticks, system_ticks = map(int, fields[11:13])
+        return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
 
     def megabytes(self, measure: str = "VmRSS") -> float:
         resident = re.findall(rf"{measure}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())
