@@ -14,6 +14,7 @@ from adclick.loop.policy.ads import ads_of
 from adclick.loop.policy.choosing import Ranked, Wishes, rank
 from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Request
+from adclick.loop.policy.offers import Offers
 from adclick.loop.policy.placements import News, Placements
 from adclick.loop.policy.worth import Amount, Order
 from adclick.model.inputs import FeatureSpec, choose_features
@@ -39,14 +40,15 @@ class Adclick:
     def __init__(self, model: Definition) -> None:
         self.model = model
         self._scorer = Scorer(model.features, model.parameters)
+        self._offers = Offers(model, self._scorer)
         self._placements = Placements({}, [model], _CLICK_WINDOW)
 
     def rank(self, visitor: Visitor, candidates: list[dict[str, str]], wishes: Wishes) -> Ranked:
-        columns = _as_columns(candidates)
-        scored = self._scorer.score_candidates(visitor, columns, len(candidates))
-        request = Request(visitor, columns, scored.log_odds, self._scorer.new_among(scored))
+        offer = self._offers.of(_as_columns(candidates), len(candidates))
+        scored = self._scorer.score_candidates(visitor, offer.candidates)
+        request = Request(visitor, offer, scored.log_odds)
         learned = self._placements.learned(None, self.model)
-        return rank(self.model, request, wishes, learned, _EXPLORE)
+        return rank(request, wishes, learned, _EXPLORE)
 
     def learn(self, during: Round, reports: list[Report], news: News) -> None:
         """Takes in the reports that came in a round, and any news of orders."""

@@ -11,6 +11,7 @@ from typing import Any
 from adclick.api.schemas import Schemas
 from adclick.errors import ModelError, is_shortage
 from adclick.loop.policy.exploration import draw
+from adclick.loop.policy.offers import Offers
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder, Trial, check_rivals
 from adclick.registry.store import open_store
@@ -90,6 +91,7 @@ class LiveVersion(Version):
         # The first score builds the lookup tables, so it is done before any request.
         self.scorer.score_row(self.schemas.example)
         self.shown_card = shown.model_dump_json().encode()
+        self.offers = Offers(card, self.scorer)
         # By feature, for those that have any.
         self.unknown_codes = {
             feature.name: feature.unknown_codes

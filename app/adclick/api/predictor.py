@@ -106,15 +106,17 @@ class Predictor:
         version = current.arm(body.get("visitor_id") or body.get("request_id"))
         model = version.model
         ranking.empty_unknowns(version.unknown_codes, visitor, columns)
-        scored = version.scorer.score_candidates(visitor, columns, count)
-        request = Request(visitor, columns, scored.log_odds, version.scorer.new_among(scored))
+        offer = version.offers.of(columns, count)
+        scored = version.scorer.score_candidates(visitor, offer.candidates)
+        request = Request(visitor, offer, scored.log_odds)
         wishes = ranking.wishes_of(body)
         learned = self.learner.learned(model, body.get("placement")) if self.learner else None
-        ranked = choosing.rank(model, request, wishes, learned, self._explore)
+        ranked = choosing.rank(request, wishes, learned, self._explore)
 
         choices = ranking.choices_of(body, columns, ranked, among=count if self._explore else 1)
         for slot, choice in zip(ranked.row, choices.slots, strict=True):
-            self.telemetry.count_row(choice.probability, ranking.out_of_range(scored, slot.chosen))
+            out_of_range = ranking.out_of_range(scored, offer.candidates, slot.chosen)
+            self.telemetry.count_row(choice.probability, out_of_range)
         answer = {
             "order": ranked.order,
             "probabilities": ranked.probabilities,

@@ -8,7 +8,7 @@ import numpy as np
 from adclick.loop.policy.choosing import Ranked, Wishes
 from adclick.loop.store.choice import Choice, Choices
 from adclick.model.names import Value
-from adclick.model.scorer import Candidates
+from adclick.model.scorer import Candidates, CandidateScores
 
 if TYPE_CHECKING:
     from adclick.api.recorder import Receipt
@@ -81,6 +81,8 @@ def as_recorded(
     for position, receipt in enumerate(receipts):
         if receipt.id and not receipt.earlier:
             row[position] = slots[position] | {"id": receipt.id}
+    if len(row) == len(slots):
+        return list(row.values())
     taken = {slot["chosen"] for slot in row.values()}
 
     places = find_places() if any(receipt.earlier for receipt in receipts) else {}
@@ -95,7 +97,7 @@ def as_recorded(
     return [row.get(position) or next(spares) for position in range(len(slots))]
 
 
-def out_of_range(scored: Candidates, chosen: int) -> list[str]:
+def out_of_range(scored: CandidateScores, candidates: Candidates, chosen: int) -> list[str]:
     """Returns the features that are out of range for the visitor, or for this candidate."""
-    flags = scored.flags
+    flags = candidates.flags
     return [name for name in scored.out_of_range if name not in flags or flags[name][chosen]]

@@ -35,21 +35,40 @@ class Parameters(Record):
         return np.asarray(self.intercept + added)
 
 
-class Candidates(NamedTuple):
-    """One visitor's candidates, scored. Each array has the shape (candidates,)."""
-
-    log_odds: Floats
-    # By feature: how many candidates are out of range, and which. A visitor's value counts for all.
-    out_of_range: dict[str, int]
-    flags: dict[str, Bools]
-
-
 class _BoundTerm(NamedTuple):
     """What scoring needs of a term."""
 
     inputs: tuple[str, ...]
     one: Callable[[Values], float]
     many: Callable[[Values], Floats]
+
+
+class Candidates(NamedTuple):
+    """What the model makes of a list of candidates, whoever the visitor is.
+
+    Each array has the shape (candidates,).
+    """
+
+    # By feature: the candidates' values.
+    values: dict[str, Any]
+    # By feature, where any are: which candidates are out of range, and how many.
+    flags: dict[str, Bools]
+    out_of_range: dict[str, int]
+    # Which candidates have a level that the model has not seen.
+    is_new: Bools
+    # What the terms of the candidates alone add.
+    added: Floats
+    # The terms that are left: those of the visitor alone, and those of both.
+    visitor_terms: list[_BoundTerm]
+    joint_terms: list[_BoundTerm]
+
+
+class CandidateScores(NamedTuple):
+    """One visitor's candidates, scored."""
+
+    log_odds: Floats  # (candidates,)
+    # By feature: how many candidates are out of range. A visitor's value counts for all.
+    out_of_range: dict[str, int]
 
 
 def odds(log_odds: float) -> float | None:
@@ -108,46 +127,57 @@ class Scorer:
         values = values_of(self._features.values(), columns)
         return self._parameters.log_odds(values)
 
-    def score_candidates(
-        self, visitor: Mapping[str, Value], columns: Mapping[str, Column], count: int
-    ) -> Candidates:
-        """Scores one visitor with `count` candidates, whose own features are in `columns`.
-
-        Terms of the visitor alone are added up once.
-        """
-        # A visitor's feature has one value, and a candidates' feature has an array of them.
+    def read_candidates(self, columns: Mapping[str, Column], count: int) -> Candidates:
+        """Does the part of scoring `count` candidates that needs only their own features."""
         values: dict[str, Any] = {}
-        out_of_range = {}
         flags = {}
-        for name, read in self._readers:
-            if name in columns:
-                values[name], outside = self._features[name].read_all(columns[name])
-                rows = int(np.count_nonzero(outside))
-                if rows:
-                    out_of_range[name] = rows
-                    flags[name] = outside
+        out_of_range = {}
+        is_new = np.zeros(count, bool)
+        for name, column in columns.items():
+            feature = self._features[name]
+            values[name], outside = feature.read_all(column)
+            rows = int(np.count_nonzero(outside))
+            if rows:
+                flags[name] = outside
+                out_of_range[name] = rows
+                if feature.kind == "categorical":
+                    is_new |= outside
+
+        names = set(columns)
+        added = np.zeros(count)
+        visitor_terms = []
+        joint_terms = []
+        for term in self._terms:
+            if names.isdisjoint(term.inputs):
+                visitor_terms.append(term)
+            elif names.issuperset(term.inputs):
+                added += term.many(values)
             else:
+                joint_terms.append(term)
+        return Candidates(values, flags, out_of_range, is_new, added, visitor_terms, joint_terms)
+
+    def score_candidates(
+        self, visitor: Mapping[str, Value], candidates: Candidates
+    ) -> CandidateScores:
+        """Scores one visitor with each candidate."""
+        # A visitor's feature has one value, and a candidates' feature has an array of them.
+        values = dict(candidates.values)
+        out_of_range = {}
+        for name, read in self._readers:
+            if name not in values:
                 values[name], is_outside = read(visitor.get(name))
                 if is_outside:
-                    out_of_range[name] = count
+                    out_of_range[name] = len(candidates.added)
+            elif name in candidates.out_of_range:
+                out_of_range[name] = candidates.out_of_range[name]
 
-        candidate_features = set(columns)
         visitor_part = self._intercept
-        candidate_parts = np.zeros(count)
-        for term in self._terms:
-            if candidate_features.isdisjoint(term.inputs):
-                visitor_part += term.one(values)
-            else:
-                candidate_parts += term.many(values)
-        return Candidates(candidate_parts + visitor_part, out_of_range, flags)
-
-    def new_among(self, candidates: Candidates) -> Bools:
-        """Tells which candidates have a level that the model has not seen."""
-        is_new = np.zeros(len(candidates.log_odds), bool)
-        for name, outside in candidates.flags.items():
-            if self._features[name].kind == "categorical":
-                is_new |= outside
-        return is_new
+        for term in candidates.visitor_terms:
+            visitor_part += term.one(values)
+        log_odds = candidates.added + visitor_part
+        for term in candidates.joint_terms:
+            log_odds += term.many(values)
+        return CandidateScores(log_odds, out_of_range)
 
     def best_levels(self, columns: Mapping[str, Column], category: Categorical) -> Codes:
         """Returns the category's best-scoring level, as a code, for each row of other inputs."""

@@ -7,6 +7,7 @@ from adclick.loop.policy import stored
 from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Request
 from adclick.loop.policy.exploration import Lottery, Luck, even_share, optimistic_orders
+from adclick.loop.policy.offers import Offer
 from adclick.loop.policy.placements import Placement
 from adclick.loop.policy.policy import Knowledge, Policy
 from adclick.model.inputs import choose_features
@@ -20,12 +21,15 @@ def blank_model(numbers=(), levels=("device", "ad")):
     return blank(choose_features(numbers, levels), "v1")
 
 
-def estimates(estimator, model, visitor, **candidates):
+def request_for(model, visitor, **candidates):
     count = len(next(iter(candidates.values())))
     scorer = Scorer(model.features, model.parameters)
-    scored = scorer.score_candidates(visitor, candidates, count)
-    request = Request(visitor, candidates, scored.log_odds, scorer.new_among(scored))
-    return estimator.estimate(request)
+    offer = Offer(model, scorer, candidates, count)
+    return Request(visitor, offer, scorer.score_candidates(visitor, offer.candidates).log_odds)
+
+
+def estimates(estimator, model, visitor, **candidates):
+    return estimator.estimate(request_for(model, visitor, **candidates))
 
 
 def chances(estimator, model, visitor, **candidates):

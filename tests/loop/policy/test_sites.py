@@ -11,11 +11,10 @@ from adclick.loop.policy import stored
 from adclick.loop.policy.ads import ads_of
 from adclick.loop.policy.choosing import Wishes, rank
 from adclick.loop.policy.encoder import Feedback
-from adclick.loop.policy.estimates import Request
 from adclick.loop.policy.exploration import even_share
 from adclick.loop.policy.placements import News, Placements
 from adclick.loop.policy.worth import Amount, Order
-from tests.loop.policy.support import HOUR, blank_model
+from tests.loop.policy.support import HOUR, blank_model, request_for
 
 MODEL = blank_model()
 DAY = 24 * HOUR
@@ -32,12 +31,9 @@ class Site:
         self.generator = np.random.default_rng(seed)
 
     def rank(self, ads, placement=None, **wishes):
-        count = len(ads)
-        request = Request(
-            {"device": "x"}, {"ad": list(ads)}, np.zeros(count), np.zeros(count, bool)
-        )
+        request = request_for(MODEL, {"device": "x"}, ad=list(ads))
         learned = self.placements.learned(placement, MODEL)
-        return rank(MODEL, request, Wishes(**wishes), learned, explore=0.05)
+        return rank(request, Wishes(**wishes), learned, explore=0.05)
 
     def report(self, ads, clicked, at, placement=None, shown_at=None, positions=0):
         times = np.full(len(ads), float(at))

@@ -1,21 +1,17 @@
 """How `/rank` turns the saved model's scores, and what it has learned, into a row of ads."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from adclick.loop.policy.ads import ads_of
 from adclick.loop.policy.estimates import Belief, Estimates, Request
 from adclick.loop.policy.exploration import Lottery, Luck, Slot, even_share, optimistic_orders
 from adclick.loop.policy.placements import Learned
 from adclick.model.arrays import Codes, Floats
 from adclick.model.scorer import probabilities_of
-from adclick.registry.card import Definition
 
 
-@dataclass(frozen=True)
-class Wishes:
+class Wishes(NamedTuple):
     """What a request says beside its visitor and candidates."""
 
     slots: int = 1
@@ -35,13 +31,9 @@ class Ranked(NamedTuple):
     row: list[Slot]
 
 
-def rank(
-    model: Definition, request: Request, wishes: Wishes, learned: Learned | None, explore: float
-) -> Ranked:
-    count = len(request.log_odds)
-    luck = Luck(wishes.request_id)
-    if wishes.person is not None:
-        luck = Luck(wishes.person, ads_of(model.features, request.candidates, count))
+def rank(request: Request, wishes: Wishes, learned: Learned | None, explore: float) -> Ranked:
+    offer = request.offer
+    luck = Luck(wishes.request_id) if wishes.person is None else Luck(wishes.person, offer.ads)
 
     if learned is None:
         # With nothing learned there is no deviation to go by, so this is epsilon-greedy.
@@ -50,7 +42,7 @@ def rank(
     estimates = learned.clicks.estimate(request)
     values = wishes.values
     if values is None and learned.worth:
-        worths = learned.worth.estimate(ads_of(model.features, request.candidates, count))
+        worths = learned.worth.of(offer)
         values = worths.means
         estimates = _widened(estimates, worths.deviations)
     if not explore:
@@ -58,7 +50,7 @@ def rank(
 
     probabilities = probabilities_of(estimates.best.log_odds)
     orders = optimistic_orders(estimates, values, wishes.slots, luck)
-    lottery = Lottery(orders, count, even_share(explore, learned.weekly_impressions))
+    lottery = Lottery(orders, offer.count, even_share(explore, learned.weekly_impressions))
     return Ranked(probabilities, _best_first(probabilities, values), lottery, lottery.row(luck))
 
 

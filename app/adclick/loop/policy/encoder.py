@@ -9,9 +9,16 @@ from numpy.typing import NDArray
 
 from adclick.loop.policy.ads import Ad, ads_of
 from adclick.loop.policy.banks import Features
-from adclick.loop.policy.encoding import FIRST_VALUES, Feature, Input, Ranges, encoded, inputs_of
+from adclick.loop.policy.encoding import (
+    FIRST_VALUES,
+    Feature,
+    Input,
+    Ranges,
+    encoded_column,
+    inputs_of,
+)
 from adclick.loop.policy.filters import CERTAIN
-from adclick.loop.policy.rows import CELL, REPORT, Rows
+from adclick.loop.policy.rows import REPORT, Rows
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import Value
 from adclick.model.scorer import Scorer
@@ -105,10 +112,9 @@ class Encoder:
     def _cells(self, input_: Input, feedback: Feedback) -> NDArray[np.void]:
         column = feedback.column(input_.feature)
         ranges = self.ranges.get(input_.name) if input_.form != "level" else None
-        if ranges:
+        if ranges and feedback.shown_at.min() < ranges.since:
             had_ranges = (feedback.shown_at >= ranges.since).tolist()
             column = [cell if had else None for cell, had in zip(column, had_ranges, strict=True)]
-        cells = np.zeros(len(column), CELL)
-        cells["hash"], cells["value"] = encoded(input_, column, ranges)
+        cells = encoded_column(input_, column, ranges)
         cells[feedback.shown_at <= self.declared_at.get(input_.feature, -math.inf)] = 0
         return cells

@@ -8,7 +8,7 @@ So the table has one size whatever callers send, and it holds none of their leve
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple, Self
@@ -22,6 +22,8 @@ from adclick.model.names import Value, level_of
 
 Hashes = NDArray[np.uint64]
 Singles = NDArray[np.float32]
+# A `Cell`, in an array.
+CELL = np.dtype([("hash", np.uint64), ("value", np.float32)])
 
 # The kinds of weight. The kind of a pair is the sum of the other two.
 OVERALL, VISITOR, CANDIDATE, PAIR = range(4)
@@ -63,11 +65,15 @@ class Input(NamedTuple):
         return Feature(self.name, "categorical" if self.form == "level" else "numeric")
 
 
-class Cells(NamedTuple):
-    """An input in some rows: the hash that picks each row's weight, and what multiplies that."""
+class Cell(NamedTuple):
+    """An input in one row: the hash that picks its weight, and what multiplies that."""
 
-    hashes: list[int]
-    values: list[float]
+    hash: int
+    value: float
+
+
+# This cell stands for no feature, so its pairs are the other side's own weights.
+NO_FEATURE = Cell(1, 1.0)
 
 
 @dataclass(frozen=True)
@@ -111,40 +117,49 @@ def inputs_of(features: Sequence[Feature], candidate_names: Collection[str]) -> 
     return inputs
 
 
-def encoded(input_: Input, column: Sequence[Value], ranges: Ranges | None) -> Cells:
-    """Returns an input's cells. A number that has no ranges yet counts as empty."""
-    name = input_.name
-    rows = len(column)
-    if input_.form == "level":
-        return Cells([_hash(name, cell) for cell in column], [1.0] * rows)
-    if input_.form == "range":
-        places = [
-            bisect_left(ranges.edges, cell) if ranges and isinstance(cell, int | float) else None
-            for cell in column
-        ]
-        return Cells([_hash(name, place) for place in places], [1.0] * rows)
-    values = [
-        ranges.standardised(cell) if ranges and isinstance(cell, int | float) else 0.0
-        for cell in column
-    ]
-    return Cells([_hash(name, "slope")] * rows, values)
+def encoded(input_: Input, cell: Value, ranges: Ranges | None) -> Cell:
+    """Returns an input's cell. A number that has no ranges yet counts as empty."""
+    name, form, _ = input_
+    if form == "level":
+        return _level(name, cell)
+    if ranges is None or not isinstance(cell, int | float):
+        return _level(name, None) if form == "range" else Cell(_hash(name, "slope"), 0.0)
+    if form == "range":
+        return _level(name, bisect_left(ranges.edges, cell))
+    return Cell(_hash(name, "slope"), ranges.standardised(cell))
+
+
+def encoded_column(
+    input_: Input, column: Sequence[Value], ranges: Ranges | None
+) -> NDArray[np.void]:
+    """Returns an input's cell in each row. Each distinct value is encoded once."""
+    places = {cell: place for place, cell in enumerate(set(column))}
+    distinct = np.array([encoded(input_, cell, ranges) for cell in places], CELL)
+    return distinct.take([places[cell] for cell in column])
 
 
 class Side(NamedTuple):
     """The inputs of visitors, or of candidates. Both arrays have the shape (rows, 1 + inputs).
 
-    The first column is all ones. It stands for no feature, so its pairs are the other side's own
-    weights.
+    The first column holds `NO_FEATURE`.
     """
 
     hashes: Hashes
     values: Singles
 
     @classmethod
-    def of(cls, rows: int, inputs: Iterable[Cells]) -> Self:
-        ones = Cells([1] * rows, [1.0] * rows)
-        hashes, values = zip(ones, *inputs, strict=True)
-        return cls(np.array(hashes, np.uint64).T, np.array(values, np.float32).T)
+    def of_columns(cls, rows: int, columns: Sequence[NDArray[np.void]]) -> Self:
+        """Returns the side with these inputs' cells."""
+        cells = np.ones((rows, 1 + len(columns)), CELL)
+        for place, column in enumerate(columns, start=1):
+            cells[:, place] = column
+        return cls(cells["hash"], cells["value"])
+
+    @classmethod
+    def of_row(cls, cells: Sequence[Cell]) -> Self:
+        """Returns a side with one row. Its cells begin with `NO_FEATURE`."""
+        row = np.array([cells], CELL)
+        return cls(row["hash"], row["value"])
 
 
 class Crossed(NamedTuple):
@@ -204,6 +219,11 @@ def _names(inputs: Sequence[Input]) -> Hashes:
 
 
 @lru_cache(20_000)
+def _level(name: str, cell: Value) -> Cell:
+    return Cell(_hash(name, cell), 1.0)
+
+
+@lru_cache(1_000)
 def _hash(name: str, cell: Value) -> int:
     """Returns an odd number of 64 bits. Stored weights are found by it, so it must not change."""
     key = f"{name}={(level_of(cell) or '').casefold()}".encode(errors="replace")

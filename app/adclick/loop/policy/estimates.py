@@ -1,22 +1,42 @@
-"""What a request reads: the learned weights at one moment. Nothing here changes once it is made."""
+"""What a request reads: the learned weights at one moment.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+The weights that add up for a visitor and a candidate fall into *parts*, one for each cell of the
+visitor. Visitors share their cells, so each part is worked out once for each moment and offer.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from adclick.loop.policy.banks import BLANK, Banks, Features, nearest
-from adclick.loop.policy.encoding import Crossed, Layout, Ranges, Side, Singles, encoded, inputs_of
+from adclick.loop.policy.encoding import (
+    NO_FEATURE,
+    Cell,
+    Crossed,
+    Layout,
+    Ranges,
+    Side,
+    Singles,
+    encoded,
+    encoded_column,
+    inputs_of,
+)
 from adclick.loop.policy.filters import Blend
+from adclick.loop.policy.offers import Offer
 from adclick.model.arrays import Bools, Floats
 from adclick.model.names import Value
 from adclick.model.scorer import Scorer
 from adclick.registry.card import BLANK_LOG_ODDS
 
 Visitor = Mapping[str, Value]
-Columns = Mapping[str, Sequence[Value]]
+
+# An estimator forgets its parts once it has worked out one for this many pairs of cell and
+# candidate. That bounds its memory, even where every visitor has a cell of their own.
+_MOST_PAIRS = 20_000
 
 
 class Belief(NamedTuple):
@@ -34,10 +54,9 @@ class Estimates(NamedTuple):
 
 class Request(NamedTuple):
     visitor: Visitor
-    candidates: Columns
-    # For each candidate: the saved model's log-odds, and whether it has a level new to that model.
+    offer: Offer
+    # The saved model's, for each candidate.
     log_odds: Floats
-    is_new: Bools
 
 
 @dataclass(frozen=True)
@@ -47,17 +66,24 @@ class _VersionBlends:
     # A filter that takes the saved model as right can say nothing of an ad that the model lacks.
     for_new_ads: Blend
 
-    def add_up(self, crossed: Crossed, is_new: Bools) -> tuple[Singles, Singles]:
-        means, variances = self.for_known_ads.add_up(crossed)
+    def terms(self, crossed: Crossed, is_new: Bools) -> Singles:
+        terms = self.for_known_ads.terms(crossed)
         if is_new.any():
-            new_means, new_variances = self.for_new_ads.add_up(crossed)
-            return np.where(is_new, new_means, means), np.where(is_new, new_variances, variances)
-        return means, variances
+            return np.where(is_new[:, None], self.for_new_ads.terms(crossed), terms)
+        return terms
 
 
-@dataclass(frozen=True)
+class _EncodedOffer(NamedTuple):
+    layout: Layout
+    candidates: Side
+    # By a visitor's cell: what it adds to the log-odds, and the variance of that. The shape is
+    # (2, beliefs, candidates). The free belief comes first, and then any other.
+    parts: dict[Cell, Floats]
+
+
+@dataclass
 class Estimator:
-    """The learned weights for one saved model."""
+    """The learned weights for one saved model. Only one thread may ask it."""
 
     features: Features
     ranges: Mapping[str, Ranges]
@@ -65,38 +91,71 @@ class Estimator:
     # The model to which the free bank adds, unless that is blank.
     base: Scorer | None
     version: _VersionBlends | None
+    _offers: WeakKeyDictionary[Offer, _EncodedOffer] = field(default_factory=WeakKeyDictionary)
+    _pairs: int = 0
 
     def estimate(self, request: Request) -> Estimates:
-        crossed = self._crossed(request)
-        means, free_variances = self.free.add_up(crossed)
-        free = Belief(self._base_log_odds(request) + means, np.sqrt(free_variances))
+        first, *others = self._parts(request)
+        sums = sum(others, start=first)
+        added = sums[0]
+        deviations = np.sqrt(sums[1])
+
+        base_log_odds = self._base_log_odds(request)
+        free = Belief(base_log_odds + added[0], deviations[0])
         if self.version is None:
             return Estimates(free, None)
-
         share = self.version.share
-        means, variances = self.version.add_up(crossed, request.is_new)
-        log_odds = share * (request.log_odds + means) + (1 - share) * free.log_odds
-        deviations = np.sqrt(share * variances + (1 - share) * free_variances)
-        return Estimates(Belief(log_odds, deviations), free)
+        offsets = share * request.log_odds + (1 - share) * base_log_odds
+        return Estimates(Belief(offsets + added[1], deviations[1]), free)
 
-    def _crossed(self, request: Request) -> Crossed:
-        layout = _layout(self.features, frozenset(request.candidates))
-        visitor_cells = (
-            encoded(input_, [request.visitor.get(input_.name)], self.ranges.get(input_.name))
-            for input_ in layout.visitor_inputs
-        )
-        candidate_cells = (
-            encoded(input_, request.candidates[input_.name], self.ranges.get(input_.name))
-            for input_ in layout.candidate_inputs
-        )
-        count = len(request.log_odds)
-        return layout.crossed(Side.of(1, visitor_cells), Side.of(count, candidate_cells))
+    def _parts(self, request: Request) -> list[Floats]:
+        """Returns the part of each of the visitor's cells."""
+        offer = self._encoded(request.offer)
+        cells = [NO_FEATURE]
+        for input_ in offer.layout.visitor_inputs:
+            name = input_.name
+            cells.append(encoded(input_, request.visitor.get(name), self.ranges.get(name)))
 
-    def _base_log_odds(self, request: Request) -> Floats | np.float64:
+        if not offer.parts.keys() >= set(cells):
+            crossed = offer.layout.crossed(Side.of_row(cells), offer.candidates)
+            terms = self._terms(crossed, request.offer)
+            # A row's weights are a table of the candidate's cells (c) by the visitor's (v).
+            tables = terms.reshape(*terms.shape[:-1], -1, len(cells))
+            parts = np.einsum("...cv->v...", tables, dtype=float, order="C")
+            offer.parts.update(zip(cells, parts, strict=True))
+            self._pairs += len(cells) * request.offer.count
+        return [offer.parts[cell] for cell in cells]
+
+    def _terms(self, crossed: Crossed, offer: Offer) -> Singles:
+        """Returns each weight's mean and variance, with the shape (2, beliefs, rows, weights)."""
+        free = self.free.terms(crossed)
+        if self.version is None:
+            return free[:, None]
+        share = self.version.share
+        of_version = self.version.terms(crossed, offer.candidates.is_new)
+        best = share * of_version + (1 - share) * free
+        return np.array([free, best]).swapaxes(0, 1)
+
+    def _encoded(self, offer: Offer) -> _EncodedOffer:
+        if self._pairs > _MOST_PAIRS:
+            self._offers.clear()
+            self._pairs = 0
+        known = self._offers.get(offer)
+        if known is None:
+            layout = _layout(self.features, frozenset(offer.columns))
+            columns = [
+                encoded_column(input_, offer.columns[input_.name], self.ranges.get(input_.name))
+                for input_ in layout.candidate_inputs
+            ]
+            known = _EncodedOffer(layout, Side.of_columns(offer.count, columns), parts={})
+            self._offers[offer] = known
+        return known
+
+    def _base_log_odds(self, request: Request) -> Floats | float:
         if self.base is None:
-            return np.float64(BLANK_LOG_ODDS)
-        count = len(request.log_odds)
-        return self.base.score_candidates(request.visitor, request.candidates, count).log_odds
+            return BLANK_LOG_ODDS
+        candidates = self.base.read_candidates(request.offer.columns, request.offer.count)
+        return self.base.score_candidates(request.visitor, candidates).log_odds
 
 
 class Snapshot:

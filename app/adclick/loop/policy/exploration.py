@@ -8,9 +8,8 @@ import hashlib
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -55,33 +54,31 @@ def even_share(explore: float, weekly_impressions: int) -> float:
     return max(least, min(for_the_lift, _MOST_FOR_THE_LIFT * explore))
 
 
-@dataclass(frozen=True)
-class Luck:
+class Luck(NamedTuple):
     """What is random about one request."""
 
     # The same key has the same luck. With None, the luck is new each time.
     key: str | None
     # Where given, each candidate's luck follows its ad, whichever others come with it.
-    ads: Sequence[Ad] | None = None
+    ads: tuple[Ad, ...] | None = None
 
     def noise(self, count: int) -> Floats:
         """Returns the z of each draw and candidate, with the shape (draws, candidates)."""
         if self.ads is None:
             start = random.randrange(len(_NOISE) - _DRAWS * count)
             return _NOISE[start : start + _DRAWS * count].reshape(_DRAWS, count)
-        starts = [_start_of_noise(ad) for ad in _made_distinct(self.ads)]
-        return _NOISE[np.add.outer(np.arange(_DRAWS), starts)]
+        return _noise_of(self.ads)
 
     def random_order(self, count: int) -> list[int]:
         """Returns the candidates in the order of a lot for each (rendezvous hashing)."""
+        if self.key is None:
+            return random.sample(range(count), count)
         names = _made_distinct(self.ads or [0] * count)
-        keys = [None if self.key is None else self.key + name for name in names]
-        lots = [draw(key, b"order") for key in keys]
+        lots = [draw(self.key + name, b"order") for name in names]
         return sorted(range(count), key=lots.__getitem__)
 
 
-@dataclass(frozen=True)
-class Lottery:
+class Lottery(NamedTuple):
     # For each draw, the candidates that get the slots. The shape is (draws, slots).
     orders: Codes
     candidates: int
@@ -91,7 +88,7 @@ class Lottery:
     def chances(self, slot: int = 0) -> Floats:
         """Returns each candidate's chance to get a slot."""
         wins = np.bincount(self.orders[:, slot], minlength=self.candidates)
-        return wins * ((1 - self.even) / len(self.orders)) + self.even / self.candidates
+        return np.asarray(self._chance(wins))
 
     def row(self, luck: Luck) -> list[Slot]:
         draws, slots = self.orders.shape
@@ -99,7 +96,14 @@ class Lottery:
             order = luck.random_order(self.candidates)[:slots]
         else:
             order = self.orders[int(draws * draw(luck.key, b"order"))].tolist()
-        return [Slot(chosen, self.chances(slot).item(chosen)) for slot, chosen in enumerate(order)]
+        row = []
+        for chosen, winners in zip(order, self.orders.T.tolist(), strict=True):
+            row.append(Slot(chosen, self._chance(wins=winners.count(chosen))))
+        return row
+
+    def _chance(self, wins: Any) -> Any:
+        """Returns the chance to get a slot, for a candidate that has it in so many draws."""
+        return wins * ((1 - self.even) / len(self.orders)) + self.even / self.candidates
 
 
 def optimistic_orders(estimates: Estimates, values: Floats | None, slots: int, luck: Luck) -> Codes:
@@ -128,6 +132,12 @@ def _made_distinct(ads: Sequence[Ad]) -> list[str]:
         seen[ad] += 1
         names.append(f"#{ad}#{seen[ad]}")
     return names
+
+
+@lru_cache(32)
+def _noise_of(ads: tuple[Ad, ...]) -> Floats:
+    starts = [_start_of_noise(ad) for ad in _made_distinct(ads)]
+    return _NOISE[np.add.outer(np.arange(_DRAWS), starts)]
 
 
 @lru_cache(10_000)

@@ -137,12 +137,15 @@ class Blend:
     # A weight that all candidates share has 0 here, since its error changes no choice.
     variances: Singles
 
-    def add_up(self, crossed: Crossed) -> tuple[Singles, Singles]:
-        """Returns what the weights add to each row's log-odds, and the variance of that."""
+    def terms(self, crossed: Crossed) -> Singles:
+        """Returns what each weight adds to each row's log-odds, and the variance of that.
+
+        The shape is (2, rows, weights).
+        """
         places = np.maximum(self.places.take(crossed.slots), crossed.groups)
-        means = np.vecdot(self.means.take(places), crossed.values)
-        variances = np.vecdot(self.variances.take(places), crossed.values**2)
-        return means, variances
+        means = self.means.take(places) * crossed.values
+        variances = self.variances.take(places) * crossed.values**2
+        return np.array([means, variances])
 
 
 class Filters:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -227,19 +228,24 @@ def _news_in(page: events.Page, model: Definition) -> dict[Name, News]:
 
 def _as_feedback(reports: Sequence[events.Event]) -> Iterator[Feedback]:
     """Yields the reports in groups, whose candidates had the same features."""
-    candidates = {report.candidate for report in reports}
-    names_by_candidate = {text: frozenset(orjson.loads(text)) for text in candidates}
+    names_of = cache(_names_in)
     groups = defaultdict(list)
     for report in reports:
-        groups[names_by_candidate[report.candidate]].append(report)
+        groups[names_of(report.candidate)].append(report)
     for candidate_features, group in groups.items():
-        rows = [orjson.loads(report.features) for report in group]
+        # To read a field of each report by its name would take longer than to learn from it.
+        features, _, _, slots, times, shown_at, clicked = zip(*group, strict=True)
+        rows = list(map(orjson.loads, features))
         names = set().union(*rows)
         yield Feedback(
             columns={name: [row.get(name) for row in rows] for name in names},
             candidate_features=candidate_features,
-            times=np.array([report.at for report in group]),
-            shown_at=np.array([report.shown_at for report in group]),
-            clicked=np.array([report.clicked for report in group], bool),
-            positions=np.array([report.slot or 0 for report in group]),
+            times=np.array(times),
+            shown_at=np.array(shown_at),
+            clicked=np.array(clicked, bool),
+            positions=np.array([slot or 0 for slot in slots]),
         )
+
+
+def _names_in(candidate: str) -> frozenset[str]:
+    return frozenset(orjson.loads(candidate))

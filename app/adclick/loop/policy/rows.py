@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from adclick.loop.policy.encoding import Hashes, Input, Side
+from adclick.loop.policy.encoding import CELL, Hashes, Input, Side
 from adclick.model.arrays import Floats
 
-CELL = np.dtype([("hash", np.uint64), ("value", np.float32)])
 REPORT = np.dtype(
     [
         # When the impression was reported. A late click has the time of its impression here.
@@ -66,10 +65,12 @@ class Rows:
 
     def __getitem__(self, chosen: Any) -> Self:
         """Returns a copy of the rows that a mask or an array of indices chooses."""
+        # On records, `take` is many times as fast as an index in brackets.
+        places = np.arange(len(self))[chosen]
         return type(self)(
-            self.reports[chosen],
-            {input_: cells[chosen] for input_, cells in self.cells.items()},
-            {model: offsets[chosen] for model, offsets in self.offsets.items()},
+            self.reports.take(places),
+            {input_: cells.take(places) for input_, cells in self.cells.items()},
+            {model: offsets.take(places) for model, offsets in self.offsets.items()},
         )
 
     def cells_of(self, input_: Input) -> NDArray[np.void]:
@@ -79,8 +80,7 @@ class Rows:
         return self.offsets[model] if model in self.offsets else np.full(len(self), np.nan)
 
     def side(self, inputs: Sequence[Input]) -> Side:
-        cells = np.column_stack([np.ones(len(self), CELL), *map(self.cells_of, inputs)])
-        return Side(cells["hash"], cells["value"])
+        return Side.of_columns(len(self), [self.cells_of(input_) for input_ in inputs])
 
     def weights_in_a_row(self) -> int:
         candidate_inputs = sum(input_.is_candidates for input_ in self.cells)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,11 @@ from numpy.typing import NDArray
 from adclick.loop.policy.ads import Ad, hashed
 from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Estimator, Request
+from adclick.loop.policy.offers import Offer
 from adclick.loop.policy.policy import Knowledge, Policy
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical, Target
-from adclick.model.scorer import Parameters, probabilities_of
+from adclick.model.scorer import Parameters, Scorer, probabilities_of
 from adclick.registry.card import BLANK_LOG_ODDS, Definition
 
 CLICK = np.dtype([("ad", np.int64), ("at", np.float64)])
@@ -49,6 +51,7 @@ _ONLY_THE_AD = Definition(
     parameters=Parameters(intercept=BLANK_LOG_ODDS, terms=[]),
     threshold=0.5,
 )
+_ITS_SCORER = Scorer(_ONLY_THE_AD.features, _ONLY_THE_AD.parameters)
 
 
 class Order(NamedTuple):
@@ -85,10 +88,19 @@ class WorthEstimator:
     sizes: dict[Ad, _Size]
     # The size for an ad that has no order yet.
     usual_size: _Size
+    _by_offer: WeakKeyDictionary[Offer, Worths] = field(default_factory=WeakKeyDictionary)
+
+    def of(self, offer: Offer) -> Worths:
+        """Returns the worths of an offer's ads, which are the same for every visitor."""
+        worths = self._by_offer.get(offer)
+        if worths is None:
+            worths = self.estimate(offer.ads)
+            self._by_offer[offer] = worths
+        return worths
 
     def estimate(self, ads: Sequence[Ad]) -> Worths:
-        count = len(ads)
-        request = Request({}, {"ad": ads}, np.zeros(count), np.zeros(count, bool))
+        offer = Offer(_ONLY_THE_AD, _ITS_SCORER, {"ad": ads}, len(ads))
+        request = Request({}, offer, log_odds=np.zeros(len(ads)))
         rates = self.order_rates.estimate(request).best
         sizes, variances = np.array([self.sizes.get(ad, self.usual_size) for ad in ads]).T
         chances = probabilities_of(rates.log_odds)
