@@ -14,6 +14,7 @@ from benchmarks import (
     site,
     soak,
     training,
+    upkeep,
     warehouse,
     year,
 )
@@ -28,6 +29,7 @@ BENCHMARKS = {
     "warehouse": warehouse,
     "library": library,
     "year": year,
+    "upkeep": upkeep,
 }
 
 parser = argparse.ArgumentParser("scripts/benchmark", formatter_class=argparse.RawTextHelpFormatter)
@@ -40,14 +42,20 @@ parser.add_argument(
 )
 parser.add_argument("--rounds", type=int, default=5, help="interleaved rounds (default: 5)")
 parser.add_argument("--brief", action="store_true", help="shorter loads, for serving and soak")
-parser.add_argument("--rows", type=int, help=f"the larger size, for year (default: {year.ROWS:,})")
+parser.add_argument(
+    "--rows",
+    type=int,
+    help=f"the larger size, for year (default: {year.ROWS:,}) and upkeep ({upkeep.ROWS:,})",
+)
 arguments = parser.parse_args()
 if arguments.name in UNDER_LOAD and not (shutil.which("wrk") and len(os.sched_getaffinity(0)) > 1):
     parser.error("this benchmark needs two cores, and wrk (Debian: apt install wrk)")
 if arguments.brief and arguments.name not in ("serving", "soak"):
     parser.error("only serving and soak can be brief")
-if arguments.rows and (arguments.name != "year" or arguments.rows <= year.ROWS_OF_THE_DAY):
-    parser.error(f"only year takes --rows, and over {year.ROWS_OF_THE_DAY:,}")
+if arguments.rows and (
+    arguments.name not in ("year", "upkeep") or arguments.rows <= year.ROWS_OF_THE_DAY
+):
+    parser.error(f"only year and upkeep take --rows, and over {year.ROWS_OF_THE_DAY:,}")
 options = {name: vars(arguments)[name] for name in ("brief", "rows") if vars(arguments)[name]}
 with tempfile.TemporaryDirectory(prefix="adclick-benchmark-") as folder:
     os.chdir(folder)
