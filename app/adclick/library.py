@@ -306,7 +306,11 @@ def declare(
 
 
 def retrain(
-    models: FilePath = "models", *, click_window: float | None = None, no_promote: bool = False
+    models: FilePath = "models",
+    *,
+    click_window: float | None = None,
+    no_promote: bool = False,
+    progress: Progress = no_progress,
 ) -> Model:
     """Updates the current model by recorded feedback, and promotes the result if it is better.
 
@@ -330,7 +334,7 @@ def retrain(
         current = folder.load()
         read = partial(settled_rows, database, current.model, window, for_a_model=True)
         with telling_what_waits(database, current.model, window):
-            trained = retraining.retrain(folder, current, read, not no_promote)
+            trained = retraining.retrain(folder, current, read, not no_promote, progress)
     return Model(trained.card, trained.report, trained.notes, trained.objection, trained.previous)
 
 

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from adclick.cli import options as shared
-from adclick.cli.terminal import err, out, print_json
+from adclick.cli.terminal import err, out, print_json, progress_bar
 from adclick.errors import AdclickError
 from adclick.text import counted, figure, shortened
 
 if TYPE_CHECKING:
     from adclick.loop.results.period import PlacementResults
+    from adclick.model.inputs import OutcomeWords
     from adclick.registry.card import Definition
     from adclick.registry.folder import ModelFolder
+    from adclick.tables.source import Progress
 
 
 def results(
@@ -37,7 +39,8 @@ def results(
     if not 0 < days <= MOST_DAYS:
         raise AdclickError(f"--days takes a number above 0, and up to {MOST_DAYS:,}.")
     card = ModelFolder(models).load().model
-    with opened(models, click_window) as (database, window):
+    with progress_bar() as progress, opened(models, click_window) as (database, window):
+        progress("Adding up", None)
         found = read_results(database, card, window, days, placement)
     if as_json:
         print_json(found.model_dump(mode="json"))
@@ -47,34 +50,35 @@ def results(
         where = "" if placement is None else f' in the placement "{placement}"'
         out.say(f"No ad that /rank chose{where} has feedback in this period.")
     for of_placement in found.placements:
-        _show_placement(of_placement)
+        _show_placement(of_placement, card.target.words)
 
 
-def _show_placement(found: "PlacementResults") -> None:
+def _show_placement(found: "PlacementResults", words: "OutcomeWords") -> None:
     out.heading(found.placement or "Requests with no placement")
-    out.say(_totals_sentence(found), _lift_sentence(found))
-    out.table(_ad_table(found))
+    out.say(_totals_sentence(found, words), _lift_sentence(found, words))
+    out.table(_ad_table(found, words))
 
 
-def _totals_sentence(found: "PlacementResults") -> str:
+def _totals_sentence(found: "PlacementResults", words: "OutcomeWords") -> str:
     impressions = counted(found.impressions, "impression")
-    clicks = counted(found.clicks, "click")
+    clicks = words.counted(found.clicks)
     worth = f", worth {_amount(found.value)}" if found.measure == "value" else ""
     return f"{impressions}, {clicks}{worth}."
 
 
-def _lift_sentence(found: "PlacementResults") -> str:
+def _lift_sentence(found: "PlacementResults", words: "OutcomeWords") -> str:
     if not (found.lift and found.interval):
         return f"What choosing earned is not known yet. Waiting for: {found.waiting_for}"
     low, high = found.interval
+    measure = words.many if found.measure == "clicks" else "value"
     return (
-        f"Choosing earned {found.lift - 1:+.0%} in {found.measure} over random choice "
+        f"Choosing earned {found.lift - 1:+.0%} in {measure} over random choice "
         f"(95%: {low - 1:+.0%} to {high - 1:+.0%})."
     )
 
 
-def _ad_table(found: "PlacementResults") -> list[list[str]]:
-    rows = [["Ad", "Advice", "Impressions", "Clicks", "Value"]]
+def _ad_table(found: "PlacementResults", words: "OutcomeWords") -> list[list[str]]:
+    rows = [["Ad", "Advice", "Impressions", words.many_heading, "Value"]]
     for ad in found.ads:
         name = shortened(", ".join(map(str, ad.candidate.values())))
         advice = ad.advice.replace("_", " ")
@@ -99,7 +103,11 @@ def retrain(
     from adclick.cli import summary
     from adclick.report.summary import row_summary
 
-    model = library.retrain(models, click_window=click_window, no_promote=no_promote)
+    with progress_bar() as progress:
+        progress("Reading", None)
+        model = library.retrain(
+            models, click_window=click_window, no_promote=no_promote, progress=progress
+        )
     card = model.card
     if as_json:
         summary.print_as_json(model, models)
@@ -125,11 +133,12 @@ def evaluate_recorded(
 
     folder = ModelFolder(models)
     tested = folder.load(version)
-    with opened(models, click_window) as (database, window):
+    with progress_bar() as progress, opened(models, click_window) as (database, window):
+        progress("Reading", None)
         card = tested.card
         read = partial(settled_rows, database, card, window, for_a_model=True)
         with telling_what_waits(database, card, window):
-            table, evaluation, rival = shadow_test(tested, folder.load(), read)
+            table, evaluation, rival = shadow_test(tested, folder.load(), read, progress)
     err.say(*table.notes)
     if as_json:
         document = summary.evaluation_as_json(card.version, evaluation, table.skipped)
@@ -155,11 +164,12 @@ def export(
     from adclick.registry.folder import ModelFolder
 
     folder = ModelFolder(models)
-    with opened(models, click_window) as (database, window):
+    with progress_bar() as progress, opened(models, click_window) as (database, window):
+        progress("Reading", None)
         card = folder.load().model
         rows = settled_rows(database, card, window)
         with telling_what_waits(database, card, window):
-            count, arguments = export_rows(file, card, rows)
+            count, arguments = export_rows(file, card, rows, progress)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
     out.say(f"To train on them: {command(f'train {arguments}', models)}")
 
@@ -185,22 +195,27 @@ def prune(
     if not 0 <= older_than < math.inf:
         raise AdclickError("--older-than takes a number of days, 0 or more.")
     folder = ModelFolder(models)
-    with opened(models, click_window) as (database, window):
+    with progress_bar() as progress, opened(models, click_window) as (database, window):
+        progress("Counting", None)
         before = database.now() - older_than * 24 * 3600
         own_prefixes = tuple(folder.key_prefixes())
         card_by_key = _cards_by_feedback_key(folder)
         old_rows = pruning.count_by_key(database, before)
         deleted = 0
-        for key in old_rows:
+        for key, count in old_rows.items():
+            show_deleted = partial(_show_deleted, progress, count)
             if key in card_by_key:
                 # What `/rank` learns from these rows must outlast them.
+                progress("Learning from the rows", None)
                 learner = Learner(database, window)
                 learner.catch_up([card_by_key[key]])
                 learner.save()
             if all_models and key not in card_by_key:
-                deleted += pruning.prune(database, key, before, learned_until=None)
+                deleted += pruning.prune(database, key, before, None, show_deleted)
             elif key.startswith(own_prefixes):
-                deleted += pruning.prune(database, key, before, stored_until(database, key))
+                learned_until = stored_until(database, key)
+                deleted += pruning.prune(database, key, before, learned_until, show_deleted)
+        progress("Erasing", None)
         database.erase_deleted()
         some_are_left = deleted < sum(old_rows.values())
         left = pruning.count_by_key(database, before) if some_are_left else {}
@@ -211,6 +226,10 @@ def prune(
             f"Kept {counted(of_other_models, 'old row')} of models that this folder lacks. Prune "
             "those with their own --models or, if the models are gone, with --all-models."
         )
+
+
+def _show_deleted(progress: "Progress", expected: int, deleted: int) -> None:
+    progress("Deleting", deleted / expected)
 
 
 def _cards_by_feedback_key(folder: "ModelFolder") -> dict[str, "Definition"]:

@@ -65,22 +65,24 @@ def predict(
 def _say_what_was_scored(
     tally: "Tally", version: str, threshold: float, output: Path | None, top: int | None
 ) -> None:
-    probability, prediction, reason, outside, *more = tally.added_columns
-    named = ", ".join([*more, probability])
+    added = tally.added_columns
+    named = ", ".join([*added.optional, added.probability])
     scored = tally.rows - tally.not_scored
     of_file = f" of {output}" if output else ""
     err.say(
         f"Read as {tally.description}.",
         f"Scored {counted(scored, 'row')} with {version} at threshold {figure(threshold)}, "
-        f"in the columns {named} and {prediction}{of_file}.",
+        f"in the columns {named} and {added.prediction}{of_file}.",
     )
     if top:
         err.say(f"Wrote the likeliest {min(top, scored):,} of them.")
     if tally.not_scored:
         where = "without --top, see" if top else "see"
-        err.say(f"Could not score {counted(tally.not_scored, 'row')}: {where} the column {reason}.")
+        not_scored = counted(tally.not_scored, "row")
+        err.say(f"Could not score {not_scored}: {where} the column {added.not_scored}.")
     for name, rows in tally.out_of_range.items():
-        err.say(f"In {counted(rows, 'row')}, {name} is outside what training saw: see {outside}.")
+        outside = counted(rows, "row")
+        err.say(f"In {outside}, {name} is outside what training saw: see {added.out_of_range}.")
 
 
 def sql(

@@ -74,7 +74,8 @@ def progress_bar(hidden: bool = False) -> Iterator[Callable[[str, float | None],
             if not bar.tasks or bar.tasks[0].description != step:
                 for task in bar.task_ids:
                     bar.remove_task(task)
-                bar.add_task(step, total=None if share is None else 1)
-            bar.update(bar.task_ids[0], completed=share)
+                bar.add_task(step, total=None)
+            if share is not None:
+                bar.update(bar.task_ids[0], total=1, completed=share)
 
         yield show

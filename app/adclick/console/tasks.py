@@ -134,8 +134,11 @@ def train(
 
 
 def retrain(models: str, click_window: float, no_promote: bool, progress: Progress) -> Saved:
-    progress("Learning from the feedback", None)
-    return _saved(library.retrain(models, click_window=click_window, no_promote=no_promote))
+    progress("Reading", None)
+    model = library.retrain(
+        models, click_window=click_window, no_promote=no_promote, progress=progress
+    )
+    return _saved(model)
 
 
 def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Progress) -> Scored:
@@ -152,7 +155,7 @@ def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Prog
             f"Check {option('column')}, or mend the file."
         )
     output.chmod(0o600)
-    first_rows = preview(TableFile(output), [Wanted(tally.added_columns[0])])
+    first_rows = preview(TableFile(output), [Wanted(tally.added_columns.probability)])
     return Scored(output, tally, first_rows)
 
 

@@ -14,10 +14,11 @@ from adclick.loop.store.settled import SettledRows
 from adclick.model.arrays import Bools
 from adclick.model.inputs import DEFAULT_FEATURES, FeatureSpec, Target, as_options
 from adclick.registry.card import Definition
-from adclick.scoring.writers import write_table
+from adclick.scoring.writers import check_workbook_rows, is_workbook, write_table
 from adclick.tables.blocks import Cells
 from adclick.tables.columns.outcome import opposite_of
 from adclick.tables.header import EXPORTED_COLUMNS
+from adclick.tables.source import Progress
 from adclick.text import unused_name
 
 
@@ -27,7 +28,9 @@ class Export(NamedTuple):
     training_arguments: str
 
 
-def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> Export:
+def export_rows(
+    path: Path, card: Definition, parts: Iterable[SettledRows], progress: Progress
+) -> Export:
     """Writes the rows to a new file, one part at a time."""
     if path.exists():  # Its rows may have been pruned from the database since.
         raise AdclickError(f"{path} exists already. Give another name, or remove it first.")
@@ -38,6 +41,9 @@ def export_rows(path: Path, card: Definition, parts: Iterable[SettledRows]) -> E
     def blocks() -> Iterator[list[Cells]]:
         nonlocal written
         for part in parts:
+            if is_workbook(path):  # The writer would find that out only after minutes.
+                check_workbook_rows(part.rows_in_all)
+            progress("Writing", part.share_read)
             written += len(part.clicked)
             times.add(part.times[0])
             times.add(part.times[-1])

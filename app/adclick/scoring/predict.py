@@ -19,7 +19,7 @@ from adclick.model.inputs import Categorical, Numeric
 from adclick.model.scorer import Scorer, probabilities_of
 from adclick.registry.card import Card
 from adclick.scoring.likeliest import OrderCheck, likeliest
-from adclick.scoring.writers import Blocks, check_workbook_rows, write_table
+from adclick.scoring.writers import Blocks, check_workbook_rows, in_slices, is_workbook, write_table
 from adclick.tables.blocks import Block, Cells, Faults, Source, Why
 from adclick.tables.columns.categories import may_be_a_rounded_id
 from adclick.tables.columns.numbers import decide_decimal
@@ -55,11 +55,34 @@ class _Refusals:
             self.mask[row] = True
 
 
+@dataclass(frozen=True)
+class AddedColumns:
+    """The names that the added columns have in the output, where the table may have taken some."""
+
+    probability: str
+    prediction: str
+    not_scored: str
+    out_of_range: str
+    # Those that an option asked for: the best level, and the most to bid.
+    optional: list[str]
+
+    @classmethod
+    def of(cls, schema: pa.Schema, header: Sequence[str] = ()) -> "AddedColumns":
+        names = {name: unused_name(name, header) for name in schema.names}
+        always = {name: names.pop(name) for name in _ALWAYS_ADDED}
+        return cls(**always, optional=list(names.values()))
+
+    @property
+    def in_order(self) -> list[str]:
+        always = [self.probability, self.prediction, self.not_scored, self.out_of_range]
+        return always + self.optional
+
+
 @dataclass
 class Tally:
     """What was scored so far, for the summary that the user gets."""
 
-    added_columns: list[str]
+    added_columns: AddedColumns
     description: str = ""
     rows: int = 0
     not_scored: int = 0
@@ -238,18 +261,20 @@ def predict_file(
     source = as_in_training(file, columns, scoring.card)
     header = source.header
     places = range(len(header))
-    to_workbook = output is not None and output.suffix.lower() == ".xlsx"
+    to_workbook = is_workbook(output)
+    rows_to_write = top or 0
     if top is None and (output is None or to_workbook):
         # Faults are sought first, as printed rows cannot be taken back and workbooks write slowly.
-        _read_through(columns.source, progress, to_workbook)
-    tally = Tally([unused_name(name, header) for name in scoring.added.names])
+        rows_to_write = _read_through(columns.source, progress, to_workbook)
+    tally = Tally(AddedColumns.of(scoring.added, header))
     if top is not None:
         column_names = {name: header[place] for name, place in columns.places.items()}
         tally.order = OrderCheck(scoring.card, column_names)
 
     def scored_blocks() -> Iterator[list[Cells]]:
         for block in source.blocks(places):
-            progress("Scoring", block.share_read)
+            if top or not to_workbook:  # Otherwise nearly all of the time goes to writing.
+                progress("Scoring", block.share_read)
             added = scoring.score(block, columns, tally)
             given = [block.columns[place] for place in places]
             yield given + [Cells(column) for column in added]
@@ -259,7 +284,9 @@ def predict_file(
     blocks: Blocks = scored_blocks()
     if top is not None:
         blocks = likeliest(blocks, top, by=len(header))  # The probability is the first added.
-    write_table(output, header + tally.added_columns, blocks)
+    if to_workbook:
+        blocks = in_slices(blocks, rows_to_write, progress)
+    write_table(output, header + tally.added_columns.in_order, blocks)
     tally.description = columns.description()
     return tally
 
@@ -271,14 +298,15 @@ def _refuse_overwriting(file: TableFile, output: Path) -> None:
         )
 
 
-def _read_through(source: Source, progress: Progress, to_workbook: bool) -> None:
-    """Reads every row, only to raise any fault that the file has."""
+def _read_through(source: Source, progress: Progress, to_workbook: bool) -> int:
+    """Reads every row to raise any fault that the file has, and returns their count."""
     rows = 0
     for block in source.blocks(range(len(source.header))):
         progress("Checking", block.share_read)
         rows += len(block.lines)
         if to_workbook:
             check_workbook_rows(rows)
+    return rows
 
 
 def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.DataFrame:
@@ -305,7 +333,7 @@ def predict_frame(table: TableFrame, scoring: Scoring, details: bool) -> pd.Data
 
 def _scored_rows(source: Source, columns: FeatureColumns, scoring: Scoring) -> pd.DataFrame:
     """Returns the added columns of every row."""
-    tally = Tally(scoring.added.names)
+    tally = Tally(AddedColumns.of(scoring.added))
     needed = list(columns.places.values())
     batches = []
     for block in source.blocks(needed):

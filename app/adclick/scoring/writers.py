@@ -23,6 +23,7 @@ from adclick.background import mapped_in_parallel
 from adclick.errors import DataError
 from adclick.files import refuse_url, replacing
 from adclick.tables.blocks import Cells
+from adclick.tables.source import Progress
 from adclick.text import unused_name
 
 # Each block holds some rows, as one Cells for each column.
@@ -30,6 +31,7 @@ Blocks = Iterable[Sequence[Cells]]
 Writer = Callable[[BinaryIO, list[str], Blocks], None]
 
 WORKBOOK_ROWS = 1_048_576
+_SLICE_ROWS = 5_000
 _WORKBOOK_CELL_LENGTH = 32_767
 _WORKBOOK_DIGITS = 15
 _WORKBOOK_STYLES = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
@@ -62,6 +64,22 @@ def _writer_for(path: Path) -> Writer:
         if path.name.lower().endswith(ending):
             return writer
     raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
+
+
+def is_workbook(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == ".xlsx"
+
+
+def in_slices(blocks: Blocks, rows: int, progress: Progress) -> Iterator[list[Cells]]:
+    """Cuts the blocks short and tells the share of `rows` written, as a workbook writes slowly."""
+    written = 0
+    for block in blocks:
+        length = len(block[0].values)
+        for start in range(0, length, _SLICE_ROWS):
+            progress("Writing", (written + start) / rows)
+            yield [Cells(cells.values[start : start + _SLICE_ROWS]) for cells in block]
+        written += length
+    progress("Saving", None)
 
 
 def check_workbook_rows(rows: int) -> None:

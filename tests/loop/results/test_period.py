@@ -12,7 +12,9 @@ from adclick.loop.results.period import read_results
 from adclick.loop.store import pruning, writes
 from adclick.loop.store.schema import predictions
 from adclick.loop.store.totals import DAY
+from adclick.registry.folder import ModelFolder
 from tests.loop.ranked import CLICK_WINDOW, declared
+from tests.support import visitors
 
 # Each ad's click rate on mobile and on desktop, and a policy that has found the best for each.
 RATES = {"A": (0.10, 0.01), "B": (0.08, 0.05), "dud": (0.01, 0.01)}
@@ -179,3 +181,15 @@ def test_the_route_the_command_and_the_metrics_agree(cli, serve, site):
     assert server.answer("/results?placement=other")["placements"] == []
     for query in ["days=0", "days=nan", "days=1e9", "days=x", "day=7", "placement="]:
         assert server.get(f"/results?{query}").status_code == 422
+
+
+def test_the_command_speaks_of_the_models_own_outcome(cli, site):
+    table = visitors().rename(columns={"Clicked": "Subscribed"})
+    cli.train(table, "--target=Subscribed", "--plain", "--models=other")
+    site.model = ModelFolder("other").load().model
+    site.visit(3000, placement="large")
+    site.visit(60, placement="small")
+    printed = cli("results", "--models=other").out
+    assert 'in cases of "Subscribed" over random choice' in printed
+    assert "more impressions" in printed
+    assert "click" not in printed.lower()

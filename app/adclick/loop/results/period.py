@@ -29,6 +29,7 @@ from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import WAS_RANKED, predictions
 from adclick.loop.store.settled import settled_until
 from adclick.loop.store.totals import DAY, Sums, SumsByAd, read_kept, sum_period, together
+from adclick.model.inputs import OutcomeWords
 from adclick.model.names import Value
 from adclick.model.record import Record
 from adclick.registry.card import Definition
@@ -95,6 +96,7 @@ class Period:
     # The impressions whose click window is still open.
     pending: SumsByAd
     latest: dict[str | None, Latest]
+    words: OutcomeWords
 
     def results(self) -> Results:
         placements = [self._results_of(placement) for placement in self.latest]
@@ -141,7 +143,7 @@ class Period:
             **_counts(shown, reward),
             lift=earnings.lift if earnings else None,
             interval=earnings.interval if earnings else None,
-            waiting_for=None if earnings else _waiting_for(shown, reward),
+            waiting_for=None if earnings else _waiting_for(shown, reward, self.words),
             ads=ads,
         )
 
@@ -200,7 +202,7 @@ def read_period(
     latest = {}
     for placement in placements:
         latest[placement] = _read_latest(connection, key, placement, since, until)
-    return Period(since, until, [kept, settled], pending, latest)
+    return Period(since, until, [kept, settled], pending, latest, card.target.words)
 
 
 def _has_impressions_after(time: float, by_ad: SumsByAd, day: float) -> bool:
@@ -279,7 +281,7 @@ def _figures(
     }
 
 
-def _waiting_for(shown: Sums, reward: Reward) -> str:
+def _waiting_for(shown: Sums, reward: Reward, words: OutcomeWords) -> str:
     """Says why these impressions give no lift yet, and about how many more it takes."""
     choices = shown["choices"].sum()
     if not choices:
@@ -289,7 +291,7 @@ def _waiting_for(shown: Sums, reward: Reward) -> str:
     clicks = effective_clicks(shown, reward)
     if clicks >= FEWEST_EFFECTIVE_CLICKS:
         return "More visitors: most of these impressions went to a few people."
-    events = "clicks" if reward == "click" else "clicks with a value"
+    events = words.many if reward == "click" else f"{words.many} with a value"
     if not clicks or won(shown, "click").total.sum() < _FEWEST_TO_FORESEE:
         # Even if as many had won as it takes to foresee the wait, it would be this long.
         at_most = _FEWEST_TO_FORESEE * effective_rows(shown) / choices

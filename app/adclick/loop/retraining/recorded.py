@@ -26,6 +26,7 @@ from adclick.tables.blocks import Cells
 from adclick.tables.columns.categories import LevelReader
 from adclick.tables.columns.outliers import absurd_values, plausible_bounds
 from adclick.tables.dataset import Dataset
+from adclick.tables.source import Progress
 from adclick.text import counted, quoted
 from adclick.training.testing import Rival, rival_on
 
@@ -95,10 +96,13 @@ class ShadowTest(NamedTuple):
     rival: Rival | None
 
 
-def read_recorded(model: Version, parts: Iterable[SettledRows], fewest: int, need: str) -> Recorded:
+def read_recorded(
+    model: Version, parts: Iterable[SettledRows], fewest: int, need: str, progress: Progress
+) -> Recorded:
     """Reads recorded rows for a model. `need` opens the error where too few have feedback."""
     card = model.model
-    log = _read_log(card, parts, fewest, need)
+    log = _read_log(card, parts, fewest, need, progress)
+    progress("Checking the feedback", None)
     notes = []
     if log.absurd_rows:
         notes.append(f"Skipped {counted(log.absurd_rows, 'row')} with an absurd value.")
@@ -203,7 +207,9 @@ def _as_dataset(
     )
 
 
-def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need: str) -> _Log:
+def _read_log(
+    card: Definition, parts: Iterable[SettledRows], fewest: int, need: str, progress: Progress
+) -> _Log:
     numbers = _numeric_features(card)
     level_readers = {
         feature.name: LevelReader(feature.column)
@@ -214,6 +220,7 @@ def _read_log(card: Definition, parts: Iterable[SettledRows], fewest: int, need:
     outcomes = []
     placements = []
     for part in parts:
+        progress("Reading", part.share_read)
         columns = {number.name: part.columns[number.name] for number in numbers}
         frames.append(pd.DataFrame(columns, index=range(len(part.clicked)), dtype=float))
         for name, reader in level_readers.items():
@@ -371,7 +378,9 @@ def _as_numbers(column: pd.Series, has_feedback: Bools, is_training: Bools) -> F
     return np.asarray(shares[codes])
 
 
-def shadow_test(tested: Version, current: Version, read: ReadRows) -> ShadowTest:
+def shadow_test(
+    tested: Version, current: Version, read: ReadRows, progress: Progress
+) -> ShadowTest:
     """Tests a version on feedback newer than itself, beside the current one if that is a rival.
 
     A rival must have the same contract, and the rows are then newer than both.
@@ -383,8 +392,9 @@ def shadow_test(tested: Version, current: Version, read: ReadRows) -> ShadowTest
     need = f"a fair test needs {FEWEST_TEST_ROWS} newer than {newest.version}, of its features,"
     parts = read(newest.created_at.timestamp())
     judge = current if rival else tested  # Its probabilities find the untrusted feedback.
-    recorded = read_recorded(judge, parts, FEWEST_TEST_ROWS, need)
+    recorded = read_recorded(judge, parts, FEWEST_TEST_ROWS, need, progress)
 
+    progress("Testing", None)
     rows = recorded.labelled
     probabilities, _ = tested.scorer.score_columns(rows.features)
     scores = rows.for_all_visitors().scored(probabilities)

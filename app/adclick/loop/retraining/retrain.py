@@ -27,6 +27,7 @@ from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
 from adclick.registry.version import Version
 from adclick.tables.dataset import Dataset, has_both_outcomes
+from adclick.tables.source import Progress
 from adclick.training.fit import Provenance, Trained, fit_model
 from adclick.training.fitting.design import Shape
 from adclick.training.fitting.learn import Fitter, Learned, learn
@@ -47,19 +48,22 @@ _ABOVE_ROUNDING = 1e-9
 _BEFORE_ANY_ROW = datetime.fromtimestamp(0, UTC)
 
 
-def retrain(folder: ModelFolder, current: Version, read: ReadRows, promote: bool) -> Trained:
+def retrain(
+    folder: ModelFolder, current: Version, read: ReadRows, promote: bool, progress: Progress
+) -> Trained:
     """Saves a version that builds on the current one, and promotes it where it is better."""
     old = current.model
     if not isinstance(old, Card):
-        return _first_model(folder, current, read, promote)
+        return _first_model(folder, current, read, promote, progress)
     new_rows = read(old.known_until.timestamp())
     need = f"retraining needs {FEWEST_ROWS}, new to {old.version},"
-    recorded = read_recorded(current, new_rows, FEWEST_ROWS, need)
-    trained = _updated(old, recorded)
+    recorded = read_recorded(current, new_rows, FEWEST_ROWS, need, progress)
+    trained = _updated(old, recorded, progress)
+    progress("Saving", None)
     return publish(trained, folder, promote, unproven=share_without_feedback(recorded, current))
 
 
-def _updated(old: Card, recorded: Recorded) -> Trained:
+def _updated(old: Card, recorded: Recorded, progress: Progress) -> Trained:
     """Updates a model by the feedback, and tests it beside the old one on the latest rows."""
     table = replace(recorded.labelled, columns=old.data.columns, spellings=old.data.spellings)
     check_outcomes(table.clicked, old.target.words)
@@ -69,6 +73,7 @@ def _updated(old: Card, recorded: Recorded) -> Trained:
     learned_until = _end_of(table)
 
     # After a change of taste, the rows since then have the last word.
+    progress("Looking for a change of taste", None)
     since = None
     outdated = outdated_rows(table.take(split.train), partial(update, model, recipe=recipe))
     if outdated:
@@ -92,7 +97,7 @@ def _updated(old: Card, recorded: Recorded) -> Trained:
         """Fits and tests a model. `history` tells its card what it has learned from."""
         training = recipe.training.replacing(**history)
         dated_recipe = replace(recipe, training=training)
-        trained: Trained = fit_model(table, split, dated_recipe, fitter, provenance)
+        trained: Trained = fit_model(table, split, dated_recipe, fitter, provenance, progress)
         return trained
 
     full_update = partial(update, model, recipe=recipe)
@@ -104,11 +109,13 @@ def _updated(old: Card, recorded: Recorded) -> Trained:
     return trained
 
 
-def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: bool) -> Trained:
+def _first_model(
+    folder: ModelFolder, blank: Version, read: ReadRows, promote: bool, progress: Progress
+) -> Trained:
     """Trains and saves a model of all the feedback, as a blank version has nothing to build on."""
     old = blank.model
     need = f"the first model needs {FEWEST_ROWS}"
-    recorded = read_recorded(blank, read(0), FEWEST_ROWS, need)
+    recorded = read_recorded(blank, read(0), FEWEST_ROWS, need, progress)
     table = recorded.labelled
     check_outcomes(table.clicked, old.target.words)
     # With offsets, the search takes its folds from the whole period, where each ad has its turn.
@@ -137,7 +144,7 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
     )
 
     fitter = partial(learn, recipe=recipe)
-    trained: Trained = fit_model(table, split, recipe, fitter, provenance)
+    trained: Trained = fit_model(table, split, recipe, fitter, provenance, progress)
     verdict = trained.card.evaluation.verdict
     passed_the_test = verdict.result in ("better", "suspect")
     if not passed_the_test and not _predicts_clicks(fitter, table):
@@ -145,7 +152,8 @@ def _first_model(folder: ModelFolder, blank: Version, read: ReadRows, promote: b
         training = training.replacing(rate_only=True, learned_until=_BEFORE_ANY_ROW)
         constant = _click_rate_model(table, recipe)
         recipe = replace(recipe, training=training)
-        trained = fit_model(table, split, recipe, lambda _: constant, provenance)
+        trained = fit_model(table, split, recipe, lambda _: constant, provenance, progress)
+    progress("Saving", None)
     return publish(trained, folder, promote)
 
 

@@ -1,6 +1,7 @@
 """Deleting old rows, and among them no feedback that `/rank` has yet to learn. Totals stay."""
 
 import time
+from collections.abc import Callable, Iterator
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, update
 
@@ -12,11 +13,18 @@ from adclick.loop.store.schema import clock, placements, predictions, pruned
 _AT_ONCE = 2_000
 
 
-def prune(database: Database, key: str, before: float, learned_until: float | None) -> int:
+def prune(
+    database: Database,
+    key: str,
+    before: float,
+    learned_until: float | None,
+    on_deleted: Callable[[int], None] = lambda count: None,
+) -> int:
     """Deletes a key's rows that were predicted up to `before`, and returns their count.
 
     A row of `/rank` stays if any of its feedback is newer than `learned_until`, which is how far
-    the key's stored policy has come. With None, that is not asked.
+    the key's stored policy has come. With None, that is not asked. `on_deleted` is told the
+    count so far, after each transaction.
     """
     row = predictions.c
     is_due = (row.contract == key) & (row.predicted_at <= before)
@@ -31,7 +39,9 @@ def prune(database: Database, key: str, before: float, learned_until: float | No
     # An index has each version's rows in order of time, so no search passes the newer ones.
     deleted = 0
     for version in versions:
-        deleted += _delete(database, key, is_due & (row.version == version))
+        for count in _delete(database, key, is_due & (row.version == version)):
+            deleted += count
+            on_deleted(deleted)
     _free_unused_placements(database, key)
     return deleted
 
@@ -66,16 +76,15 @@ def _warn_lagging_workers(connection: Connection, key: str, until: float) -> Non
         connection.execute(insert(pruned), {"contract": key, "until": until})
 
 
-def _delete(database: Database, key: str, condition: ColumnElement[bool]) -> int:
-    """Deletes the matching rows in short transactions, and returns their count."""
+def _delete(database: Database, key: str, condition: ColumnElement[bool]) -> Iterator[int]:
+    """Deletes the matching rows in short transactions, and yields the count of each."""
     row = predictions.c
     oldest_first = select(row.id).where(condition).order_by(row.predicted_at)
-    total = 0
     while True:
         with database.transaction() as connection:
             ids = connection.scalars(oldest_first.limit(_AT_ONCE)).all()
         if not ids:
-            return total
+            return
         started = time.monotonic()
         # The condition is checked again, since a click may have come after the search. IS TRUE
         # keeps SQLite from taking any index for it in place of the ids'.
@@ -84,6 +93,7 @@ def _delete(database: Database, key: str, condition: ColumnElement[bool]) -> int
             # While the clock is held, no feedback and no other `prune` comes between the two steps.
             connection.execute(update(clock).values(at=clock.c.at))
             totals.keep(connection, key, found)
-            total += connection.execute(delete(predictions).where(found)).rowcount
+            count = connection.execute(delete(predictions).where(found)).rowcount
         # SQLite has one writer, so the service needs a turn.
         time.sleep(time.monotonic() - started)
+        yield count

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import orjson
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from adclick.loop.store.database import Database
 from adclick.loop.store.schema import WAS_RANKED_AND_CLICKED_LATE, predictions
@@ -46,6 +46,14 @@ class SettledRows:
     slots: list[int | None]
     # The values that the feedback gave.
     revenues: list[float | None]
+    # These count the rows up to this part's last, and those of all parts.
+    rows_read: int
+    rows_in_all: int
+
+    @property
+    def share_read(self) -> float:
+        # Feedback that came after the count may have added rows.
+        return min(self.rows_read / max(self.rows_in_all, 1), 1)
 
 
 def settled_until(
@@ -82,6 +90,22 @@ def _slowest_delay(connection: Connection, card: Definition, now: float) -> floa
     return connection.scalar(slowest) or 0.0
 
 
+def of_any_version(connection: Connection, key: str) -> ColumnElement[bool]:
+    """Returns the condition for a key's rows, in a form that lets a search by time use an index.
+
+    `adclick_live` has each version's rows in order of time, so the condition names the versions.
+    They are found by a loose index scan: one look-up each, where DISTINCT would pass every row.
+    """
+    row = predictions.c
+    first = select(func.min(row.version)).where(row.contract == key)
+    versions = []
+    version = connection.scalar(first)
+    while version is not None:
+        versions.append(version)
+        version = connection.scalar(first.where(row.version > version))
+    return (row.contract == key) & row.version.in_(versions)
+
+
 def settled_rows(
     database: Database,
     card: Definition,
@@ -100,20 +124,29 @@ def settled_rows(
     query = (
         select(row.features, row.clicked, predicted.label("predicted"), row.predicted_at, row.id)
         .add_columns(row.propensity, row.placement, row.slot, row.revenue)
-        .where(row.contract == card.feedback_key)
-        .where(IS_FIRST_SLOT if for_a_model else row.clicked.is_not(None))
         .order_by(row.predicted_at, row.id)
         .execution_options(yield_per=_PART_ROWS)
     )
     with database.transaction() as connection:
         until = settled_until(connection, card, now, click_window)
-        found = connection.execute(query.where(row.predicted_at.between(since, until)))
+        is_wanted = and_(
+            of_any_version(connection, card.feedback_key),
+            row.predicted_at.between(since, until),
+            IS_FIRST_SLOT if for_a_model else row.clicked.is_not(None),
+        )
+        rows_in_all = connection.execute(select(func.count()).where(is_wanted)).scalar_one()
+        found = connection.execute(query.where(is_wanted))
+        rows_read = 0
         for part in found.partitions():
+            rows_read += len(part)
             columns = zip(*part, strict=True)
-            yield _as_settled(card, dict(zip(found.keys(), columns, strict=True)))
+            cells = dict(zip(found.keys(), columns, strict=True))
+            yield _as_settled(card, cells, rows_read, rows_in_all)
 
 
-def _as_settled(card: Definition, cells: Mapping[str, Sequence[Any]]) -> SettledRows:
+def _as_settled(
+    card: Definition, cells: Mapping[str, Sequence[Any]], rows_read: int, rows_in_all: int
+) -> SettledRows:
     """Converts the database's columns, which are given by name."""
     return SettledRows(
         columns=feature_columns(card.features, cells["features"]),
@@ -126,6 +159,8 @@ def _as_settled(card: Definition, cells: Mapping[str, Sequence[Any]]) -> Settled
         placements=list(cells["placement"]),
         slots=list(cells["slot"]),
         revenues=list(cells["revenue"]),
+        rows_read=rows_read,
+        rows_in_all=rows_in_all,
     )
 
 
