@@ -12,7 +12,15 @@ from fastapi import APIRouter, Response
 
 from adclick.console import naming, tasks
 from adclick.console.loop import has_database, waiting_feedback
-from adclick.console.pages import Form, TheDesk, TheFolder, TheSettings, redirect, render
+from adclick.console.pages import (
+    Form,
+    TheDesk,
+    TheFolder,
+    TheSettings,
+    redirect,
+    render,
+    render_in_parts,
+)
 from adclick.console.work import Change, Desk, Work
 from adclick.errors import AdclickError, ModelError
 from adclick.library import checked
@@ -194,14 +202,15 @@ def _start_retraining(
 @router.get("/trial")
 def show_ended_trial(folder: TheFolder, settings: TheSettings, since: str) -> Response:
     trial = _ended_trial(folder, since)
-    arms = None
-    problem = None
-    try:
-        arms = _read_arms(trial, folder, settings)
-    except AdclickError as error:
-        problem = str(error)
     tried = folder.readable_card(trial.version)
-    return render("ended_trial.html", trial=trial, tried=tried, arms=arms, problem=problem)
+
+    def read() -> dict[str, object]:
+        try:
+            return {"arms": _read_arms(trial, folder, settings)}
+        except AdclickError as error:
+            return {"arms": None, "problem": str(error)}
+
+    return render_in_parts("ended_trial.html", read, trial=trial, tried=tried)
 
 
 def _ended_trial(folder: ModelFolder, since: str) -> EndedTrial:

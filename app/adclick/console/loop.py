@@ -6,22 +6,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
 from fastapi import APIRouter, Response
 from matplotlib.axes import Axes
 
+from adclick.background import in_background
 from adclick.console.first_calls import first_calls
-from adclick.console.pages import TheFolder, TheSettings, render
+from adclick.console.pages import TheFolder, TheSettings, render_in_parts
 from adclick.errors import AdclickError
-from adclick.loop.results.click_only import ClickOnly
 from adclick.loop.results.history import LATEST_ROWS, Count, History, read_history, read_predicted
 from adclick.loop.results.period import PlacementResults, Results, read_results
-from adclick.loop.results.recent import Recent, read_click_only_so_far, read_recent
+from adclick.loop.results.recent import Signs, read_signs
 from adclick.loop.results.waiting import Waiting, read_waiting
 from adclick.loop.store.database import SQLITE_FILE, Database
 from adclick.model.names import Value
@@ -57,8 +58,7 @@ class _View:
     predicted: Count
     # It is empty where several placements are in view, as their ads cannot be compared.
     history: History
-    recent: Recent
-    click_only: list[ClickOnly]
+    signs: Signs
     waiting: Waiting | None
     waiting_in_trial: Waiting | None
 
@@ -91,22 +91,10 @@ def watch(
     model = folder.load().model if folder.current() else None
     trial = folder.trial()
     tried = folder.readable_card(trial.version) if trial else None
-    view = None
-    problem = None
-    try:
-        if model and has_database(settings):  # Showing the page must not create the database.
-            view = _read_view(settings, model, trial, tried, days, placement)
-    except AdclickError as error:
-        problem = str(error)
-    over_time = []
-    if model and view:
-        over_time = _over_time(view.history, model.target.words.rate_heading)
-    return render(
+    return render_in_parts(
         "loop.html",
+        partial(_read_figures, settings, model, trial, tried, days, placement),
         model=model,
-        view=view,
-        over_time=over_time,
-        problem=problem,
         lost_trial=None if tried else trial,
         days=days,
         periods=_PERIODS,
@@ -118,6 +106,25 @@ def watch(
         models=shlex.quote(folder.store.place()),
         calls=first_calls(model, service) if model else None,
     )
+
+
+def _read_figures(
+    settings: Settings,
+    model: Definition | None,
+    trial: Trial | None,
+    tried: Definition | None,
+    days: int,
+    choice: str,
+) -> dict[str, Any]:
+    """Returns the page's values that come from the database."""
+    if not (model and has_database(settings)):  # Showing the page must not create the database.
+        return {"view": None, "problem": None}
+    try:
+        view = _read_view(settings, model, trial, tried, days, choice)
+    except AdclickError as error:
+        return {"view": None, "problem": str(error)}
+    over_time = _over_time(view.history, model.target.words.rate_heading)
+    return {"view": view, "problem": None, "over_time": over_time}
 
 
 @router.get("/results.{ending}")
@@ -221,6 +228,7 @@ def _read_view(
 ) -> _View:
     window = settings.click_window
     with closing(Database(settings)) as database:
+        signs = in_background(read_signs, database, model, trial, tried, window)
         results = read_results(database, model, window, days)
         since = results.since.timestamp()
         placements = _chosen(results, choice)
@@ -230,16 +238,14 @@ def _read_view(
         waiting_in_trial = None
         if trial:
             waiting_in_trial = read_waiting(database, model, window, trial.since.timestamp())
-        recent = read_recent(database, model, trial, tried, window)
         return _View(
             results=results,
             placements=placements,
             predicted=Count() if choice else read_predicted(database, model, since),
             history=history,
-            recent=recent,
-            click_only=recent.click_only or read_click_only_so_far(database, model),
             waiting=read_waiting(database, model, window),
             waiting_in_trial=waiting_in_trial,
+            signs=signs.result(),
         )
 
 

@@ -3,15 +3,17 @@
 Every page lies directly under the root, and every link is relative. So any prefix works.
 """
 
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote, urlencode
 
 from fastapi import Depends, Request
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 from jinja2 import ChoiceLoader, PackageLoader
 
 from adclick.console import controls, naming
-from adclick.console.work import Desk
+from adclick.console.work import FAILED, Desk
 from adclick.loop.results import trials
 from adclick.registry.card import Card
 from adclick.registry.folder import ModelFolder
@@ -32,6 +34,29 @@ _templates.tests["trained"] = lambda model: isinstance(model, Card)
 
 def render(template: str, status: int = 200, **values: Any) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(values), status)
+
+
+def render_in_parts(
+    template: str, read: Callable[[], Mapping[str, Any]], **values: Any
+) -> StreamingResponse:
+    """Sends the top of a page at once, with a progress bar, and the rest when `read` returns.
+
+    `read` gives the values that take long to find. The style sheet hides the bar once more follows.
+    """
+    page = _templates.get_template(template)
+
+    def parts() -> Iterator[str]:
+        yield page.render(values, part="top")
+        try:
+            yield page.render(values, **read(), part="rest")
+        except (
+            Exception
+        ) as error:  # The status is sent, so the app's own handler would be too late.
+            sys.excepthook(type(error), error, error.__traceback__)
+            yield _templates.get_template("error.html").render(message=FAILED, part="rest")
+
+    # Without this header, nginx would hold back the top.
+    return StreamingResponse(parts(), media_type="text/html", headers={"X-Accel-Buffering": "no"})
 
 
 def redirect(page: str, **query: str) -> RedirectResponse:

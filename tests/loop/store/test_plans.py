@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import event
 
+from adclick.loop.results.history import read_predicted
 from adclick.loop.results.recent import read_recent
+from adclick.loop.results.waiting import read_waiting
 from adclick.loop.store import pruning
 from benchmarks import year
 from tests.loop.ranked import CLICK_WINDOW, caught_up, click, declared, show
@@ -69,6 +71,8 @@ def test_no_statement_reads_the_old_rows(store, cost):
         "poll": cost(lambda: learner.catch_up([model])),
         "restart": cost(lambda: caught_up(store, model)),
         "scrape": cost(lambda: read_recent(store, model, None, None, CLICK_WINDOW)),
+        "waiting": cost(lambda: read_waiting(store, model, CLICK_WINDOW)),
+        "impressions of /predict": cost(lambda: read_predicted(store, model, since=0)),
     }
     # A statement that passed over the old rows would take at least one step for each.
     assert max(costs.values()) < OLD_ROWS / 4, costs

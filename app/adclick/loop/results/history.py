@@ -1,9 +1,9 @@
 """The choices of `/rank` in detail: how each ad did over time, and for each kind of visitor."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Select, func, select
 
 from adclick.evaluation.uncertainty import Interval, wilson_interval
 from adclick.loop.store.database import LONG_PATIENCE, Database
-from adclick.loop.store.schema import WAS_RANKED, predictions
+from adclick.loop.store.schema import WAS_RANKED, WAS_SHOWN_UNRANKED, predictions
 from adclick.loop.store.settled import feature_columns
 from adclick.model.inputs import FeatureSpec, rounded
 from adclick.model.names import EMPTY_LEVEL, Value, level_of
@@ -117,6 +117,9 @@ class _Tally(NamedTuple):
     seen: Count = Count()
 
 
+_TallyByAd = dict[str, _Tally]
+
+
 class _Grouping(NamedTuple):
     """A division of the rows by one feature."""
 
@@ -133,27 +136,21 @@ def read_history(
     None stands for the requests that named no placement.
     """
     row = predictions.c
-    choices = select().where(
+    of_placement = select().where(
         WAS_RANKED,
         row.contract == card.feedback_key,
         row.placement == placement,
-        row.predicted_at >= since,
-    )
-    most_chosen = (
-        choices.add_columns(row.candidate)
-        .where(row.clicked.is_not(None))
-        .group_by(row.candidate)
-        .order_by(func.count().desc(), row.candidate)
-        .limit(_MOST_CHARTED)
     )
     with database.transaction(patience=LONG_PATIENCE) as connection:
+        tallies = _count_by_period(connection, of_placement, since)
         # An ad is its features as JSON. Sorted, each keeps its colour from one look to the next.
-        ads = sorted(connection.scalars(most_chosen))
+        ads = sorted(_most_shown(tallies.values()))
         if not ads:
             return History()
+        choices = of_placement.where(row.predicted_at >= since)
         return History(
             ads=[orjson.loads(ad) for ad in ads],
-            periods=_periods(connection, choices, ads),
+            periods=[_period(middle, of_ads, ads) for middle, of_ads in tallies.items()],
             kinds=_kinds(connection, choices, card.features),
         )
 
@@ -161,55 +158,66 @@ def read_history(
 def read_predicted(database: Database, card: Definition, since: float) -> Count:
     """Counts the impressions since a time whose ad `/rank` did not choose."""
     row = predictions.c
-    query = select(func.count(row.clicked), func.count().filter(row.clicked)).where(
+    query = select(func.count(), func.count().filter(row.clicked)).where(
+        WAS_SHOWN_UNRANKED,
         row.contract == card.feedback_key,
-        row.candidate.is_(None),
         row.predicted_at >= since,
     )
     with database.transaction(patience=LONG_PATIENCE) as connection:
         return Count(*connection.execute(query).one())
 
 
-def _periods(connection: Connection, choices: Select[Any], ads: list[str]) -> list[Period]:
-    """Cuts the time from the first choice to the last into equal periods, less any empty ones."""
+def _count_by_period(
+    connection: Connection, choices: Select[Any], since: float
+) -> dict[float, _TallyByAd]:
+    """Cuts the time from the first choice to the last into equal periods, and counts each one's.
+
+    The periods are given by their middles, and empty ones are left out.
+    """
     row = predictions.c
-    ends = choices.add_columns(func.min(row.predicted_at), func.max(row.predicted_at))
-    first, last = connection.execute(ends).one()
+    # An index has each end at hand, as long as a query asks for only one.
+    times = choices.add_columns(row.predicted_at).where(row.predicted_at >= since).limit(1)
+    first = connection.scalar(times.order_by(row.predicted_at))
+    last = connection.scalar(times.order_by(row.predicted_at.desc()))
+    if first is None or last is None:
+        return {}
     # The extra millisecond puts the last choice inside the last period.
-    length = (last - first + 0.001) / _PERIODS
-    period = func.floor((row.predicted_at - first) / length).label("period")
-    dated = choices.add_columns(period, row.candidate, row.clicked)
+    edges = np.linspace(first, last + 0.001, _PERIODS + 1).tolist()
 
-    periods = []
-    for number, of_ads in sorted(_count_by_period(connection, dated).items()):
-        all_choices = sum(tally.chosen for tally in of_ads.values())
-        charted = [of_ads.get(ad, _Tally()) for ad in ads]
-        periods.append(
-            Period(
-                middle=first + (number + 0.5) * length,
-                shares=[tally.chosen / all_choices for tally in charted],
-                counts=[tally.seen for tally in charted],
-            )
-        )
-    return periods
-
-
-def _count_by_period(connection: Connection, dated: Select[Any]) -> dict[float, dict[str, _Tally]]:
-    """Counts the choices by their period's number, and then by the ad."""
-    choice = dated.subquery().c
-    query = select(
-        choice.period,
-        choice.candidate,
+    by_ad = choices.add_columns(
+        row.candidate,
         func.count().label("chosen"),
-        func.count(choice.clicked).label("shown"),
-        func.count().filter(choice.clicked).label("clicks"),
-    ).group_by(choice.period, choice.candidate)
-
-    tallies: dict[float, dict[str, _Tally]] = defaultdict(dict)
-    for sums in connection.execute(query):
-        seen = Count(sums.shown, sums.clicks)
-        tallies[sums.period][sums.candidate] = _Tally(sums.chosen, seen)
+        func.count(row.clicked).label("shown"),
+        func.count().filter(row.clicked).label("clicks"),
+    ).group_by(row.candidate)
+    tallies: dict[float, _TallyByAd] = defaultdict(dict)
+    for start, end in pairwise(edges):
+        middle = (start + end) / 2
+        in_period = by_ad.where(row.predicted_at >= start, row.predicted_at < end)
+        for sums in connection.execute(in_period):
+            seen = Count(sums.shown, sums.clicks)
+            tallies[middle][sums.candidate] = _Tally(sums.chosen, seen)
     return tallies
+
+
+def _most_shown(periods: Iterable[_TallyByAd]) -> list[str]:
+    impressions: Counter[str] = Counter()
+    for of_ads in periods:
+        for ad, tally in of_ads.items():
+            impressions[ad] += tally.seen.shown
+    shown = [ad for ad in impressions if impressions[ad]]
+    shown.sort(key=lambda ad: (-impressions[ad], ad))
+    return shown[:_MOST_CHARTED]
+
+
+def _period(middle: float, of_ads: _TallyByAd, ads: list[str]) -> Period:
+    all_choices = sum(tally.chosen for tally in of_ads.values())
+    charted = [of_ads.get(ad, _Tally()) for ad in ads]
+    return Period(
+        middle=middle,
+        shares=[tally.chosen / all_choices for tally in charted],
+        counts=[tally.seen for tally in charted],
+    )
 
 
 def _kinds(
@@ -268,11 +276,11 @@ def _standing(ad: AdCount) -> float:
 def _by_level(cells: list[Value]) -> _Grouping:
     """Groups the rows by level, and shows the commonest. As in the model, case is ignored."""
     spellings: dict[str, str] = {}
-    levels = []
-    for cell in cells:
+    level_by_cell = {}
+    for cell in dict.fromkeys(cells):
         level = level_of(cell) or EMPTY_LEVEL
-        first_spelling = spellings.setdefault(level.casefold(), level)
-        levels.append(first_spelling)
+        level_by_cell[cell] = spellings.setdefault(level.casefold(), level)
+    levels = [level_by_cell[cell] for cell in cells]
     commonest = Counter(levels).most_common(_MOST_LEVELS)
     names = sorted(level for level, _ in commonest)
     return _Grouping(names, levels)

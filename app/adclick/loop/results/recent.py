@@ -53,6 +53,17 @@ class Recent:
     arms: Arms | None
 
 
+@dataclass(frozen=True)
+class Signs:
+    """Those of the live figures that may call for action."""
+
+    counts: dict[str, int]
+    drift: dict[str, Drift]
+    click_only: list[ClickOnly]
+    trial: Trial | None
+    arms: Arms | None
+
+
 class _Labelled(NamedTuple):
     """Rows that have feedback. Each array has the shape (rows,)."""
 
@@ -78,13 +89,8 @@ def read_recent(
     with database.transaction(patience=LONG_PATIENCE) as connection:
         settled_by = settled_until(connection, card, now, click_window)
     period_start = settled_by - PERIOD
-    # An older row of this name came from a model folder that has since been replaced.
-    since = max(period_start, card.created_at.timestamp())
-    recent = select().where(
-        row.contract == card.feedback_key,
-        row.version == card.version,
-        row.predicted_at >= since,
-    )
+    since = _start_of_version(card, settled_by)
+    recent = _rows_since(card, since)
     settled = recent.where(row.predicted_at <= settled_by)
     with database.transaction(patience=LONG_PATIENCE) as connection:
         arms = None
@@ -108,11 +114,49 @@ def read_recent(
         )
 
 
-def read_click_only_so_far(database: Database, card: Definition) -> list[ClickOnly]:
-    """Looks in unsettled rows too. That warns at once, but a non-click may still be on its way."""
+def read_signs(
+    database: Database,
+    card: Definition,
+    trial: Trial | None,
+    tried: Definition | None,
+    click_window: float,
+) -> Signs:
+    """Returns the signs alone, without the work of an evaluation and of the day's results.
+
+    Click-only callers are sought in unsettled rows too. That warns at once, but a non-click may
+    still be on its way.
+    """
     now = database.now()
     with database.transaction(patience=LONG_PATIENCE) as connection:
-        return _click_only(connection, card, now)
+        settled_by = settled_until(connection, card, now, click_window)
+        recent = _rows_since(card, _start_of_version(card, settled_by))
+        arms = None
+        if trial and tried:
+            arms = read_arms(connection, trial, card, tried, settled_by)
+        click_only = _click_only(connection, card, settled_by)
+        return Signs(
+            counts=_counts(connection, recent, settled_by),
+            drift=_drift(connection, recent, card),
+            click_only=click_only or _click_only(connection, card, now),
+            trial=trial,
+            arms=arms,
+        )
+
+
+def _start_of_version(card: Definition, settled_by: float) -> float:
+    """Returns the time from which a version's own rows count."""
+    # An older row of this name came from a model folder that has since been replaced.
+    return max(settled_by - PERIOD, card.created_at.timestamp())
+
+
+def _rows_since(card: Definition, since: float) -> Select[Any]:
+    """Selects a version's rows, with no columns yet."""
+    row = predictions.c
+    return select().where(
+        row.contract == card.feedback_key,
+        row.version == card.version,
+        row.predicted_at >= since,
+    )
 
 
 def _counts(connection: Connection, recent: Select[Any], settled_by: float) -> dict[str, int]:

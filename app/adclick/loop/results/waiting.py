@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from adclick.errors import DataError
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import predictions
-from adclick.loop.store.settled import settled_until
+from adclick.loop.store.settled import of_any_version, settled_until
 from adclick.model.inputs import OutcomeWords
 from adclick.registry.card import Definition
 from adclick.text import counted
@@ -56,12 +56,15 @@ def read_waiting(
     row = predictions.c
     now = database.now()
     query = select(func.count(), func.min(row.predicted_at), func.max(row.predicted_at)).where(
-        row.contract == card.feedback_key,
-        row.clicked.is_not(None) if trial_since is None else row.predicted_at >= trial_since,
+        row.clicked.is_not(None) if trial_since is None else row.predicted_at >= trial_since
     )
     with database.transaction(patience=LONG_PATIENCE) as connection:
         settled_by = settled_until(connection, card, now, click_window)
-        unsettled = query.where(row.predicted_at > settled_by, row.predicted_at <= now)
+        unsettled = query.where(
+            of_any_version(connection, card.feedback_key),
+            row.predicted_at > settled_by,
+            row.predicted_at <= now,
+        )
         rows, first, last = connection.execute(unsettled).one()
     if not rows:
         return None

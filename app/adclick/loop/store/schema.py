@@ -27,6 +27,7 @@ WAS_RANKED_AND_SHOWN = text("candidate IS NOT NULL AND shown_at IS NOT NULL")
 WAS_RANKED_AND_CLICKED_LATE = text("candidate IS NOT NULL AND clicked_at > shown_at")
 WAS_RANKED_AND_ORDERED = text("candidate IS NOT NULL AND ordered_at IS NOT NULL")
 WAS_RANKED_AND_VALUED = text("candidate IS NOT NULL AND valued_at IS NOT NULL")
+WAS_SHOWN_UNRANKED = text("candidate IS NULL AND clicked IS NOT NULL")
 
 predictions = Table(
     "adclick_predictions",
@@ -96,6 +97,13 @@ predictions = Table(
         *("contract", "predicted_at"),
         sqlite_where=WAS_RANKED,
         postgresql_where=WAS_RANKED,
+    ),
+    # This counts the impressions of `/predict`, without a pass over those of `/rank`.
+    Index(
+        "adclick_unranked",
+        *("contract", "predicted_at", "clicked"),
+        sqlite_where=WAS_SHOWN_UNRANKED,
+        postgresql_where=WAS_SHOWN_UNRANKED,
     ),
 )
 # One row, with the time of the latest commit of feedback. A commit holds it until its end, so these

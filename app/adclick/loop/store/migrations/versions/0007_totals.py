@@ -41,5 +41,13 @@ def upgrade() -> None:
         sqlite_where=was_ranked,
         postgresql_where=was_ranked,
     )
+    was_shown_unranked = text("candidate IS NULL AND clicked IS NOT NULL")
+    op.create_index(
+        "adclick_unranked",
+        "adclick_predictions",
+        ["contract", "predicted_at", "clicked"],
+        sqlite_where=was_shown_unranked,
+        postgresql_where=was_shown_unranked,
+    )
     if op.get_bind().dialect.name == "sqlite":
         op.execute(_INDEX_FOR_SUMS)
