@@ -188,6 +188,7 @@ def time_pages() -> Iterator[Timing]:
             page = browser.get(address)
             seconds = time.perf_counter() - began
             harness.require(page.is_success, f"{address} answered {page.status_code}")
+            harness.require(b"notice problem" not in page.content, f"{address} met a problem")
             yield Timing(f"Page: {name}", seconds, console.megabytes("VmHWM"))
 
 

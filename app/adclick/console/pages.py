@@ -49,9 +49,8 @@ def render_in_parts(
         yield page.render(values, part="top")
         try:
             yield page.render(values, **read(), part="rest")
-        except (
-            Exception
-        ) as error:  # The status is sent, so the app's own handler would be too late.
+        except Exception as error:
+            # The status is sent, so the app's own handler would come too late.
             sys.excepthook(type(error), error, error.__traceback__)
             yield _templates.get_template("error.html").render(message=FAILED, part="rest")
 
