@@ -53,6 +53,8 @@ _PAGES = {
     "Watch, one placement": "/loop?placement=named-home",
     "Watch, its download": "/results.xlsx",
 }
+# A page that is sent in parts has the status 200 even where it ends in this.
+_PROBLEM = b'<section class="notice problem"'
 _COMMANDS = {
     "results": "results",
     "evaluate --recorded": "evaluate --recorded --version v2",
@@ -188,7 +190,7 @@ def time_pages() -> Iterator[Timing]:
             page = browser.get(address)
             seconds = time.perf_counter() - began
             harness.require(page.is_success, f"{address} answered {page.status_code}")
-            harness.require(b"notice problem" not in page.content, f"{address} met a problem")
+            harness.require(_PROBLEM not in page.content, f"{address} met a problem")
             yield Timing(f"Page: {name}", seconds, console.megabytes("VmHWM"))
 
 

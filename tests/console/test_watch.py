@@ -7,6 +7,7 @@ from contextlib import closing
 
 import openpyxl
 import pytest
+from playwright.sync_api import expect
 from sqlalchemy import insert
 
 import adclick
@@ -112,3 +113,16 @@ def test_the_example_calls_go_to_the_service_that_is_named(console, person):
     person.click("Use this address")
     words = person.sees("curl https://ads.example/api/rank", '"visitor": {"device": null}')
     assert "8000" not in words
+
+
+def test_a_progress_bar_shows_for_as_long_as_the_database_takes(console, person):
+    model = adclick.declare(categorical=["device", "ad"], models=console.models)
+    data_dir = console.models.with_name("adclick-data")
+    record(model, 40, 4, "Shoes", data_dir=data_dir)
+    bar = person.page.get_by_role("progressbar")
+    # Opening the database waits for its writer.
+    with closing(Database(Settings(data_dir=data_dir))) as store, store.transaction(writing=True):
+        person.open("Watch")
+        expect(bar).to_be_visible(timeout=30_000)
+    person.sees("Shoes")
+    expect(bar).to_be_hidden()
