@@ -148,18 +148,16 @@ class Side(NamedTuple):
     values: Singles
 
     @classmethod
-    def of_columns(cls, rows: int, columns: Sequence[NDArray[np.void]]) -> Self:
-        """Returns the side with these inputs' cells."""
-        cells = np.ones((rows, 1 + len(columns)), CELL)
-        for place, column in enumerate(columns, start=1):
-            cells[:, place] = column
-        return cls(cells["hash"], cells["value"])
+    def of(cls, columns: Sequence[Sequence[Cell]]) -> Self:
+        """Returns the side with these columns of cells, of which the first is `NO_FEATURE`'s."""
+        hashes = [[cell.hash for cell in column] for column in columns]
+        values = [[cell.value for cell in column] for column in columns]
+        return cls(np.array(hashes, np.uint64).T, np.array(values, np.float32).T)
 
     @classmethod
-    def of_row(cls, cells: Sequence[Cell]) -> Self:
-        """Returns a side with one row. Its cells begin with `NO_FEATURE`."""
-        row = np.array([cells], CELL)
-        return cls(row["hash"], row["value"])
+    def of_one_row(cls, cells: Sequence[Cell]) -> Self:
+        hashes, values = zip(*cells, strict=True)
+        return cls(np.array([hashes], np.uint64), np.array([values], np.float32))
 
 
 class Crossed(NamedTuple):

@@ -22,7 +22,6 @@ from adclick.loop.policy.encoding import (
     Side,
     Singles,
     encoded,
-    encoded_column,
     inputs_of,
 )
 from adclick.loop.policy.filters import Blend
@@ -117,7 +116,7 @@ class Estimator:
             cells.append(encoded(input_, request.visitor.get(name), self.ranges.get(name)))
 
         if not offer.parts.keys() >= set(cells):
-            crossed = offer.layout.crossed(Side.of_row(cells), offer.candidates)
+            crossed = offer.layout.crossed(Side.of_one_row(cells), offer.candidates)
             terms = self._terms(crossed, request.offer)
             # A row's weights are a table of the candidate's cells (c) by the visitor's (v).
             tables = terms.reshape(*terms.shape[:-1], -1, len(cells))
@@ -143,11 +142,12 @@ class Estimator:
         known = self._offers.get(offer)
         if known is None:
             layout = _layout(self.features, frozenset(offer.columns))
-            columns = [
-                encoded_column(input_, offer.columns[input_.name], self.ranges.get(input_.name))
-                for input_ in layout.candidate_inputs
-            ]
-            known = _EncodedOffer(layout, Side.of_columns(offer.count, columns), parts={})
+            columns = [[NO_FEATURE] * offer.count]
+            for input_ in layout.candidate_inputs:
+                ranges = self.ranges.get(input_.name)
+                cells = offer.columns[input_.name]
+                columns.append([encoded(input_, cell, ranges) for cell in cells])
+            known = _EncodedOffer(layout, Side.of(columns), parts={})
             self._offers[offer] = known
         return known
 

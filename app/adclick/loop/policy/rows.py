@@ -80,7 +80,10 @@ class Rows:
         return self.offsets[model] if model in self.offsets else np.full(len(self), np.nan)
 
     def side(self, inputs: Sequence[Input]) -> Side:
-        return Side.of_columns(len(self), [self.cells_of(input_) for input_ in inputs])
+        cells = np.ones((len(self), 1 + len(inputs)), CELL)
+        for place, input_ in enumerate(inputs, start=1):
+            cells[:, place] = self.cells_of(input_)
+        return Side(cells["hash"], cells["value"])
 
     def weights_in_a_row(self) -> int:
         candidate_inputs = sum(input_.is_candidates for input_ in self.cells)
