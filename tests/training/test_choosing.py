@@ -1,18 +1,25 @@
 """Training takes a curve, a pair or a penalty where the rows show it, and not otherwise."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import sparse
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 import adclick
 from adclick.model.inputs import choose_features
+from adclick.model.terms.term import Entry
 from adclick.options import TrainingOptions
 from adclick.tables.dataset import Dataset
+from adclick.training.fitting import search
+from adclick.training.fitting.design import Matrix, Nonzeros, Part
 from adclick.training.fitting.learn import learn
+from adclick.training.fitting.penalties import degrees_of_freedom
 from adclick.training.fitting.solvers import descend, minimise
 from adclick.training.recipe import Recipe, training_of
 from tests.support import MIXED_OPTIONS, crossed, pipeline_probabilities, shaped, visitors
@@ -143,6 +150,67 @@ def test_the_likeliest_of_many_pairs_of_noise_is_not_taken():
         table = noise.assign(clicked=generator.random(600) < 0.5)
         taken += searched(table, levels=list(noise)).pairs
     assert taken == []
+
+
+def test_degrees_of_freedom_are_near_those_of_the_exact_inverse():
+    generator = np.random.default_rng(0)
+    codes = generator.integers(0, [3, 40, 200], (3000, 3))
+    parts = []
+    for column in codes.T:
+        places = np.arange(column.max() + 1)
+        penalty = sparse.find(sparse.eye_array(len(places)))
+        parts.append(Part(len(places), [Entry(column, 1)], Nonzeros(*penalty)))
+    matrix = Matrix(parts, 3000)
+    cs = np.array([1, 0.1, 0.1])
+    found = degrees_of_freedom(matrix.columns, matrix, np.full(3000, 0.2), cs)
+
+    one_hot = np.column_stack([np.ones(3000), *(pd.get_dummies(column) for column in codes.T)])
+    information = 0.2 * one_hot.T @ one_hot
+    precisions = np.repeat([0, 1, 10, 10], [1, 3, 40, 200])
+    exact = np.linalg.solve(information + np.diag(precisions), information).diagonal()
+    # The intercept's one degree may go to a term that could stand in for it.
+    assert found == pytest.approx(np.add.reduceat(exact, [1, 4, 44]), rel=0.05, abs=1)
+
+
+def test_a_strong_feature_is_not_flattened_along_with_the_noise():
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(generator.integers(0, 40, (4000, 7)).astype(str)).add_prefix("c")
+    truth = generator.normal(0, 1.5, 40)
+    clicked = generator.random(4000) < expit(truth[table["c0"].astype(int)])
+    model = searched(table.assign(clicked=clicked), levels=list(table))
+    strong, *noise = (np.std(term.weights[:40]) for term in model.parameters.terms[:7])
+    assert strong == pytest.approx(truth.std(), rel=0.15)
+    # Under the one penalty that suits the strong feature, these are about 0.2.
+    assert np.mean(noise) < 0.1
+
+
+@pytest.mark.slow
+def test_more_pairs_are_taken_while_they_gain(monkeypatch):
+    generator = np.random.default_rng(0)
+    signs = generator.choice([-1, 1], (6000, 12))
+    true_pairs = list(combinations(range(12), 2))[::3]
+    log_odds = 0.35 * sum(signs[:, one] * signs[:, other] for one, other in true_pairs)
+    table = pd.DataFrame(signs.astype(str)).add_prefix("c")
+    names = list(table)
+    table["clicked"] = generator.random(6000) < expit(log_odds)
+
+    found = searched(table, levels=names).pairs
+    assert {(f"c{one}", f"c{other}") for one, other in true_pairs} <= set(found)
+    assert len(found) <= 30
+    # In a long table, the memory of the last fit sets the limit.
+    monkeypatch.setattr(search, "_MOST_PAIR_CELLS", 15 * len(table))
+    assert len(searched(table, levels=names).pairs) == 15
+
+
+def test_a_number_in_a_pair_gets_finer_ranges_where_they_gain():
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"hour": generator.random(6000), "ad": generator.choice(["A", "B"], 6000)})
+    # The best ad changes in the middle of two of the five usual ranges.
+    suits = table["hour"].between(0.3, 0.7) == (table["ad"] == "A")
+    table["clicked"] = generator.random(6000) < np.where(suits, 0.6, 0.1)
+    model = searched(table, numbers=["hour"], levels=["ad"])
+    found, _ = model.scorer.score_columns({"hour": np.array([0.24, 0.36]), "ad": ["A", "A"]})
+    assert found == pytest.approx([0.1, 0.6], abs=0.08)
 
 
 def test_a_curve_through_few_rows_is_smooth():

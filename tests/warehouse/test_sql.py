@@ -17,7 +17,7 @@ from scipy.special import expit
 
 import adclick
 from adclick.scoring import sql_writer
-from adclick.training.fitting import search
+from adclick.training.fitting import learn
 from adclick.training.fitting.design import Shape
 from tests.support import pipeline_probabilities, saved, visitors
 from tests.warehouse import engines
@@ -220,7 +220,7 @@ def many_pairs():
     options = {"target": "clicks", "impressions": "shown", "test_size": 0}
     shape = Shape(pairs=tuple(combinations(features, 2)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_search", lambda folds: shape)
+        patch.setattr(learn, "best_shape", lambda design, seed: shape)
         model = adclick.train(counts, features=numbers, categorical=features[4:], **options)
     assert sum(term.kind == "pair" for term in model.card.parameters.terms) == 66
     table.loc[:20, "c7"] = "never seen"

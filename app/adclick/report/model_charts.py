@@ -159,7 +159,7 @@ class FeatureCharts:
         """Draws a pair, with the feature that has fewer values across. None if that has none."""
         sides = [self._grid_axis(side) for side in pair.sides]
         across, down = sorted(sides, key=lambda side: len(side.values))
-        # A number's five ranges are all shown.
+        # A number's ranges are all shown.
         if len(across.values) > _MOST_GRID_COLUMNS + 1:
             across = across.first(_MOST_GRID_COLUMNS)
         if not across.values:

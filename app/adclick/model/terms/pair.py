@@ -37,8 +37,8 @@ from adclick.text import exact
 # The places of both sides.
 Cell = tuple[int, int]
 
-# A number is cut at its quantiles into at most so many ranges.
-_RANGES = 5
+# A number is usually cut into at most so many ranges.
+RANGES = 5
 # A cell's key is `first * _STRIDE + second`. No category has so many levels, so each is distinct.
 _STRIDE = 2**21
 # This stands for the former code of a level that inherits nothing.
@@ -52,11 +52,12 @@ class Side(Record):
     edges: list[float] | None
 
     @classmethod
-    def of(cls, feature: Feature, values: Any, weights: Floats) -> Self:
+    def of(cls, feature: Feature, values: Any, weights: Floats, ranges: int = RANGES) -> Self:
+        """Returns a side for these rows. A number is cut at its quantiles into up to `ranges`."""
         if not isinstance(feature, Numeric):
             return cls(input=feature.name, edges=None)
         # Each range ends just above its edge, so a number that is mostly 0 is still parted.
-        cuts = rounded_quantiles(feature, values, weights, _RANGES)
+        cuts = rounded_quantiles(feature, values, weights, ranges)
         edges = [cut for cut in cuts if cut < feature.maximum]
         return cls(input=feature.name, edges=edges)
 

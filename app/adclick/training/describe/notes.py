@@ -43,7 +43,9 @@ def _on_search(model: Learned) -> str:
     columns = {feature.name: feature.column for feature in model.features}
     curves = [term for term in model.parameters.terms if isinstance(term, Curve)]
     taken = []
-    if model.shape.c < 1:
+    if model.shape.own_cs:
+        taken.append("a penalty of its own for each term")
+    elif model.shape.c < 1:
         taken.append(f"a penalty {1 / model.shape.c:,.0f} times the default")
     if curves:
         taken.append(_on_curves(curves, columns))

@@ -12,7 +12,7 @@ from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Feature, Numeric
 from adclick.model.terms import AnyTerm, Curve, Levels, Line, Pair
 from adclick.model.terms.line import Scaler
-from adclick.model.terms.pair import Side
+from adclick.model.terms.pair import RANGES, Side
 from adclick.model.terms.term import Entry, Values
 from adclick.tables.dataset import Dataset
 
@@ -22,6 +22,9 @@ _MOST_SCREENED_LEVELS = 300
 _DENSE_PRODUCTS = 20_000_000
 # So many rows are filled at a time, which then stay in the processor's cache.
 _ROWS_AT_ONCE = 16_384
+
+# Pairs of features, by their names.
+Pairs = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,25 @@ class Shape:
     c: float = 1
     curves: tuple[str, ...] = ()
     curve_c: float = 1 / 9
-    pairs: tuple[tuple[str, str], ...] = ()
+    pairs: Pairs = ()
     pair_c: float = 1 / 9
+    # A number takes part in a pair as up to so many ranges.
+    ranges: int = RANGES
+    # By a term's inputs, a C of its own, which stands in place of its kind's.
+    own_cs: tuple[tuple[tuple[str, ...], float], ...] = ()
+
+    @property
+    def unpaired(self) -> "Shape":
+        """Returns the shape that pairs are screened against."""
+        return Shape(self.c, self.curves, self.curve_c)
+
+    @cached_property
+    def _own_cs(self) -> dict[tuple[str, ...], float]:
+        return dict(self.own_cs)
 
     def c_of(self, term: AnyTerm) -> float:
+        if term.inputs in self._own_cs:
+            return self._own_cs[term.inputs]
         if term.kind == "curve":
             return self.curve_c
         if term.kind == "pair":
@@ -57,6 +75,7 @@ class Design:
         self._main_term = cache(self._new_main_term)
         self._pair = cache(self._new_pair)
         self.side = cache(self._new_side)
+        self._parts: dict[int, Part] = {}
 
     def on(self, data: Dataset) -> "Design":
         """Returns a design of the same inputs on other rows."""
@@ -70,7 +89,7 @@ class Design:
         places = {}
         variety = {}
         for name in self.features:
-            uncapped = self.side(name).places(self.values)
+            uncapped = self.side(name, RANGES).places(self.values)
             places[name] = np.minimum(uncapped, _MOST_SCREENED_LEVELS)
             variety[name] = np.count_nonzero(np.bincount(places[name]))
         varied = [name for name in places if variety[name] > 1]
@@ -81,8 +100,22 @@ class Design:
         """Returns a term for each feature, and then the pairs."""
         curves = set(shape.curves)
         main = [self._main_term(name, name in curves) for name in self.features]
-        pairs = [self._pair(first, second) for first, second in shape.pairs]
+        pairs = [self._pair(first, second, shape.ranges) for first, second in shape.pairs]
         return [*main, *pairs]
+
+    def matrix(self, terms: Sequence[AnyTerm]) -> "Matrix":
+        """Returns the matrix of some of this design's own terms, each at a C of 1."""
+        return Matrix([self._part(term) for term in terms], len(self.data))
+
+    def cells(self, shape: Shape) -> int:
+        """Returns how many cells of the shape's matrix are filled."""
+        in_a_row = sum(len(self._part(term).entries) for term in self.terms(shape))
+        return in_a_row * len(self.data)
+
+    def _part(self, term: AnyTerm) -> "Part":
+        if id(term) not in self._parts:
+            self._parts[id(term)] = Part.of(term, self.values)
+        return self._parts[id(term)]
 
     def _new_main_term(self, name: str, curved: bool) -> AnyTerm:
         feature = self.features[name]
@@ -96,11 +129,11 @@ class Design:
                 return curve
         return Line.of(feature, values, weights, self.scaler)
 
-    def _new_side(self, name: str) -> Side:
-        return Side.of(self.features[name], self.values[name], self.data.weights)
+    def _new_side(self, name: str, ranges: int) -> Side:
+        return Side.of(self.features[name], self.values[name], self.data.weights, ranges)
 
-    def _new_pair(self, first: str, second: str) -> Pair:
-        sides = self.side(first), self.side(second)
+    def _new_pair(self, first: str, second: str, ranges: int) -> Pair:
+        sides = self.side(first, ranges), self.side(second, ranges)
         return Pair.of(sides, self.values, self.data.weights)
 
 
@@ -113,7 +146,7 @@ def _values(feature: Feature, data: Dataset) -> Any:
     return values.astype(np.min_scalar_type(highest_code))
 
 
-class _Nonzeros(NamedTuple):
+class Nonzeros(NamedTuple):
     """A sparse matrix in coordinate form. The three arrays have a value for each cell."""
 
     rows: Codes
@@ -126,7 +159,7 @@ class Part(NamedTuple):
 
     width: int
     entries: list[Entry]
-    penalty: _Nonzeros
+    penalty: Nonzeros
 
     @classmethod
     def of(cls, term: AnyTerm, values: Values, penalty: Any = None) -> "Part":
@@ -135,9 +168,9 @@ class Part(NamedTuple):
             penalty = term.penalty()
         if penalty.ndim == 1:
             diagonal = np.arange(term.width)
-            cells = _Nonzeros(diagonal, diagonal, penalty)
+            cells = Nonzeros(diagonal, diagonal, penalty)
         else:
-            cells = _Nonzeros(*sparse.find(penalty))
+            cells = Nonzeros(*sparse.find(penalty))
         return cls(term.width, term.design(values), cells)
 
 
@@ -145,7 +178,7 @@ class Part(NamedTuple):
 _INTERCEPT = Part(
     width=1,
     entries=[Entry(column=0, value=1)],
-    penalty=_Nonzeros(np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)),
+    penalty=Nonzeros(np.zeros(1, np.intp), np.zeros(1, np.intp), np.zeros(1)),
 )
 
 

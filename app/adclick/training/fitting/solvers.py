@@ -47,7 +47,6 @@ def minimise(
         step = (X' diag(w p (1 - p)) X + P)^-1 (X' w (y - p) - P b)
     """
     signs = np.where(clicked, -1.0, 1.0)
-    find_step = _conjugate_gradient_step if sparse.issparse(penalty) else _exact_step
 
     def loss(coefficients: Floats, log_odds: Floats) -> float:
         wrong = signs * log_odds  # The log-odds of the outcome that did not happen.
@@ -63,7 +62,7 @@ def minimise(
         curvatures = weights * chances * (1 - chances)
         gradient = design.T @ (weights * (clicked - chances))
         gradient -= penalty @ coefficients
-        step = find_step(design, penalty, curvatures, gradient)
+        step = solve_with_hessian(design, penalty, curvatures, gradient, tolerance=0.1)
         log_odds_step = design @ step
         after = loss(coefficients + step, log_odds + log_odds_step)
         while after > before * (1 + 1e-12):
@@ -92,25 +91,33 @@ def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
     return diagonal
 
 
-def _exact_step(design: Any, penalty: Any, curvatures: Floats, gradient: Floats) -> Floats:
-    hessian = (design.T * curvatures) @ design + penalty
-    return np.linalg.solve(hessian, gradient).astype(float)
-
-
-def _conjugate_gradient_step(
-    design: Any, penalty: Any, curvatures: Floats, gradient: Floats
+def solve_with_hessian(
+    design: Any, penalty: Any, curvatures: Floats, right_sides: Floats, tolerance: float
 ) -> Floats:
-    """Returns a truncated Newton step, which needs only the Hessian's products with vectors."""
+    """Returns the s for which (X' diag(curvatures) X + P) s equals a vector, or a few columns.
+
+    A small problem has a dense penalty, and is solved exactly. A large one is solved to within the
+    share `tolerance` by conjugate gradients, which need only the Hessian's products with vectors.
+    """
+    if not sparse.issparse(penalty):
+        hessian = (design.T * curvatures) @ design + penalty
+        return np.linalg.solve(hessian, right_sides).astype(float)
+
     transposed = design.T
+    width = design.shape[1]
 
-    def hessian_times(vector: Floats) -> Any:
-        return transposed @ (curvatures * (design @ vector)) + penalty @ vector
+    def hessian_times(flat: Floats) -> Any:
+        vectors = flat.reshape(width, -1)
+        by_row = curvatures[:, None] * (design @ vectors)
+        return (transposed @ by_row + penalty @ vectors).ravel()
 
-    hessian = LinearOperator(penalty.shape, hessian_times, dtype=float)
+    # Several columns are solved as one long vector, since they then share each pass over the rows.
+    size = right_sides.size
+    operator = LinearOperator((size, size), hessian_times, dtype=float)
     diagonal = hessian_diagonal(design, curvatures) + penalty.diagonal()
-    jacobi_preconditioner = sparse.diags_array(1 / diagonal)
-    step, _ = cg(hessian, gradient, rtol=0.1, maxiter=25, M=jacobi_preconditioner)
-    return np.asarray(step)
+    jacobi_preconditioner = sparse.diags_array(np.repeat(1 / diagonal, size // width))
+    flat, _ = cg(operator, right_sides.ravel(), rtol=tolerance, maxiter=25, M=jacobi_preconditioner)
+    return np.asarray(flat).reshape(right_sides.shape)
 
 
 def solve(
