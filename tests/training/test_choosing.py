@@ -180,7 +180,6 @@ def test_a_strong_feature_is_not_flattened_along_with_the_noise():
     model = searched(table.assign(clicked=clicked), levels=list(table))
     strong, *noise = (np.std(term.weights[:40]) for term in model.parameters.terms[:7])
     assert strong == pytest.approx(truth.std(), rel=0.15)
-    # Under the one penalty that suits the strong feature, these are about 0.2.
     assert np.mean(noise) < 0.1
 
 
