@@ -192,6 +192,17 @@ def time_pages() -> Iterator[Timing]:
             harness.require(page.is_success, f"{address} answered {page.status_code}")
             harness.require(_PROBLEM not in page.content, f"{address} met a problem")
             yield Timing(f"Page: {name}", seconds, console.megabytes("VmHWM"))
+        seconds = _time_upload(browser)
+        yield Timing("Page: after an upload", seconds, console.megabytes("VmHWM"))
+
+
+def _time_upload(browser: httpx.Client) -> float:
+    """Returns the seconds from giving a file until a page shows its columns, or the progress."""
+    content = Path("visitors.csv").read_bytes()
+    began = time.perf_counter()
+    answer = browser.post("/upload?purpose=score&name=visitors.csv", content=content).json()
+    browser.get(answer["next"]).raise_for_status()
+    return time.perf_counter() - began
 
 
 def _pages() -> Iterator[tuple[str, str]]:
@@ -228,12 +239,18 @@ def time_restart(rows: int) -> Iterator[Timing]:
         server.wait_for("/rank", _RANK)
         seconds = time.perf_counter() - began
         yield Timing("Restart, first answer", seconds, server.megabytes("VmHWM"))
-        # Each look at /metrics takes time from the learner, so there are few.
-        while server.ask("/metrics")["learning"]["rows"] < rows:
+        while not _has_learned(server, rows):
             harness.require(time.perf_counter() - began < 3600, "the learner never caught up")
             time.sleep(rows / ROWS * 2)
         seconds = time.perf_counter() - began
         yield Timing("Restart, caught up", seconds, server.megabytes("VmHWM"))
+
+
+def _has_learned(server: harness.Server, rows: int) -> bool:
+    # A look at /metrics takes time from the learner, so it waits while /health says "degraded".
+    if server.ask("/health")["status"] != "ok":
+        return False
+    return bool(server.ask("/metrics")["learning"]["rows"] >= rows)
 
 
 def mark_as_learned() -> None:

@@ -169,7 +169,7 @@ class Work:
         return bool(self.result or self.job.problem)
 
     def start(
-        self, title: str, task: Task, on_saved: OnSaved | None = None, patience: float = 1
+        self, title: str, task: Task, on_saved: OnSaved | None = None, patience: float = 0.7
     ) -> None:
         """Starts a job. One that ends within `patience` seconds needs no page to wait on."""
         self.job = Job(title, task, self.folder, partial(self._keep, on_saved))
