@@ -17,6 +17,7 @@ from benchmarks import harness
 from benchmarks.harness import InTurn, Server
 
 SECONDS = 3
+_LONGEST_CATCH_UP_SECONDS = 30
 _FEATURES = ["--categorical=device", "--categorical=region", "--categorical=ad"]
 _ADS = [f"ad{number}" for number in range(50)]
 _RATE = "Requests/s"
@@ -123,9 +124,9 @@ def _measure(case: Case, visitors: list[dict[str, str]]) -> dict[str, float]:
         clicking.result()
         figures = {_RATE: load.per_second, "p99, ms": load.p99_ms}
         figures[_CPU] = (server.cpu_seconds() - cpu_before) / load.requests * 1e6
+        harness.require(not server.unrecorded(), "some answers got no id")
         if case.path == "/rank" and case.learns:
             figures["Seconds to catch up"] = _seconds_to_catch_up(server)
-        harness.require(not server.unrecorded(), "some answers got no id")
         return figures | {"Memory, MB": server.megabytes()}
 
 
@@ -135,16 +136,20 @@ def _click(server: Server, bodies: list[dict[str, Any]]) -> None:
     for body in bodies:
         if time.monotonic() > until:
             return
-        server.ask("/feedback", {"id": server.ask("/rank", body)["id"], "clicked": True})
+        id_ = server.ask("/rank", body)["id"]
+        harness.require(id_, "some answers got no id")
+        server.ask("/feedback", {"id": id_, "clicked": True})
         time.sleep(0.02)
 
 
 def _seconds_to_catch_up(server: Server) -> float:
     began = time.monotonic()
-    while True:
+    while time.monotonic() < began + _LONGEST_CATCH_UP_SECONDS:
         metrics = server.ask("/metrics")
         if metrics["learning"]["rows"] >= metrics["service"]["predictions"]:
             return time.monotonic() - began
+        time.sleep(0.01)
+    raise SystemExit("The benchmark failed: the learner did not catch up.")
 
 
 def _print_ratio(
