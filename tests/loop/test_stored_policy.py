@@ -12,6 +12,7 @@ import pytest
 
 from adclick.api.app import create_app
 from adclick.errors import AdclickError, DatabaseError
+from adclick.loop.policy import learner as learning
 from adclick.loop.policy.learner import Learner
 from adclick.loop.policy.stored import from_bytes
 from adclick.loop.store import events, policies, pruning
@@ -205,3 +206,15 @@ def test_stalled_learning_is_degraded_until_it_resumes(monkeypatch, trouble):
             await until_health_says('"ok"')
 
     asyncio.run(stall_and_resume())
+
+
+def test_a_long_catch_up_says_how_far_it_has_got(store, monkeypatch, caplog):
+    model = declared()
+    for _ in range(3):
+        show(store, model, 20)
+    monkeypatch.setattr(events, "_AT_ONCE", 10)
+    monkeypatch.setattr(learning, "_QUIET_SECONDS", 0)
+    with caplog.at_level("INFO", "adclick"):
+        caught_up(store, model)
+    assert caplog.messages[0].startswith("/rank is catching up")
+    assert caplog.messages[-1] == "/rank has caught up, with 60 impressions learned."

@@ -33,6 +33,7 @@ _POLL_SECONDS = 0.25
 _SECONDS_AFTER_A_FAULT = 2
 _SAVE_SECONDS = 60
 _STALLED_SECONDS = 15
+_QUIET_SECONDS = 2
 # During a long catch-up, and while no feedback comes, requests get new weights this often.
 _REFRESH_SECONDS = 10
 # After it has made new weights, the learner rests this many times as long as that took.
@@ -42,6 +43,23 @@ _REST = 4
 class _Checkpoint(NamedTuple):
     placements: dict[Name, Placement]
     until: float
+
+
+class _Progress:
+    """Tells the log how a long catch-up is going. A short one says nothing."""
+
+    def __init__(self) -> None:
+        self._next_line = time.monotonic() + _QUIET_SECONDS
+        self._has_spoken = False
+
+    def note(self, page: events.Page, impressions: int) -> None:
+        if page.has_more and time.monotonic() >= self._next_line:
+            reached = datetime.fromtimestamp(page.until, UTC).strftime("%Y-%m-%d %H:%M")
+            log.info("/rank is catching up, and has learned the feedback up to %s UTC.", reached)
+            self._next_line = time.monotonic() + _REFRESH_SECONDS
+            self._has_spoken = True
+        elif self._has_spoken and not page.has_more:
+            log.info("/rank has caught up, with %s impressions learned.", f"{impressions:,}")
 
 
 class Learner:
@@ -101,12 +119,14 @@ class Learner:
                 self.save()
             policy = self._load(models)
         policy.serve(models)
+        progress = _Progress()
         while not stop():
             page = events.since(self._database, self._key, self._read_until)
             if page.has_gaps and stored_until(self._database, self._key) > self._read_until:
                 policy = self._load(models)
                 continue
             self._learn(policy, page, models[0])
+            progress.note(page, policy.impressions)
             if not page.has_more:
                 self.updated_at = datetime.now(UTC)
                 self._caught_up = time.monotonic()
