@@ -19,6 +19,7 @@ from adclick.model.inputs import Categorical, Feature
 from adclick.model.names import Value
 from adclick.model.record import Record
 from adclick.model.terms import AnyTerm
+from adclick.model.terms.pair_sum import with_pairs_summed
 from adclick.model.terms.term import Values
 
 # `exp` overflows a little above this.
@@ -83,9 +84,10 @@ class Scorer:
         self._features = {feature.name: feature for feature in features}
         self._parameters = parameters
         self._intercept = parameters.intercept
+        terms = with_pairs_summed(parameters.terms, self._features)
         # Methods are bound once: a lookup on a pydantic model takes as long as the call.
         self._readers = [(feature.name, feature.read) for feature in features]
-        self._terms = [_BoundTerm(term.inputs, term.one, term.many) for term in parameters.terms]
+        self._terms = [_BoundTerm(term.inputs, term.one, term.many) for term in terms]
 
     def score_row(self, row: Mapping[str, Value]) -> tuple[float, list[str]]:
         """Returns the probability, and the features that are out of range."""
@@ -194,9 +196,15 @@ class Scorer:
 
     def row_parts(self, row: Mapping[str, Value]) -> dict[str, float]:
         """Does as `parts` does, for one row."""
-        columns = {name: [row.get(name)] for name in self._features}
-        parts = self.parts(columns)
-        return {name: float(part[0]) for name, part in parts.items()}
+        values = {}
+        for name, read in self._readers:
+            values[name], _ = read(row.get(name))
+        parts = dict.fromkeys(values, 0.0)
+        for term in self._parameters.terms:
+            share = term.one(values) / len(term.inputs)
+            for name in term.inputs:
+                parts[name] += share
+        return parts
 
     def parts(self, columns: Mapping[str, Column]) -> dict[str, Floats]:
         """Returns what each input adds to the log-odds. A term's inputs share it equally.

@@ -51,6 +51,9 @@ class Side(Record):
     input: str
     edges: list[float] | None
 
+    def __hash__(self) -> int:
+        return hash((self.input, *(self.edges or ())))
+
     @classmethod
     def of(cls, feature: Feature, values: Any, weights: Floats, ranges: int = RANGES) -> Self:
         """Returns a side for these rows. A number is cut at its quantiles into up to `ranges`."""
@@ -72,6 +75,13 @@ class Side(Record):
         between = [f"is over {low}, up to {high}" for low, high in pairwise(edges)]
         return [f"is up to {edges[0]}", *between, f"is over {edges[-1]}", "is empty"]
 
+    def size(self, feature: Feature) -> int:
+        """Returns how many places there are."""
+        if isinstance(feature, Numeric):
+            ranges = len(self.edges or ()) + 1
+            return ranges + 1  # An empty cell has a place too.
+        return len(feature.levels) + 2  # So have an empty cell and the pooled levels.
+
     def place(self, row: Values) -> int:
         value = row[self.input]
         if self.edges is None:
@@ -85,7 +95,7 @@ class Side(Record):
         if self.edges is None:
             return np.asarray(values, np.intp)
         # NaN sorts after infinity, so an empty cell gets the last place.
-        return np.digitize(values, [*self.edges, math.inf], right=True)
+        return np.array([*self.edges, math.inf]).searchsorted(values)
 
     def step(self) -> Step:
         """Returns the pipeline's step that does as `places` does."""
