@@ -1,25 +1,27 @@
 """The test of a fitted model on unseen rows: its threshold, its metrics and its verdict."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 
+from adclick.background import mapped_in_parallel
 from adclick.errors import DataError, option
 from adclick.evaluation.metrics import Costs, CrossValidation, Evaluation, Spread, evaluate, roc_auc
 from adclick.evaluation.scores import Scores
 from adclick.evaluation.uncertainty import Comparison, compare
-from adclick.model.arrays import Codes, Floats
+from adclick.model.arrays import Floats
 from adclick.model.inputs import OutcomeWords
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Card, ThresholdSource
 from adclick.tables.dataset import Dataset
 from adclick.text import figure, percent
 from adclick.training.columns.leaks import find_leaks
+from adclick.training.fitting.design import Shape
 from adclick.training.fitting.learn import Fitter, Learned, learn
 from adclick.training.recipe import Recipe, ThresholdChoice
-from adclick.training.split import Split, random_folds
+from adclick.training.split import Fold, Split, random_folds
 
 _SAMPLE_ROWS = 1_000_000
 _FOLDS = 5
@@ -86,8 +88,7 @@ def put_to_test(
     evaluation = evaluate(holdout, threshold.value, split.method, click_rate, threshold.costs)
     evaluation = evaluation.suspecting(_suspects(model, data))
     if split.method != "time_split":  # Shuffled folds would train on the future.
-        with_same_shape = partial(learn, recipe=recipe, like=model.shape)
-        spread = _cross_validation(data, with_same_shape, recipe, threshold.value)
+        spread = _cross_validation(data, model.shape, recipe, threshold.value)
         evaluation = evaluation.model_copy(update={"cross_validation": spread})
     return threshold, holdout, evaluation
 
@@ -172,27 +173,31 @@ def rival_on(rows: Dataset, card: Card, scores: Scores, theirs: Evaluation) -> R
 def out_of_fold_scores(data: Dataset, fitter: Fitter, seed: int) -> Scores:
     """Returns each row's out-of-fold score, or no scores where one outcome has a single row."""
     probabilities = np.full(len(data), np.nan)
-    for rows, of_fold in _fold_predictions(data, fitter, seed, repeats=1):
-        probabilities[rows] = of_fold
+    for fold in random_folds(data.clicked, data.groups, _FOLDS, repeats=1, seed=seed):
+        probabilities[fold.test] = _held_out_probabilities(data, fitter, fold)
     tested = ~np.isnan(probabilities)
     return data.take(tested).for_all_visitors().scored(probabilities[tested])
 
 
 def _cross_validation(
-    data: Dataset, fitter: Fitter, recipe: Recipe, threshold: float
+    data: Dataset, shape: Shape, recipe: Recipe, threshold: float
 ) -> CrossValidation | None:
     """Returns how far a small table's metrics vary between splits, or None for a large table."""
     if data.table_rows > MOST_ROWS:
         return None
     is_quick = recipe.training.is_plain or data.features.size <= _MOST_CELLS_TO_REPEAT
     repeats = _REPEATS if is_quick else 1
-    folds = list(_fold_predictions(data, fitter, recipe.training.seed, repeats))
+    folds = list(random_folds(data.clicked, data.groups, _FOLDS, repeats, recipe.training.seed))
+    fitter = partial(learn, recipe=recipe, like=shape)
+    predict = partial(_held_out_probabilities, data, fitter)
+    # Without pairs, most of a fit's time is Python's, which threads cannot share.
+    predictions = mapped_in_parallel(predict, folds) if shape.pairs else map(predict, folds)
 
     accuracies = []
     areas = []
     log_losses = []
-    for rows, probabilities in folds:
-        scores = data.take(rows).for_all_visitors().scored(probabilities)
+    for fold, probabilities in zip(folds, predictions, strict=True):
+        scores = data.take(fold.test).for_all_visitors().scored(probabilities)
         area = roc_auc(scores)
         if area is None:  # The fold has one outcome only.
             continue
@@ -217,11 +222,8 @@ def _spread(by_fold: Sequence[float | None]) -> Spread:
     return Spread(mean=values.mean(), std=values.std(ddof=1))
 
 
-def _fold_predictions(
-    data: Dataset, fitter: Fitter, seed: int, repeats: int
-) -> Iterator[tuple[Codes, Floats]]:
-    """Yields each fold's test rows, and their probabilities by a fit on the other rows."""
-    for fold in random_folds(data.clicked, data.groups, _FOLDS, repeats, seed):
-        scorer = fitter(data.take(fold.train)).scorer
-        probabilities, _ = scorer.score_columns(data.features.iloc[fold.test])
-        yield fold.test, probabilities
+def _held_out_probabilities(data: Dataset, fitter: Fitter, fold: Fold) -> Floats:
+    """Returns the probabilities of the fold's test rows, by a fit on its other rows."""
+    scorer = fitter(data.take(fold.train)).scorer
+    probabilities, _ = scorer.score_columns(data.features.iloc[fold.test])
+    return probabilities
