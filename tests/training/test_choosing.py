@@ -1,5 +1,6 @@
 """Training takes a curve, a pair or a penalty where the rows show it, and not otherwise."""
 
+import weakref
 from itertools import combinations
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
@@ -17,7 +19,9 @@ from adclick.model.terms.term import Entry
 from adclick.options import TrainingOptions
 from adclick.tables.dataset import Dataset
 from adclick.training.fitting import search
-from adclick.training.fitting.design import Matrix, Nonzeros, Part
+from adclick.training.fitting.design import Design, Matrix, Nonzeros, Part, Shape
+from adclick.training.fitting.folds import Folds
+from adclick.training.fitting.inputs import describe_feature
 from adclick.training.fitting.learn import learn
 from adclick.training.fitting.penalties import degrees_of_freedom
 from adclick.training.fitting.solvers import descend, minimise
@@ -170,6 +174,43 @@ def test_degrees_of_freedom_are_near_those_of_the_exact_inverse():
     exact = np.linalg.solve(information + np.diag(precisions), information).diagonal()
     # The intercept's one degree may go to a term that could stand in for it.
     assert found == pytest.approx(np.add.reduceat(exact, [1, 4, 44]), rel=0.05, abs=1)
+
+
+def test_a_sparse_matrix_stores_no_zeros_and_divides_each_penalty_by_its_c():
+    codes = np.arange(3000) % 100
+    is_filled = codes % 4 > 0
+    tied = 2 * np.eye(100) - np.eye(100, k=1) - np.eye(100, k=-1)
+    part = Part(100, [Entry(codes, is_filled)], Nonzeros(*sparse.find(tied)))
+    matrix = Matrix([part, part], 3000)
+
+    one_hot = np.eye(100)[codes] * is_filled[:, None]
+    expected = np.column_stack([np.ones(3000), one_hot, one_hot])
+    assert np.array_equal(matrix.columns.toarray(), expected)
+    assert matrix.columns.nnz == np.count_nonzero(expected)
+    assert np.array_equal(matrix.penalty([2, 0.25]).toarray(), block_diag(0, tied / 2, tied * 4))
+    assert np.array_equal(matrix.penalty().toarray(), block_diag(0, tied, tied))
+
+
+def test_folds_share_a_matrix_until_they_free_it(monkeypatch):
+    made = []
+
+    def recorded(parts, rows):
+        matrix = Matrix(parts, rows)
+        made.append(weakref.ref(matrix))
+        return matrix
+
+    monkeypatch.setattr("adclick.training.fitting.design.Matrix", recorded)
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"x": generator.normal(size=200)})
+    data = Dataset(table, generator.random(200) < 0.5, np.ones(200))
+    (spec,) = choose_features(["x"], [])
+    feature = describe_feature(spec, data, accepts_null=False, plain=False)
+    folds = Folds(Design([feature], data, "standard"), seed=0)
+
+    folds.loss(folds.in_each(Shape()))
+    assert (len(folds.fits), len(made)) == (5, 1)
+    folds.free_matrices()
+    assert made[0]() is None
 
 
 def test_a_strong_feature_is_not_flattened_along_with_the_noise():

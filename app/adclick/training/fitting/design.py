@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy import sparse
@@ -76,6 +77,8 @@ class Design:
         self._pair = cache(self._new_pair)
         self.side = cache(self._new_side)
         self._parts: dict[int, Part] = {}
+        # Folds with the same terms share a matrix, which is freed when the last of them moves on.
+        self._matrices: WeakValueDictionary[tuple[int, ...], Matrix] = WeakValueDictionary()
 
     def on(self, data: Dataset) -> "Design":
         """Returns a design of the same inputs on other rows."""
@@ -105,7 +108,12 @@ class Design:
 
     def matrix(self, terms: Sequence[AnyTerm]) -> "Matrix":
         """Returns the matrix of some of this design's own terms, each at a C of 1."""
-        return Matrix([self._part(term) for term in terms], len(self.data))
+        identities = tuple(map(id, terms))
+        matrix = self._matrices.get(identities)
+        if matrix is None:
+            matrix = Matrix([self._part(term) for term in terms], len(self.data))
+            self._matrices[identities] = matrix
+        return matrix
 
     def cells(self, shape: Shape) -> int:
         """Returns how many cells of the shape's matrix are filled."""
@@ -193,6 +201,10 @@ class Matrix:
         self.widths = [part.width for part in parts]
         is_small = rows * sum(self.widths) ** 2 <= _DENSE_PRODUCTS
         self.columns = side_by_side(parts, rows, dense=is_small)
+        # The cells are counted with the zeros among them, as in a row that a pair has no cell for.
+        self.cells: int = self.columns.size
+        if sparse.issparse(self.columns):
+            self.columns.eliminate_zeros()  # They can be a third of each product's work.
         penalty = _block_diagonal(parts)
         self._penalty = penalty.toarray() if is_small else penalty
 
@@ -201,8 +213,12 @@ class Matrix:
         if not cs:
             return self._penalty
         factors = 1 / np.array([1, *cs])  # The first is the intercept's.
-        scaled = self._penalty * np.repeat(factors, self.widths)
-        return scaled.tocsr() if sparse.issparse(scaled) else scaled
+        by_column = np.repeat(factors, self.widths)
+        if not sparse.issparse(self._penalty):
+            return self._penalty * by_column
+        scaled = self._penalty.copy()
+        scaled.data *= by_column[scaled.indices]
+        return scaled
 
 
 def _block_diagonal(parts: Sequence[Part]) -> Any:

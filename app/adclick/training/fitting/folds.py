@@ -57,7 +57,14 @@ class Fits:
         # The latest coefficients by the term's identity, from which the next fit starts.
         self._latest: dict[int, Floats] = {}
         self._matrix: _MatrixOfRows | None = None
-        self.log_odds = cache(self._log_odds)
+        # A cached method would be a cycle, which keeps the matrix until the next full collection.
+        self._log_odds_by_shape: dict[Shape, Floats] = {}
+
+    def log_odds(self, shape: Shape) -> Floats:
+        """Returns the log-odds of every row of the design, from a fit on the training rows."""
+        if shape not in self._log_odds_by_shape:
+            self._log_odds_by_shape[shape] = self._new_log_odds(shape)
+        return self._log_odds_by_shape[shape]
 
     def with_own_penalties(self, shape: Shape) -> Shape:
         """Returns the shape with a C for each term, and without the pairs that then add nothing."""
@@ -79,8 +86,10 @@ class Fits:
         pairs = tuple(pair for pair in shape.pairs if pair in own_cs)
         return replace(shape, pairs=pairs, own_cs=tuple(own_cs.items()))
 
-    def _log_odds(self, shape: Shape) -> Floats:
-        """Returns the log-odds of every row of the design, from a fit on the training rows."""
+    def free_matrix(self) -> None:
+        self._matrix = None
+
+    def _new_log_odds(self, shape: Shape) -> Floats:
         terms = self.design.terms(shape)
         matrix = self._matrix_of(terms)
         coefficients = self._fitted(matrix, [shape.c_of(term) for term in terms])
@@ -92,6 +101,7 @@ class Fits:
         # The design makes each term only once. The intercept comes first, and has no term.
         keys = [id(None), *map(id, terms)]
         if self._matrix is None or self._matrix.keys != keys:
+            self.free_matrix()  # The old one goes before the new one is made.
             whole = self.design.matrix(terms)
             self._matrix = _MatrixOfRows(keys, whole, whole.columns[self.rows])
         return self._matrix
@@ -101,7 +111,7 @@ class Fits:
         start = []
         for key, width in zip(matrix.keys, widths, strict=True):
             start.append(self._latest.get(key, np.zeros(width)))
-        is_large = matrix.whole.columns.size > _LARGE_CELLS
+        is_large = matrix.whole.cells > _LARGE_CELLS
         coefficients = minimise(
             matrix.training,
             matrix.whole.penalty(list(cs)),
@@ -138,8 +148,13 @@ class Folds:
     def with_own_penalties(self, shapes: Shapes) -> Shapes:
         return tuple(self._for_each(Fits.with_own_penalties, shapes))
 
+    def free_matrices(self) -> None:
+        """Frees each fold's latest matrix. The results of its fits are kept."""
+        for fits in self.fits:
+            fits.free_matrix()
+
     def _scores(self, shapes: Shapes) -> Scores:
-        of_all_rows = self._for_each(lambda fits, shape: fits.log_odds(shape), shapes)
+        of_all_rows = self._for_each(Fits.log_odds, shapes)
         held_out = []
         for log_odds, test in zip(of_all_rows, self._tests, strict=False):
             held_out.append(log_odds[test])
@@ -150,7 +165,7 @@ class Folds:
         return self.design.data.take(np.concatenate(self._tests[:folds]))
 
     def _for_each(self, work: Callable[[Fits, Shape], Result], shapes: Shapes) -> list[Result]:
-        # The terms' parts are made here, so that the threads share nothing that changes.
+        # The terms and their parts are made here, so that no two threads make the same one.
         cells = [self.design.cells(shape) for shape in shapes]
         if min(cells) <= _LARGE_CELLS:
             return list(map(work, self.fits, shapes))

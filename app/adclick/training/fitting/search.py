@@ -121,6 +121,7 @@ def _refined(folds: Folds, shapes: Shapes, most_pairs: int) -> Shape:
         best = tried
 
     shape = _on_all_rows(folds, shapes[0])
+    folds.free_matrices()  # With many pairs, the fits on all rows need the room.
     if not best[0].own_cs:
         return shape
     every_row = np.arange(len(folds.design.data))
