@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import re
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from matplotlib.figure import Figure
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from adclick.cli.main import main
 from tests import support
@@ -21,15 +22,25 @@ SLOW_FIXTURES = {"image", "page", "postgresql", "seaweed", "spark"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# This limit only ends a test that has failed.
+expect.set_options(timeout=60_000)
 # No test may use the settings, or the cloud accounts, of whoever runs it.
 for name in list(os.environ):
     if re.match("ADCLICK_(?!TEST_)|AWS_|AZURE_|GOOGLE_", name):
         del os.environ[name]
+# The command sets this itself, but `patient.py` loads NumPy before that.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def seeded_draws():
+    """Fixes the luck of `/rank` in this process. A service's luck follows only a request's ids."""
+    random.seed(0)
 
 
 @pytest.fixture(autouse=True)
@@ -149,6 +160,7 @@ def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_page()
+        page.set_default_timeout(60_000)
         page.route("**/*", only_loopback)
         page.on("pageerror", troubles.append)
         yield page

@@ -1,5 +1,6 @@
 """What the tests share: generated tables, real servers, and outside programs."""
 
+import itertools
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -22,11 +23,20 @@ from sklearn.preprocessing import StandardScaler
 
 ROOT = Path(__file__).parents[1]
 ADCLICK = [sys.executable, "-m", "adclick"]
+# Python's arguments for a service that waits for its database, and the service as users run it.
+PATIENT_SERVE = ["-P", ROOT / "tests/patient.py", "serve"]
+REAL_SERVE = [*ADCLICK, "serve"]
 COLUMNS = ["Time Spent on Site", "Salary"]
 VISITOR = {"time_on_site": 35, "salary": 60000}
 HEAD = b"POST /predict HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 32\r\n"
 BODY = b'{"time_on_site": 1, "salary": 2}'
 MIXED_OPTIONS = ["--feature", "Age", "--feature", "Visits", "--categorical", "Device"]
+
+# A port stays free until its server has started, and meanwhile the system could hand it out again.
+# So each process of the tests has 200 ports of its own, below those that the system hands out.
+# They start above 10080, the last port that Chromium refuses.
+_FIRST_PORT = 11_000 + 200 * (os.getpid() % 101)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 200))
 
 
 def visitors(count=400, seed=0, intercept=-16.0):
@@ -95,13 +105,14 @@ def run(*command, **options):
 
 
 def free_port():
-    return free_ports(1)[0]
+    for port in itertools.islice(_PORTS, 200):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("no port is free")
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
+    return [free_port() for _ in range(count)]
 
 
 def listens(port):
@@ -159,7 +170,10 @@ class Server(httpx.Client):
         return response.json()
 
 
-def serving(folder, *options, command=(*ADCLICK, "serve"), **settings):
+def serving(folder, *options, command=None, **settings):
+    """A service that records is patient, unless the test is about its deadlines and says so."""
+    if command is None:
+        command = [sys.executable, *PATIENT_SERVE] if "--record" in options else REAL_SERVE
     port = free_port()
     env = {f"ADCLICK_{name.upper()}": str(value) for name, value in settings.items()}
     return Server([*command, "--port", port, *options], port, folder / f"{port}.log", env)

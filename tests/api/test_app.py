@@ -189,6 +189,7 @@ def test_a_request_that_waits_for_its_commit_holds_no_parsed_body(monkeypatch, p
 
     monkeypatch.setattr(BodyReader, "read", read_watched)
     monkeypatch.setattr(predictions, "validated", lambda _, document: watched(document))
+    monkeypatch.setattr("adclick.api.recorder.PREDICTION_WAIT", 60)
     app = create_app(Settings(record=True))  # without its lifespan, so nothing commits
 
     async def held_while_waiting():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import BODY, HEAD, VISITOR, eventually
+from tests.support import BODY, HEAD, REAL_SERVE, VISITOR, eventually
 
 HEALTH = b"GET /health HTTP/1.1\r\n\r\n"
 JSON = {"content-type": "application/json"}
@@ -133,7 +133,7 @@ def test_callers_that_take_no_large_answer_hold_little_and_are_dropped(models, s
             connection = stack.enter_context(server.raw_connection())
             connection.sendall(b"GET /docs/swagger-ui-bundle.js HTTP/1.1\r\n\r\n" * 20)
             assert connection.recv(12) == b"HTTP/1.1 200"
-        eventually(lambda: len(list(files.iterdir())) <= at_rest, seconds=30)
+        eventually(lambda: len(list(files.iterdir())) <= at_rest)
     assert peak_megabytes(server) - before < 30
 
 
@@ -162,7 +162,7 @@ def test_a_last_answer_is_sent_whole_or_dropped_in_time(models, serve):
         with taken.makefile("rb") as stream:
             answer = json.loads(stream.read().partition(b"\r\n\r\n")[2])
         assert len(answer["predictions"]) == 10_000
-        eventually(lambda: len(list(files.iterdir())) <= at_rest, seconds=10)
+        eventually(lambda: len(list(files.iterdir())) <= at_rest)
 
 
 @pytest.mark.slow
@@ -181,7 +181,7 @@ def test_an_idle_connection_keeps_nothing_of_its_last_request(measured):
 def test_small_requests_for_large_answers_are_not_all_held_at_once(
     models, serve, options, count, most
 ):
-    server = serve(*options)
+    server = serve(*options, command=REAL_SERVE)
     before = peak_megabytes(server)
     size = {"binary_data_size": 20_000}
     rows = {"name": "rows", "shape": [10_000, 2], "datatype": "UINT8", "parameters": size}

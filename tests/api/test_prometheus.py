@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -59,7 +60,8 @@ def test_a_real_prometheus_scrapes_it(models, serve, stopping, tmp_path):
         'adclick_drift_status{feature="salary",status="drifted"}': 1,
         "adclick_recording_up": 1,
     }
-    assert {query: value(query) for query in expected} == expected
+    # After a scrape that took too long, Prometheus has no values until the next.
+    assert {query: eventually(partial(value, query)) for query in expected} == expected
 
 
 def test_a_batch_fills_the_buckets_as_prometheus_client_does():

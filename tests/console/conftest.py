@@ -72,7 +72,10 @@ def with_models(console, trained):
 
 
 class Person:
-    """Finds things by their words. With ADCLICK_TEST_PICTURES, it saves a picture of each page."""
+    """Finds things by their words. With ADCLICK_TEST_PICTURES, it saves a picture of each page.
+
+    It waits for each page to arrive whole, since a control does nothing until the script has run.
+    """
 
     def __init__(self, page, console):
         self.page, self.console = page, console
@@ -82,22 +85,28 @@ class Person:
     def click(self, name):
         role = self.page.get_by_role
         role("button", name=name, exact=True).or_(role("link", name=name, exact=True)).last.click()
+        self.page.wait_for_load_state()
 
     def open(self, name):
         self.page.get_by_role("navigation").get_by_role("link", name=name).click()
+        self.page.wait_for_load_state()
 
     def gives(self, file):
+        self.page.wait_for_load_state()
         self.page.get_by_label("Choose a file").set_input_files(file)
 
     def chooses(self, label, option):
         """An option after which the file is read again."""
+        menu = self.page.get_by_label(label, exact=True)
+        menu.wait_for()
+        self.page.wait_for_load_state()
         with self.page.expect_navigation():
-            self.page.get_by_label(label, exact=True).select_option(label=option)
+            menu.select_option(label=option)
 
     def sees(self, *texts):
         """All the page's words. It must also fit a phone."""
         for text in texts:
-            expect(self.page.locator("main")).to_contain_text(text, timeout=60_000)
+            expect(self.page.locator("main")).to_contain_text(text)
         self.page.wait_for_load_state()
         for width in (390, 1200):
             self.page.set_viewport_size({"width": width, "height": 800})

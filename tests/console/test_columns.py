@@ -26,6 +26,7 @@ def test_a_guessed_outcome_is_marked_until_the_person_chooses(person):
 def test_the_choice_of_columns_outlasts_a_reload_and_another_page(person):
     page = person.page
     person.gives(leads())
+    person.sees("What to learn from")
     left_out = page.get_by_role("radiogroup", name="Device").get_by_label("Leave out")
     with page.expect_response("**/draft?*"):
         left_out.check()

@@ -91,8 +91,9 @@ def test_the_first_hour_says_what_waits_and_until_when(launch, stopping, tmp_pat
     folder.promote("v1")
     folder.start_trial("v2", 0.5)
     stored = {"data_dir": tmp_path / "adclick-data"}
-    record(model, 40, 40, "Shoes", hours_ago=0.5, **stored)
     person = Person(page, stopping(launch(tmp_path, "--no-browser")))
+    # The minutes below hold for 30 seconds from here, so the console has started before.
+    record(model, 40, 40, "Shoes", hours_ago=0.5, **stored)
     person.open("Watch")
     person.sees("late clicks: 40 impressions", "in 30 minutes", "report only clicks", "Not known")
     record(model, 1, 0, "Shoes", **stored)
@@ -122,7 +123,7 @@ def test_a_progress_bar_shows_for_as_long_as_the_database_takes(console, person)
     bar = person.page.get_by_role("progressbar")
     # Opening the database waits for its writer.
     with closing(Database(Settings(data_dir=data_dir))) as store, store.transaction(writing=True):
-        person.open("Watch")
-        expect(bar).to_be_visible(timeout=30_000)
+        person.page.get_by_role("navigation").get_by_role("link", name="Watch").click()
+        expect(bar).to_be_visible()
     person.sees("Shoes")
     expect(bar).to_be_hidden()

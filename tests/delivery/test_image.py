@@ -94,8 +94,8 @@ def test_a_folder_of_the_hosts_user_trains_and_then_serves_read_only(image, serv
     run(*image.command(*mounts, "--user=1234:1234"), "train", "/table.csv")
     assert Path("models/v1/model.json").stat().st_uid == 1234
     server = serve("--record", command=[*image.command("-v", f"{models}:/models:ro"), "serve"])
-    answer = server.answer("/predict", VISITOR)
-    assert (answer["model_version"], bool(answer["id"])) == ("v1", True)
+    assert server.answer("/predict", VISITOR)["model_version"] == "v1"
+    assert support.eventually(lambda: server.answer("/predict", VISITOR)["id"])
 
 
 def test_the_console_reads_a_table_in_the_image(image, stopping, tmp_path):

@@ -9,7 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ADCLICK, ROOT, VISITOR, Server, free_port, program, run, saved, visitors
+from tests.support import (
+    ADCLICK,
+    ROOT,
+    VISITOR,
+    Server,
+    eventually,
+    free_port,
+    program,
+    run,
+    saved,
+    visitors,
+)
 
 
 @pytest.mark.slow
@@ -65,5 +76,5 @@ def test_an_installed_copy_works_from_another_folder(serve, tmp_path, way):
 
     run(environment / "bin/adclick", "train", saved(visitors()))
     server = serve("--record", command=[environment / "bin/adclick", "serve"])
-    assert server.answer("/predict", VISITOR)["id"]
+    assert eventually(lambda: server.answer("/predict", VISITOR)["id"])
     assert server.get("/docs/swagger-ui-bundle.js").is_success

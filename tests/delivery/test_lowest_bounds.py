@@ -87,7 +87,7 @@ def test_each_kind_of_model_trains_and_scores_each_kind_of_file(python):
 @pytest.mark.slow
 @pytest.mark.usefixtures("database")
 def test_the_service_records_and_retrain_learns_from_it(python, serve, models):
-    server = serve("--record", "--click-window=0", command=[python, "-m", "adclick", "serve"])
+    server = serve("--record", "--click-window=0", command=[python, *support.PATIENT_SERVE])
     table = support.visitors(2000, seed=5, intercept=-14)
     columns = dict(zip(support.VISITOR, table[support.COLUMNS].T.to_numpy().tolist(), strict=True))
     answer = server.answer("/predict/batch", {"columns": columns})

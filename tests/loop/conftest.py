@@ -24,7 +24,7 @@ def pgbouncer(postgresql, tmp_path):
     as_user = ["--user=postgres"] if getpass.getuser() == "root" else []
     with subprocess.Popen([program, *as_user, tmp_path / "pgbouncer.ini"]) as process:
         try:
-            support.eventually(lambda: support.listens(port), 10)
+            support.eventually(lambda: support.listens(port))
             yield str(direct.set(port=port))
         finally:
             process.terminate()

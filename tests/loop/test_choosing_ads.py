@@ -26,6 +26,21 @@ def answers(server, path, bodies):
         return list(pool.map(lambda body: server.answer(path, body), bodies))
 
 
+def exact_clicks(choices, rates):
+    """Gives each ad its rate of clicks, evenly over its propensities.
+
+    With drawn clicks, an interval would rightly miss the truth in one run of twenty.
+    """
+    chosen = np.array([choice["chosen"] for choice in choices])
+    by_propensity = np.argsort([choice["propensity"] for choice in choices], kind="stable")
+    clicked = np.zeros(len(choices), bool)
+    for ad, rate in enumerate(rates):
+        rows = by_propensity[chosen[by_propensity] == ad]
+        clicks_so_far = np.round(rate * np.arange(len(rows) + 1))
+        clicked[rows] = np.diff(clicks_so_far) > 0
+    return clicked
+
+
 @pytest.mark.slow
 def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve, sql):
     adclick.train(crossed(6000, seed=0), models="models")
@@ -42,8 +57,7 @@ def test_ads_are_shown_as_often_as_their_propensity_and_the_lift_is_found(serve,
         assert json.loads(row.features) == {"device": "Mobile", "ad": "AB"[answer["chosen"]]}
         assert row.propensity == answer["propensity"]
 
-    luck = np.random.default_rng(0).random(1500)
-    clicked = luck < [(0.4, 0.1)[answer["chosen"]] for answer in found]
+    clicked = exact_clicks(found, rates=[0.4, 0.1])
     outcomes = zip(found, clicked.tolist(), strict=True)
     server.answer("/feedback", [{"id": a["id"], "clicked": click} for a, click in outcomes])
     earned = eventually(lambda: server.answer("/metrics")["earned"])

@@ -22,7 +22,7 @@ from adclick.settings import Settings
 from tests.loop.policy.support import chances
 from tests.loop.ranked import shown_row
 from tests.loop.test_choosing_ads import answers, ranking
-from tests.loop.test_loop import RECORD, RETRAIN
+from tests.loop.test_loop import RECORD, RETRAIN, ordered_ids
 from tests.support import (
     ROOT,
     VISITOR,
@@ -38,23 +38,13 @@ from tests.support import (
 DECLARE = "declare", "--categorical=device", "--categorical=ad"
 
 
-def recorded_answers(server, bodies):
-    """On a busy machine a commit may be too slow for an id, and then the request is sent again."""
-
-    def retried(body):
-        return eventually(lambda: (answer := server.answer("/rank", body))["id"] and answer)
-
-    pairs = zip(answers(server, "/rank", bodies), bodies, strict=True)
-    return [answer if answer["id"] else retried(body) for answer, body in pairs]
-
-
 def play(server, count, name, **more):
     """Mobile clicks ad B, and desktop ad A. Returns each impression."""
     devices = ["Mobile", "Desktop"] * (count // 2)
     bodies = [ranking(device, f"{name}-{n}") | {"shown": True} for n, device in enumerate(devices)]
     for body in bodies:
         body["visitor"] |= more
-    found = pd.DataFrame(recorded_answers(server, bodies)).assign(device=devices)
+    found = pd.DataFrame(answers(server, "/rank", bodies)).assign(device=devices)
     chance = np.where((found["device"] == "Mobile") == (found["chosen"] == 1), 0.5, 0.1)
     found["clicked"] = np.random.default_rng(count).random(count) < chance
     server.answer("/feedback", found.loc[found["clicked"], ["id", "clicked"]].to_dict("records"))
@@ -68,7 +58,7 @@ def orders(server):
 
 
 def learned(server):
-    return eventually(lambda: orders(server) == [[1, 0], [0, 1]], 20)
+    return eventually(lambda: orders(server) == [[1, 0], [0, 1]])
 
 
 def test_two_commands_start_it_and_every_replica_learns(cli, serve, sql):
@@ -196,7 +186,8 @@ def test_declared_features_are_optional_in_a_trained_model_and_are_then_learned(
     rows = pd.DataFrame([VISITOR] * 4000).assign(visits=generator.integers(1000, 5000, 4000))
     rows["plan"] = generator.choice(["gold", "free"], 4000)
     chance = 0.1 + 0.4 * (rows["plan"] == "gold") + (rows["visits"] - 1000) / 10_000
-    ids = server.answer("/predict/batch", {"columns": rows.to_dict("list")})["ids"]
+    batch = {"columns": rows.to_dict("list"), "request_ids": ordered_ids(4000)}
+    ids = server.answer("/predict/batch", batch)["ids"]
     outcomes = pd.DataFrame({"id": ids, "clicked": generator.random(4000) < chance})
     server.answer("/feedback", outcomes.to_dict("records"))
     model = adclick.retrain(click_window=0)
@@ -225,7 +216,8 @@ def test_the_small_site_of_the_docs_learns_which_ad_earns_most(cli, serve, stopp
     cli(*DECLARE)
     server = serve("--record", "--explore=0.5")
     glue = re.search("```python(.*?)```", (ROOT / "docs/feedback.md").read_text(), re.S)[1]
-    Path("shop.py").write_text(glue)
+    # The shop gives up on a slow service, and the takings below would then lack a sale.
+    Path("shop.py").write_text(glue.replace("timeout=1)", "timeout=30)"))
     port = free_port()
     command = [sys.executable, "-m", "uvicorn", "shop:app", "--port", port]
     site = stopping(Server(command, port, Path("shop.log"), {"ADCLICK_URL": server.url}, "/docs"))

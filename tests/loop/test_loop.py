@@ -17,12 +17,16 @@ RECORD = "--record", "--click-window=0"
 RETRAIN = "retrain", "--click-window=0"
 
 
+def ordered_ids(count):
+    """A batch's rows share a time, so their ids order them. Random ones would shuffle each run."""
+    return [f"{next(IDS):09}" for _ in range(count)]
+
+
 def show_ads(server, table):
     """Each visitor is scored and shown the ad. Returns the probabilities."""
     rows = table.drop(columns="Clicked").rename(columns=dict(zip(COLUMNS, VISITOR, strict=True)))
     rows = rows.rename(columns=str.lower).astype(object)
-    # A batch's rows share a time, so their ids order them. Random ones would shuffle each test.
-    ids = [f"{next(IDS):09}" for _ in range(len(rows))]
+    ids = ordered_ids(len(rows))
     columns = rows.where(rows.notna(), None).to_dict("list")
     answer = server.answer("/predict/batch", {"columns": columns, "request_ids": ids})
     outcomes = zip(answer["ids"], table["Clicked"], strict=True)
@@ -90,7 +94,8 @@ def test_retraining_does_not_forget_whom_it_never_saw(cli, serve, explored):
     )
     cli.train(first, "--categorical=device", "--categorical=ad", "--threshold=0.45")
     server, table = serve(*RECORD), crossed(8000, seed=2)
-    answer = server.answer("/predict/batch", {"columns": table[["device", "ad"]].to_dict("list")})
+    batch = {"columns": table[["device", "ad"]].to_dict("list"), "request_ids": ordered_ids(8000)}
+    answer = server.answer("/predict/batch", batch)
     table["id"] = answer["ids"]
     shown = np.array(answer["predictions"], bool) | (
         np.random.default_rng(3).random(8000) < explored

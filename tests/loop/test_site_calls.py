@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.loop.test_choosing_ads import answers
-from tests.loop.test_learning import DECLARE, recorded_answers
+from tests.loop.test_learning import DECLARE
 from tests.support import crossed, eventually
 from tests.tables.test_unknown_codes import OPTIONS, members
 
@@ -180,7 +180,7 @@ def test_a_code_for_unknown_is_learned_and_chosen_as_an_empty_cell(cli, serve):
     ages = [-999] * 100 + [20, 30, 40, 50, 60] * 50
     body = {"visitor": {"member": 1}, "candidates": [{"age": age} for age in ages]}
     for _ in range(2):
-        slots = recorded_answers(server, [body | {"slots": len(ages)}])[0]["slots"]
+        slots = server.answer("/rank", body | {"slots": len(ages)})["slots"]
         outcomes = [{"id": slot["id"], "clicked": ages[slot["chosen"]] == -999} for slot in slots]
         server.answer("/feedback", outcomes)
     eventually(lambda: server.answer("/metrics")["learning"]["rows"] == 2 * len(ages))

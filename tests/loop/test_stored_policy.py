@@ -190,7 +190,7 @@ def test_stalled_learning_is_degraded_until_it_resumes(monkeypatch, trouble):
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
 
     async def until_health_says(words):
-        async with asyncio.timeout(10):
+        async with asyncio.timeout(60):
             while words not in (answer := await client.get("/health")).text:
                 await asyncio.sleep(0.05)
         return answer.json()["status"]

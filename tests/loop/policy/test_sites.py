@@ -1,6 +1,5 @@
 """Placements, rows of slots, returning visitors and revenue, in-process, on generated visitors."""
 
-import random
 from collections import Counter, defaultdict
 from itertools import pairwise
 
@@ -18,11 +17,6 @@ from tests.loop.policy.support import HOUR, blank_model, request_for
 
 MODEL = blank_model()
 DAY = 24 * HOUR
-
-
-@pytest.fixture(autouse=True)
-def seeded_draws():
-    random.seed(0)
 
 
 class Site:

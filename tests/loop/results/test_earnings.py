@@ -1,7 +1,5 @@
 """Exploration, and the estimates that rest on it, against simulations with a known truth."""
 
-import random
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,11 +12,6 @@ from adclick.loop.results.earnings import earned
 from adclick.loop.store.totals import GROUPS
 from tests.loop.policy.support import optimistic_chances
 from tests.loop.ranked import summed
-
-
-@pytest.fixture(autouse=True)
-def seeded_draws():
-    random.seed(0)
 
 
 def by_bounds(log_odds, deviations, values, explore):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import adclick
-from tests.loop.test_choosing_ads import answers
+from tests.loop.test_choosing_ads import answers, exact_clicks
 from tests.support import VISITOR, crossed, eventually, program, run, visitors
 
 RECORD = "--record", "--click-window=0"
@@ -127,7 +127,7 @@ def test_value_counts_where_rank_is_given_values(cli, serve, sql):
         np.array([answer[key] for answer in found])
         for key in ("chosen", "propensity", "model_version")
     )
-    clicked = np.random.default_rng(0).random(1200) < np.array([0.6, 0.2])[chosen]
+    clicked = exact_clicks(found, rates=[0.6, 0.2])
     send(server, [answer["id"] for answer in found], clicked)
     metrics, won = fresh_metrics(server), clicked * values[chosen]
     earned, trial = metrics["earned"], metrics["trial"]

@@ -11,7 +11,7 @@ from sqlalchemy import insert
 from adclick.loop.results.period import read_results
 from adclick.loop.store import pruning, writes
 from adclick.loop.store.schema import predictions
-from adclick.loop.store.totals import DAY
+from adclick.loop.store.totals import DAY, GROUPS
 from adclick.registry.folder import ModelFolder
 from tests.loop.ranked import CLICK_WINDOW, declared
 from tests.support import visitors
@@ -35,7 +35,9 @@ class Site:
     def visit(self, count, rates=RATES, chances=CHANCES, days_ago=(3, 0.1), worth=None, **columns):
         """Stores generated impressions, and returns their rows."""
         ads = list(chances)
-        times = self.store.now() - DAY * np.linspace(*days_ago, count)
+        # A row's time decides its group, and these give the same groups on every run.
+        now = self.store.now() // GROUPS * GROUPS
+        times = now - DAY * np.linspace(*days_ago, count)
         rows = []
         for number, time in enumerate(times.tolist()):
             device = number % 2

@@ -20,7 +20,7 @@ from adclick.loop.store.database import Database
 from adclick.loop.store.writes import commit
 from adclick.settings import Settings
 from tests import support
-from tests.support import VISITOR, eventually
+from tests.support import REAL_SERVE, VISITOR, eventually
 
 pytestmark = pytest.mark.usefixtures("models")
 FILE = Path("adclick-data/feedback.sqlite")
@@ -32,13 +32,14 @@ OTHER_BACKENDS = (
 
 
 def new_id(server):
-    return eventually(lambda: server.answer("/predict", VISITOR)["id"], 30)
+    return eventually(lambda: server.answer("/predict", VISITOR)["id"])
 
 
 @pytest.mark.slow
 def test_recording_goes_on_in_a_new_file_when_sqlite_is_deleted(serve):
     replicas = serve("--record"), serve("--record")
-    for delete in (FILE.unlink, lambda: shutil.rmtree(FILE.parent)):
+    # The folder is moved first, or a replica could fill it again while it is being deleted.
+    for delete in (FILE.unlink, lambda: shutil.rmtree(FILE.parent.rename("deleted"))):
         earlier = [new_id(replica) for replica in replicas]
         delete()
         later = {new_id(replica) for replica in replicas * 2}
@@ -74,7 +75,8 @@ def test_recording_resumes_when_postgresql_comes_back_empty(postgresql, serve):
 
 def test_recording_resumes_when_its_backends_hang(postgresql, serve):
     url = postgresql.new_database()
-    server = serve("--record", database_url=url)
+    # A learner could take the hung connection first, and leave the recorder a new one.
+    server = serve("--record", "--no-learn", command=REAL_SERVE, database_url=url)
     new_id(server)
     with psycopg.connect(url) as connection:
         backends = [pid for (pid,) in connection.execute(f"SELECT pid {OTHER_BACKENDS}")]
@@ -163,7 +165,7 @@ def test_a_mistyped_url_is_refused_without_its_password(rest):
 
 @pytest.mark.slow
 def test_rows_that_got_no_id_do_not_stay_stored(serve, database, sql):
-    server = serve("--record")
+    server = serve("--record", command=REAL_SERVE)
     first = new_id(server)
     before = server.answer("/metrics")["service"]["unrecorded"]
     with database.begin() as connection:

@@ -14,7 +14,7 @@ from alembic.migration import MigrationContext
 
 from adclick.loop.store.schema import metadata
 from tests import support
-from tests.support import VISITOR, eventually
+from tests.support import REAL_SERVE, VISITOR, eventually
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -95,7 +95,7 @@ def test_replicas_start_together_and_share_their_predictions(stopping, tmp_path,
 
 @pytest.mark.slow
 def test_a_slow_database_costs_ids_and_no_prediction(serve, database):
-    server = serve("--record")
+    server = serve("--record", command=REAL_SERVE)
     with database.begin() as connection:
         lock = "BEGIN IMMEDIATE" if database.name == "sqlite" else "LOCK adclick_predictions"
         connection.exec_driver_sql(lock)
@@ -108,7 +108,7 @@ def test_a_slow_database_costs_ids_and_no_prediction(serve, database):
 
 def test_postgresql_stops_and_starts_under_load(postgresql, serve):
     url = postgresql.new_database()
-    server, ids, calling = serve("--record", database_url=url), [], True
+    server, ids, calling = serve("--record", command=REAL_SERVE, database_url=url), [], True
 
     def call():
         while calling:
@@ -140,7 +140,7 @@ def test_postgresql_stops_and_starts_under_load(postgresql, serve):
 
 @pytest.mark.slow
 def test_a_full_disk_costs_ids_and_no_prediction(serve):
-    limited = [support.program("prlimit"), "--fsize=300000:unlimited", *support.ADCLICK, "serve"]
+    limited = [support.program("prlimit"), "--fsize=300000:unlimited", *REAL_SERVE]
     server = serve("--record", command=limited)
     eventually(lambda: new_id(server) is None)
     assert server.answer("/health")["status"] == "degraded"
