@@ -14,6 +14,8 @@ from adclick.background import in_background
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.scores import Scores
 from adclick.model.inputs import Categorical, Feature
+from adclick.model.scorer import values_of
+from adclick.model.terms import Pair
 from adclick.registry.card import Card, DataSource, RowCounts
 from adclick.registry.version import HOLDOUT, PIPELINE, holdout_file
 from adclick.report.chart import Points
@@ -34,6 +36,7 @@ from adclick.training.testing import Rival, put_to_test, rival_on
 
 _LIBRARIES = "adclick", "scikit-learn", "numpy", "pandas", "joblib"
 _SAMPLE_ROWS = 1_000_000
+_ROWS_TO_RANK_PAIRS = 50_000
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ def fit_model(
 
     progress("Estimating effects", None)
     sample = visitors.every_nth(_SAMPLE_ROWS)
+    model = _with_strongest_pairs_first(model, sample.every_nth(_ROWS_TO_RANK_PAIRS))
     parts = _parts_of_log_odds(model, sample)
     leaks = evaluation.verdict.suspects
     strongest_first = [feature for feature in model.features if feature.column not in leaks]
@@ -165,6 +169,15 @@ def _tested_rival(
     if not rival or len(scored) != len(holdout.clicked):
         return None
     return rival_on(scored, rival, holdout, evaluation)
+
+
+def _with_strongest_pairs_first(model: Learned, visitors: Dataset) -> Learned:
+    """Returns the model with its pairs in the order in which the notes and the report take them."""
+    pairs = [term for term in model.parameters.terms if isinstance(term, Pair)]
+    others = [term for term in model.parameters.terms if not isinstance(term, Pair)]
+    values = values_of(model.features, visitors.features)
+    pairs.sort(key=lambda pair: -pair.strength(values, visitors.weights))
+    return replace(model, parameters=model.parameters.replacing(terms=[*others, *pairs]))
 
 
 class _Parts(NamedTuple):

@@ -43,6 +43,8 @@ RANGES = 5
 _STRIDE = 2**21
 # This stands for the former code of a level that inherits nothing.
 _NO_CODE = -1
+# So many rounds take nearly all of each side's own effect out of a pair's weights.
+_BACKFITTING_ROUNDS = 10
 
 
 class Side(Record):
@@ -185,6 +187,24 @@ class Pair(Term):
         indices, has_cell = self._find(columns)
         added: Floats = np.frombuffer(self._table)[indices] * has_cell
         return added
+
+    def strength(self, columns: Values, weights: Floats) -> float:
+        """Returns how far the two inputs together move these rows' log-odds, beyond each alone.
+
+        That is the standard deviation of the weights, once backfitting has taken out the mean at
+        each place of either side. Rows whose cell has no weight count as unmoved.
+        """
+        indices, has_cell = self._find(columns)
+        shares = np.bincount(indices, weights * has_cell, self.width) / weights.sum()
+        places_by_side = np.array(self.cells).T
+        joint = self.coefficients()
+        for _ in range(_BACKFITTING_ROUNDS):
+            for places in places_by_side:
+                totals = np.bincount(places, shares * joint)
+                place_shares = np.bincount(places, shares)
+                means = np.divide(totals, place_shares, out=totals, where=place_shares > 0)
+                joint -= means[places]
+        return math.sqrt(shares @ joint**2)
 
     def design(self, columns: Values) -> list[Entry]:
         indices, has_cell = self._find(columns)
