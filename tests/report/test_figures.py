@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import adclick
 from adclick.evaluation.scores import Scores
 from adclick.report.chart import Points
 from adclick.report.page import render_report
+from adclick.training.fitting.design import Shape
 from tests.report.test_report import open_report
 from tests.support import saved, visitors
 
@@ -105,6 +107,31 @@ def test_a_grid_says_which_levels_it_leaves_out_and_effects_name_the_columns(cli
     assert "4 commonest of the 7 levels of Sales region" in caption
     assert "Ad name is " in chart(page, "Odds ratios").inner_text()
     assert "ad_name" not in text
+
+
+@pytest.mark.slow
+def test_the_strongest_pairs_come_first_and_fine_ranges_reach_the_highest(cli, page, monkeypatch):
+    # The search is skipped, and takes all six pairs, with the one that matters last.
+    shape = Shape(pairs=tuple(combinations("abcd", 2)), ranges=10)
+    monkeypatch.setattr("adclick.training.fitting.learn.best_shape", lambda *_: shape)
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(generator.integers(0, 100, (3000, 4)), columns=list("abcd"))
+    # A step in "a" alone is no work of its pairs, though they take it up.
+    log_odds = 4 * (table["a"] > 80) + np.where((table["c"] > 50) == (table["d"] > 50), 0, -2)
+    table["Clicked"] = generator.random(3000) < expit(log_odds)
+    card = cli.train(table, *(f"--feature={name}" for name in "abcd"))
+    assert '6 pairs, of which the strongest are "c" with "d",' in card["notes"][0]
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert "has 6 pairs of features that act together" in open_report(cli, page)
+    grids = page.locator("figure:has(.shaded)")
+    assert grids.count() == 4
+    assert grids.first.locator("h3").inner_text() == "d together with c"
+    assert "5 of the 10 ranges of c" in grids.first.inner_text()
+    columns = grids.first.locator("th[scope=col]").all_inner_texts()
+    assert re.fullmatch(r"up to \d+", columns[1])
+    assert re.fullmatch(r"over \d+", columns[-1])
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 _BROKEN_WORDS = r"""() => {

@@ -31,7 +31,7 @@ from adclick.report.data_charts import MOST_LEVELS, outcome_keys, scatter
 from adclick.text import figure, percent
 
 _MOST_PAIRS = 4
-_MOST_GRID_COLUMNS = 4
+_MOST_GRID_COLUMNS = 5
 _CURVE_POINTS = 50
 _BOUNDARY_POINTS = 80
 _PALE_ORANGE = "#fbe8db"
@@ -45,8 +45,18 @@ class _GridAxis(NamedTuple):
     labels: list[str]
     values: list[Any]
 
-    def first(self, count: int) -> "_GridAxis":
-        return _GridAxis(self.feature, self.labels[:count], self.values[:count])
+    def narrowed(self) -> "_GridAxis":
+        """Returns what fits across: the commonest levels, or ranges from lowest to highest."""
+        count = len(self.values)
+        if count <= _MOST_GRID_COLUMNS:
+            return self
+        if isinstance(self.feature, Numeric):
+            kept = np.linspace(0, count - 1, _MOST_GRID_COLUMNS).round().astype(int)
+        else:
+            kept = np.arange(_MOST_GRID_COLUMNS - 1)  # Levels' names need more room.
+        labels = [self.labels[place] for place in kept]
+        values = [self.values[place] for place in kept]
+        return _GridAxis(self.feature, labels, values)
 
 
 class FeatureCharts:
@@ -66,14 +76,13 @@ class FeatureCharts:
         self._probability_label = f"Probability of {card.target.words.one}"
 
     def of(self, features: Sequence[Feature]) -> Iterator[Chart]:
-        """Yields a chart for each of the features, and then for the model's first pairs."""
+        """Yields a chart for each of the features, and then for the first, strongest pairs."""
         for feature in features:
             if isinstance(feature, Numeric):
                 yield self._curve(feature)
             elif feature.levels:
                 yield self._level_bars(feature)
-        pairs = [term for term in self._card.parameters.terms if isinstance(term, Pair)]
-        for pair in pairs[:_MOST_PAIRS]:
+        for pair in _pairs_of(self._card)[:_MOST_PAIRS]:
             heat_map = self._heat_map(pair)
             if heat_map:
                 yield heat_map
@@ -158,10 +167,8 @@ class FeatureCharts:
     def _heat_map(self, pair: Pair) -> Grid | None:
         """Draws a pair, with the feature that has fewer values across. None if that has none."""
         sides = [self._grid_axis(side) for side in pair.sides]
-        across, down = sorted(sides, key=lambda side: len(side.values))
-        # A number's ranges are all shown.
-        if len(across.values) > _MOST_GRID_COLUMNS + 1:
-            across = across.first(_MOST_GRID_COLUMNS)
+        shorter, down = sorted(sides, key=lambda side: len(side.values))
+        across = shorter.narrowed()
         if not across.values:
             return None
 
@@ -177,6 +184,7 @@ class FeatureCharts:
         )
         caption += _note_on_levels(down.feature, len(down.values))
         caption += _note_on_levels(across.feature, len(across.values))
+        caption += _note_on_ranges(shorter, len(across.values))
         return Grid(
             title=f"{down.feature.column} together with {across.feature.column}",
             caption=caption,
@@ -228,6 +236,29 @@ def _note_on_levels(feature: Feature, shown: int) -> str:
         return ""
     count = len(feature.levels)
     return f" It shows the {shown} commonest of the {count:,} levels of {feature.column}."
+
+
+def _note_on_ranges(axis: _GridAxis, shown: int) -> str:
+    """Returns a sentence to end a caption with, where its chart leaves ranges out."""
+    count = len(axis.values)
+    if isinstance(axis.feature, Categorical) or shown == count:
+        return ""
+    return f" It shows {shown} of the {count} ranges of {axis.feature.column}."
+
+
+def note_on_pairs(card: Card) -> str:
+    """Returns what to say of the pairs that have no chart, if there are any."""
+    count = len(_pairs_of(card))
+    if count <= _MOST_PAIRS:
+        return ""
+    return (
+        f"The model has {count} pairs of features that act together, and the tables show the "
+        f"{_MOST_PAIRS} strongest. All of them count in the sways and the charts above."
+    )
+
+
+def _pairs_of(card: Card) -> list[Pair]:
+    return [term for term in card.parameters.terms if isinstance(term, Pair)]
 
 
 def model_charts(

@@ -13,7 +13,7 @@ from adclick.registry.card import Card
 from adclick.report import summary
 from adclick.report.chart import MOST_OF_EACH_OUTCOME, STYLE, Points
 from adclick.report.data_charts import data_charts
-from adclick.report.model_charts import FeatureCharts, model_charts
+from adclick.report.model_charts import FeatureCharts, model_charts, note_on_pairs
 from adclick.report.quality import quality_charts, slider_data
 from adclick.text import figure, percent, printable
 
@@ -61,6 +61,7 @@ def render_report(card: Card, holdout: Scores, train: Points, test: Points) -> s
             features_drawn=len(strongest),
             sample_size=MOST_OF_EACH_OUTCOME if is_sampled else None,
             feature_charts=FeatureCharts(card, scorer, train.sample).of(strongest),
+            note_on_pairs=note_on_pairs(card),
             data_charts=data_charts(card, strongest_in_card_order, train),
             model_charts=model_charts(card, scorer, effects, train, test),
             quality_charts=quality_charts(holdout, card.target.words),

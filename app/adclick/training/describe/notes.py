@@ -64,16 +64,14 @@ def _on_curves(curves: list[Curve], columns: dict[str, str]) -> str:
 
 
 def _on_pairs(pairs: list[tuple[str, ...]], columns: dict[str, str]) -> str:
-    """Returns a phrase that names the first pairs, and counts the rest."""
+    """Returns a phrase that names the first pairs, which are the strongest, and counts the rest."""
     named = []
     for one, other in pairs[:_MOST_PAIRS_NAMED]:
         named.append(f"{quoted(columns[one])} with {quoted(columns[other])}")
+    if len(pairs) > len(named):
+        return f"{len(pairs)} pairs, of which the strongest are {', '.join(named)}"
     noun = "pair" if len(pairs) == 1 else "pairs"
-    phrase = f"the {noun} {', '.join(named)}"
-    unnamed = len(pairs) - len(named)
-    if unnamed:
-        phrase += f" and {unnamed} more"
-    return phrase
+    return f"the {noun} {', '.join(named)}"
 
 
 def on_features(
