@@ -11,8 +11,10 @@ The new coefficients w, which were m to within the variance v, minimise
     log loss + Σ (w - m)² / (2 (v + change))
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -27,7 +29,7 @@ from adclick.model.terms.term import NewRows, Values
 from adclick.registry.card import Card
 from adclick.tables.dataset import Dataset, has_both_outcomes
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix, Part
+from adclick.training.fitting.design import Design, Matrix, Pairs, Part
 from adclick.training.fitting.learn import (
     Fitter,
     Learned,
@@ -43,6 +45,11 @@ from adclick.training.split import Fold, folds_of_stretches
 _CHANGES = (0.01, 0.04, 0.16, 0.64, 2.56)
 _FOLDS = 5
 _TOLERANCE = 1e-5
+# A model has at most so many pairs, and a fit at most so many rows times pairs, as in training.
+_MOST_PAIRS = 300
+_MOST_PAIR_CELLS = 20_000_000
+# With more pairs than this, a first retraining raises the precisions in proportion.
+_PAIRS_HELD_SINGLY = 25
 # The prior variance of a new coefficient is the mean square of its term's others, within these.
 _LOWEST_NEW_VARIANCE = 1 / 9
 _HIGHEST_NEW_VARIANCE = 1
@@ -59,14 +66,29 @@ def model_of(card: Card) -> Learned:
     non_clicks = card.data.non_clicks
     # This is the Fisher information of n rows with the click rate p: n p (1 - p).
     information = clicks * non_clicks / (clicks + non_clicks)
+    firmness = _firmness(card)
     terms = []
     for term in card.parameters.terms:
-        if not term.precisions:
-            precision = information / term.width
-            term = term.replacing(precisions=[precision] * term.width)
-        terms.append(term)
+        precisions = term.precisions or [information / term.width] * term.width
+        firm_precisions = [firmness * precision for precision in precisions]
+        terms.append(term.replacing(precisions=firm_precisions))
     parameters = Parameters(intercept=card.parameters.intercept, terms=terms)
     return Learned(card.features, parameters)
+
+
+def _firmness(card: Card) -> float:
+    """Returns the factor by which the card's precisions understate how sure the model is.
+
+    A precision holds one coefficient against a move of its own. Pairs overlap, so many of them can
+    each move a little in the same way, and together follow the noise in a few new rows.
+    """
+    if card.training.builds_on:  # The first retraining has applied the factor.
+        return 1
+    return max(1, _count_of_pairs(card.parameters.terms) / _PAIRS_HELD_SINGLY)
+
+
+def _count_of_pairs(terms: list[AnyTerm]) -> int:
+    return sum(term.kind == "pair" for term in terms)
 
 
 def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
@@ -82,17 +104,22 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
 
     with_offsets = replace(data, offsets=log_odds)
     change = _variance_of_change(terms, features, with_offsets)
-    parts = _parts_with_priors(terms, design.values, change)
-    parameters = fit_from(start, Matrix(parts, len(data)), data, log_odds)
+    priors = _priors(terms, change)
+    parameters = _fit_in_batches(start, priors, design.values, data)
 
-    # What the updated model still cannot explain may call for a new curve or pair.
+    # What the updated model still cannot explain may call for a new curve or pair, or for a known
+    # pair to move further than its prior let it.
     if not recipe.training.is_plain:
         unexplained = replace(data, offsets=parameters.log_odds(design.values))
-        new_terms, new_parts = _additions(design, unexplained, terms, recipe.training.seed)
-        if new_terms:
+        shape = best_shape(design.on(unexplained), recipe.training.seed)
+        new_terms = _additions(design.terms(shape), terms)
+        freed_places = _places_of_pairs(shape.pairs, terms)
+        if new_terms or freed_places:
             start = Parameters(intercept=start.intercept, terms=terms + new_terms)
-            matrix = Matrix(parts + new_parts, len(data))
-            parameters = fit_from(start, matrix, data, log_odds)
+            priors += [term.penalty() / shape.c_of(term) for term in new_terms]
+            for place in freed_places:
+                priors[place] = terms[place].penalty() / shape.pair_c
+            parameters = _fit_in_batches(start, priors, design.values, data)
 
     parameters = with_unseen_levels_averaged(
         parameters, design.values, data, recipe.training.is_plain
@@ -100,19 +127,47 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
     return Learned(features, parameters)
 
 
-def _additions(
-    design: Design, unexplained: Dataset, terms: list[AnyTerm], seed: int
-) -> tuple[list[AnyTerm], list[Part]]:
-    """Returns the curves and pairs that a search finds beyond these terms, and their columns."""
-    shape = best_shape(design.on(unexplained), seed)
-    new_terms = []
-    parts = []
-    for term in design.terms(shape):
-        if _is_new(term, terms):
-            penalty = term.penalty() / shape.c_of(term)
-            new_terms.append(term)
-            parts.append(Part.of(term, design.values, penalty))
-    return new_terms, parts
+def _fit_in_batches(
+    start: Parameters, priors: list[Any], values: Values, data: Dataset
+) -> Parameters:
+    """Returns the fit from `start`, with each term held there by its prior.
+
+    The matrix has a cell for each row and term. Where that would take too much memory, batches of
+    the rows update the model in turn, and what one has taught is the prior of the next.
+    """
+    parameters = start
+    for rows in _batches(len(data), _count_of_pairs(start.terms)):
+        batch = data.take(rows)
+        batch_values = {name: column[rows] for name, column in values.items()}
+        log_odds = parameters.log_odds(batch_values)
+        matrix = _matrix(parameters.terms, priors, batch_values, len(batch))
+        parameters = fit_from(parameters, matrix, batch, log_odds)
+        del matrix  # Otherwise it would be held while the next is built.
+        priors = _priors(parameters.terms, change=0)
+    return parameters
+
+
+def _batches(rows: int, pairs: int) -> Sequence[Codes | slice]:
+    """Deals the rows at random, so that each batch has the click rate of the whole period."""
+    count = math.ceil(rows * pairs / _MOST_PAIR_CELLS)
+    if count <= 1:
+        return [slice(None)]
+    shuffled = np.random.default_rng(0).permutation(rows)
+    return np.array_split(shuffled, count)
+
+
+def _additions(found: list[AnyTerm], terms: list[AnyTerm]) -> list[AnyTerm]:
+    """Returns the found curves and pairs that the model's terms lack, while there is room."""
+    curves = [term for term in found if term.kind == "curve" and _is_new(term, terms)]
+    pairs = [term for term in found if term.kind == "pair" and _is_new(term, terms)]
+    room = max(_MOST_PAIRS - _count_of_pairs(terms), 0)
+    return [*curves, *pairs[:room]]
+
+
+def _places_of_pairs(pairs: Pairs, terms: list[AnyTerm]) -> list[int]:
+    """Returns where the model already has any of these pairs."""
+    wanted = [set(pair) for pair in pairs]
+    return [place for place, term in enumerate(terms) if set(term.inputs) in wanted]
 
 
 def with_rate_of(model: Learned, data: Dataset) -> Learned:
@@ -180,8 +235,8 @@ def _variance_of_change(terms: list[AnyTerm], features: list[Feature], data: Dat
         return 0
 
     def scores_with(change: float) -> Scores:
-        parts = _parts_with_priors(terms, values, change)
-        return _cross_validated(Matrix(parts, len(sample)), sample, folds)
+        matrix = _matrix(terms, _priors(terms, change), values, len(sample))
+        return _cross_validated(matrix, sample, folds)
 
     unchanged = scores_with(0)
     best = unchanged
@@ -219,13 +274,14 @@ def _cross_validated(matrix: Matrix, data: Dataset, folds: list[Fold]) -> Scores
     return tested.scored(probabilities)
 
 
-def _parts_with_priors(terms: list[AnyTerm], values: Values, change: float) -> list[Part]:
-    """Returns each term's columns, with the penalty that holds it near its old coefficients."""
-    parts = []
-    for term in terms:
-        penalty = term.prior(_variances(term), change)
-        parts.append(Part.of(term, values, penalty))
-    return parts
+def _priors(terms: list[AnyTerm], change: float) -> list[Any]:
+    """Returns for each term the penalty that holds it near its old coefficients."""
+    return [term.prior(_variances(term), change) for term in terms]
+
+
+def _matrix(terms: list[AnyTerm], priors: list[Any], values: Values, rows: int) -> Matrix:
+    parts = [Part.of(term, values, prior) for term, prior in zip(terms, priors, strict=True)]
+    return Matrix(parts, rows)
 
 
 def _variances(term: AnyTerm) -> Floats:
@@ -237,9 +293,7 @@ def _variances(term: AnyTerm) -> Floats:
 
 
 def _is_new(term: AnyTerm, terms: list[AnyTerm]) -> bool:
-    """Tells whether the term is a curve or a pair that the model lacks. A curve adds to a line."""
-    if term.kind not in ("curve", "pair"):
-        return False
+    """Tells whether the model lacks this curve or pair. A curve adds to a line."""
     known_inputs = [set(other.inputs) for other in terms if other.kind == term.kind]
     return set(term.inputs) not in known_inputs
 
