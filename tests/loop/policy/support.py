@@ -43,6 +43,11 @@ def optimistic_chances(estimates, values, explore):
     return Lottery(orders, len(estimates.best.log_odds), even).chances()
 
 
+def rates_on_mobile(table):
+    """The click rates of ads A and B as they fell, which in a few thousand rows can be far off."""
+    return table.query("device == 'Mobile'").groupby("ad")["Clicked"].mean().to_list()
+
+
 class Site:
     def __init__(self, model=None, own=("ad",), click_window=HOUR):
         self.model = model or blank_model()

@@ -7,7 +7,7 @@ from scipy import stats
 
 import adclick
 from adclick.loop.policy.delays import Delays
-from tests.loop.policy.support import HOUR, Site, blank_model, optimistic_chances
+from tests.loop.policy.support import HOUR, Site, blank_model, optimistic_chances, rates_on_mobile
 from tests.support import crossed
 
 ON_MOBILE = pytest.approx([0.2, 0.03], abs=0.035)
@@ -119,15 +119,17 @@ def test_clicks_in_one_batch_long_after_their_impressions_give_the_true_rates():
 @pytest.mark.parametrize("period", [60, HOUR, DAY])
 def test_regular_batches_of_clicks_leave_the_rates_true_between_them(period):
     site = Site()
-    for batch in range(4):
-        table = crossed(3000, seed=batch)
+    tables = [crossed(3000, seed=batch) for batch in range(4)]
+    observed = None
+    for batch, table in enumerate(tables):
         times = period * (batch + np.arange(3000) // 300 / 10)
         for time, part in table.groupby(times):
             site.show(part, at=time)
             if batch:
-                assert site.on_mobile() == ON_MOBILE
+                assert site.on_mobile() == observed
         site.click(table, at=period * (batch + 0.95), shown_at=times)
-        assert site.on_mobile() == ON_MOBILE
+        observed = pytest.approx(rates_on_mobile(pd.concat(tables[: batch + 1])), abs=0.035)
+        assert site.on_mobile() == observed
 
 
 def test_impressions_count_as_not_clicked_once_the_click_window_has_passed():

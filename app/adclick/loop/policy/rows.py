@@ -99,13 +99,14 @@ class Rows:
             yield self[known_models == count]
 
     def shuffled(self, parts: int) -> Iterator[Self]:
-        """Yields the rows in random parts, each with an even share of every ad's rows and clicks.
+        """Yields the rows in random parts, each with an even share of the clicks.
 
-        This is stratified sampling. The overall weight follows the last part, so a part that had
-        more than its share of clicks by chance would raise every probability.
+        The overall weight follows the last part, so one that had more clicks by chance would raise
+        every probability. The ads are left to chance: parts that were alike in those too would
+        foretell one another, and win undue trust for the filters that follow the latest rows most.
         """
         reports = self.reports
-        order = np.lexsort([reports["lot"], reports["ad"], reports["clicks"] > 0])
+        order = np.lexsort([reports["lot"], reports["clicks"] > 0])
         for part in range(parts):
             yield self[order[part::parts]]
 
