@@ -238,7 +238,7 @@ def test_more_pairs_are_taken_while_they_gain(monkeypatch):
     assert {(f"c{one}", f"c{other}") for one, other in true_pairs} <= set(found)
     assert len(found) <= 30
     # In a long table, the memory of the last fit sets the limit.
-    monkeypatch.setattr(search, "_MOST_PAIR_CELLS", 15 * len(table))
+    monkeypatch.setattr(search, "MOST_PAIR_CELLS", 15 * len(table))
     assert len(searched(table, levels=names).pairs) == 15
 
 

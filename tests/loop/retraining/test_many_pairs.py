@@ -72,7 +72,7 @@ def test_only_the_first_retraining_holds_many_pairs_more_firmly(card):
 
 
 def test_pairs_are_added_only_while_there_is_room(card, monkeypatch):
-    monkeypatch.setattr(update, "_MOST_PAIRS", len(PAIRS) + 1)
+    monkeypatch.setattr(update, "MOST_PAIRS", len(PAIRS) + 1)
     table, _ = rows(3000, seed=2, crossed=[("b", "n"), ("c", "n"), ("d", "n")])
     assert len(updated(card, table).pairs) == len(PAIRS) + 1
 
@@ -90,7 +90,7 @@ def test_batches_bound_the_matrix_and_end_near_one_fit_on_all_rows(card, monkeyp
         return fit_from(start, matrix, batch, log_odds)
 
     monkeypatch.setattr(update, "fit_from", counting_fit)
-    monkeypatch.setattr(update, "_MOST_PAIR_CELLS", 2000 * len(PAIRS))
+    monkeypatch.setattr(update, "MOST_PAIR_CELLS", 2000 * len(PAIRS))
     in_batches = updated(card, table).scorer.log_odds(table.features)
     assert fitted_rows == [2000, 2000, 2000]
     assert np.std(in_batches - at_once) < 0.04

@@ -36,7 +36,12 @@ from adclick.training.fitting.learn import (
     fit_from,
     with_unseen_levels_averaged,
 )
-from adclick.training.fitting.search import best_shape, sample_for_search
+from adclick.training.fitting.search import (
+    MOST_PAIR_CELLS,
+    MOST_PAIRS,
+    best_shape,
+    sample_for_search,
+)
 from adclick.training.fitting.solvers import minimise
 from adclick.training.recipe import Recipe
 from adclick.training.split import Fold, folds_of_stretches
@@ -45,9 +50,6 @@ from adclick.training.split import Fold, folds_of_stretches
 _CHANGES = (0.01, 0.04, 0.16, 0.64, 2.56)
 _FOLDS = 5
 _TOLERANCE = 1e-5
-# A model has at most so many pairs, and a fit at most so many rows times pairs, as in training.
-_MOST_PAIRS = 300
-_MOST_PAIR_CELLS = 20_000_000
 # With more pairs than this, a first retraining raises the precisions in proportion.
 _PAIRS_HELD_SINGLY = 25
 # The prior variance of a new coefficient is the mean square of its term's others, within these.
@@ -149,7 +151,7 @@ def _fit_in_batches(
 
 def _batches(rows: int, pairs: int) -> Sequence[Codes | slice]:
     """Deals the rows at random, so that each batch has the click rate of the whole period."""
-    count = math.ceil(rows * pairs / _MOST_PAIR_CELLS)
+    count = math.ceil(rows * pairs / MOST_PAIR_CELLS)
     if count <= 1:
         return [slice(None)]
     shuffled = np.random.default_rng(0).permutation(rows)
@@ -160,7 +162,7 @@ def _additions(found: list[AnyTerm], terms: list[AnyTerm]) -> list[AnyTerm]:
     """Returns the found curves and pairs that the model's terms lack, while there is room."""
     curves = [term for term in found if term.kind == "curve" and _is_new(term, terms)]
     pairs = [term for term in found if term.kind == "pair" and _is_new(term, terms)]
-    room = max(_MOST_PAIRS - _count_of_pairs(terms), 0)
+    room = max(MOST_PAIRS - _count_of_pairs(terms), 0)
     return [*curves, *pairs[:room]]
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from adclick.model.arrays import Bools, Floats
 from adclick.training.fitting.design import Matrix
-from adclick.training.fitting.solvers import hessian_diagonal, solve_with_hessian
+from adclick.training.fitting.solvers import Effort, hessian_diagonal, solve_with_hessian
 
 # A term whose chi-square is below this lowers the sum of all rows' log loss by next to nothing.
 _SMALLEST_CHI_SQUARE = 0.25
 # The former C counts as this many degrees of freedom, so a term with few cannot swing far.
 _DAMPING = 0.5
 _PROBES = 4
+_FOR_A_PROBE = Effort(tolerance=0.02, iterations=25)
 
 
 def updated(cs: Floats, matrix: Matrix, coefficients: Floats, freedoms: Floats) -> Floats:
@@ -43,7 +44,7 @@ def degrees_of_freedom(columns: Any, matrix: Matrix, curvatures: Floats, cs: Flo
     scales = np.sqrt(hessian_diagonal(columns, curvatures) + penalty.diagonal())[:, None]
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(scales), _PROBES))
     pulls = columns.T @ (curvatures[:, None] * (columns @ (signs / scales)))
-    images = solve_with_hessian(columns, penalty, curvatures, pulls, tolerance=0.02) * scales
+    images = solve_with_hessian(columns, penalty, curvatures, pulls, _FOR_A_PROBE) * scales
     diagonal = (signs * images).mean(axis=1)
     return _sums_by_term(diagonal, matrix).clip(0, matrix.widths[1:])
 

@@ -26,12 +26,13 @@ _SMALLEST_TUNING_GAIN = _SMALLEST_GAIN / 5
 _FEWEST_OUTCOMES = 15
 _SMALLEST_C = 1e-6
 _LARGEST_C = {"c": 1, "curve_c": 10, "pair_c": 3}
+MOST_PAIRS = 300
 # All of the first counts are tried. The later ones are tried for as long as each gains.
 _FIRST_PAIR_COUNTS = 1, 3, 10
-_LATER_PAIR_COUNTS = 30, 100, 300
+_LATER_PAIR_COUNTS = 30, 100, MOST_PAIRS
 _FINER_RANGES = 10
 # Each pair adds a cell to each row of the final fit, so this bounds its memory.
-_MOST_PAIR_CELLS = 20_000_000
+MOST_PAIR_CELLS = 20_000_000
 # The slowest steps are judged in this many folds, once those test so many rows.
 _FEW_FOLDS = 2
 _ROWS_FOR_FEW_FOLDS = 2_000
@@ -54,7 +55,7 @@ def best_shape(design: Design, seed: int) -> Shape:
     # An update, whose rows have offsets, only adds a little to the terms that it has.
     is_first_fit = sample.offsets is None
     if is_first_fit and shapes[0] != Shape() and _rarer_outcomes(sample) >= _FEWEST_OUTCOMES:
-        return _refined(folds, shapes, most_pairs=_MOST_PAIR_CELLS // len(design.data))
+        return _refined(folds, shapes, most_pairs=MOST_PAIR_CELLS // len(design.data))
     return _on_all_rows(folds, shapes[0])
 
 

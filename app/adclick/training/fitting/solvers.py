@@ -8,7 +8,7 @@ Throughout, `design` is a dense or sparse matrix X of shape (rows, columns). `cl
 """
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -27,6 +27,16 @@ _MOST_ITERATIONS = 10_000
 _MOST_EPOCHS = 200
 _SMALLEST_GAIN = 1e-4
 _SAMPLE_ROWS = 200_000
+
+
+class Effort(NamedTuple):
+    """Conjugate gradients stop once the residual has fallen to this share, or at this count."""
+
+    tolerance: float
+    iterations: int
+
+
+_FOR_A_STEP = Effort(tolerance=0.1, iterations=100)
 
 
 def minimise(
@@ -62,7 +72,7 @@ def minimise(
         curvatures = weights * chances * (1 - chances)
         gradient = design.T @ (weights * (clicked - chances))
         gradient -= penalty @ coefficients
-        step = solve_with_hessian(design, penalty, curvatures, gradient, tolerance=0.1)
+        step = solve_with_hessian(design, penalty, curvatures, gradient, _FOR_A_STEP)
         log_odds_step = design @ step
         after = loss(coefficients + step, log_odds + log_odds_step)
         while after > before * (1 + 1e-12):
@@ -92,12 +102,12 @@ def hessian_diagonal(design: Any, curvatures: Floats) -> Floats:
 
 
 def solve_with_hessian(
-    design: Any, penalty: Any, curvatures: Floats, right_sides: Floats, tolerance: float
+    design: Any, penalty: Any, curvatures: Floats, right_sides: Floats, effort: Effort
 ) -> Floats:
     """Returns the s for which (X' diag(curvatures) X + P) s equals a vector, or a few columns.
 
-    A small problem has a dense penalty, and is solved exactly. A large one is solved to within the
-    share `tolerance` by conjugate gradients, which need only the Hessian's products with vectors.
+    A small problem has a dense penalty, and is solved exactly. A large one is solved roughly, by
+    conjugate gradients, which need only the Hessian's products with vectors.
     """
     if not sparse.issparse(penalty):
         hessian = (design.T * curvatures) @ design + penalty
@@ -116,7 +126,13 @@ def solve_with_hessian(
     operator = LinearOperator((size, size), hessian_times, dtype=float)
     diagonal = hessian_diagonal(design, curvatures) + penalty.diagonal()
     jacobi_preconditioner = sparse.diags_array(np.repeat(1 / diagonal, size // width))
-    flat, _ = cg(operator, right_sides.ravel(), rtol=tolerance, maxiter=25, M=jacobi_preconditioner)
+    flat, _ = cg(
+        operator,
+        right_sides.ravel(),
+        rtol=effort.tolerance,
+        maxiter=effort.iterations,
+        M=jacobi_preconditioner,
+    )
     return np.asarray(flat).reshape(right_sides.shape)
 
 
