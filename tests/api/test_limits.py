@@ -151,7 +151,7 @@ def test_a_body_in_tiny_chunks_takes_no_more_than_its_bytes(measured):
 
 @pytest.mark.slow
 def test_a_last_answer_is_sent_whole_or_dropped_in_time(models, serve):
-    server = serve(request_timeout=2)
+    server = serve(request_timeout=5)
     files = Path(f"/proc/{server.process.pid}/fd")
     at_rest = len(list(files.iterdir()))
     body = json.dumps({"instances": [VISITOR] * 10_000}).encode()

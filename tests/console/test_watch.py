@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import time
 from contextlib import closing
 
@@ -92,17 +93,24 @@ def test_the_first_hour_says_what_waits_and_until_when(launch, stopping, tmp_pat
     folder.start_trial("v2", 0.5)
     stored = {"data_dir": tmp_path / "adclick-data"}
     person = Person(page, stopping(launch(tmp_path, "--no-browser")))
-    # The minutes below hold for 30 seconds from here, so the console has started before.
+    began = time.monotonic()
+
+    def says_a_wait(words, phrase, minutes):
+        """The first row is half a minute older than the last, and the wait runs down meanwhile."""
+        gone = int(time.monotonic() - began + 30) // 60
+        said = re.findall(rf"{phrase} (\d+) minutes", words)
+        return any(minutes - gone <= int(number) <= minutes for number in said)
+
     record(model, 40, 40, "Shoes", hours_ago=0.5, **stored)
     person.open("Watch")
-    person.sees("late clicks: 40 impressions", "in 30 minutes", "report only clicks", "Not known")
+    words = person.sees("late clicks: 40 impressions", "report only clicks", "Not known")
+    assert says_a_wait(words, "in", 30)
     record(model, 1, 0, "Shoes", **stored)
     person.click("Refresh")
-    person.sees(
-        "their clicks may still come: 1 visitor. The wait ends in 60 minutes", "only clicks"
-    )
+    words = person.sees("their clicks may still come: 1 visitor.", "only clicks")
+    assert says_a_wait(words, "1 visitor. The wait ends in", 60)
     person.click("Retrain on this feedback")
-    person.sees("41 impressions", "The first will count in 30 minutes")
+    assert says_a_wait(person.sees("41 impressions"), "The first will count in", 30)
     person.click("Retrain v1")
     person.sees("Too few rows", "may still come: 41 impressions")
 
