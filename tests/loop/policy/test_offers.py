@@ -62,7 +62,7 @@ def test_only_the_latest_short_lists_are_kept():
 
 
 def test_visitors_who_all_differ_fill_no_memory(monkeypatch):
-    monkeypatch.setattr(estimates, "MOST_PAIRS", 2000)
+    monkeypatch.setattr(estimates, "_MOST_PAIRS", 2000)
     estimator = latest_estimator(Site(MODEL))
     offer = new_offers().of({"ad": list(range(200))}, 200)
     tracemalloc.start()
