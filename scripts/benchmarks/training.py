@@ -22,7 +22,7 @@ duckdb.sql(f"COPY (SELECT *, {probability} AS p, (p >= 0.5)::INT FROM 'table.csv
 
 
 def run(folder: Path, rounds: int) -> None:
-    python = harness.environment_with("lightgbm==4.7.0", "catboost==1.2.10", "pandas")
+    python = harness.environment_with("lightgbm==4.7.0", "pandas")
 
     def beside_lightgbm(file: str, target: str, numbers: list[str], levels: list[str]) -> None:
         boost = [python, "-m", "benchmarks.boosting", "LightGBM", file, "0", target]
