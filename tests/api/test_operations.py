@@ -219,3 +219,4 @@ def test_serving_loads_no_library_that_only_training_needs(models, serve, option
     heavy = "numpy", "sklearn", "scipy", "pandas", "pyarrow", "matplotlib", "python_calamine"
     assert [name for name in heavy if f"/{name}/" in mapped] == ["numpy"]
     assert ("sqlite3" in mapped) == Path("adclick-data").exists() == bool(options)
+    assert ("/sqlalchemy/" in mapped) == bool(options)

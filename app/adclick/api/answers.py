@@ -11,8 +11,7 @@ from adclick.api.telemetry import Usage
 from adclick.evaluation.drift import Drift
 from adclick.evaluation.metrics import Evaluation
 from adclick.loop.results.click_only import ClickOnly
-from adclick.loop.results.earnings import Earned
-from adclick.loop.results.period import Ad, PlacementResults
+from adclick.loop.results.figures import Ad, Earned, PlacementResults
 from adclick.loop.results.trials import Arms
 from adclick.registry.folder import Trial
 

@@ -19,7 +19,7 @@ from adclick.api.telemetry import PROBABILITIES, SECONDS, Histogram, Totals
 from adclick.evaluation.drift import Drift, Status
 from adclick.evaluation.metrics import Evaluation
 from adclick.evaluation.uncertainty import Interval
-from adclick.loop.results.period import Ad, PlacementResults
+from adclick.loop.results.figures import Ad, PlacementResults
 from adclick.loop.results.trials import Duel, Result
 from adclick.text import shortened
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from adclick.api.errors import refusal
 from adclick.errors import AdclickError, DatabaseError
-from adclick.loop.results.period import Results, read_results
+from adclick.loop.results.figures import Results
+from adclick.loop.results.period import read_results
 from adclick.loop.results.recent import Recent, read_recent
 from adclick.loop.store import writes
 from adclick.loop.store.choice import MOST_PLACEMENTS, Choices

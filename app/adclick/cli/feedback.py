@@ -13,7 +13,7 @@ from adclick.errors import AdclickError
 from adclick.text import counted, figure, shortened
 
 if TYPE_CHECKING:
-    from adclick.loop.results.period import PlacementResults
+    from adclick.loop.results.figures import PlacementResults
     from adclick.model.inputs import OutcomeWords
     from adclick.registry.card import Definition
     from adclick.registry.folder import ModelFolder
@@ -32,7 +32,8 @@ def results(
     as_json: shared.AsJson = False,
 ) -> None:
     """Show what /rank earned, and which ads to keep or drop."""
-    from adclick.loop.results.period import MOST_DAYS, read_results
+    from adclick.loop.results.figures import MOST_DAYS
+    from adclick.loop.results.period import read_results
     from adclick.loop.store.database import opened
     from adclick.registry.folder import ModelFolder
 

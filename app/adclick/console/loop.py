@@ -20,8 +20,9 @@ from adclick.background import in_background
 from adclick.console.first_calls import first_calls
 from adclick.console.pages import TheFolder, TheSettings, render_in_parts
 from adclick.errors import AdclickError
+from adclick.loop.results.figures import PlacementResults, Results
 from adclick.loop.results.history import LATEST_ROWS, Count, History, read_history, read_predicted
-from adclick.loop.results.period import PlacementResults, Results, read_results
+from adclick.loop.results.period import read_results
 from adclick.loop.results.recent import Signs, read_signs
 from adclick.loop.results.waiting import Waiting, read_waiting
 from adclick.loop.store.database import SQLITE_FILE, Database

@@ -13,7 +13,7 @@ from adclick.api.live import LiveVersion
 from adclick.api.predictor import Predictor
 from adclick.errors import ModelError
 from adclick.evaluation.metrics import Evaluation
-from adclick.loop.results.period import MOST_DAYS, Results
+from adclick.loop.results.figures import MOST_DAYS, Results
 from adclick.registry.card import Card, Definition
 
 router = APIRouter(tags=["Status"])

@@ -7,7 +7,7 @@ that loses so may still be the best for some visitors. It stays while `/rank` fa
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,9 @@ from adclick.loop.results.earnings import (
     variance_of_sum,
     won,
 )
+from adclick.loop.results.figures import Advice
 from adclick.loop.store.totals import DAY, Sums
 from adclick.model.arrays import Bools, Floats
-
-Advice = Literal["keep", "drop", "too_early", "ended"]
 
 # As parts of what the placement wins: an ad is surely below the first, or surely above the second.
 _DROP_BELOW = 0.9

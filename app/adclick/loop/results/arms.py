@@ -17,11 +17,11 @@ from sqlalchemy import (
 )
 
 from adclick.evaluation.scores import Scores
-from adclick.loop.results.strata import joined_placements, parsed_strata
+from adclick.loop.results.strata import parsed_strata
 from adclick.loop.results.trials import Arms, Duel, Units, compare_arms, compare_models
 from adclick.loop.store.database import floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
-from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns
+from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns, joined_placements
 from adclick.model.arrays import Codes
 from adclick.model.scorer import Scorer
 from adclick.registry.card import Definition

@@ -8,12 +8,11 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
 
 from adclick.evaluation.uncertainty import Interval
+from adclick.loop.results.figures import Earned
 from adclick.loop.store.totals import GROUPS, Sums
 from adclick.model.arrays import Floats
-from adclick.model.record import Record
 
 # What a click wins: 1, its value from /feedback, or the value that /rank was given for it.
 Reward = Literal["click", "revenue", "worth"]
@@ -24,19 +23,6 @@ T = 2.0
 FEWEST_EFFECTIVE_CLICKS = 20
 # With fewer groups, their spread says too little.
 FEWEST_GROUPS = 10
-
-
-class Earned(Record):
-    impressions: int
-    click_rate: float
-    random_click_rate: float = Field(description="Estimated, had each ad been chosen at random.")
-    random_interval: Interval
-    value_per_impression: float | None = Field(description="Only where clicks have values.")
-    random_value_per_impression: float | None
-    lift: float = Field(
-        description="Value won, or else clicks, over random choice's. Above 1 is a gain."
-    )
-    interval: Interval = Field(description="Of the lift, at 95%.")
 
 
 class Won(NamedTuple):

@@ -4,18 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import Field
 from sqlalchemy import Connection, select
 
-from adclick.evaluation.uncertainty import Interval, wilson_interval
-from adclick.loop.results.advice import Advice, Adviser, Latest
+from adclick.evaluation.uncertainty import wilson_interval
+from adclick.loop.results.advice import Adviser, Latest
 from adclick.loop.results.earnings import (
     FEWEST_EFFECTIVE_CLICKS,
-    Earned,
     Reward,
     by_group,
     earned,
@@ -25,53 +23,25 @@ from adclick.loop.results.earnings import (
     variance_of_sum,
     won,
 )
+from adclick.loop.results.figures import (
+    MOST_ADS,
+    Ad,
+    AdvisedAd,
+    Earned,
+    PlacementResults,
+    Results,
+)
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.schema import WAS_RANKED, predictions
 from adclick.loop.store.settled import settled_until
 from adclick.loop.store.totals import DAY, Sums, SumsByAd, read_kept, sum_period, together
 from adclick.model.inputs import OutcomeWords
-from adclick.model.names import Value
-from adclick.model.record import Record
 from adclick.registry.card import Definition
 
-MOST_DAYS = 3650
-_MOST_ADS = 100
 _LATEST_IMPRESSIONS = 5_000
 _LATEST_FOR_SHARES = 1_000
 # Fewer clicks than this give no rate from which to tell how long the wait is.
 _FEWEST_TO_FORESEE = 5
-
-
-class Ad(Record):
-    candidate: dict[str, Value]
-    impressions: int = Field(description="Its choices that have feedback, settled or not.")
-    clicks: int
-    value: float = Field(description="What its clicks were worth. 0 where clicks have no values.")
-    click_rate: float | None = Field(description="Among the visitors that it got, so not fair.")
-    interval: Interval | None = Field(description="Of the click rate, at 95%.")
-    share: float = Field(description="Its part of the latest impressions.")
-
-
-class AdvisedAd(Ad):
-    advice: Advice = Field(description="From a fair comparison within the placement.")
-
-
-class PlacementResults(Record):
-    placement: str | None = Field(description="null for the requests that named none.")
-    measure: Literal["clicks", "value"] = Field(description="What the lift and the advice go by.")
-    impressions: int = Field(description="The choices that have feedback, settled or not.")
-    clicks: int
-    value: float = Field(description="What the clicks were worth. 0 where they have no values.")
-    lift: float | None = Field(description="Over random choice. Above 1 is a gain.")
-    interval: Interval | None = Field(description="Of the lift, at 95%.")
-    waiting_for: str | None = Field(description="Why there is no lift yet.")
-    ads: list[AdvisedAd] = Field(description=f"The {_MOST_ADS} that were shown most.")
-
-
-class Results(Record):
-    since: datetime
-    until: datetime
-    placements: list[PlacementResults] = Field(description="The one with most impressions first.")
 
 
 @dataclass(frozen=True)
@@ -83,7 +53,7 @@ class _Traffic:
 
     def most_shown(self) -> list[str]:
         impressions = {ad: sums["impressions"].sum() for ad, sums in self.shown.items()}
-        return sorted(impressions, key=lambda ad: (-impressions[ad], ad))[:_MOST_ADS]
+        return sorted(impressions, key=lambda ad: (-impressions[ad], ad))[:MOST_ADS]
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,18 @@ from adclick.evaluation.drift import Drift
 from adclick.evaluation.scores import Scores, chances_of_feedback
 from adclick.loop.results.arms import read_arms
 from adclick.loop.results.click_only import ClickOnly, find_click_only
-from adclick.loop.results.earnings import Earned
-from adclick.loop.results.period import Ad, PlacementResults, read_period
-from adclick.loop.results.strata import Strata, joined_placements, levelled, parsed_strata
+from adclick.loop.results.figures import Ad, Earned, PlacementResults
+from adclick.loop.results.period import read_period
+from adclick.loop.results.strata import Strata, levelled, parsed_strata
 from adclick.loop.results.trials import Arms
 from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RECORDED_IN_FULL, predictions
-from adclick.loop.store.settled import IS_FIRST_SLOT, feature_columns, settled_until
+from adclick.loop.store.settled import (
+    IS_FIRST_SLOT,
+    feature_columns,
+    joined_placements,
+    settled_until,
+)
 from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import Feature
 from adclick.model.names import Value

@@ -8,14 +8,11 @@ This is the prior correction of case-control studies, run in reverse.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-from sqlalchemy import Text, func
 
 from adclick.evaluation.scores import Scores
-from adclick.loop.store.database import joined
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.scorer import probabilities_of
 
@@ -48,13 +45,6 @@ class Strata:
         """Yields the name and the row numbers of each placement that has any rows."""
         for code in np.unique(self.codes).tolist():
             yield self.names[code], np.flatnonzero(self.codes == code)
-
-
-def joined_placements(column: Any) -> Any:
-    """Joins the placements' names into one string. Commas in a name are percent-encoded."""
-    escaped = func.replace(func.replace(column, "%", "%25"), ",", "%2C")
-    # The word before each name keeps a row that has none from being an empty string.
-    return joined("in " + func.coalesce(escaped, "", type_=Text))
 
 
 def parsed_strata(joined_column: str | None) -> Strata:

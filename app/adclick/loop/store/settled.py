@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import orjson
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, Text, and_, func, select
 
-from adclick.loop.store.database import Database
+from adclick.loop.store.database import Database, joined
 from adclick.loop.store.schema import WAS_RANKED_AND_CLICKED_LATE, predictions
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.inputs import FeatureSpec
@@ -179,3 +179,10 @@ def feature_columns(
         cells = (visitor.get(feature.name) for visitor in visitors)
         columns[feature.name] = [cell if isinstance(cell, stored_as) else None for cell in cells]
     return columns
+
+
+def joined_placements(column: Any) -> Any:
+    """Joins the placements' names into one string. Commas in a name are percent-encoded."""
+    escaped = func.replace(func.replace(column, "%", "%25"), ",", "%2C")
+    # The word before each name keeps a row that has none from being an empty string.
+    return joined("in " + func.coalesce(escaped, "", type_=Text))
