@@ -1,6 +1,7 @@
 """Numbers that are no measurements: codes for unknown, and values absurdly far from the rest."""
 
-import re
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,8 @@ _SMALLEST_LEAP = 50
 _LARGEST_LEAP = 10_000
 # With fewer values that differ from the median, nothing shows how far a column may reach.
 _FEWEST_DISTANCES = 5
-# Codes for unknown fill a field with one digit, as in -999 or 8888, or count down from that: 998.
-_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})(\.9+)?")
-_SMALLEST_CODE = 77
+# A float holds so many digits exactly, beside two decimals.
+_MOST_CODE_DIGITS = 13
 _FEWEST_CODE_ROWS = 2
 # A code is this many times the largest measurement, as 99 is on a scale of 0 to 10.
 _CODE_FACTOR = 8
@@ -105,15 +105,20 @@ def _reach(distances: Floats | float, usual: float) -> Floats:
 
 def _repeated_like_codes(values: Floats) -> list[float]:
     """Returns the repeated values that are written like codes, in order."""
-    is_round = (np.abs(values) >= _SMALLEST_CODE) & (values == values.round(2))
-    rows = pd.Series(values[is_round]).value_counts()
-    repeated = rows.index[rows >= _FEWEST_CODE_ROWS].tolist()
-    return sorted(filter(_is_written_like_code, repeated))
+    column = pd.Series(values)
+    rows = column[column.isin(_all_codes())].value_counts()
+    return sorted(rows.index[rows >= _FEWEST_CODE_ROWS].tolist())
 
 
-def _is_written_like_code(value: float) -> bool:
-    digits = str(value).removesuffix(".0")
-    return bool(_CODE.fullmatch(digits))
+@cache
+def _all_codes() -> list[float]:
+    """Codes fill a field with one digit, as in -999 or 8888, or count down from that: 998."""
+    wholes = []
+    for digits in range(2, _MOST_CODE_DIGITS + 1):
+        wholes += ["7" * digits, "8" * digits]
+        wholes += ["9" * (digits - 1) + last for last in "6789"]
+    spellings = product(["", "-"], wholes, ["", ".9", ".99"])
+    return [float("".join(parts)) for parts in spellings]
 
 
 def _is_out_of_place(code: float, measured: Floats) -> bool:
