@@ -6,6 +6,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from itertools import repeat
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import insert
 
@@ -21,6 +22,12 @@ from benchmarks.harness import VISITOR, Server
 ROWS, ROWS_AT_ONCE = 1_000_000, 50_000
 
 
+class _Scrape(NamedTuple):
+    seconds: float
+    # Where the database takes long, the service answers with the last figures that it finished.
+    is_fresh: bool
+
+
 def run(folder: Path, rounds: int) -> None:
     harness.train_model()
     _fill(folder)
@@ -28,14 +35,14 @@ def run(folder: Path, rounds: int) -> None:
     serve = harness.serve_command(port, "--record", "--click-window", "0")
     with harness.started(serve, port, one_core=False) as server:
         server.wait_for("/health")
-        print(f"Slowest idle scrape: {max(_scrape(server) for _ in range(rounds)):.2f} s")
+        _print_scrapes("Idle", [_scrape(server) for _ in range(rounds)])
         quiet = server.load("/predict", VISITOR, 5)
         with ThreadPoolExecutor() as pool:
             load = pool.submit(server.load, "/predict", VISITOR, 5)
             scrapes = []
             while not load.done():
                 scrapes.append(_scrape(server))
-        print(f"Slowest scrape under load: {max(scrapes):.2f} s")
+        _print_scrapes("Under load", scrapes)
         for title, seen in {"no scrape": quiet, "scrapes back to back": load.result()}.items():
             print(f"With {title}: {seen.per_second:,.0f} requests/s, p99 {seen.p99_ms:.1f} ms")
         harness.require(not server.unrecorded(), "an id was missing")
@@ -61,9 +68,15 @@ def _fill(folder: Path) -> None:
                 connection.execute(insert(predictions), rows)
 
 
-def _scrape(server: Server) -> float:
+def _scrape(server: Server) -> _Scrape:
     began = datetime.now(UTC)
     live = server.ask("/metrics")["live"]
-    fresh = live and live["shown"] == ROWS and datetime.fromisoformat(live["until"]) >= began
-    harness.require(fresh, "a scrape had no fresh figures")
-    return time.time() - began.timestamp()
+    harness.require(not live or live["shown"] == ROWS, "a scrape miscounted the rows")
+    is_fresh = bool(live) and datetime.fromisoformat(live["until"]) >= began
+    return _Scrape(time.time() - began.timestamp(), is_fresh)
+
+
+def _print_scrapes(title: str, scrapes: list[_Scrape]) -> None:
+    slowest = max(scrape.seconds for scrape in scrapes)
+    fresh = sum(scrape.is_fresh for scrape in scrapes)
+    print(f"{title}: the slowest scrape took {slowest:.2f} s; {fresh} of {len(scrapes)} were fresh")
