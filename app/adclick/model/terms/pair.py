@@ -9,7 +9,6 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -32,7 +31,7 @@ from adclick.model.terms.term import (
     rounded_quantiles,
     unless_empty,
 )
-from adclick.text import exact
+from adclick.text import exact, ranges_between
 
 # The places of both sides.
 Cell = tuple[int, int]
@@ -74,8 +73,7 @@ class Side(Record):
         if not self.edges:
             return ["is filled", "is empty"]
         edges = [exact(edge) for edge in self.edges]
-        between = [f"is over {low}, up to {high}" for low, high in pairwise(edges)]
-        return [f"is up to {edges[0]}", *between, f"is over {edges[-1]}", "is empty"]
+        return [f"is {place}" for place in [*ranges_between(edges), "empty"]]
 
     def size(self, feature: Feature) -> int:
         """Returns how many places there are."""
