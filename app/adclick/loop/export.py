@@ -21,6 +21,9 @@ from adclick.tables.header import EXPORTED_COLUMNS
 from adclick.tables.source import Progress
 from adclick.text import unused_name
 
+# A workbook rounds times, so rows that are closer than this may all come to have the same one.
+_SECONDS_TO_TELL_APART = 1
+
 
 class Export(NamedTuple):
     rows: int
@@ -35,7 +38,7 @@ def export_rows(
     if path.exists():  # Its rows may have been pruned from the database since.
         raise AdclickError(f"{path} exists already. Give another name, or remove it first.")
     written = 0
-    # The first and the last time of each part show whether the rows differ in time at all.
+    # The first and the last time of each part show how long a period the rows span.
     times: set[float] = set()
 
     def blocks() -> Iterator[list[Cells]]:
@@ -56,7 +59,8 @@ def export_rows(
 
     # The rows are personal data, and as private in the file as in the database.
     write_table(path, _header(card), blocks(), mode=0o600)
-    return Export(written, _training_arguments(path, card, by_time=len(times) > 1))
+    by_time = max(times) - min(times) >= _SECONDS_TO_TELL_APART
+    return Export(written, _training_arguments(path, card, by_time))
 
 
 def _header(card: Definition) -> list[str]:

@@ -165,3 +165,15 @@ def test_an_export_has_the_placement_slot_and_value_and_training_takes_none(cli,
         card = cli.json(*arguments)
         assert [feature["name"] for feature in card["features"]] == ["ad"]
         assert (card["rows"]["read"], card["rows"]["skipped"]) == (900, 0)
+
+
+@pytest.mark.parametrize(("seconds_apart", "method"), [(1e-4, "random_split"), (60, "time_split")])
+def test_an_exports_command_tests_by_time_only_where_a_workbook_can_tell(
+    cli, sql, seconds_apart, method
+):
+    train()
+    record(*traffic(200, 0.2, 0.5), slot=np.arange(200) % 2)
+    sql(f"UPDATE adclick_predictions SET predicted_at = 1700000000 + {seconds_apart} * slot")
+    printed = cli("export", "rows.xlsx", "--click-window=0").out
+    command = printed.partition("To train on them: adclick")[2]
+    assert cli.json(*shlex.split(command))["evaluation"]["method"] == method
