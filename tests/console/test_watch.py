@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 
 import openpyxl
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 from sqlalchemy import insert
@@ -135,3 +136,16 @@ def test_a_progress_bar_shows_for_as_long_as_the_database_takes(console, person)
         expect(bar).to_be_visible()
     person.sees("Shoes")
     expect(bar).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("outcome", "count", "rate"),
+    [("Clicked", "Clicks", "Click rate"), ("Bought", 'Cases of "Bought"', 'Rate of "Bought"')],
+)
+def test_the_download_calls_the_outcome_by_its_name(console, outcome, count, rate):
+    table = pd.DataFrame({"device": ["Mobile"] * 20 + ["Desktop"] * 20, outcome: [0, 1] * 20})
+    table["ad"] = ["Shoes", "Shoes", "Hats", "Hats"] * 10
+    model = adclick.train(table, target=outcome, models=console.models)
+    record(model.card, 40, 4, "Shoes", data_dir=console.models.with_name("adclick-data"))
+    (row,) = csv.DictReader(console.get("/results.csv").text.splitlines())
+    assert (row[count], row[rate]) == ("4", "0.1")

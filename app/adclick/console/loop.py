@@ -26,6 +26,7 @@ from adclick.loop.results.period import read_results
 from adclick.loop.results.recent import Signs, read_signs
 from adclick.loop.results.waiting import Waiting, read_waiting
 from adclick.loop.store.database import SQLITE_FILE, Database
+from adclick.model.inputs import OutcomeWords
 from adclick.model.names import Value
 from adclick.registry.card import Definition
 from adclick.registry.folder import Trial
@@ -143,7 +144,7 @@ def download_results(
         with closing(Database(settings)) as database:
             results = read_results(database, model, settings.click_window, days)
         for found in _chosen(results, placement):
-            rows += _rows_of(found, results)
+            rows += _rows_of(found, results, model.target.words)
     if not rows:
         raise AdclickError("No ad that /rank chose has feedback in this period and placement.")
     name = f"adclick-results-{results.since:%Y-%m-%d}-to-{results.until:%Y-%m-%d}.{ending}"
@@ -164,14 +165,16 @@ def _as_download(rows: list[dict[str, object]], name: str) -> Response:
     return Response(content, headers=headers, media_type="application/octet-stream")
 
 
-def _rows_of(found: PlacementResults, results: Results) -> list[dict[str, object]]:
+def _rows_of(
+    found: PlacementResults, results: Results, words: OutcomeWords
+) -> list[dict[str, object]]:
     """Returns a row for each ad. It repeats its period and placement, so that it can be sorted."""
     lowest_lift, highest_lift = found.interval or (None, None)
     of_placement = {
         "Placement's gain over random": _gain(found.lift),
         "Gain, 95% from": _gain(lowest_lift),
         "Gain, 95% to": _gain(highest_lift),
-        "Gain in": found.measure,
+        "Gain in": words.many if found.measure == "clicks" else found.measure,
         "From (UTC)": f"{results.since:%Y-%m-%d %H:%M}",
         "To (UTC)": f"{results.until:%Y-%m-%d %H:%M}",
     }
@@ -183,10 +186,10 @@ def _rows_of(found: PlacementResults, results: Results) -> list[dict[str, object
             "Ad": _ad_name(ad.candidate),
             "Advice": _ADVICE[ad.advice],
             "Shown": ad.impressions,
-            "Clicks": ad.clicks,
-            "Click rate": _rate(ad.clicks / ad.impressions),
-            "Click rate, 95% from": _rate(lowest_rate),
-            "Click rate, 95% to": _rate(highest_rate),
+            words.many_heading: ad.clicks,
+            words.rate_heading: _rate(ad.clicks / ad.impressions),
+            f"{words.rate_heading}, 95% from": _rate(lowest_rate),
+            f"{words.rate_heading}, 95% to": _rate(highest_rate),
             "Value": ad.value if found.measure == "value" else None,
             "Share now": round(ad.share, 4),
         }
