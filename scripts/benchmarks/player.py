@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 import adclick
-from adclick.loop.policy.ads import ads_of
 from adclick.loop.policy.choosing import Ranked, Wishes, rank
-from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Request
-from adclick.loop.policy.offers import Offers
+from adclick.loop.policy.offers import Offers, ads_of
 from adclick.loop.policy.placements import News, Placements
+from adclick.loop.policy.rows import Feedback
 from adclick.loop.policy.worth import Amount, Order
 from adclick.model.inputs import FeatureSpec, choose_features
 from adclick.model.scorer import Scorer

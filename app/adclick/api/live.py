@@ -10,7 +10,7 @@ from typing import Any
 
 from adclick.api.schemas import Schemas
 from adclick.errors import ModelError, is_shortage
-from adclick.loop.policy.exploration import draw
+from adclick.loop.policy.choosing import draw
 from adclick.loop.policy.offers import Offers
 from adclick.registry.card import Card, Definition
 from adclick.registry.folder import ModelFolder, Trial, check_rivals

@@ -14,8 +14,8 @@ from adclick.api import ranking
 from adclick.api.live import FolderState, LiveVersion, LiveVersions
 from adclick.api.telemetry import Counters, Telemetry
 from adclick.loop.policy import choosing
+from adclick.loop.policy.choosing import draw
 from adclick.loop.policy.estimates import Request
-from adclick.loop.policy.exploration import draw
 from adclick.model.arrays import Column, Floats
 from adclick.model.inputs import Feature
 from adclick.model.names import Value

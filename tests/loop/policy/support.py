@@ -4,12 +4,12 @@ import numpy as np
 from scipy.special import expit
 
 from adclick.loop.policy import stored
-from adclick.loop.policy.encoder import Feedback
+from adclick.loop.policy.choosing import Lottery, Luck, even_share, optimistic_orders
 from adclick.loop.policy.estimates import Request
-from adclick.loop.policy.exploration import Lottery, Luck, even_share, optimistic_orders
 from adclick.loop.policy.offers import Offer
 from adclick.loop.policy.placements import Placement
 from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.loop.policy.rows import Feedback
 from adclick.model.inputs import choose_features
 from adclick.model.scorer import Scorer
 from adclick.training.declare import blank

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from adclick.loop.policy import stored
-from adclick.loop.policy.ads import ads_of
-from adclick.loop.policy.choosing import Wishes, rank
-from adclick.loop.policy.encoder import Feedback
-from adclick.loop.policy.exploration import even_share
+from adclick.loop.policy.choosing import Wishes, even_share, rank
+from adclick.loop.policy.offers import ads_of
 from adclick.loop.policy.placements import News, Placements
+from adclick.loop.policy.rows import Feedback
 from adclick.loop.policy.worth import Amount, Order
 from tests.loop.policy.support import HOUR, blank_model, request_for
 

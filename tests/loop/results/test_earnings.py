@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logit
 
+from adclick.loop.policy.choosing import Lottery
 from adclick.loop.policy.estimates import Belief, Estimates
-from adclick.loop.policy.exploration import Lottery
 from adclick.loop.results.earnings import earned
 from adclick.loop.store.totals import GROUPS
 from tests.loop.policy.support import optimistic_chances

@@ -19,15 +19,13 @@ from typing import Self
 
 import numpy as np
 
-from adclick.loop.policy.design import Design
-from adclick.loop.policy.encoding import Feature, Input, Layout, Singles
-from adclick.loop.policy.filters import JUDGED_CLICKS, Filters, Outcomes
+from adclick.loop.policy.filters import JUDGED_CLICKS, Filters
+from adclick.loop.policy.hashing import Feature, Features, Input, Layout, Singles
+from adclick.loop.policy.newton import Design, Outcomes
 from adclick.loop.policy.rows import Rows
 from adclick.model.arrays import Floats
 from adclick.model.scorer import Parameters
 from adclick.registry.card import BLANK_LOG_ODDS, Definition
-
-Features = tuple[Feature, ...]
 
 _MOST_FREE_BANKS = 4
 # A new version starts level with a free bank that has learned this many clicks.

@@ -13,7 +13,7 @@ sinks while it is awaited.
 import numpy as np
 from numpy.typing import NDArray
 
-from adclick.loop.policy.encoding import Hashes
+from adclick.loop.policy.hashing import Hashes
 from adclick.model.arrays import Bools, Codes, Floats
 
 # A click that is reported with its impression has come before its age could start.

@@ -12,11 +12,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from adclick.loop.policy.banks import BLANK, Banks, Features, nearest
-from adclick.loop.policy.encoding import (
+from adclick.loop.policy.banks import BLANK, Banks, nearest
+from adclick.loop.policy.filters import Blend
+from adclick.loop.policy.hashing import (
     NO_FEATURE,
     Cell,
     Crossed,
+    Features,
     Layout,
     Ranges,
     Side,
@@ -24,7 +26,6 @@ from adclick.loop.policy.encoding import (
     encoded,
     inputs_of,
 )
-from adclick.loop.policy.filters import Blend
 from adclick.loop.policy.offers import Offer
 from adclick.model.arrays import Bools, Floats
 from adclick.model.names import Value

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from adclick.loop.policy.design import Design
-from adclick.loop.policy.encoding import (
+from adclick.loop.policy.hashing import (
     CANDIDATE,
     GROUPS,
     GROUPS_OF_A_KIND,
@@ -26,6 +25,7 @@ from adclick.loop.policy.encoding import (
     Crossed,
     Singles,
 )
+from adclick.loop.policy.newton import Design, Outcomes, newton
 from adclick.model.arrays import Codes, Floats
 
 
@@ -64,11 +64,6 @@ _WIDEST_DEVIATION = 0.7
 _CLICKS_BETWEEN_ADAPTATIONS = 20
 # Trust follows the log loss over this many clicks, and falls by a factor of e for each unit of it.
 JUDGED_CLICKS = 3000
-# No row's log-odds move further in one of Newton's steps.
-_LARGEST_STEP = 1.5
-_MOST_STEPS = 6
-# Log-odds beyond this make no difference to a probability.
-CERTAIN = 30
 
 _IS_OPEN_MINDED = np.array([one.is_open_minded for one in _FILTERS])
 _ADAPTING = np.flatnonzero([one.adapts for one in _FILTERS])
@@ -104,20 +99,6 @@ _WEIGHT = np.dtype(
         ("pull", np.float32, len(_FILTERS)),
     ]
 )
-
-
-class Outcomes(NamedTuple):
-    """What some rows teach. Each array has an entry for each row."""
-
-    # The log-odds to which the weights add.
-    offsets: Floats
-    impressions: Floats
-    clicks: Floats
-    stragglers: Floats
-
-    def log_loss(self, log_odds: Any) -> Any:
-        """Returns the sum over the rows of impressions * log(1 + odds) - clicks * log(odds)."""
-        return self.impressions @ np.logaddexp(0, log_odds) - self.clicks @ log_odds
 
 
 class Posterior(NamedTuple):
@@ -198,7 +179,7 @@ class Filters:
 
         clicks = float(outcomes.clicks.sum())
         self._losses = self._losses * np.exp(-clicks / JUDGED_CLICKS) + outcomes.log_loss(log_odds)
-        moves, curvatures = _newton(design, outcomes, log_odds, before.precisions)
+        moves, curvatures = newton(design, outcomes, log_odds, before.precisions)
         evidence = before.evidence + design.diagonal(curvatures)
         self._write(places, design.groups, before.means + moves, evidence)
 
@@ -288,42 +269,3 @@ class Filters:
             count = _GUESSED_WEIGHTS + np.bincount(groups, known_shares, GROUPS)
             precisions = np.maximum(count / spread, _WIDEST_DEVIATION**-2)
             self._prior_precisions[adapts, column] = precisions[adapts]
-
-
-def _newton(
-    design: Design, outcomes: Outcomes, log_odds: Singles, precisions: Singles
-) -> tuple[Singles, Singles]:
-    """Returns how far each weight moves to its likeliest value, and each row's curvature there.
-
-    The moves m minimise: log loss + precisions * m² / 2 + stragglers * (X m)² / 2.
-
-    The last term is for clicks whose impressions have been learned already, so that nothing else
-    would hold them back. With it, one more click after n raises the odds by about 1 / n.
-    """
-    impressions = outcomes.impressions[:, None].astype(np.float32)
-    clicks = outcomes.clicks[:, None].astype(np.float32)
-    stragglers = outcomes.stragglers[:, None].astype(np.float32)
-    moves = np.zeros_like(precisions)
-    row_moves = np.zeros_like(log_odds)
-
-    def curvatures(chances: Singles) -> Any:
-        return impressions * chances * (1 - chances) + stragglers
-
-    for _ in range(_MOST_STEPS):
-        chances = _expit(log_odds + row_moves)
-        surprises = clicks - impressions * chances - stragglers * row_moves
-        gradient = design.transposed_times(surprises) - precisions * moves
-        step = design.solve(curvatures(chances), precisions, gradient)
-        row_step = design.times(step)
-        # Far from the truth, as on the first day, a whole step would overshoot.
-        sizes = np.abs(row_step).max(axis=0)
-        share = _LARGEST_STEP / sizes.clip(_LARGEST_STEP)
-        moves += share * step
-        row_moves += share * row_step
-        if sizes.max() < _LARGEST_STEP / 2:
-            break
-    return moves, curvatures(_expit(log_odds + row_moves))
-
-
-def _expit(log_odds: Singles) -> Any:
-    return 1 / (1 + np.exp(-log_odds.clip(-CERTAIN, CERTAIN)))

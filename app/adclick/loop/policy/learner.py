@@ -19,9 +19,9 @@ import orjson
 
 from adclick.errors import AdclickError, DatabaseError
 from adclick.loop.policy import stored
-from adclick.loop.policy.ads import Ad, ads_of
-from adclick.loop.policy.encoder import Feedback
+from adclick.loop.policy.offers import Ad, ads_of
 from adclick.loop.policy.placements import Learned, Name, News, Placement, Placements
+from adclick.loop.policy.rows import Feedback
 from adclick.loop.policy.worth import Amount, Order
 from adclick.loop.store import events, policies
 from adclick.loop.store.database import Database

@@ -1,15 +1,49 @@
-"""An offer is a request's list of candidates. A site sends the same few again and again.
+"""A request's candidates: which ad each one is, and the list of them, which is an *offer*.
 
-So what follows from the candidates alone is worked out once for each offer.
+A site sends the same few offers again and again. So what follows from the candidates alone is
+worked out once for each offer.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 
-from adclick.loop.policy.ads import Ad, ads_of
-from adclick.model.names import Value
+from adclick.loop.policy.hashing import Feature
+from adclick.model.inputs import FeatureSpec
+from adclick.model.names import Value, level_of
 from adclick.model.scorer import Candidates, Scorer
 from adclick.registry.card import Definition
+
+# An ad is known by a hash, so that nothing that is stored holds its levels.
+Ad = int
+
+
+def ads_of(
+    features: Iterable[Feature | FeatureSpec], candidates: Mapping[str, Sequence[Value]], count: int
+) -> list[Ad]:
+    """Returns each candidate's ad, which follows from its levels, in any spelling.
+
+    Its numbers play no part, since a price or a bid may change while the ad stays the same.
+    """
+    ads = [0] * count
+    for feature in features:
+        if feature.kind == "categorical" and feature.name in candidates:
+            for place, cell in enumerate(candidates[feature.name]):
+                ads[place] ^= _part(feature.name, cell)
+    return ads
+
+
+def hashed(text: str) -> int:
+    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=7).digest()
+    return int.from_bytes(digest)
+
+
+@lru_cache(20_000, typed=True)
+def _part(name: str, cell: Value) -> int:
+    """An empty cell adds nothing, so an ad stays the same when a feature is declared."""
+    level = level_of(cell)
+    return 0 if level is None else hashed(f"{name}={level.casefold()}")
+
 
 Columns = Mapping[str, Sequence[Value]]
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from adclick.loop.policy.ads import ads_of
-from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Estimator
+from adclick.loop.policy.offers import ads_of
 from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.loop.policy.rows import Feedback
 from adclick.loop.policy.worth import CLICK, Amount, Order, Worth, WorthEstimator
 from adclick.loop.store.choice import MOST_PLACEMENTS
 from adclick.registry.card import Definition

@@ -13,12 +13,10 @@ from typing import Self
 
 from adclick.loop.policy.banks import BLANK, Banks, features_of, fingerprint, head_start
 from adclick.loop.policy.delays import Delays
-from adclick.loop.policy.encoder import Base, Encoder, Feedback
 from adclick.loop.policy.estimates import Estimator, Snapshot
 from adclick.loop.policy.filters import Filters
-from adclick.loop.policy.rows import Rows
-from adclick.loop.policy.suspects import Suspects
-from adclick.loop.policy.waiting import Moment, OpenRows
+from adclick.loop.policy.rows import Base, Encoder, Feedback, Rows
+from adclick.loop.policy.waiting import Moment, OpenRows, Suspects
 from adclick.model.arrays import Floats
 from adclick.registry.card import Definition
 

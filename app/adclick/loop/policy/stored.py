@@ -14,16 +14,14 @@ from pydantic import BaseModel, ConfigDict
 
 from adclick.errors import AdclickError
 from adclick.loop.policy import stored_format_3
-from adclick.loop.policy.banks import Banks, Features, VersionBank
+from adclick.loop.policy.banks import Banks, VersionBank
 from adclick.loop.policy.delays import Delays
-from adclick.loop.policy.encoder import Base, Encoder
-from adclick.loop.policy.encoding import Feature, Input, Ranges
 from adclick.loop.policy.filters import Filters
+from adclick.loop.policy.hashing import Feature, Features, Input, Ranges
 from adclick.loop.policy.placements import Name, Placement
 from adclick.loop.policy.policy import Knowledge
-from adclick.loop.policy.rows import Rows
-from adclick.loop.policy.suspects import Suspects
-from adclick.loop.policy.waiting import OpenRows
+from adclick.loop.policy.rows import Base, Encoder, Rows
+from adclick.loop.policy.waiting import OpenRows, Suspects
 from adclick.loop.policy.worth import OrderRates, Worth
 from adclick.registry.card import Definition
 

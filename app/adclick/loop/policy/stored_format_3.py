@@ -12,14 +12,12 @@ import numpy as np
 
 from adclick.loop.policy.banks import BLANK, Banks, features_of, fingerprint
 from adclick.loop.policy.delays import Delays
-from adclick.loop.policy.design import Design
-from adclick.loop.policy.encoder import Base, Encoder
-from adclick.loop.policy.encoding import GROUPS_OF_A_KIND, OVERALL, Crossed, Ranges, kinds_of_slots
-from adclick.loop.policy.filters import Filters, Outcomes
+from adclick.loop.policy.filters import Filters
+from adclick.loop.policy.hashing import GROUPS_OF_A_KIND, OVERALL, Crossed, Ranges, kinds_of_slots
+from adclick.loop.policy.newton import Design, Outcomes
 from adclick.loop.policy.policy import Knowledge
-from adclick.loop.policy.rows import Rows
-from adclick.loop.policy.suspects import Suspects
-from adclick.loop.policy.waiting import OpenRows
+from adclick.loop.policy.rows import Base, Encoder, Rows
+from adclick.loop.policy.waiting import OpenRows, Suspects
 from adclick.registry.card import Definition
 
 # The prior deviations by kind of weight. Each came with each of three memories, in clicks.

@@ -15,11 +15,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from adclick.loop.policy.ads import Ad, hashed
-from adclick.loop.policy.encoder import Feedback
 from adclick.loop.policy.estimates import Estimator, Request
-from adclick.loop.policy.offers import Offer
+from adclick.loop.policy.offers import Ad, Offer, hashed
 from adclick.loop.policy.policy import Knowledge, Policy
+from adclick.loop.policy.rows import Feedback
 from adclick.model.arrays import Codes, Floats
 from adclick.model.inputs import Categorical, Target
 from adclick.model.scorer import Parameters, Scorer, probabilities_of

@@ -4,13 +4,35 @@ The service does without SciPy. The last axis of each vector runs over the filte
 serves them all.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from adclick.loop.policy.encoding import Crossed, Singles
+from adclick.loop.policy.hashing import Crossed, Singles
+from adclick.model.arrays import Floats
 
+# No row's log-odds move further in one of Newton's steps.
+_LARGEST_STEP = 1.5
+_MOST_STEPS = 6
+# Log-odds beyond this make no difference to a probability.
+CERTAIN = 30
 _ITERATIONS = 5
 # This keeps a filter that has nothing left to solve from dividing by 0.
 _TINY = 1e-20
+
+
+class Outcomes(NamedTuple):
+    """What some rows teach. Each array has an entry for each row."""
+
+    # The log-odds to which the weights add.
+    offsets: Floats
+    impressions: Floats
+    clicks: Floats
+    stragglers: Floats
+
+    def log_loss(self, log_odds: Any) -> Any:
+        """Returns the sum over the rows of impressions * log(1 + odds) - clicks * log(odds)."""
+        return self.impressions @ np.logaddexp(0, log_odds) - self.clicks @ log_odds
 
 
 class Design:
@@ -70,3 +92,42 @@ class Design:
         entries *= factors
         sums: Singles = np.add.reduceat(entries, self._column_starts)
         return sums
+
+
+def newton(
+    design: Design, outcomes: Outcomes, log_odds: Singles, precisions: Singles
+) -> tuple[Singles, Singles]:
+    """Returns how far each weight moves to its likeliest value, and each row's curvature there.
+
+    The moves m minimise: log loss + precisions * m² / 2 + stragglers * (X m)² / 2.
+
+    The last term is for clicks whose impressions have been learned already, so that nothing else
+    would hold them back. With it, one more click after n raises the odds by about 1 / n.
+    """
+    impressions = outcomes.impressions[:, None].astype(np.float32)
+    clicks = outcomes.clicks[:, None].astype(np.float32)
+    stragglers = outcomes.stragglers[:, None].astype(np.float32)
+    moves = np.zeros_like(precisions)
+    row_moves = np.zeros_like(log_odds)
+
+    def curvatures(chances: Singles) -> Any:
+        return impressions * chances * (1 - chances) + stragglers
+
+    for _ in range(_MOST_STEPS):
+        chances = _expit(log_odds + row_moves)
+        surprises = clicks - impressions * chances - stragglers * row_moves
+        gradient = design.transposed_times(surprises) - precisions * moves
+        step = design.solve(curvatures(chances), precisions, gradient)
+        row_step = design.times(step)
+        # Far from the truth, as on the first day, a whole step would overshoot.
+        sizes = np.abs(row_step).max(axis=0)
+        share = _LARGEST_STEP / sizes.clip(_LARGEST_STEP)
+        moves += share * step
+        row_moves += share * row_step
+        if sizes.max() < _LARGEST_STEP / 2:
+            break
+    return moves, curvatures(_expit(log_odds + row_moves))
+
+
+def _expit(log_odds: Singles) -> Any:
+    return 1 / (1 + np.exp(-log_odds.clip(-CERTAIN, CERTAIN)))

@@ -53,6 +53,9 @@ class Feature(NamedTuple):
     kind: Kind
 
 
+Features = tuple[Feature, ...]
+
+
 class Input(NamedTuple):
     """One way in which a feature counts. A category has a level, and a number a range and slope."""
 
