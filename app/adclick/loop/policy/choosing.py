@@ -41,21 +41,6 @@ class Slot(NamedTuple):
     propensity: float
 
 
-def draw(key: str | None, purpose: Literal[b"show", b"trial", b"order"]) -> float:
-    """Returns a uniform number in [0, 1). One key gives the same on every worker, at any time."""
-    if key is None:
-        return random.random()
-    digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=6, person=purpose).digest()
-    return int.from_bytes(digest) / 2**48
-
-
-def even_share(explore: float, weekly_impressions: int) -> float:
-    """Returns the share of the choices that is made wholly at random. It falls as traffic grows."""
-    least = explore * (0.2 + 0.8 * explore)
-    for_the_lift = _RANDOM_CHOICES_A_WEEK / max(weekly_impressions, 1)
-    return max(least, min(for_the_lift, _MOST_FOR_THE_LIFT * explore))
-
-
 class Luck(NamedTuple):
     """What is random about one request."""
 
@@ -72,12 +57,12 @@ class Luck(NamedTuple):
         return _noise_of(self.ads)
 
     def random_order(self, count: int) -> list[int]:
-        """Returns the candidates in the order of a lot for each (rendezvous hashing)."""
+        """Sorts the candidates by a hash of each with the key. This is rendezvous hashing."""
         if self.key is None:
             return random.sample(range(count), count)
         names = _made_distinct(self.ads or [0] * count)
-        lots = [draw(self.key + name, b"order") for name in names]
-        return sorted(range(count), key=lots.__getitem__)
+        hashes = [draw(self.key + name, b"order") for name in names]
+        return sorted(range(count), key=hashes.__getitem__)
 
 
 class Lottery(NamedTuple):
@@ -93,58 +78,27 @@ class Lottery(NamedTuple):
         return np.asarray(self._chance(wins))
 
     def row(self, luck: Luck) -> list[Slot]:
+        """Returns the candidate that this request shows in each slot."""
         draws, slots = self.orders.shape
         if draw(luck.key, b"show") < self.even:
             order = luck.random_order(self.candidates)[:slots]
         else:
-            order = self.orders[int(draws * draw(luck.key, b"order"))].tolist()
+            drawn = int(draws * draw(luck.key, b"order"))
+            order = self.orders[drawn].tolist()
         row = []
-        for chosen, winners in zip(order, self.orders.T.tolist(), strict=True):
+        winners_by_slot = self.orders.T.tolist()
+        for chosen, winners in zip(order, winners_by_slot, strict=True):
             row.append(Slot(chosen, self._chance(wins=winners.count(chosen))))
         return row
 
     def _chance(self, wins: Any) -> Any:
-        """Returns the chance to get a slot, for a candidate that has it in so many draws."""
+        """Returns a candidate's chance to get a slot.
+
+        If it has the slot in `wins` of the draws:
+
+            chance = (1 - even) * wins / draws + even / candidates
+        """
         return wins * ((1 - self.even) / len(self.orders)) + self.even / self.candidates
-
-
-def optimistic_orders(estimates: Estimates, values: Floats | None, slots: int, luck: Luck) -> Codes:
-    """Returns each draw's order, by a randomised upper confidence bound.
-
-    The method is RandUCB (Vaswani et al., 2020), with a z of its own for each candidate:
-
-        bound = log-odds + z * deviation,  where z is normal with mean 1 and deviation 0.3
-    """
-    best, free = estimates
-    noise = luck.noise(len(best.log_odds))
-    bounds = best.log_odds + best.deviations * noise
-    if free:
-        bounds[:_FREE_DRAWS] = free.log_odds + free.deviations * noise[:_FREE_DRAWS]
-    worth = bounds if values is None else values * probabilities_of(bounds)
-    if slots == 1:
-        return np.asarray(worth.argmax(axis=1, keepdims=True))
-    return (-worth).argsort(axis=1, kind="stable")[:, :slots]
-
-
-def _made_distinct(ads: Sequence[Ad]) -> list[str]:
-    """Returns a name for each candidate. Those of one ad are numbered."""
-    seen: Counter[Ad] = Counter()
-    names = []
-    for ad in ads:
-        seen[ad] += 1
-        names.append(f"#{ad}#{seen[ad]}")
-    return names
-
-
-@lru_cache(32)
-def _noise_of(ads: tuple[Ad, ...]) -> Floats:
-    starts = [_start_of_noise(ad) for ad in _made_distinct(ads)]
-    return _NOISE[np.add.outer(np.arange(_DRAWS), starts)]
-
-
-@lru_cache(10_000)
-def _start_of_noise(ad: str) -> int:
-    return int(draw(ad, b"order") * (len(_NOISE) - _DRAWS))
 
 
 class Wishes(NamedTuple):
@@ -186,8 +140,45 @@ def rank(request: Request, wishes: Wishes, learned: Learned | None, explore: flo
 
     probabilities = probabilities_of(estimates.best.log_odds)
     orders = optimistic_orders(estimates, values, wishes.slots, luck)
-    lottery = Lottery(orders, offer.count, even_share(explore, learned.weekly_impressions))
+    even = even_share(explore, learned.weekly_impressions)
+    lottery = Lottery(orders, offer.count, even)
     return Ranked(probabilities, _best_first(probabilities, values), lottery, lottery.row(luck))
+
+
+def draw(key: str | None, purpose: Literal[b"show", b"trial", b"order"]) -> float:
+    """Returns a uniform number in [0, 1). One key gives the same on every worker, at any time."""
+    if key is None:
+        return random.random()
+    digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=6, person=purpose).digest()
+    return int.from_bytes(digest) / 2**48
+
+
+def even_share(explore: float, weekly_impressions: int) -> float:
+    """Returns the share of the choices that is made wholly at random. It falls as traffic grows."""
+    # The least is a fifth of a small `explore`, and all of an `explore` of 1.
+    least = explore * (0.2 + 0.8 * explore)
+    needed_for_the_lift = _RANDOM_CHOICES_A_WEEK / max(weekly_impressions, 1)
+    for_the_lift = min(needed_for_the_lift, _MOST_FOR_THE_LIFT * explore)
+    return max(least, for_the_lift)
+
+
+def optimistic_orders(estimates: Estimates, values: Floats | None, slots: int, luck: Luck) -> Codes:
+    """Returns each draw's order, by a randomised upper confidence bound.
+
+    The method is RandUCB (Vaswani et al., 2020), with a z of its own for each candidate:
+
+        bound = log-odds + z * deviation,  where z is normal with mean 1 and deviation 0.3
+    """
+    best, free = estimates
+    noise = luck.noise(len(best.log_odds))
+    bounds = best.log_odds + best.deviations * noise  # (draws, candidates)
+    if free:
+        bounds[:_FREE_DRAWS] = free.log_odds + free.deviations * noise[:_FREE_DRAWS]
+    # With no values, the log-odds give the same order as the probabilities.
+    worth = bounds if values is None else values * probabilities_of(bounds)
+    if slots == 1:
+        return np.asarray(worth.argmax(axis=1, keepdims=True))
+    return (-worth).argsort(axis=1, kind="stable")[:, :slots]
 
 
 def _greedy(log_odds: Floats, values: Floats | None, slots: int, even: float, luck: Luck) -> Ranked:
@@ -204,10 +195,36 @@ def _best_first(probabilities: Floats, values: Floats | None) -> Codes:
 
 
 def _widened(estimates: Estimates, deviations: Floats) -> Estimates:
-    """Adds the doubt about a click's worth to that about its chance, so that both are explored."""
+    """Adds the doubt about a click's worth to that about its chance, so that both are explored.
+
+    The logarithms of the two add up, and so do their variances. For a small chance, the log-odds
+    are close to its logarithm.
+    """
 
     def widened(belief: Belief) -> Belief:
         return Belief(belief.log_odds, np.hypot(belief.deviations, deviations))
 
     best, free = estimates
     return Estimates(widened(best), widened(free) if free else None)
+
+
+def _made_distinct(ads: Sequence[Ad]) -> list[str]:
+    """Returns a name for each candidate. Several candidates of one ad are numbered."""
+    seen: Counter[Ad] = Counter()
+    names = []
+    for ad in ads:
+        seen[ad] += 1
+        names.append(f"#{ad}#{seen[ad]}")
+    return names
+
+
+@lru_cache(32)
+def _noise_of(ads: tuple[Ad, ...]) -> Floats:
+    """Gives each ad its own stretch of the noise, as one column of (draws, candidates)."""
+    starts = [_start_of_noise(ad) for ad in _made_distinct(ads)]
+    return _NOISE[np.add.outer(np.arange(_DRAWS), starts)]
+
+
+@lru_cache(10_000)
+def _start_of_noise(ad: str) -> int:
+    return int(draw(ad, b"order") * (len(_NOISE) - _DRAWS))

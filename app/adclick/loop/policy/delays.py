@@ -10,6 +10,8 @@ batch of clicks, or the backlog of a tracker that had stalled, then has no delay
 sinks while it is awaited.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,13 +23,15 @@ _NOT_STARTED = -1.0
 # The upper ends of the buckets of delay, in seconds. They grow by a seventh, up to 100 days.
 _ENDS = np.array([_NOT_STARTED, 0, *np.geomspace(0.25, 100 * 86_400, 130)])
 
-CLICK = np.dtype(
+_SAMPLED_CLICK = np.dtype(
     [
         ("shown_at", np.float64),
         ("clicked_at", np.float64),
         ("ad", np.uint64),
+        # The bucket of its delay.
         ("bucket", np.intp),
-        # The click stays in the sample while its random lot is below its chance to be sampled.
+        # The lot is a uniform random number. The click stays in the sample while that is below its
+        # chance to be sampled, which only ever falls.
         ("lot", np.float64),
         ("chance", np.float64),
     ]
@@ -44,28 +48,58 @@ _FEWEST_CLICKS = 100
 _LEAST_PATIENCE_SECONDS = 3600
 
 
+class _Distributions(NamedTuple):
+    """F at the end of each bucket."""
+
+    ads: Hashes  # (ads,), sorted
+    by_ad: Floats  # (ads, buckets)
+    overall: Floats  # (buckets,)
+
+
+# Until a click has come, F leaps from 0 to 1 as an impression's age starts.
+_NO_DELAY = _Distributions(
+    ads=np.zeros(0, np.uint64),
+    by_ad=np.zeros((0, len(_ENDS))),
+    overall=(_ENDS >= 0).astype(float),
+)
+
+
+class _LifeTable(NamedTuple):
+    """Counts of the clicks whose impressions are old enough to have shown a bucket's delay."""
+
+    ads: Hashes  # (ads,), sorted
+    in_bucket: Floats  # (ads, buckets)
+    # The risk set: the clicks in this bucket or in an earlier one.
+    at_risk: Floats  # (ads, buckets)
+
+
 class Delays:
     def __init__(self, clicks: NDArray[np.void] | None = None) -> None:
         # A sample of the clicks, in the order of their impressions.
-        self.clicks = np.zeros(0, CLICK) if clicks is None else clicks
+        self.clicks = np.zeros(0, _SAMPLED_CLICK) if clicks is None else clicks
         self._generator = np.random.default_rng(len(self.clicks))
 
     def note(self, shown_at: Floats, clicked_at: Floats, ads: Hashes) -> None:
         """Takes in new clicks."""
-        new = np.zeros(len(shown_at), CLICK)
+        new = np.zeros(len(shown_at), _SAMPLED_CLICK)
         new["shown_at"] = shown_at
         new["clicked_at"] = clicked_at
         new["ad"] = ads
         new["lot"] = self._generator.random(len(new))
-        # A late click gets the chance of its neighbours, so the sample favours no delay.
+        # A late click gets the chance of the next sampled impression, or 1 where there is none, so
+        # the sample favours no delay.
+        next_sampled = self.clicks["shown_at"].searchsorted(shown_at)
         chances = np.append(self.clicks["chance"], 1)
-        new["chance"] = chances[self.clicks["shown_at"].searchsorted(shown_at)]
+        new["chance"] = chances[next_sampled]
 
         clicks = np.concatenate([self.clicks, new])
         order = clicks["shown_at"].argsort(kind="stable")
+        # One new click may start the age of another's impression, so all count for the starts.
         delays = clicked_at - _starts(clicks[order], shown_at)
         delays[clicked_at == shown_at] = _NOT_STARTED
-        clicks["bucket"][len(self.clicks) :] = _ENDS[:-1].searchsorted(delays)
+        first_new = len(self.clicks)
+        # The last bucket takes any longer delay too.
+        clicks["bucket"][first_new:] = _ENDS[:-1].searchsorted(delays)
         self.clicks = _thinned(clicks[order])
 
     @property
@@ -74,13 +108,17 @@ class Delays:
 
     def exposures(self, shown_at: Floats, ads: Hashes, at: Floats | float) -> Floats:
         """Returns F(age) for each impression: the share of its clicks that had come by a time."""
-        known_ads, shares_by_ad, overall = self._distributions()
-        shares = np.vstack([shares_by_ad, overall])  # (ads + 1, buckets)
-        rows = np.where(np.isin(ads, known_ads), known_ads.searchsorted(ads), len(known_ads))
+        known = self._distributions()
+        # The last row serves the ads that have no sampled click.
+        table = np.vstack([known.by_ad, known.overall])  # (ads + 1, buckets)
+        is_known = np.isin(ads, known.ads)
+        rows = np.where(is_known, known.ads.searchsorted(ads), len(known.ads))
 
-        places = np.interp(self._ages(shown_at, at), _ENDS, np.arange(len(_ENDS)))
-        below = shares[rows, np.floor(places).astype(np.intp)]
-        above = shares[rows, np.ceil(places).astype(np.intp)]
+        # F is linear within a bucket. An age halfway between the ends 3 and 4 has the place 3.5.
+        ages = self._ages(shown_at, at)
+        places = np.interp(ages, _ENDS, np.arange(len(_ENDS)))
+        below = table[rows, np.floor(places).astype(np.intp)]
+        above = table[rows, np.ceil(places).astype(np.intp)]
         exposures: Floats = below + (above - below) * (places % 1)
         return exposures
 
@@ -88,9 +126,9 @@ class Delays:
         """Tells which impressions can expect hardly any more clicks."""
         if len(self.clicks) < _FEWEST_CLICKS:
             return np.zeros(len(shown_at), bool)
-        _, _, overall = self._distributions()
-        usual_delay = _ENDS[overall.searchsorted(_NEARLY_ALL)]
-        is_mature: Bools = self._ages(shown_at, self.last_click) >= 2 * usual_delay
+        overall = self._distributions().overall
+        long_delay = _ENDS[overall.searchsorted(_NEARLY_ALL)]
+        is_mature: Bools = self._ages(shown_at, self.last_click) >= 2 * long_delay
         return is_mature
 
     def patience(self, click_window: float) -> float:
@@ -103,53 +141,71 @@ class Delays:
         ages = at - _starts(self.clicks, shown_at)
         return np.where(ages < 0, _NOT_STARTED, ages)
 
-    def _distributions(self) -> tuple[Hashes, Floats, Floats]:
-        """Returns the ads, F for each of them at the end of each bucket, and F for all together.
+    def _distributions(self) -> _Distributions:
+        """Estimates F from the sample.
 
-        A young impression cannot have shown a long delay yet. The product-limit estimator of
-        Lynden-Bell (1971) allows for that. Among the clicks that are old enough for bucket j,
+        The delays are right-truncated, since a young impression cannot have shown a long one yet.
+        The product-limit estimator of Lynden-Bell (1971) allows for that. With h for the reverse
+        hazard, and k for the shrinkage:
 
-            hazard(j) = clicks in bucket j / clicks in the buckets up to j
-            F(j) = the product of 1 - hazard(k) over all k > j
+            h(j) = clicks in bucket j / clicks at risk in it
+            an ad's h(j) = (its clicks in bucket j + k * h(j)) / (its clicks at risk + k)
+            F(j) = the product of 1 - h(i) over all i > j
         """
         if not len(self.clicks):
-            nothing_before_the_start = (_ENDS >= 0).astype(float)
-            return np.zeros(0, np.uint64), np.zeros((0, len(_ENDS))), nothing_before_the_start
-        ads, rows = np.unique(self.clicks["ad"], return_inverse=True)
-        ages = self._ages(self.clicks["shown_at"], self.last_click)
-        first_unseen = _ENDS.searchsorted(ages, "right")
-        is_seen = self.clicks["bucket"] < first_unseen
+            return _NO_DELAY
+        ads, in_bucket, at_risk = self._life_table()
+        hazards = in_bucket.sum(axis=0) / at_risk.sum(axis=0).clip(min=1)
+        hazards_by_ad = (in_bucket + _SHRINKAGE * hazards) / (at_risk + _SHRINKAGE)
+        return _Distributions(ads, _product_limit(hazards_by_ad), _product_limit(hazards))
 
-        def counted(buckets: Codes) -> Floats:
+    def _life_table(self) -> _LifeTable:
+        """A click joins the risk set at its bucket, and leaves at the first one beyond its age."""
+        ads, ad_codes = np.unique(self.clicks["ad"], return_inverse=True)
+        ages = self._ages(self.clicks["shown_at"], self.last_click)
+        joins_at = self.clicks["bucket"]
+        leaves_at = _ENDS.searchsorted(ages, "right")
+        is_counted = joins_at < leaves_at
+
+        def count_by_ad(buckets: Codes) -> Floats:
+            # The extra column takes the clicks that never leave.
             counts = np.zeros((len(ads), len(_ENDS) + 1))
-            np.add.at(counts, (rows[is_seen], buckets[is_seen]), 1)
+            np.add.at(counts, (ad_codes[is_counted], buckets[is_counted]), 1)
             return counts[:, :-1]
 
-        in_bucket = counted(self.clicks["bucket"])
-        up_to_bucket = (in_bucket - counted(first_unseen)).cumsum(axis=1)
-        hazards = in_bucket.sum(axis=0) / up_to_bucket.sum(axis=0).clip(1)
-        hazards_by_ad = (in_bucket + _SHRINKAGE * hazards) / (up_to_bucket + _SHRINKAGE)
-        return ads, _product_limit(hazards_by_ad), _product_limit(hazards)
+        joining = count_by_ad(joins_at)
+        leaving = count_by_ad(leaves_at)
+        return _LifeTable(ads, in_bucket=joining, at_risk=(joining - leaving).cumsum(axis=1))
 
 
 def _product_limit(hazards: Floats) -> Floats:
     """Returns, along the last axis, the product of 1 - hazard over all later buckets."""
+    from_here_on = _accumulated_backwards(np.multiply, 1 - hazards)
     shares = np.ones_like(hazards)
-    shares[..., :-1] = np.flip(np.flip(1 - hazards[..., 1:], -1).cumprod(axis=-1), -1)
+    shares[..., :-1] = from_here_on[..., 1:]
     return shares
 
 
 def _starts(clicks: NDArray[np.void], shown_at: Floats) -> Floats:
     """Returns when each impression's age started, or infinity where it has not."""
     arrivals = np.append(clicks["clicked_at"], np.inf)
-    earliest_from_here = np.minimum.accumulate(arrivals[::-1])[::-1]
-    starts: Floats = earliest_from_here[clicks["shown_at"].searchsorted(shown_at)]
+    earliest_from_here_on = _accumulated_backwards(np.minimum, arrivals)
+    next_sampled = clicks["shown_at"].searchsorted(shown_at)
+    starts: Floats = earliest_from_here_on[next_sampled]
     return starts
 
 
 def _thinned(clicks: NDArray[np.void]) -> NDArray[np.void]:
     """Returns the clicks that stay in the sample."""
     clicks = clicks[clicks["lot"] < clicks["chance"]]
-    ranks = (1 / clicks["chance"])[::-1].cumsum()[::-1]
+    # A sampled click stands for 1 / chance of all clicks (Horvitz-Thompson), so these sums estimate
+    # each one's rank among all, from the newest.
+    ranks = _accumulated_backwards(np.add, 1 / clicks["chance"])
     clicks["chance"] = np.minimum(clicks["chance"], _NEWEST_CLICKS / ranks)
     return clicks[clicks["lot"] < clicks["chance"]]
+
+
+def _accumulated_backwards(operation: np.ufunc, values: Floats) -> Floats:
+    """Combines each value with all later ones along the last axis: [1, 2, 3] adds to [6, 5, 3]."""
+    accumulated: Floats = operation.accumulate(values[..., ::-1], axis=-1)
+    return accumulated[..., ::-1]

@@ -38,6 +38,11 @@ Visitor = Mapping[str, Value]
 # candidate. That bounds its memory, even where every visitor has a cell of their own.
 _MOST_PAIRS = 20_000
 
+# A part has the shape (2, beliefs, candidates). It is one array, so that a request adds it in one
+# step. These are the indices along its first two axes. Without a version's bank, there is no _BEST.
+_MEANS, _VARIANCES = range(2)
+_FREE, _BEST = range(2)
+
 
 class Belief(NamedTuple):
     """Each candidate's log-odds of a click, and the standard deviation of that."""
@@ -76,8 +81,7 @@ class _VersionBlends:
 class _EncodedOffer(NamedTuple):
     layout: Layout
     candidates: Side
-    # By a visitor's cell: what it adds to the log-odds, and the variance of that. The shape is
-    # (2, beliefs, candidates). The free belief comes first, and then any other.
+    # By a visitor's cell: what it adds to the log-odds, and the variance of that.
     parts: dict[Cell, Floats]
 
 
@@ -92,38 +96,48 @@ class Estimator:
     base: Scorer | None
     version: _VersionBlends | None
     _offers: WeakKeyDictionary[Offer, _EncodedOffer] = field(default_factory=WeakKeyDictionary)
-    _pairs: int = 0
+    _pairs_worked_out: int = 0
 
     def estimate(self, request: Request) -> Estimates:
+        """Adds up the weights. They are taken as independent, so their variances add up too.
+
+        With s for the version's share:
+
+            free = the base model's log-odds + the free bank's weights
+            best = s * (the saved model's log-odds + its bank's weights) + (1 - s) * free
+        """
         first, *others = self._parts(request)
         sums = sum(others, start=first)
-        added = sums[0]
-        deviations = np.sqrt(sums[1])
+        added = sums[_MEANS]
+        deviations = np.sqrt(sums[_VARIANCES])
 
         base_log_odds = self._base_log_odds(request)
-        free = Belief(base_log_odds + added[0], deviations[0])
+        free = Belief(base_log_odds + added[_FREE], deviations[_FREE])
         if self.version is None:
             return Estimates(free, None)
         share = self.version.share
         offsets = share * request.log_odds + (1 - share) * base_log_odds
-        return Estimates(Belief(offsets + added[1], deviations[1]), free)
+        best = Belief(offsets + added[_BEST], deviations[_BEST])
+        return Estimates(best, free)
 
     def _parts(self, request: Request) -> list[Floats]:
         """Returns the part of each of the visitor's cells."""
-        offer = self._encoded(request.offer)
+        offer = self._remembered(request.offer)
         cells = [NO_FEATURE]
         for input_ in offer.layout.visitor_inputs:
             name = input_.name
             cells.append(encoded(input_, request.visitor.get(name), self.ranges.get(name)))
 
-        if not offer.parts.keys() >= set(cells):
+        has_all_parts = offer.parts.keys() >= set(cells)
+        if not has_all_parts:
             crossed = offer.layout.crossed(Side.of_one_row(cells), offer.candidates)
             terms = self._terms(crossed, request.offer)
-            # A row's weights are a table of the candidate's cells (c) by the visitor's (v).
-            tables = terms.reshape(*terms.shape[:-1], -1, len(cells))
+            # A row's weights are a table of the candidate's cells (c) by the visitor's (v). The
+            # sum over c leaves a part for each v.
+            tables = terms.reshape(*terms.shape[:-1], -1, len(cells))  # (2, beliefs, rows, c, v)
             parts = np.einsum("...cv->v...", tables, dtype=float, order="C")
             offer.parts.update(zip(cells, parts, strict=True))
-            self._pairs += len(cells) * request.offer.count
+            self._pairs_worked_out += len(cells) * request.offer.count
         return [offer.parts[cell] for cell in cells]
 
     def _terms(self, crossed: Crossed, offer: Offer) -> Singles:
@@ -136,21 +150,24 @@ class Estimator:
         best = share * of_version + (1 - share) * free
         return np.array([free, best]).swapaxes(0, 1)
 
-    def _encoded(self, offer: Offer) -> _EncodedOffer:
-        if self._pairs > _MOST_PAIRS:
+    def _remembered(self, offer: Offer) -> _EncodedOffer:
+        if self._pairs_worked_out > _MOST_PAIRS:
             self._offers.clear()
-            self._pairs = 0
+            self._pairs_worked_out = 0
         known = self._offers.get(offer)
         if known is None:
-            layout = _layout(self.features, frozenset(offer.columns))
-            columns = [[NO_FEATURE] * offer.count]
-            for input_ in layout.candidate_inputs:
-                ranges = self.ranges.get(input_.name)
-                cells = offer.columns[input_.name]
-                columns.append([encoded(input_, cell, ranges) for cell in cells])
-            known = _EncodedOffer(layout, Side.of(columns), parts={})
+            known = self._encode(offer)
             self._offers[offer] = known
         return known
+
+    def _encode(self, offer: Offer) -> _EncodedOffer:
+        layout = _layout(self.features, frozenset(offer.columns))
+        columns = [[NO_FEATURE] * offer.count]
+        for input_ in layout.candidate_inputs:
+            ranges = self.ranges.get(input_.name)
+            cells = offer.columns[input_.name]
+            columns.append([encoded(input_, cell, ranges) for cell in cells])
+        return _EncodedOffer(layout, Side.of(columns), parts={})
 
     def _base_log_odds(self, request: Request) -> Floats | float:
         if self.base is None:
@@ -168,18 +185,19 @@ class Snapshot:
         self._ranges = dict(ranges)
         self._base = None if banks.base == BLANK else scorers[banks.base]
         self._free = {
-            features: filters.blend(open_minded=True) for features, filters in banks.free.items()
+            features: filters.blend(only_wide=True) for features, filters in banks.free.items()
         }
         self._versions = {
             (bank.model, bank.features): _VersionBlends(
                 bank.share,
-                for_known_ads=bank.filters.blend(open_minded=False),
-                for_new_ads=bank.filters.blend(open_minded=True),
+                for_known_ads=bank.filters.blend(only_wide=False),
+                for_new_ads=bank.filters.blend(only_wide=True),
             )
             for bank in banks.versions
         }
 
     def estimator(self, features: Features, fingerprint: str | None) -> Estimator:
+        """Returns the weights for a saved model. With no fingerprint, those of a free bank."""
         version = self._versions.get((fingerprint, features)) if fingerprint else None
         features = nearest(self._free, features)
         return Estimator(features, self._ranges, self._free[features], self._base, version)

@@ -1,10 +1,12 @@
 """The learned weights: Bayesian logistic regressions that differ in their assumptions.
 
-Each filter holds a Gaussian for every weight, which Newton's method moves after each few hundred
-impressions (a diagonal Laplace update; Chapelle and Li, 2011). The filters differ in how much they
-expect ads and tastes to differ, and in how fast they forget. Each is trusted by how well it
-foretold the latest clicks, as in dynamic model averaging (Raftery et al., 2010). So nothing has to
-be tuned to a site.
+Each regression is a *filter*. It holds a Gaussian for every weight, which Newton's method moves
+after each few hundred impressions (a diagonal Laplace update; Chapelle and Li, 2011). The precision
+that rows have added to a weight's prior is its *evidence*.
+
+The filters differ in how much they expect ads and tastes to differ, and in how fast they forget.
+Each is trusted by how well it predicted the latest clicks, as in dynamic model averaging (Raftery
+et al., 2010). So nothing has to be tuned to a site.
 """
 
 import copy
@@ -19,13 +21,14 @@ from adclick.loop.policy.hashing import (
     CANDIDATE,
     GROUPS,
     GROUPS_OF_A_KIND,
+    OVERALL,
     PAIR,
     SLOTS,
     VISITOR,
     Crossed,
     Singles,
 )
-from adclick.loop.policy.newton import Design, Outcomes, newton
+from adclick.loop.policy.newton import Design, Outcomes, find_mode
 from adclick.model.arrays import Codes, Floats
 
 
@@ -39,9 +42,14 @@ class Assumptions(NamedTuple):
     memory: float
 
     @property
-    def is_open_minded(self) -> bool:
-        """Tells whether the filter expects the saved model to have missed much."""
+    def is_wide(self) -> bool:
+        """Tells whether the prior expects the saved model to have missed much."""
         return self.candidate > 0.1
+
+    @property
+    def deviations(self) -> list[float]:
+        """Returns the prior standard deviation of each kind of weight."""
+        return [_OVERALL_DEVIATION, _VISITOR_DEVIATION, self.candidate, self.pair]
 
 
 _FILTERS = [
@@ -65,37 +73,32 @@ _CLICKS_BETWEEN_ADAPTATIONS = 20
 # Trust follows the log loss over this many clicks, and falls by a factor of e for each unit of it.
 JUDGED_CLICKS = 3000
 
-_IS_OPEN_MINDED = np.array([one.is_open_minded for one in _FILTERS])
+_IS_WIDE = np.array([one.is_wide for one in _FILTERS])
 _ADAPTING = np.flatnonzero([one.adapts for one in _FILTERS])
+_MEMORIES = np.array([one.memory for one in _FILTERS])
+_DEVIATIONS_BY_KIND = np.array([one.deviations for one in _FILTERS], np.float32).T
 _KIND_OF_GROUP = np.arange(GROUPS) // GROUPS_OF_A_KIND
-
-
-def _by_group(by_filter_and_kind: list[list[float]]) -> Singles:
-    """Returns a table with the shape (groups, filters)."""
-    return np.array(by_filter_and_kind, np.float32).T[_KIND_OF_GROUP]
-
-
-_PRIOR_DEVIATIONS = _by_group(
-    [[_OVERALL_DEVIATION, _VISITOR_DEVIATION, one.candidate, one.pair] for one in _FILTERS]
-)
-_FORGETTING = _by_group([[0, *[1 / one.memory] * 3] for one in _FILTERS])
+_IS_OVERALL = _KIND_OF_GROUP[:, None] == OVERALL
 # The overall weight is never surer than this many clicks make it, so it can follow day and night.
 # If it forgot instead, clicks that come in bursts would leave a surplus with the ads shown most.
-_MOST_EVIDENCE = _by_group(
-    [[2000 if one.memory == np.inf else 80, *[np.inf] * 3] for one in _FILTERS]
-)
+_MOST_OVERALL_EVIDENCE = np.where(np.inf == _MEMORIES, 2000, 80)
 
-# What is known of one slot's weight. Evidence and pull fade alike, so a slot is brought up to date
-# only when it is read.
+# These tables have the shape (groups, filters).
+_PRIOR_DEVIATIONS = _DEVIATIONS_BY_KIND[_KIND_OF_GROUP]
+_FORGETTING_RATES = np.where(_IS_OVERALL, 0, 1 / _MEMORIES).astype(np.float32)
+_MOST_EVIDENCE = np.where(_IS_OVERALL, _MOST_OVERALL_EVIDENCE, np.inf).astype(np.float32)
+
+# One slot's Gaussians, in information form. Both of its parameters fade by the same factor, so a
+# slot is brought up to date only when it is read.
 _WEIGHT = np.dtype(
     [
         ("slot", np.int32),
         ("group", np.int32),
         # The number of clicks that had been learned when it was last written.
         ("as_of", np.float64),
-        # By filter: the precision that rows have added to the prior's.
+        # By filter: the precision, less the prior's.
         ("evidence", np.float32, len(_FILTERS)),
-        # By filter: the mean, times the whole precision.
+        # By filter: the precision-weighted mean, which is mean * precision.
         ("pull", np.float32, len(_FILTERS)),
     ]
 )
@@ -113,6 +116,7 @@ class Posterior(NamedTuple):
 class Blend:
     """The filters' weights, mixed by trust once, so that a request need only look them up."""
 
+    # By slot: its place in the other two arrays, as in `Filters`.
     places: NDArray[np.int32]
     means: Singles
     # A weight that all candidates share has 0 here, since its error changes no choice.
@@ -123,6 +127,7 @@ class Blend:
 
         The shape is (2, rows, weights).
         """
+        # An unused slot has the place 0, so the maximum finds its group's blank weight.
         places = np.maximum(self.places.take(crossed.slots), crossed.groups)
         means = self.means.take(places) * crossed.values
         variances = self.variances.take(places) * crossed.values**2
@@ -130,15 +135,19 @@ class Blend:
 
 
 class Filters:
+    """A bank: all the filters, which learn from the same rows."""
+
     def __init__(self) -> None:
-        # The weights lie in the order of their first use. The first ones stay blank, and each
-        # stands for all unused slots of one group. Pages that are never used take no memory.
+        # A weight's *place* is its index here. The first places stay blank, and each stands for all
+        # unused slots of one group. The others are given out in turn, so the unused end of the
+        # array takes no memory.
         self._weights = np.zeros(GROUPS + SLOTS, _WEIGHT)
         self._weights["group"][:GROUPS] = np.arange(GROUPS)
         self._used = GROUPS
         # By slot: its place among the weights, or 0 while it has none.
         self._places = np.zeros(SLOTS, np.int32)
         self._prior_precisions = _PRIOR_DEVIATIONS**-2
+        # By filter: its log loss over the latest clicks.
         self._losses = np.zeros(len(_FILTERS))
         self.clicks = 0.0
 
@@ -150,22 +159,24 @@ class Filters:
         twin._prior_precisions = self._prior_precisions.copy()
         return twin
 
-    def blend(self, open_minded: bool) -> Blend:
-        """Returns the mixture of all filters, or of the open-minded ones alone.
+    def blend(self, only_wide: bool) -> Blend:
+        """Returns the mixture of all filters, or of those with a wide prior alone.
 
         It shares memory with these filters, which must learn no more.
         """
         weights = self._weights[: self._used]
         posterior = self._posterior(weights)
-        trust = self._trust(open_minded)
-        is_candidates = _KIND_OF_GROUP[weights["group"]] >= CANDIDATE
+        trust = self._trust(only_wide)
+        means = posterior.means @ trust
         variances = (1 / posterior.precisions) @ trust
-        return Blend(self._places, posterior.means @ trust, variances * is_candidates)
+        differs_by_candidate = _KIND_OF_GROUP[weights["group"]] >= CANDIDATE
+        return Blend(self._places, means, variances * differs_by_candidate)
 
-    def add_up(self, design: Design) -> Singles:
+    def added_log_odds(self, design: Design) -> Singles:
         """Returns what the blend of all filters adds to each row's log-odds."""
-        posterior = self._posterior(self._weights[self._places[design.slots]])
-        added: Singles = design.times(posterior.means) @ self._trust(open_minded=False)
+        places = self._places[design.slots]
+        posterior = self._posterior(self._weights[places])
+        added: Singles = design.times(posterior.means) @ self._trust(only_wide=False)
         return added
 
     def learn(self, design: Design, outcomes: Outcomes) -> Singles:
@@ -174,20 +185,27 @@ class Filters:
         weights = self._weights[places]
         weights["group"] = design.groups
         before = self._posterior(weights)
-        log_odds = outcomes.offsets[:, None].astype(np.float32) + design.times(before.means)
-        foretold: Singles = log_odds @ self._trust(open_minded=False)
 
+        # Each filter is judged on the rows before it has learned from them.
+        offsets = outcomes.offsets[:, None].astype(np.float32)
+        log_odds = offsets + design.times(before.means)  # (rows, filters)
+        predicted: Singles = log_odds @ self._trust(only_wide=False)
         clicks = float(outcomes.clicks.sum())
-        self._losses = self._losses * np.exp(-clicks / JUDGED_CLICKS) + outcomes.log_loss(log_odds)
-        moves, curvatures = newton(design, outcomes, log_odds, before.precisions)
-        evidence = before.evidence + design.diagonal(curvatures)
-        self._write(places, design.groups, before.means + moves, evidence)
+        fading = np.exp(-clicks / JUDGED_CLICKS)
+        self._losses = self._losses * fading + outcomes.log_loss(log_odds)
+
+        # The Laplace approximation: the new means are the mode, and the diagonal of the rows'
+        # Hessian there adds to the precisions.
+        mode = find_mode(design, outcomes, log_odds, before.precisions)
+        means = before.means + mode.moves
+        evidence = before.evidence + design.diagonal(mode.curvatures)
+        self._write(places, design.groups, means, evidence)
 
         period = self.clicks // _CLICKS_BETWEEN_ADAPTATIONS
         self.clicks += clicks
         if self.clicks // _CLICKS_BETWEEN_ADAPTATIONS > period:
             self._adapt_priors()
-        return foretold
+        return predicted
 
     def as_arrays(self) -> dict[str, Any]:
         return {
@@ -201,25 +219,27 @@ class Filters:
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
         filters = cls()
         weights = arrays["weights"]
-        filters._weights[filters._places_for(weights["slot"])] = weights
+        places = filters._places_for(weights["slot"])
+        filters._weights[places] = weights
         filters._prior_precisions[:, _ADAPTING] = arrays["prior_precisions"]
         filters._losses[:] = arrays["losses"]
         filters.clicks = float(arrays["clicks"])
         return filters
 
     @classmethod
-    def knowing(
+    def from_weights(
         cls, slots: Codes, groups: Codes, means: Floats, evidence: Floats, clicks: float
     ) -> Self:
         """Returns filters that all agree on these slots' weights."""
         filters = cls()
         filters.clicks = clicks
-        filters._write(filters._places_for(slots), groups, means[:, None], evidence[:, None])
+        places = filters._places_for(slots)
+        filters._write(places, groups, means[:, None], evidence[:, None])
         return filters
 
-    def _trust(self, open_minded: bool) -> Singles:
+    def _trust(self, only_wide: bool) -> Singles:
         """Returns each filter's share in the blend, which is in proportion to exp(-loss)."""
-        losses = np.where(_IS_OPEN_MINDED, self._losses, np.inf) if open_minded else self._losses
+        losses = np.where(_IS_WIDE, self._losses, np.inf) if only_wide else self._losses
         trust = np.exp(losses.min() - losses)
         return np.asarray(trust / trust.sum(), np.float32)
 
@@ -233,20 +253,30 @@ class Filters:
         return self._places[slots]
 
     def _posterior(self, weights: NDArray[np.void]) -> Posterior:
-        """Returns the weights as of now: what rows taught has faded by exp(-clicks / memory)."""
+        """Returns the weights as of now.
+
+        What rows taught fades toward the prior, whose mean is 0:
+
+            remaining = exp(-clicks since it was written / memory)
+            precision = remaining * evidence + the prior's precision
+            mean = remaining * precision-weighted mean / precision
+        """
         groups = weights["group"]
         clicks_since = (self.clicks - weights["as_of"]).astype(np.float32)
-        remaining = np.exp(-clicks_since[:, None] * _FORGETTING.take(groups, axis=0))
+        rates = _FORGETTING_RATES.take(groups, axis=0)
+        remaining = np.exp(-clicks_since[:, None] * rates)
         evidence = weights["evidence"] * remaining
         precisions = evidence + self._prior_precisions.take(groups, axis=0)
-        return Posterior(weights["pull"] * remaining / precisions, precisions, evidence)
+        means = weights["pull"] * remaining / precisions
+        return Posterior(means, precisions, evidence)
 
     def _write(self, places: NDArray[np.int32], groups: Codes, means: Any, evidence: Any) -> None:
         evidence = np.minimum(evidence, _MOST_EVIDENCE[groups])
+        precisions = evidence + self._prior_precisions[groups]
         self._weights["group"][places] = groups
         self._weights["as_of"][places] = self.clicks
         self._weights["evidence"][places] = evidence
-        self._weights["pull"][places] = means * (evidence + self._prior_precisions[groups])
+        self._weights["pull"][places] = means * precisions
 
     def _adapt_priors(self) -> None:
         """Learns how much each group's weights differ, so that a useless feature adds no noise.
@@ -261,11 +291,16 @@ class Filters:
         posterior = self._posterior(weights)
         # The candidates' own prior stays wide, or a new ad would not be tried among alike ones.
         adapts = np.isin(_KIND_OF_GROUP, [VISITOR, PAIR])
-        for column in _ADAPTING:
-            squares = posterior.means[:, column] ** 2
-            known_shares = posterior.evidence[:, column] / posterior.precisions[:, column]
-            guess = _PRIOR_DEVIATIONS[:, column] ** 2
-            spread = _GUESSED_WEIGHTS * guess + np.bincount(groups, squares, GROUPS)
-            count = _GUESSED_WEIGHTS + np.bincount(groups, known_shares, GROUPS)
-            precisions = np.maximum(count / spread, _WIDEST_DEVIATION**-2)
-            self._prior_precisions[adapts, column] = precisions[adapts]
+
+        def sum_by_group(values: Singles) -> Any:
+            return np.bincount(groups, weights=values, minlength=GROUPS)
+
+        for filter_ in _ADAPTING:
+            squares = posterior.means[:, filter_] ** 2
+            # This is MacKay's gamma: how far the rows, and not the prior, determine each weight.
+            determined = posterior.evidence[:, filter_] / posterior.precisions[:, filter_]
+            first_guess = _PRIOR_DEVIATIONS[:, filter_] ** 2
+            sum_of_squares = _GUESSED_WEIGHTS * first_guess + sum_by_group(squares)
+            count = _GUESSED_WEIGHTS + sum_by_group(determined)
+            precisions = np.maximum(count / sum_of_squares, _WIDEST_DEVIATION**-2)
+            self._prior_precisions[adapts, filter_] = precisions[adapts]

@@ -1,9 +1,16 @@
 """Feature hashing: which learned weights add up for a visitor and a candidate.
 
 There is an overall weight, one for each of the visitor's values, one for each of the candidate's,
-and one for each pair of a visitor's value with a candidate's. A weight's slot in the table is a
-hash of its values (Weinberger et al., "Feature Hashing for Large Scale Multitask Learning", 2009).
-So the table has one size whatever callers send, and it holds none of their levels.
+and one for each pair of a visitor's value with a candidate's. With "no feature" as a value on both
+sides, each of them is a pair:
+
+                  no feature    device=phone
+    no feature    OVERALL       VISITOR
+    ad=A          CANDIDATE     PAIR
+
+A weight's *slot* is its index in one large table, and is a hash of its values (Weinberger et al.,
+"Feature Hashing for Large Scale Multitask Learning", 2009). So the table has one size whatever
+callers send, and it holds none of their levels. A slot of the page is a *position* here.
 """
 
 import hashlib
@@ -19,13 +26,14 @@ from numpy.typing import NDArray
 from adclick.model.arrays import Codes
 from adclick.model.inputs import Kind, rounded
 from adclick.model.names import Value, level_of
+from adclick.registry.card import Definition
 
 Hashes = NDArray[np.uint64]
 Singles = NDArray[np.float32]
 # A `Cell`, in an array.
 CELL = np.dtype([("hash", np.uint64), ("value", np.float32)])
 
-# The kinds of weight. The kind of a pair is the sum of the other two.
+# The kinds of weight. OVERALL is 0, and PAIR is VISITOR + CANDIDATE, so the sides' kinds add up.
 OVERALL, VISITOR, CANDIDATE, PAIR = range(4)
 # Each kind has a part of the table, whose size is 2 to the power of its bits.
 _BITS = np.array([0, 16, 18, 18])
@@ -101,16 +109,22 @@ class Ranges:
         if low == high:
             return 0.0
         deviation = (high - low) / _DEVIATIONS_BETWEEN_QUINTILES
-        distance = (number - (low + high) / 2) / deviation
+        center = (low + high) / 2
+        distance = (number - center) / deviation
         return round(max(-_FARTHEST, min(distance, _FARTHEST)), 1)
+
+
+def features_of(model: Definition) -> Features:
+    return tuple(Feature(feature.name, feature.kind) for feature in model.features)
 
 
 def inputs_of(features: Sequence[Feature], candidate_names: Collection[str]) -> list[Input]:
     """Returns the inputs of the features that are learned from, the visitor's first."""
     of_visitor = [feature for feature in features if feature.name not in candidate_names]
     of_candidate = [feature for feature in features if feature.name in candidate_names]
+    learned_from = of_visitor[:MOST_VISITOR_FEATURES] + of_candidate[:MOST_CANDIDATE_FEATURES]
     inputs = []
-    for name, kind in of_visitor[:MOST_VISITOR_FEATURES] + of_candidate[:MOST_CANDIDATE_FEATURES]:
+    for name, kind in learned_from:
         is_candidates = name in candidate_names
         if kind == "categorical":
             inputs.append(Input(name, "level", is_candidates))
@@ -190,24 +204,37 @@ class Layout:
         self.visitor_inputs = [input_ for input_ in inputs if not input_.is_candidates]
         self.candidate_inputs = [input_ for input_ in inputs if input_.is_candidates]
 
+        # The arrays below have an entry for each weight of a row. They go through the table of the
+        # candidate's columns by the visitor's, line by line.
         visitor_kinds = [OVERALL] + [VISITOR] * len(self.visitor_inputs)
         candidate_kinds = [OVERALL] + [CANDIDATE] * len(self.candidate_inputs)
         kinds = np.add.outer(candidate_kinds, visitor_kinds).ravel()
-        # The overall weight's hash is 1, which any shift makes 0.
-        self._shifts = (64 - _BITS.clip(1)[kinds]).astype(np.uint64)
+        # A shift keeps as many of a hash's bits as its part of the table has. The overall weight's
+        # hash is 1, which any shift makes 0.
+        self._shifts = (64 - _BITS.clip(min=1)[kinds]).astype(np.uint64)
         self._starts = _STARTS[kinds]
 
-        names = np.multiply.outer(_names(self.candidate_inputs), _names(self.visitor_inputs))
-        within_kind = (names.ravel() >> np.uint64(32)).astype(np.intp) % GROUPS_OF_A_KIND
-        self._groups = kinds * GROUPS_OF_A_KIND + within_kind
+        # A weight's group is hashed from its two inputs, as its slot is from their values.
+        candidate_hashes = _hashes_of_inputs(self.candidate_inputs)
+        visitor_hashes = _hashes_of_inputs(self.visitor_inputs)
+        hashes = np.multiply.outer(candidate_hashes, visitor_hashes).ravel()
+        high_bits = (hashes >> np.uint64(32)).astype(np.intp)
+        self._groups = kinds * GROUPS_OF_A_KIND + high_bits % GROUPS_OF_A_KIND
 
     def crossed(self, visitors: Side, candidates: Side) -> Crossed:
-        """Returns a row for each candidate. `visitors` has a row for each, or one for all."""
-        shape = (len(candidates.hashes), len(self._starts))
-        # The product of two odd hashes is a hash of both, and its highest bits are the best.
+        """Returns a row for each candidate. `visitors` has a row for each, or one for all.
+
+        This is multiply-shift hashing, since the highest bits of a product are the best mixed:
+
+            slot = the start of its kind's part + the highest bits of (one hash * the other)
+        """
+        # These have the shape (rows, the candidate's columns, the visitor's columns).
         hashes = candidates.hashes[:, :, None] * visitors.hashes[:, None, :]
-        slots = (hashes.reshape(shape) >> self._shifts).view(np.intp) + self._starts
         values = candidates.values[:, :, None] * visitors.values[:, None, :]
+
+        shape = (len(candidates.hashes), len(self._starts))  # (rows, weights)
+        high_bits = hashes.reshape(shape) >> self._shifts
+        slots = self._starts + high_bits.view(np.intp)
         return Crossed(slots, values.reshape(shape), self._groups)
 
 
@@ -215,8 +242,9 @@ def kinds_of_slots(slots: Codes) -> Codes:
     return _STARTS.searchsorted(slots, "right") - 1
 
 
-def _names(inputs: Sequence[Input]) -> Hashes:
-    return np.array([1, *(_hash(input_.name, input_.form) for input_ in inputs)], np.uint64)
+def _hashes_of_inputs(inputs: Sequence[Input]) -> Hashes:
+    hashes = [_hash(input_.name, input_.form) for input_ in inputs]
+    return np.array([NO_FEATURE.hash, *hashes], np.uint64)
 
 
 @lru_cache(20_000)
@@ -227,5 +255,8 @@ def _level(name: str, cell: Value) -> Cell:
 @lru_cache(1_000)
 def _hash(name: str, cell: Value) -> int:
     """Returns an odd number of 64 bits. Stored weights are found by it, so it must not change."""
-    key = f"{name}={(level_of(cell) or '').casefold()}".encode(errors="replace")
-    return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) | 1
+    level = level_of(cell) or ""
+    key = f"{name}={level.casefold()}".encode(errors="replace")
+    digest = hashlib.blake2b(key, digest_size=8).digest()
+    # A product of odd numbers is odd, so the hash of a pair never collapses to 0.
+    return int.from_bytes(digest) | 1

@@ -111,7 +111,9 @@ class Learner:
             if stopped.wait(_SECONDS_AFTER_A_FAULT if fault else self._pause):
                 return
 
-    def catch_up(self, models: Sequence[Definition], stop: Callable[[], bool] = bool) -> None:
+    def catch_up(
+        self, models: Sequence[Definition], stop: Callable[[], bool] = lambda: False
+    ) -> None:
         """Learns from all new feedback, for the current model and then any on trial."""
         policy = self._policy
         if policy is None or models[0].feedback_key != self._key:
@@ -122,6 +124,7 @@ class Learner:
         progress = _Progress()
         while not stop():
             page = events.since(self._database, self._key, self._read_until)
+            # Where `prune` has deleted rows that this worker lacks, the stored policy has them.
             if page.has_gaps and stored_until(self._database, self._key) > self._read_until:
                 policy = self._load(models)
                 continue

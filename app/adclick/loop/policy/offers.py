@@ -16,40 +16,25 @@ from adclick.registry.card import Definition
 
 # An ad is known by a hash, so that nothing that is stored holds its levels.
 Ad = int
-
-
-def ads_of(
-    features: Iterable[Feature | FeatureSpec], candidates: Mapping[str, Sequence[Value]], count: int
-) -> list[Ad]:
-    """Returns each candidate's ad, which follows from its levels, in any spelling.
-
-    Its numbers play no part, since a price or a bid may change while the ad stays the same.
-    """
-    ads = [0] * count
-    for feature in features:
-        if feature.kind == "categorical" and feature.name in candidates:
-            for place, cell in enumerate(candidates[feature.name]):
-                ads[place] ^= _part(feature.name, cell)
-    return ads
-
-
-def hashed(text: str) -> int:
-    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=7).digest()
-    return int.from_bytes(digest)
-
-
-@lru_cache(20_000, typed=True)
-def _part(name: str, cell: Value) -> int:
-    """An empty cell adds nothing, so an ad stays the same when a feature is declared."""
-    level = level_of(cell)
-    return 0 if level is None else hashed(f"{name}={level.casefold()}")
-
-
 Columns = Mapping[str, Sequence[Value]]
 
 # These bound the memory: so many offers are kept, whose cells take up to so many characters.
 _MOST_OFFERS = 256
 _MOST_CHARACTERS = 4_000
+
+
+def ads_of(features: Iterable[Feature | FeatureSpec], candidates: Columns, count: int) -> list[Ad]:
+    """Returns each candidate's ad, which follows from its levels, in any spelling.
+
+    Its numbers play no part, since a price or a bid may change while the ad stays the same.
+    The levels' hashes are joined by XOR, so the order of the features plays none either.
+    """
+    ads = [0] * count
+    for feature in features:
+        if feature.kind == "categorical" and feature.name in candidates:
+            for place, cell in enumerate(candidates[feature.name]):
+                ads[place] ^= _hash_of_level(feature.name, cell)
+    return ads
 
 
 class Offer:
@@ -93,3 +78,15 @@ class Offers:
         if len(self._by_text) == _MOST_OFFERS:
             self._by_text.clear()
         self._by_text[text] = offer
+
+
+def hashed(text: str) -> int:
+    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=7).digest()
+    return int.from_bytes(digest)
+
+
+@lru_cache(20_000, typed=True)
+def _hash_of_level(name: str, cell: Value) -> int:
+    """An empty cell adds nothing, so an ad stays the same when a feature is declared."""
+    level = level_of(cell)
+    return 0 if level is None else hashed(f"{name}={level.casefold()}")

@@ -45,10 +45,15 @@ class Learned(NamedTuple):
 class Placement:
     """What is stored for one placement."""
 
+    # What was learned of the chance of a click.
     clicks: Knowledge
     worth: Worth = field(default_factory=Worth)
-    # By the number of the day.
+    # By the day, counted from 1970.
     impressions: Counter[int] = field(default_factory=Counter)
+
+    def count_traffic(self, feedback: Feedback) -> None:
+        days = feedback.times[feedback.is_impression] // _DAY_SECONDS
+        self.impressions.update(days.astype(int).tolist())
 
     def forget_old_traffic(self, now: float) -> None:
         """Keeps the impressions of a week that ends today."""
@@ -98,16 +103,17 @@ class Placements:
             published.policy.serve(models)
 
     def learn(self, name: Name, news: News) -> None:
-        placement = self._changing(name)
+        if name not in self.known:
+            self._add(name)
+        self._changed.add(name)
+        placement = self.known[name]
         clicks = [np.zeros(0, CLICK)]
         for feedback in news.feedback:
             self._published[name].policy.learn(feedback)
             clicks.append(self._clicks_in(feedback))
-            is_impression = feedback.times == feedback.shown_at
-            days = feedback.times[is_impression] // _DAY_SECONDS
-            placement.impressions.update(days.astype(int).tolist())
+            placement.count_traffic(feedback)
         placement.worth.learn(np.concatenate(clicks), news.orders)
-        placement.worth.note(news.amounts)
+        placement.worth.note_amounts(news.amounts)
 
     def settle(self, now: float, everywhere: bool = False) -> None:
         """Learns for good where feedback has come, or everywhere, since time alone matters too."""
@@ -127,13 +133,10 @@ class Placements:
             self._published[name] = _published(self.known[name], policy, now)
         self._changed = set()
 
-    def _changing(self, name: Name) -> Placement:
-        if name not in self.known:
-            self._make_room()
-            self.known[name] = self._blank()
-            self._published[name] = self._started(self.known[name])
-        self._changed.add(name)
-        return self.known[name]
+    def _add(self, name: Name) -> None:
+        self._make_room()
+        self.known[name] = self._blank()
+        self._published[name] = self._started(self.known[name])
 
     def _make_room(self) -> None:
         """Forgets the quietest placement at the limit. Only `prune` can have freed its name."""

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from adclick.loop.policy.banks import BLANK, Banks, features_of, fingerprint, head_start
+from adclick.loop.policy.banks import BLANK, Banks, fingerprint, head_start
 from adclick.loop.policy.delays import Delays
 from adclick.loop.policy.estimates import Estimator, Snapshot
 from adclick.loop.policy.filters import Filters
+from adclick.loop.policy.hashing import features_of
 from adclick.loop.policy.rows import Base, Encoder, Feedback, Rows
 from adclick.loop.policy.waiting import Moment, OpenRows, Suspects
 from adclick.model.arrays import Floats
@@ -78,9 +79,9 @@ class Policy:
         self._served = served
         self._fingerprints = {name: fingerprint(one.parameters) for name, one in served.items()}
 
-        features_before = set().union(*known.banks.free)
+        features_before = known.banks.features
         known.banks.serve(models, known.clicks)
-        for feature in set().union(*known.banks.free) - features_before:
+        for feature in known.banks.features - features_before:
             known.encoder.declared_at[feature] = known.until
         self._keep_bases()
         self.publish(self._published_at)
@@ -90,12 +91,15 @@ class Policy:
         known = self.knowledge
         now = float(feedback.times.max())
         rows = known.encoder.rows(feedback, known.banks.free)
+
+        # A click that comes with no earlier report of its impression must be cleared first.
         is_late = feedback.times > feedback.shown_at
         is_bare = feedback.clicked & ~is_late
-
         bare_clicks = rows[is_bare]
+        non_clicks = rows[~feedback.clicked]
         expected = known.banks.free_log_odds(bare_clicks)
-        known.suspects.note(bare_clicks, expected, rows[~feedback.clicked], now)
+        known.suspects.note(bare_clicks, expected, non_clicks, now)
+
         self._open(rows[~is_bare], feedback.times[~is_bare])
         cleared = known.suspects.take_cleared(now)
         self._open(cleared, cleared.reports["shown_at"])
@@ -105,14 +109,16 @@ class Policy:
         """Learns for good from the rows that need wait no longer, or for which there is no room."""
         open_rows = self.knowledge.open_rows
         moment = self._moment(now)
-        rows = Rows.joined(open_rows.take_mature(moment), open_rows.take_surplus(moment))
-        _teach(self.knowledge.banks, rows)
+        mature = open_rows.take_mature(moment)
+        surplus = open_rows.take_surplus(moment)
+        _teach(self.knowledge.banks, Rows.joined(mature, surplus))
 
     def publish(self, now: float) -> None:
         """Gives requests the settled weights, with what the open rows have to teach by now."""
         known = self.knowledge
         live = known.banks.copy()
-        _teach(live, known.open_rows.exposed(self._moment(now)), _MOST_LIVE_STEPS)
+        exposed = known.open_rows.exposed(self._moment(now))
+        _teach(live, exposed, _MOST_LIVE_STEPS)
         scorers = {name: base.scorer for name, base in known.encoder.bases.items()}
         snapshot = Snapshot(live, known.encoder.ranges, scorers)
         self._estimators = {
@@ -145,7 +151,7 @@ class Policy:
         for name, model in self._served.items():
             if self._fingerprints[name] not in bases:
                 bases[self._fingerprints[name]] = Base(model, since=known.until)
-        needed = {known.banks.base, *(bank.model for bank in known.banks.versions)} - {BLANK}
+        needed = known.banks.models - {BLANK}
         for unused in bases.keys() - needed:
             del bases[unused]
             known.open_rows.rows.offsets.pop(unused, None)
@@ -158,7 +164,7 @@ def _name(model: Definition) -> _ModelName:
 
 def _teach(banks: Banks, rows: Rows, most_steps: float = math.inf) -> None:
     # A new version must be judged against a free bank that has learned all that came before it.
-    for era in rows.by_era():
-        steps = min(math.ceil(len(era) / _STEP_ROWS), most_steps)
-        for step in era.shuffled(int(steps)):
-            banks.learn(step)
+    for stretch in rows.split_at_new_models():
+        steps = min(math.ceil(len(stretch) / _STEP_ROWS), most_steps)
+        for part in stretch.shuffled(int(steps)):
+            banks.learn(part)

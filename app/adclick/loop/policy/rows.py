@@ -1,4 +1,4 @@
-"""Impressions and clicks, encoded for learning."""
+"""The rows that the banks learn from, and how reports of feedback are encoded as such rows."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from adclick.loop.policy.hashing import (
     CELL,
     FIRST_VALUES,
+    NO_FEATURE,
     Feature,
     Features,
     Hashes,
@@ -18,9 +19,10 @@ from adclick.loop.policy.hashing import (
     Ranges,
     Side,
     encoded_column,
+    features_of,
     inputs_of,
 )
-from adclick.loop.policy.newton import CERTAIN
+from adclick.loop.policy.newton import LARGEST_LOG_ODDS
 from adclick.loop.policy.offers import Ad, ads_of
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import Value
@@ -66,16 +68,18 @@ class Rows:
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:
+        """Returns the parts' rows in turn. An input or a model that a part lacks is blank in it."""
         full = [part for part in parts if len(part)]
         if not full:
             return cls.none()
         inputs = dict.fromkeys(input_ for part in full for input_ in part.cells)
         models = dict.fromkeys(model for part in full for model in part.offsets)
-        return cls(
-            np.concatenate([part.reports for part in full]),
-            {one: np.concatenate([part.cells_of(one) for part in full]) for one in inputs},
-            {one: np.concatenate([part.offsets_of(one) for part in full]) for one in models},
-        )
+        joined = cls(np.concatenate([part.reports for part in full]), cells={}, offsets={})
+        for input_ in inputs:
+            joined.cells[input_] = np.concatenate([part.cells_of(input_) for part in full])
+        for model in models:
+            joined.offsets[model] = np.concatenate([part.offsets_of(model) for part in full])
+        return joined
 
     def __len__(self) -> int:
         return len(self.reports)
@@ -97,7 +101,9 @@ class Rows:
         return self.offsets[model] if model in self.offsets else np.full(len(self), np.nan)
 
     def side(self, inputs: Sequence[Input]) -> Side:
-        cells = np.ones((len(self), 1 + len(inputs)), CELL)
+        """Returns the cells of the visitor's inputs, or of the candidate's, as one table."""
+        cells = np.empty((len(self), 1 + len(inputs)), CELL)
+        cells[:, 0] = NO_FEATURE
         for place, input_ in enumerate(inputs, start=1):
             cells[:, place] = self.cells_of(input_)
         return Side(cells["hash"], cells["value"])
@@ -107,8 +113,9 @@ class Rows:
         visitor_inputs = len(self.cells) - candidate_inputs
         return (1 + candidate_inputs) * (1 + visitor_inputs)
 
-    def by_era(self) -> Iterator[Self]:
+    def split_at_new_models(self) -> Iterator[Self]:
         """Yields the rows in order of time, split wherever a saved model came."""
+        # The later a row is, the more of the models have an offset for it.
         known_models = np.zeros(len(self), int)
         for offsets in self.offsets.values():
             known_models += ~np.isnan(offsets)
@@ -120,33 +127,35 @@ class Rows:
 
         The overall weight follows the last part, so one that had more clicks by chance would raise
         every probability. The ads are left to chance: parts that were alike in those too would
-        foretell one another, and win undue trust for the filters that follow the latest rows most.
+        predict one another, and win undue trust for the filters that follow the latest rows most.
         """
         reports = self.reports
+        # The non-clicks come first and then the clicks, each in a random order. They are dealt out.
         order = np.lexsort([reports["lot"], reports["clicks"] > 0])
         for part in range(parts):
             yield self[order[part::parts]]
 
     def merged(self) -> Self:
-        """Returns rows that teach the same, where those that look alike are added up into one."""
-        _, firsts, places = np.unique(self._looks(), return_index=True, return_inverse=True)
+        """Returns rows that teach the same, where those that are alike are added up into one."""
+        _, firsts, merged_into = np.unique(self._hashes(), return_index=True, return_inverse=True)
         merged = self[firsts]
         for count in ("impressions", "clicks", "stragglers"):
-            merged.reports[count] = np.bincount(places, self.reports[count])
+            merged.reports[count] = np.bincount(merged_into, weights=self.reports[count])
         return merged
 
-    def _looks(self) -> Hashes:
+    def _hashes(self) -> Hashes:
         """Returns a hash of each row's position, offsets and cells."""
+        # A float counts as its bits.
         columns = [self.reports["position"].astype(np.uint64)]
         columns += [offsets.view(np.uint64) for offsets in self.offsets.values()]
         for cells in self.cells.values():
             columns.append(cells["hash"])
             columns.append(cells["value"].view(np.uint32))
-        looks = np.zeros(len(self), np.uint64)
+        hashes = np.zeros(len(self), np.uint64)
         for column in columns:
-            looks = (looks ^ column) * _MIXER
-            looks ^= looks >> np.uint64(32)
-        return looks
+            hashes = (hashes ^ column) * _MIXER
+            hashes ^= hashes >> np.uint64(32)
+        return hashes
 
 
 @dataclass(frozen=True)
@@ -166,6 +175,12 @@ class Feedback:
     # Where each ad stood in its row, from 0.
     positions: Codes | int = 0
 
+    @property
+    def is_impression(self) -> Bools:
+        """Tells which reports are the first of their impression. The others are late clicks."""
+        is_first: Bools = self.times == self.shown_at
+        return is_first
+
     def column(self, feature: Feature) -> Sequence[Value]:
         cells = self.columns.get(feature.name, [None] * len(self.times))
         if feature.kind == "categorical":
@@ -174,9 +189,9 @@ class Feedback:
         return [None if isinstance(cell, str) else cell for cell in cells]
 
     def ads(self, features: Collection[Feature]) -> list[Ad]:
-        own = [feature for feature in features if feature.name in self.candidate_features]
-        candidates = {feature.name: self.column(feature) for feature in own}
-        return ads_of(own, candidates, len(self.times))
+        of_candidate = [feature for feature in features if feature.name in self.candidate_features]
+        candidates = {feature.name: self.column(feature) for feature in of_candidate}
+        return ads_of(of_candidate, candidates, len(self.times))
 
 
 class Base:
@@ -189,9 +204,9 @@ class Base:
         self.since = since
 
     def log_odds(self, feedback: Feedback) -> Floats:
-        columns = {f.name: feedback.column(Feature(f.name, f.kind)) for f in self.model.features}
+        columns = {feature.name: feedback.column(feature) for feature in features_of(self.model)}
         # With this bound, no absurd number swamps the sums of the other rows.
-        log_odds = self.scorer.log_odds(columns).clip(-CERTAIN, CERTAIN)
+        log_odds = self.scorer.log_odds(columns).clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
         return np.where(feedback.shown_at > self.since, log_odds, np.nan)
 
 
@@ -201,6 +216,7 @@ class Encoder:
 
     # By fingerprint.
     bases: dict[str, Base] = field(default_factory=dict)
+    # By the name of a numeric feature.
     ranges: dict[str, Ranges] = field(default_factory=dict)
     # For a feature that was declared later: the time up to which ads were learned without it.
     declared_at: dict[Feature, float] = field(default_factory=dict)
@@ -208,16 +224,18 @@ class Encoder:
     _generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     def rows(self, feedback: Feedback, feature_sets: Iterable[Features]) -> Rows:
-        names = feedback.candidate_features
-        inputs = dict.fromkeys(one for each in feature_sets for one in inputs_of(each, names))
+        # Each input is encoded once, however many banks read it. A dict keeps them in order.
+        inputs: dict[Input, None] = {}
+        for features in feature_sets:
+            inputs |= dict.fromkeys(inputs_of(features, feedback.candidate_features))
         for input_ in inputs:
             if input_.form == "range" and input_.name not in self.ranges:
-                self._watch(input_.feature, feedback)
+                self._collect_first_values(input_.feature, feedback)
         cells = {input_: self._cells(input_, feedback) for input_ in inputs}
 
         reports = np.zeros(len(feedback.times), REPORT)
         reports["shown_at"] = feedback.shown_at
-        reports["impressions"] = feedback.times == feedback.shown_at
+        reports["impressions"] = feedback.is_impression
         reports["clicks"] = feedback.clicked
         reports["position"] = feedback.positions
         reports["lot"] = self._generator.random(len(reports))
@@ -225,7 +243,7 @@ class Encoder:
         offsets = {name: base.log_odds(feedback) for name, base in self.bases.items()}
         return Rows(reports, cells, offsets)
 
-    def _watch(self, number: Feature, feedback: Feedback) -> None:
+    def _collect_first_values(self, number: Feature, feedback: Feedback) -> None:
         """Notes a number's values, until there are enough to set its ranges by."""
         values = self._first_values.setdefault(number.name, [])
         values += (float(cell) for cell in feedback.column(number) if cell is not None)
@@ -234,11 +252,13 @@ class Encoder:
             del self._first_values[number.name]
 
     def _cells(self, input_: Input, feedback: Feedback) -> NDArray[np.void]:
+        """Returns an input's cells, each as it was or would have been when its ad was shown."""
         column = feedback.column(input_.feature)
         ranges = self.ranges.get(input_.name) if input_.form != "level" else None
         if ranges and feedback.shown_at.min() < ranges.since:
             had_ranges = (feedback.shown_at >= ranges.since).tolist()
             column = [cell if had else None for cell, had in zip(column, had_ranges, strict=True)]
         cells = encoded_column(input_, column, ranges)
-        cells[feedback.shown_at <= self.declared_at.get(input_.feature, -math.inf)] = 0
+        declared_at = self.declared_at.get(input_.feature, -math.inf)
+        cells[feedback.shown_at <= declared_at] = 0
         return cells

@@ -1,5 +1,8 @@
 """What was learned, as bytes: a NumPy archive, in which some entries are JSON. Nothing is pickled.
 
+An entry's name is a path, such as "0/clicks/free1/weights": the placement's number, the policy for
+its clicks or for its orders, and the part of that policy.
+
 The filters' assumptions, the hashes and the buckets of delay are all part of the format.
 """
 
@@ -88,10 +91,10 @@ def as_bytes(placements: Mapping[Name, Placement]) -> bytes:
         worth = placement.worth
         rates = worth.order_rates
         own = {"early_clicks": worth.early_clicks, "amounts": worth.amounts}
-        own |= _within("clicks", _knowledge_as_arrays(placement.clicks))
+        own |= _into_folder("clicks", _knowledge_as_arrays(placement.clicks))
         if rates:
-            own |= _within("orders", _knowledge_as_arrays(rates.policy.knowledge))
-        arrays |= _within(str(number), own)
+            own |= _into_folder("orders", _knowledge_as_arrays(rates.policy.knowledge))
+        arrays |= _into_folder(str(number), own)
         since = rates.since if rates else None
         entry = _Placement(name=name, impressions=placement.impressions, orders_since=since)
         contents.placements.append(entry)
@@ -105,7 +108,7 @@ def from_bytes(content: bytes, until: float) -> dict[Name, Placement]:
     with np.load(io.BytesIO(content)) as archive:
         arrays = dict(archive)
     written = orjson.loads(arrays["facts"].tobytes())
-    if "format" not in written:
+    if "format" not in written:  # Format 3 did not state its number.
         return {None: Placement(stored_format_3.knowledge(written, arrays, until))}
     if written["format"] > _FORMAT:
         raise AdclickError(
@@ -113,11 +116,12 @@ def from_bytes(content: bytes, until: float) -> dict[Name, Placement]:
         )
     placements = {}
     for number, entry in enumerate(_Contents.model_validate(written).placements):
-        own = _part(str(number), arrays)
+        own = _from_folder(str(number), arrays)
         worth = Worth(early_clicks=own["early_clicks"], amounts=own["amounts"])
         if entry.orders_since is not None:
-            worth.order_rates = OrderRates(_knowledge(_part("orders", own)), entry.orders_since)
-        clicks = _knowledge(_part("clicks", own))
+            orders = _knowledge(_from_folder("orders", own))
+            worth.order_rates = OrderRates(orders, entry.orders_since)
+        clicks = _knowledge(_from_folder("clicks", own))
         placements[entry.name] = Placement(clicks, worth, Counter(entry.impressions))
     return placements
 
@@ -139,6 +143,7 @@ def _knowledge_as_arrays(known: Knowledge) -> Arrays:
         open_rows=_names_of(known.open_rows.rows),
         held_rows=_names_of(known.suspects.held),
     )
+    # Nearly all segments have no run, so only the others are stored.
     running = np.flatnonzero(known.suspects.runs)
     arrays: dict[str, Any] = {
         "facts": _as_array(facts),
@@ -146,12 +151,12 @@ def _knowledge_as_arrays(known: Knowledge) -> Arrays:
         "running": running,
         "runs": known.suspects.runs[running],
     }
-    arrays |= _within("open", _arrays_of(known.open_rows.rows))
-    arrays |= _within("held", _arrays_of(known.suspects.held))
+    arrays |= _into_folder("open", _arrays_of(known.open_rows.rows))
+    arrays |= _into_folder("held", _arrays_of(known.suspects.held))
     for number, filters in enumerate(banks.free.values()):
-        arrays |= _within(f"free{number}", filters.as_arrays())
+        arrays |= _into_folder(f"free{number}", filters.as_arrays())
     for number, bank in enumerate(banks.versions):
-        arrays |= _within(f"version{number}", bank.filters.as_arrays())
+        arrays |= _into_folder(f"version{number}", bank.filters.as_arrays())
     return arrays
 
 
@@ -162,21 +167,20 @@ def _knowledge(arrays: Arrays) -> Knowledge:
         ranges=facts.ranges,
         declared_at=dict(facts.declared_at),
     )
-    suspects = Suspects(held=_rows(facts.held_rows, _part("held", arrays)))
+    suspects = Suspects(held=_rows(facts.held_rows, _from_folder("held", arrays)))
     suspects.runs[arrays["running"]] = arrays["runs"]
     open_rows = OpenRows(
         Delays(arrays["delays"]),
-        _rows(facts.open_rows, _part("open", arrays)),
+        _rows(facts.open_rows, _from_folder("open", arrays)),
         facts.settled_until,
     )
-    free = {
-        features: Filters.from_arrays(_part(f"free{number}", arrays))
-        for number, features in enumerate(facts.free)
-    }
-    versions = [
-        VersionBank(**dict(version), filters=Filters.from_arrays(_part(f"version{number}", arrays)))
-        for number, version in enumerate(facts.versions)
-    ]
+    free = {}
+    for number, features in enumerate(facts.free):
+        free[features] = Filters.from_arrays(_from_folder(f"free{number}", arrays))
+    versions = []
+    for number, version in enumerate(facts.versions):
+        filters = Filters.from_arrays(_from_folder(f"version{number}", arrays))
+        versions.append(VersionBank(**dict(version), filters=filters))
     banks = Banks(facts.free_base, free, versions)
     return Knowledge(
         encoder, suspects, open_rows, banks, facts.impressions, facts.clicks, facts.until
@@ -205,10 +209,10 @@ def _rows(names: _RowNames, arrays: Arrays) -> Rows:
     return Rows(arrays["reports"], cells, offsets)
 
 
-def _within(folder: str, arrays: Arrays) -> dict[str, Any]:
+def _into_folder(folder: str, arrays: Arrays) -> dict[str, Any]:
     return {f"{folder}/{name}": array for name, array in arrays.items()}
 
 
-def _part(folder: str, arrays: Arrays) -> Arrays:
+def _from_folder(folder: str, arrays: Arrays) -> Arrays:
     prefix = f"{folder}/"
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

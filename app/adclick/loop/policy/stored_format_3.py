@@ -10,19 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from adclick.loop.policy.banks import BLANK, Banks, features_of, fingerprint
+from adclick.loop.policy.banks import BLANK, Banks, fingerprint
 from adclick.loop.policy.delays import Delays
-from adclick.loop.policy.filters import Filters
-from adclick.loop.policy.hashing import GROUPS_OF_A_KIND, OVERALL, Crossed, Ranges, kinds_of_slots
+from adclick.loop.policy.filters import Filters, Posterior
+from adclick.loop.policy.hashing import (
+    GROUPS_OF_A_KIND,
+    OVERALL,
+    Crossed,
+    Ranges,
+    features_of,
+    kinds_of_slots,
+)
 from adclick.loop.policy.newton import Design, Outcomes
 from adclick.loop.policy.policy import Knowledge
 from adclick.loop.policy.rows import Base, Encoder, Rows
 from adclick.loop.policy.waiting import OpenRows, Suspects
+from adclick.model.arrays import Codes
 from adclick.registry.card import Definition
 
-# The prior deviations by kind of weight. Each came with each of three memories, in clicks.
+# The prior deviations of the overall weight, a visitor's, a candidate's and a pair's.
 _DEVIATIONS = [(2, 0.3, 0.03, 0.02), (2, 0.3, 0.4, 0.03), (2, 0.3, 0.35, 0.2), (2, 0.3, 0.3, 0.45)]
 _MEMORIES = [math.inf, 3000, 700]
+# Each set of deviations made a filter with each memory, in this order.
+_FILTER_DEVIATIONS = np.repeat(_DEVIATIONS, len(_MEMORIES), axis=0)  # (filters, kinds)
+_FILTER_MEMORIES = np.tile(_MEMORIES, len(_DEVIATIONS))  # (filters,)
 _STEP_ROWS = 2000
 
 
@@ -49,31 +60,58 @@ def knowledge(facts: Mapping[str, Any], arrays: Mapping[str, Any], until: float)
 
 
 def _blended(arrays: Mapping[str, Any]) -> Filters:
+    """Returns a bank in which every filter starts from the old filters' blend."""
     slots = arrays["used"]
     kinds = kinds_of_slots(slots)
     clicks = float(arrays["clicks"])
+    posterior = _posterior(arrays, kinds, clicks)
 
-    # These have the shape (slots, filters).
-    priors = np.repeat(_DEVIATIONS, len(_MEMORIES), axis=0).T[kinds] ** -2.0
-    clicks_since = np.where(kinds == OVERALL, 0, clicks + 1 - arrays["as_of"])
-    remaining = np.exp(-clicks_since[:, None] / np.tile(_MEMORIES, len(_DEVIATIONS)))
-    evidence = arrays["evidence"][:, 0] * remaining
-    means = arrays["evidence"][:, 1] * remaining / (evidence + priors)
-
-    trust = np.exp(arrays["losses"].min() - arrays["losses"])
+    losses = arrays["losses"]
+    trust = np.exp(losses.min() - losses)
     trust /= trust.sum()
-    return Filters.knowing(slots, kinds * GROUPS_OF_A_KIND, means @ trust, evidence @ trust, clicks)
+    return Filters.from_weights(
+        slots,
+        groups=_groups(kinds),
+        means=posterior.means @ trust,
+        evidence=posterior.evidence @ trust,
+        clicks=clicks,
+    )
+
+
+def _posterior(arrays: Mapping[str, Any], kinds: Codes, clicks: float) -> Posterior:
+    """Returns the old filters' weights, faded as `Filters` fades its own."""
+    # One array held both parameters of each Gaussian, with the shape (slots, 2, filters).
+    written_evidence = arrays["evidence"][:, 0]
+    weighted_means = arrays["evidence"][:, 1]
+    # The overall weight did not fade, and "as_of" counted from 1.
+    clicks_since = np.where(kinds == OVERALL, 0, clicks + 1 - arrays["as_of"])
+    remaining = np.exp(-clicks_since[:, None] / _FILTER_MEMORIES)
+    evidence = written_evidence * remaining
+    prior_precisions = _FILTER_DEVIATIONS.T[kinds] ** -2.0
+    precisions = evidence + prior_precisions
+    means = weighted_means * remaining / precisions
+    return Posterior(means, precisions, evidence)
+
+
+def _groups(kinds: Codes) -> Codes:
+    """Returns the first group of each kind, since the release knew no groups."""
+    return kinds * GROUPS_OF_A_KIND
 
 
 def _learn_waiting_rows(filters: Filters, arrays: Mapping[str, Any], width: int) -> None:
-    """Learns the impressions that were waiting for their clicks. Suspect clicks are left out."""
+    """Learns the impressions that were waiting for their clicks. Suspect clicks are left out.
+
+    The release kept them apart by their `width`, which is the number of weights in a row.
+    """
     is_impression = ~arrays[f"clicked_{width}"]
     all_slots = arrays[f"slots_{width}"][is_impression]
     all_offsets = arrays[f"offsets_{width}"][is_impression]
     for start in range(0, len(all_slots), _STEP_ROWS):
         slots = all_slots[start : start + _STEP_ROWS]
         offsets = all_offsets[start : start + _STEP_ROWS]
-        groups = kinds_of_slots(slots[0]) * GROUPS_OF_A_KIND
-        design = Design(Crossed(slots, np.ones(slots.shape, np.float32), groups))
+        groups = _groups(kinds_of_slots(slots[0]))
+        values = np.ones(slots.shape, np.float32)
+        design = Design(Crossed(slots, values, groups))
         zeros = np.zeros(len(slots))
-        filters.learn(design, Outcomes(offsets, zeros + 1, clicks=zeros, stragglers=zeros))
+        outcomes = Outcomes(offsets, np.ones(len(slots)), clicks=zeros, stragglers=zeros)
+        filters.learn(design, outcomes)

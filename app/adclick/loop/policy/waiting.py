@@ -1,7 +1,10 @@
-"""Open rows: impressions that may yet be clicked, and the clicks that have come for them.
+"""The rows that wait before they are learned for good, which is to be *settled*.
 
-A row is learned for good, or *settled*, once its impression is mature. Until then it is learned
-anew on a copy of the weights, with the exposure that it has by then.
+*Open* rows are impressions that may yet be clicked, and the clicks that have come for them. A row
+settles once its impression is mature. Until then it is learned anew on a copy of the weights, with
+the exposure that it has by then.
+
+*Suspects* are clicks that are not even open yet, since their caller may be broken.
 """
 
 from dataclasses import dataclass, field
@@ -15,12 +18,22 @@ from adclick.loop.policy.rows import Rows
 from adclick.model.arrays import Codes, Floats
 
 # A caller may send its non-clicks in one list, and its clicks up to this many seconds apart.
-SAME_REPORT_SECONDS = 5
+_SAME_REPORT_SECONDS = 5
 # These bound the memory, and the time that it takes to learn the open rows anew.
 _MOST_ROWS = 20_000
 _MOST_WEIGHTS = 500_000
 # Longer delays may come than any seen so far, so no impression is taken to be quite done.
 _UNSEEN_SHARE = 0.1
+
+_SEGMENT_BITS = 18
+_SEGMENTS = 2**_SEGMENT_BITS
+# A run of clicks with no non-click marks a broken caller once its negative log-likelihood passes
+# this, even at four times the expected odds.
+_UNLIKELY_RUN = 10
+_BENEFIT_OF_DOUBT = np.log(4)
+# Such clicks wait this long for a non-click to clear them, and are then dropped.
+_WAIT_SECONDS = 60
+_MOST_HELD = 20_000
 
 
 class Moment(NamedTuple):
@@ -39,8 +52,9 @@ class OpenRows:
 
     def add(self, rows: Rows) -> None:
         reports = rows.reports
-        is_straggler = (reports["impressions"] == 0) & (reports["shown_at"] <= self.settled_until)
-        reports["stragglers"] = is_straggler
+        is_late_click = reports["impressions"] == 0
+        has_settled = reports["shown_at"] <= self.settled_until
+        reports["stragglers"] = is_late_click & has_settled
         self.rows = Rows.joined(self.rows, rows)
 
     def exposed(self, moment: Moment) -> Rows:
@@ -58,7 +72,7 @@ class OpenRows:
         is_mature = is_overdue | self.delays.are_mature(reports["shown_at"])
         mature = reports[is_mature]
         seconds_waited = moment.now - mature["shown_at"].min(initial=moment.now)
-        if not mature["clicks"].any() or seconds_waited < SAME_REPORT_SECONDS:
+        if not mature["clicks"].any() or seconds_waited < _SAME_REPORT_SECONDS:
             return Rows.none()
         self.settled_until = max(self.settled_until, float(mature["shown_at"].max()))
         taken = self.rows[is_mature]
@@ -76,13 +90,18 @@ class OpenRows:
             return Rows.none()
         exposures = self._exposures(moment)
         taken = self._counted_up_to(self.rows, exposures)
+
+        # What was taken must not be learned again.
         reports = self.rows.reports
         reports["clicks"] = 0
         reports["stragglers"] = 0
         reports["is_partly_settled"] = True
         reports["settled_at"] = self.delays.last_click
-        reports["impressions"][reports["shown_at"] < moment.overdue_before] = 0
-        self.rows = self._sample(room // 2, shares_to_come=1 - exposures + _UNSEEN_SHARE)
+        is_overdue = reports["shown_at"] < moment.overdue_before
+        reports["impressions"][is_overdue] = 0
+
+        shares_to_come = 1 - exposures + _UNSEEN_SHARE
+        self.rows = self._sample(room // 2, shares_to_come)
         return taken
 
     def _exposures(self, moment: Moment) -> Floats:
@@ -100,10 +119,10 @@ class OpenRows:
         reports = rows.reports
         settled = self.delays.exposures(reports["shown_at"], reports["ad"], reports["settled_at"])
         shares = exposures - settled * reports["is_partly_settled"]
-        impressions = reports["impressions"] * shares.clip(0)
-        teaches = (impressions > 0) | (reports["clicks"] > 0)
-        counted = rows[teaches]
-        counted.reports["impressions"] = impressions[teaches]
+        impressions = reports["impressions"] * shares.clip(min=0)
+        is_informative = (impressions > 0) | (reports["clicks"] > 0)
+        counted = rows[is_informative]
+        counted.reports["impressions"] = impressions[is_informative]
         return counted
 
     def _sample(self, size: int, shares_to_come: Floats) -> Rows:
@@ -113,57 +132,61 @@ class OpenRows:
         and each then weighs at least the highest priority that left (Duffield et al., 2007).
         """
         weights = self.rows.reports["impressions"] * shares_to_come
-        priorities = weights / (1 - self._generator.random(len(weights)))
+        uniforms = 1 - self._generator.random(len(weights))  # None of them is 0.
+        priorities = weights / uniforms
         threshold = np.sort(priorities)[-size - 1]
-        stays = priorities > threshold
-        sample = self.rows[stays]
-        sample.reports["impressions"] *= np.maximum(1, threshold / weights[stays])
+        is_kept = priorities > threshold
+        sample = self.rows[is_kept]
+        sample.reports["impressions"] *= np.maximum(1, threshold / weights[is_kept])
         return sample
-
-
-_KIND_BITS = 18
-# A run of clicks with no non-click marks a broken caller once its negative log-likelihood passes
-# this, even at four times the expected odds.
-_UNLIKELY_RUN = 10
-_MISJUDGED = np.log(4)
-# Such clicks wait this long for a non-click to clear them, and are then dropped.
-_WAIT_SECONDS = 60
-_MOST_HELD = 20_000
 
 
 @dataclass
 class Suspects:
+    """A guard against a caller that reports its clicks, and never the impressions that got none.
+
+    Such a caller's clicks are *bare*: each is the first report of its impression. A sound caller
+    may send bare clicks too, but not long runs of them. A broken one may serve only some visitors,
+    so runs are followed in each *segment*: all visitors, those with one value, or those with two.
+    """
+
     held: Rows = field(default_factory=Rows.none)
-    # By kind of visitor: the surprise of its clicks since its last non-click, and when that came.
-    runs: Singles = field(default_factory=lambda: np.zeros(2**_KIND_BITS, np.float32))
-    _last_non_click: Floats = field(default_factory=lambda: np.full(2**_KIND_BITS, -np.inf))
+    # By segment: the negative log-likelihood of the bare clicks since its last non-click.
+    runs: Singles = field(default_factory=lambda: np.zeros(_SEGMENTS, np.float32))
+    # By segment: when that non-click came.
+    _last_non_click: Floats = field(default_factory=lambda: np.full(_SEGMENTS, -np.inf))
 
     def note(self, bare_clicks: Rows, log_odds: Floats, non_clicks: Rows, now: float) -> None:
-        """Holds the clicks, to which the weights gave `log_odds`, and updates each kind's run."""
-        kinds = _kinds(bare_clicks)
-        surprises = np.logaddexp(0, -(log_odds + _MISJUDGED))
-        is_alone = now - self._last_non_click[kinds] > SAME_REPORT_SECONDS
-        np.add.at(self.runs, kinds, surprises[:, None] * is_alone)
+        """Holds the clicks, to which the weights gave `log_odds`, and updates the runs."""
+        segments = _segments(bare_clicks)
+        # A click's loss is -log(its chance), which is log(1 + 1 / odds).
+        losses = np.logaddexp(0, -(log_odds + _BENEFIT_OF_DOUBT))
+        is_alone = now - self._last_non_click[segments] > _SAME_REPORT_SECONDS
+        np.add.at(self.runs, segments, losses[:, None] * is_alone)
         self.held = Rows.joined(self.held, bare_clicks)
 
-        sound = _kinds(non_clicks)
-        self.runs[sound] = 0
-        self._last_non_click[sound] = now
+        sound_segments = _segments(non_clicks)
+        self.runs[sound_segments] = 0
+        self._last_non_click[sound_segments] = now
 
     def take_cleared(self, now: float) -> Rows:
         """Removes the clicks that are not suspect, and returns them. Drops those that stay so."""
-        is_suspect = (self.runs[_kinds(self.held)] > _UNLIKELY_RUN).any(axis=1)
+        runs = self.runs[_segments(self.held)]
+        is_suspect = (runs > _UNLIKELY_RUN).any(axis=1)
         cleared = self.held[~is_suspect]
         may_wait = now - self.held.reports["shown_at"] < _WAIT_SECONDS
-        self.held = self.held[np.flatnonzero(is_suspect & may_wait)[-_MOST_HELD:]]
+        waiting = np.flatnonzero(is_suspect & may_wait)
+        self.held = self.held[waiting[-_MOST_HELD:]]
         return cleared
 
 
-def _kinds(rows: Rows) -> Codes:
-    """Returns hashes of each row's kinds of visitor: all visitors, each value, and each pair."""
+def _segments(rows: Rows) -> Codes:
+    """Returns the hashes of the segments that each row lies in, as (rows, pairs of inputs)."""
     inputs = [one for one in rows.cells if not one.is_candidates and one.form != "slope"]
     # An input that a row lacks has the hash 0. As 1, it stands for no feature.
     hashes = rows.side(inputs).hashes | np.uint64(1)
+    # The first column is no feature too, so the pairs include each single value, and all visitors.
     first, second = np.triu_indices(hashes.shape[1])
     pairs = hashes[:, first] * hashes[:, second]
-    return (pairs >> np.uint64(64 - _KIND_BITS)).astype(np.intp)
+    high_bits = pairs >> np.uint64(64 - _SEGMENT_BITS)
+    return high_bits.astype(np.intp)

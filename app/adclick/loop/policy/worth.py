@@ -1,6 +1,8 @@
 """What a click on each ad is worth, learned from the values in the feedback.
 
-    worth = the chance that a click leads to an order * the mean value of an order
+    worth = the chance that a click leads to an order * the mean size of an order
+
+An order's *size* is its value in money.
 
 An order follows its click as a click follows its impression, only later. So the chance is learned
 by a policy of its own, in which clicks stand for impressions and orders for clicks.
@@ -36,10 +38,11 @@ _SHRINKAGE = 3
 _LARGEST_MULTIPLE = 5
 # Ads differ more in their worth than in their clicks, and one that is seldom clicked is slow to
 # show it. So the doubt about a worth counts this many times.
-_BOLDNESS = 1.75
+_EXPLORATION_FACTOR = 1.75
 # While no order comes at all, a click waits this long for one.
 _ORDER_WINDOW_SECONDS = 30 * 86_400
 
+# The policy for the orders serves this blank model, whose one feature is the ad.
 _ONLY_THE_AD = Definition(
     version="orders",
     created_at=datetime.fromtimestamp(0, UTC),
@@ -77,16 +80,22 @@ class Worths(NamedTuple):
 
 
 class _Size(NamedTuple):
+    """The estimate of an ad's mean order."""
+
     mean: float
     variance_of_logarithm: float
+
+
+class _Sizes(NamedTuple):
+    by_ad: dict[Ad, _Size]
+    # This is for an ad that has no order yet.
+    usual: _Size
 
 
 @dataclass(frozen=True)
 class WorthEstimator:
     order_rates: Estimator
-    sizes: dict[Ad, _Size]
-    # The size for an ad that has no order yet.
-    usual_size: _Size
+    sizes: _Sizes
     _by_offer: WeakKeyDictionary[Offer, Worths] = field(default_factory=WeakKeyDictionary)
 
     def of(self, offer: Offer) -> Worths:
@@ -98,14 +107,24 @@ class WorthEstimator:
         return worths
 
     def estimate(self, ads: Sequence[Ad]) -> Worths:
+        """Multiplies each ad's chance p of an order by its size, so their logarithms add up.
+
+        By the delta method, log p has 1 - p times the deviation of the log-odds:
+
+            variance of log worth = ((1 - p) * deviation)² + variance of log size
+        """
         offer = Offer(_ONLY_THE_AD, _ITS_SCORER, {"ad": ads}, len(ads))
         request = Request({}, offer, log_odds=np.zeros(len(ads)))
         rates = self.order_rates.estimate(request).best
-        sizes, variances = np.array([self.sizes.get(ad, self.usual_size) for ad in ads]).T
         chances = probabilities_of(rates.log_odds)
-        # By the delta method, a chance's logarithm has 1 - chance times its log-odds' deviation.
-        rate_variances = (rates.deviations * (1 - chances)) ** 2
-        return Worths(chances * sizes, _BOLDNESS * np.sqrt(rate_variances + variances))
+        chance_variances = (rates.deviations * (1 - chances)) ** 2
+
+        sizes = [self.sizes.by_ad.get(ad, self.sizes.usual) for ad in ads]
+        mean_sizes = np.array([size.mean for size in sizes])
+        size_variances = np.array([size.variance_of_logarithm for size in sizes])
+
+        deviations = np.sqrt(chance_variances + size_variances)
+        return Worths(chances * mean_sizes, _EXPLORATION_FACTOR * deviations)
 
 
 class OrderRates:
@@ -128,6 +147,7 @@ class OrderRates:
         ordered_at = np.array([order.ordered_at for order in orders])
         # A report at the very time of its click would be taken for that click too.
         ordered_at = np.maximum(ordered_at, np.nextafter(clicked_at, np.inf))
+        # The clicks come first, as impressions. The orders follow, as their late clicks.
         feedback = Feedback(
             columns={"ad": ads},
             candidate_features=["ad"],
@@ -143,6 +163,7 @@ class Worth:
     # Until the first order there are no rates to learn, and the latest clicks are only kept.
     early_clicks: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, CLICK))
     order_rates: OrderRates | None = None
+    # The latest orders' values.
     amounts: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, AMOUNT))
 
     def learn(self, clicks: NDArray[np.void], orders: Sequence[Order]) -> None:
@@ -157,9 +178,10 @@ class Worth:
             self.order_rates.learn(self.early_clicks, orders)
             self.early_clicks = np.zeros(0, CLICK)
 
-    def note(self, amounts: Sequence[Amount]) -> None:
+    def note_amounts(self, amounts: Sequence[Amount]) -> None:
         new = np.array([(hashed(one.id), one.ad, one.value) for one in amounts], AMOUNT)
-        kept = self.amounts[~np.isin(self.amounts["id"], new["id"])]
+        is_replaced = np.isin(self.amounts["id"], new["id"])
+        kept = self.amounts[~is_replaced]
         self.amounts = np.concatenate([kept, new])[-_LATEST_ORDERS:]
 
     def settle(self, now: float) -> None:
@@ -173,41 +195,43 @@ class Worth:
         policy = self.order_rates.policy
         policy.publish(now)
         order_rates = policy.estimator(_ONLY_THE_AD)
-        return WorthEstimator(order_rates, *_sizes(self.amounts)) if order_rates else None
+        return WorthEstimator(order_rates, _sizes(self.amounts)) if order_rates else None
 
 
-def _sizes(orders: NDArray[np.void]) -> tuple[dict[Ad, _Size], _Size]:
-    """Returns the mean value of an order by ad, and for an ad with none.
+def _sizes(amounts: NDArray[np.void]) -> _Sizes:
+    """Estimates each ad's mean order, shrunk toward that of all ads.
 
     With k for the shrinkage, n for an ad's orders, and c for the coefficient of variation:
 
         mean = (the sum of its orders + k * the mean of all) / (n + k)
         variance of its logarithm = c² / (n + k)
     """
-    ads, places, counts = np.unique(orders["ad"], return_inverse=True, return_counts=True)
-    medians = _medians_by_ad(orders["value"], places)
-    values = np.minimum(orders["value"], _LARGEST_MULTIPLE * medians[places])
+    ads, ad_codes, counts = np.unique(amounts["ad"], return_inverse=True, return_counts=True)
+    medians = _medians_by_ad(amounts["value"], ad_codes)
+    # The orders are winsorised.
+    values = np.minimum(amounts["value"], _LARGEST_MULTIPLE * medians[ad_codes])
 
-    mean = values.mean()
-    squared_deviations = np.square(values / mean - 1).sum()
-    # The first few orders may happen to be alike, so a variation of 1 is assumed beside them.
-    variation = (squared_deviations + _SHRINKAGE) / (len(values) + _SHRINKAGE)
+    overall_mean = values.mean()
+    squared_deviations = np.square(values / overall_mean - 1).sum()
+    # The first few orders may happen to be alike, so k more with a c of 1 are assumed beside them.
+    c_squared = (squared_deviations + _SHRINKAGE) / (len(values) + _SHRINKAGE)
 
-    sums = np.bincount(places, values)
-    sizes = {}
+    sums = np.bincount(ad_codes, weights=values)
+    by_ad = {}
     for ad, total, count in zip(ads.tolist(), sums, counts, strict=True):
-        weight = count + _SHRINKAGE
-        sizes[ad] = _Size((total + _SHRINKAGE * mean) / weight, variation / weight)
-    return sizes, _Size(mean, variation / _SHRINKAGE)
+        mean = (total + _SHRINKAGE * overall_mean) / (count + _SHRINKAGE)
+        by_ad[ad] = _Size(mean, c_squared / (count + _SHRINKAGE))
+    return _Sizes(by_ad, usual=_Size(overall_mean, c_squared / _SHRINKAGE))
 
 
-def _medians_by_ad(values: Floats, places: Codes) -> Floats:
+def _medians_by_ad(values: Floats, ad_codes: Codes) -> Floats:
     """Returns each ad's median order, drawn toward that of all ads. Refunds do not count."""
-    usual_orders = [np.median(values[values > 0])] * _SHRINKAGE
-    in_order_of_ads = values[places.argsort(kind="stable")]
-    ends = np.bincount(places).cumsum()
+    overall_median = np.median(values[values > 0])
+    assumed_orders = [overall_median] * _SHRINKAGE
+    in_order_of_ads = values[ad_codes.argsort(kind="stable")]
+    ends = np.bincount(ad_codes).cumsum()
     medians = []
     for of_one_ad in np.split(in_order_of_ads, ends[:-1]):
         paid = of_one_ad[of_one_ad > 0]
-        medians.append(np.median([*paid, *usual_orders]))
+        medians.append(np.median([*paid, *assumed_orders]))
     return np.array(medians)
