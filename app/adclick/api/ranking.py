@@ -77,24 +77,45 @@ def as_recorded(
 
     Any other slot has no id, and gets one of this request's choices that is not yet in the row.
     """
+    # Usually each choice was stored just as it was made.
     row: dict[int, SlotAnswer] = {}
     for position, receipt in enumerate(receipts):
         if receipt.id and not receipt.earlier:
             row[position] = slots[position] | {"id": receipt.id}
     if len(row) == len(slots):
         return list(row.values())
-    taken = {slot["chosen"] for slot in row.values()}
 
-    places = find_places() if any(receipt.earlier for receipt in receipts) else {}
-    for position, (id_, earlier) in enumerate(receipts):
-        if earlier:
-            free = [place for place in places.get(earlier.features, []) if place not in taken]
-            if free:
-                row[position] = {"chosen": free[0], "propensity": earlier.propensity, "id": id_}
-                taken.add(free[0])
+    # A retry finds the choices of the first try under its ids.
+    if any(receipt.earlier for receipt in receipts):
+        row |= _earlier_choices(receipts, find_places(), taken=_chosen_in(row))
 
-    spares = (slot | {"id": None} for slot in slots if slot["chosen"] not in taken)
-    return [row.get(position) or next(spares) for position in range(len(slots))]
+    taken = _chosen_in(row)
+    spares = [slot for slot in slots if slot["chosen"] not in taken]
+    for position in range(len(slots)):
+        if position not in row:
+            row[position] = spares.pop(0) | {"id": None}
+    return [row[position] for position in range(len(slots))]
+
+
+def _earlier_choices(
+    receipts: Sequence["Receipt"], places: Places, taken: set[int]
+) -> dict[int, SlotAnswer]:
+    """Returns by position what an earlier request chose, where that is offered and not taken."""
+    row: dict[int, SlotAnswer] = {}
+    for position, receipt in enumerate(receipts):
+        earlier = receipt.earlier
+        if earlier is None:
+            continue
+        alike = places.get(earlier.features, [])
+        free = [place for place in alike if place not in taken]
+        if free:
+            row[position] = {"chosen": free[0], "propensity": earlier.propensity, "id": receipt.id}
+            taken = taken | {free[0]}
+    return row
+
+
+def _chosen_in(row: Mapping[int, SlotAnswer]) -> set[int]:
+    return {slot["chosen"] for slot in row.values()}
 
 
 def out_of_range(scored: CandidateScores, candidates: Candidates, chosen: int) -> list[str]:

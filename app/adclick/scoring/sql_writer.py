@@ -80,23 +80,15 @@ class Writer:
         """Returns a placeholder for a table of constants, with columns column1, column2, etc."""
         names = [f"column{place + 1}" for place in range(len(rows[0]))]
         if self.dialect == "trino" and len(rows) * len(names) > _MOST_TRINO_VALUES:
-            return self._hold(exp.Var(this=self._rows_as_json(rows, names)))
-        constants = [exp.Tuple(expressions=list(map(_constant, row))) for row in rows]
-        values = exp.Values(expressions=constants)
-        listed = self._generator.expressions(values, flat=True, sep=",")
-        if self.dialect == "bigquery" and len(names) == 1:  # One value in brackets is no STRUCT.
-            table = f"UNNEST([{listed}]) AS column1"
+            table = self._rows_as_json(rows, names)
         elif self.dialect == "bigquery":
-            # It has no VALUES. A typed array names the columns once, and not in every row.
-            types = [_BIGQUERY_TYPES[type(value)] for value in rows[0]]
-            fields = ", ".join(map(" ".join, zip(names, types, strict=True)))
-            table = f"UNNEST(ARRAY<STRUCT<{fields}>>[{listed}])"
+            table = self._rows_as_array(rows, names)
         elif self.dialect == "sqlite":  # It has those names by itself, and takes no others.
-            table = f"(VALUES {listed}) AS v"
+            table = f"(VALUES {self._listed(rows)}) AS v"
         else:
-            table = f"(VALUES {listed}) AS v({', '.join(names)})"
+            table = f"(VALUES {self._listed(rows)}) AS v({', '.join(names)})"
         # As finished text, the rows stay on one line, where indents would double their length.
-        return self._hold(exp.Var(this=table))
+        return self._hold_sql(table)
 
     def is_small(self, first: Axis, second: Axis) -> bool:
         """Tells whether weights with these axes are few enough for `element`."""
@@ -107,13 +99,13 @@ class Writer:
     def element(self, weights: Weights, first: Axis, second: Axis) -> str:
         """Returns a placeholder for the weight at a row's two codes, which takes no join."""
         if self.dialect == "sqlite":
-            return self._hold(exp.Var(this=_nested_cases(weights, first, second)))
+            return self._hold_sql(_nested_cases(weights, first, second))
         cells = product(range(first.size), range(second.size))
         values = [double(weights.get(cell, 0)) for cell in cells]
         listed = _for_trino(values) if self.dialect == "trino" else ",".join(values)
         offset = f"{first.code} * {second.size} + {second.code}"
         element = _ELEMENT[self.dialect].format(values=listed, offset=offset)
-        return self._hold(exp.Var(this=element))
+        return self._hold_sql(element)
 
     def select(self, added: dict[str, str], table: str, joins: Iterable[str]) -> str:
         """Returns the query for all of the table's columns, and these `added` ones."""
@@ -130,6 +122,25 @@ class Writer:
         for extreme in query.find_all(exp.Greatest, exp.Least):
             extreme.set("ignore_nulls", self.dialect in _SKIP_NULLS)
         return self._within_limit(query.sql(self.dialect, pretty=True, copy=False))
+
+    def _listed(self, rows: Rows) -> str:
+        """Returns the rows in the dialect, as in ('a', 1),('b', 2)."""
+        tuples = []
+        for row in rows:
+            constants = [_constant(value) for value in row]
+            tuples.append(exp.Tuple(expressions=constants))
+        return self._generator.expressions(exp.Values(expressions=tuples), flat=True, sep=",")
+
+    def _rows_as_array(self, rows: Rows, names: Sequence[str]) -> str:
+        """Returns a table of constants for BigQuery, which has no VALUES."""
+        listed = self._listed(rows)
+        if len(names) == 1:  # One value in brackets is no STRUCT.
+            return f"UNNEST([{listed}]) AS column1"
+        # A typed array names the columns once, and not in every row.
+        fields = []
+        for name, value in zip(names, rows[0], strict=True):
+            fields.append(f"{name} {_BIGQUERY_TYPES[type(value)]}")
+        return f"UNNEST(ARRAY<STRUCT<{', '.join(fields)}>>[{listed}])"
 
     def _rows_as_json(self, rows: Rows, names: Sequence[str]) -> str:
         """Returns a table of constants for Trino, as one text that it unpacks."""
@@ -154,6 +165,10 @@ class Writer:
         name = f"p{len(self._held)}"
         self._held[name] = expression
         return f":{name}"
+
+    def _hold_sql(self, sql: str) -> str:
+        """Returns a placeholder for SQL that is in the dialect already, and is written as it is."""
+        return self._hold(exp.Var(this=sql))
 
     def _table(self, table: str) -> exp.Table:
         if not re.fullmatch(r"([^.]+\.){0,2}[^.]+", table):

@@ -14,7 +14,7 @@ The new coefficients w, which were m to within the variance v, minimise
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -29,7 +29,7 @@ from adclick.model.terms.term import NewRows, Values
 from adclick.registry.card import Card
 from adclick.tables.dataset import Dataset, has_both_outcomes
 from adclick.training.fitting import inputs
-from adclick.training.fitting.design import Design, Matrix, Pairs, Part
+from adclick.training.fitting.design import Design, Matrix, Pairs, Part, Shape
 from adclick.training.fitting.learn import (
     Fitter,
     Learned,
@@ -59,6 +59,16 @@ _HIGHEST_NEW_VARIANCE = 1
 # share of all rows.
 _CHECKED_CLICKS = 150
 _CHECKED_SHARE = 0.02
+
+# The precision of a prior on one term: a diagonal (width,) or a matrix (width, width).
+Penalty = Floats
+
+
+class _Prior(NamedTuple):
+    """A Gaussian for the coefficients of each term."""
+
+    means: Parameters
+    penalties: list[Penalty]
 
 
 def model_of(card: Card) -> Learned:
@@ -98,54 +108,75 @@ def update(model: Learned, data: Dataset, recipe: Recipe) -> Learned:
     # The model first makes room for the rows' new levels and ranges.
     features = [_widened(feature, data, recipe) for feature in model.features]
     design = Design(features, data, recipe.training.scaler)
-    former_codes = _former_codes(model.features, features)
-    rows = NewRows(design.features, design.values, data.weights, former_codes)
-    terms = [term.widened(rows) for term in model.parameters.terms]
-    start = Parameters(intercept=model.parameters.intercept, terms=terms)
-    log_odds = start.log_odds(design.values)
+    start = _widened_parameters(model, features, design, data)
 
-    with_offsets = replace(data, offsets=log_odds)
-    change = _variance_of_change(terms, features, with_offsets)
-    priors = _priors(terms, change)
-    parameters = _fit_in_batches(start, priors, design.values, data)
+    change = _variance_of_change(start.terms, features, _with_offsets(data, start, design))
+    prior = _Prior(start, _penalties(start.terms, change))
+    parameters = _fit_in_batches(prior, design.values, data)
 
     # What the updated model still cannot explain may call for a new curve or pair, or for a known
-    # pair to move further than its prior let it.
-    if not recipe.training.is_plain:
-        unexplained = replace(data, offsets=parameters.log_odds(design.values))
+    # pair to move further than its prior let it. The rows are then fitted anew.
+    is_plain = recipe.training.is_plain
+    if not is_plain:
+        unexplained = _with_offsets(data, parameters, design)
         shape = best_shape(design.on(unexplained), recipe.training.seed)
-        new_terms = _additions(design.terms(shape), terms)
-        freed_places = _places_of_pairs(shape.pairs, terms)
-        if new_terms or freed_places:
-            start = Parameters(intercept=start.intercept, terms=terms + new_terms)
-            priors += [term.penalty() / shape.c_of(term) for term in new_terms]
-            for place in freed_places:
-                priors[place] = terms[place].penalty() / shape.pair_c
-            parameters = _fit_in_batches(start, priors, design.values, data)
+        wider_prior = _opened_to(shape, prior, design)
+        if wider_prior:
+            parameters = _fit_in_batches(wider_prior, design.values, data)
 
-    parameters = with_unseen_levels_averaged(
-        parameters, design.values, data, recipe.training.is_plain
-    )
+    parameters = with_unseen_levels_averaged(parameters, design.values, data, is_plain)
     return Learned(features, parameters)
 
 
-def _fit_in_batches(
-    start: Parameters, priors: list[Any], values: Values, data: Dataset
+def _widened_parameters(
+    model: Learned, features: list[Feature], design: Design, data: Dataset
 ) -> Parameters:
-    """Returns the fit from `start`, with each term held there by its prior.
+    """Returns the model's parameters, with coefficients for what the widened features add."""
+    former_codes = _former_codes(model.features, features)
+    rows = NewRows(design.features, design.values, data.weights, former_codes)
+    terms = [term.widened(rows) for term in model.parameters.terms]
+    return Parameters(intercept=model.parameters.intercept, terms=terms)
+
+
+def _with_offsets(data: Dataset, parameters: Parameters, design: Design) -> Dataset:
+    """Returns the rows with a model's log-odds, so that a fit on them learns only what it lacks."""
+    return replace(data, offsets=parameters.log_odds(design.values))
+
+
+def _opened_to(shape: Shape, prior: _Prior, design: Design) -> _Prior | None:
+    """Returns a prior that lets a shape's curves and pairs be learned, or None if it adds none.
+
+    The new terms, and the pairs that the model had already, are penalised as in a first training.
+    """
+    terms = prior.means.terms
+    new_terms = _additions(design.terms(shape), terms)
+    known_pairs = _places_of_pairs(shape.pairs, terms)
+    if not new_terms and not known_pairs:
+        return None
+    penalties = list(prior.penalties)
+    for place in known_pairs:
+        penalties[place] = terms[place].penalty() / shape.pair_c
+    for term in new_terms:
+        penalties.append(term.penalty() / shape.c_of(term))
+    means = Parameters(intercept=prior.means.intercept, terms=terms + new_terms)
+    return _Prior(means, penalties)
+
+
+def _fit_in_batches(prior: _Prior, values: Values, data: Dataset) -> Parameters:
+    """Returns the likeliest parameters, given the prior and the rows.
 
     The matrix has a cell for each row and term. Where that would take too much memory, batches of
     the rows update the model in turn, and what one has taught is the prior of the next.
     """
-    parameters = start
-    for rows in _batches(len(data), _count_of_pairs(start.terms)):
+    parameters, penalties = prior
+    for rows in _batches(len(data), _count_of_pairs(parameters.terms)):
         batch = data.take(rows)
         batch_values = {name: column[rows] for name, column in values.items()}
         log_odds = parameters.log_odds(batch_values)
-        matrix = _matrix(parameters.terms, priors, batch_values, len(batch))
+        matrix = _matrix(parameters.terms, penalties, batch_values, len(batch))
         parameters = fit_from(parameters, matrix, batch, log_odds)
         del matrix  # Otherwise it would be held while the next is built.
-        priors = _priors(parameters.terms, change=0)
+        penalties = _penalties(parameters.terms, change=0)
     return parameters
 
 
@@ -237,7 +268,7 @@ def _variance_of_change(terms: list[AnyTerm], features: list[Feature], data: Dat
         return 0
 
     def scores_with(change: float) -> Scores:
-        matrix = _matrix(terms, _priors(terms, change), values, len(sample))
+        matrix = _matrix(terms, _penalties(terms, change), values, len(sample))
         return _cross_validated(matrix, sample, folds)
 
     unchanged = scores_with(0)
@@ -276,13 +307,13 @@ def _cross_validated(matrix: Matrix, data: Dataset, folds: list[Fold]) -> Scores
     return tested.scored(probabilities)
 
 
-def _priors(terms: list[AnyTerm], change: float) -> list[Any]:
+def _penalties(terms: list[AnyTerm], change: float) -> list[Penalty]:
     """Returns for each term the penalty that holds it near its old coefficients."""
     return [term.prior(_variances(term), change) for term in terms]
 
 
-def _matrix(terms: list[AnyTerm], priors: list[Any], values: Values, rows: int) -> Matrix:
-    parts = [Part.of(term, values, prior) for term, prior in zip(terms, priors, strict=True)]
+def _matrix(terms: list[AnyTerm], penalties: list[Penalty], values: Values, rows: int) -> Matrix:
+    parts = [Part.of(term, values, penalty) for term, penalty in zip(terms, penalties, strict=True)]
     return Matrix(parts, rows)
 
 
