@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, case, func, select
 
 from adclick.evaluation.uncertainty import Interval, wilson_interval
-from adclick.loop.store.database import LONG_PATIENCE, Database
+from adclick.loop.store.database import LONG_PATIENCE, Database, floats, joined
 from adclick.loop.store.schema import WAS_RANKED, WAS_SHOWN_UNRANKED, predictions
 from adclick.loop.store.settled import feature_columns
 from adclick.model.inputs import FeatureSpec, rounded
@@ -231,11 +231,19 @@ def _kinds(
         .order_by(row.predicted_at.desc())
         .limit(LATEST_ROWS)
     )
-    impressions = connection.execute(latest).all()
-    if not impressions:
+    impression = latest.subquery().c
+    query = select(
+        joined(impression.features).label("features"),
+        # A candidate's JSON may hold commas, but no line break.
+        func.aggregate_strings(impression.candidate, "\n").label("candidates"),
+        joined(case((impression.clicked, 1), else_=0)).label("outcomes"),
+    )
+    found = connection.execute(query).one()
+    if not found.features:
         return {}
-    visitors, chosen, clicked = zip(*impressions, strict=True)
-    columns = feature_columns(features, visitors)
+    columns = feature_columns(features, [found.features])
+    chosen = found.candidates.split("\n")
+    clicked = (floats(found.outcomes) > 0).tolist()
     ad_features: set[str] = set()
     for ad in set(chosen):
         ad_features.update(orjson.loads(ad))
