@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from adclick.api.live import FolderState, LiveVersion
@@ -88,6 +89,37 @@ def test_a_person_weighs_as_one_request_with_all_their_visits(cli, two_versions,
     latest = "SELECT max(predicted_at) FROM adclick_predictions"
     sql(f"UPDATE adclick_predictions SET predicted_at = {sql(latest)[0][0]!r}")
     assert figures(cli)["interval"] == pytest.approx(by_person["interval"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tried_rows", [1, 300])
+def test_people_batches_and_lone_rows_are_summed_as_pandas_does(cli, two_versions, sql, tried_rows):
+    cli("promote", "v2", "--share=0.5")
+    generator = np.random.default_rng(0)
+    units = {}
+    for version, count in [("v1", 300), ("v2", tried_rows)]:
+        # Some units have one row, and some several. The even ones are people.
+        unit = generator.integers(0, 200, count)
+        shown = generator.random(count) < 0.7
+        clicked = shown & (generator.random(count) < 0.3)
+        record(
+            crossed(count, seed=1)[["device", "ad"]],
+            clicked,
+            has_feedback=shown,
+            version=version,
+            visitor=np.where(unit % 2, None, unit.astype(str)),
+            batch=np.where(unit % 2, unit, None),
+        )
+        rows = {"visitors": 1, "shown": shown, "clicks": clicked, "value": clicked, "revenue": 0}
+        sums = pd.DataFrame(rows).groupby(unit).sum().to_numpy(float)
+        units[version] = Units(np.ones(len(sums)), *sums.T)
+    # The rows of a batch share their time.
+    latest = "SELECT max(predicted_at) FROM adclick_predictions"
+    sql(f"UPDATE adclick_predictions SET predicted_at = ({latest})")
+    expected = compare_arms(units, None, False)
+    found = figures(cli)
+    assert found["arms"] == [pytest.approx(arm.model_dump()) for arm in expected.arms]
+    assert found["interval"] == pytest.approx(expected.interval)
 
 
 def test_revenue_decides_and_one_huge_order_does_not(cli, two_versions, sql):

@@ -6,10 +6,12 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import event
 
+from adclick.loop.results import arms
 from adclick.loop.results.history import read_predicted
 from adclick.loop.results.recent import read_recent
 from adclick.loop.results.waiting import read_waiting
 from adclick.loop.store import pruning
+from adclick.registry.folder import Trial
 from benchmarks import year
 from tests.loop.ranked import CLICK_WINDOW, caught_up, click, declared, show
 
@@ -99,3 +101,33 @@ def test_a_first_start_reads_no_rows_of_another_folder(store, cost):
     assert cost(lambda: caught_up(store, model)) < OLD_ROWS / 4
     assert cost(lambda: read_recent(store, model, None, None, CLICK_WINDOW)) < OLD_ROWS / 4
     assert read_recent(store, model, None, None, CLICK_WINDOW).counts["predictions"] == 5
+
+
+def selects_of_a_scrape_in_a_trial(store, rows):
+    """The statements of a scrape, with so many settled rows in the trial's first arm."""
+    model = declared().replacing(created_at=datetime(2000, 1, 1, tzinfo=UTC))
+    tried = model.replacing(version="v2")
+    trial = Trial(version="v2", against="v1", share=0.5, since=model.created_at)
+    year.fill(store, model, older_rows=rows, rows_of_the_day=0)
+    return selects_of(store, lambda: read_recent(store, model, trial, tried, CLICK_WINDOW))
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_scrape_reads_the_table_only_for_the_features_of_a_sample(store, database):
+    selects = selects_of_a_scrape_in_a_trial(store, rows=50)
+    steps = []
+    with database.connect() as connection:
+        for statement, parameters in selects:
+            if ".features" not in statement:
+                plan = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters)
+                steps += [step.detail for step in plan if "adclick_live" in step.detail]
+    assert steps
+    assert [step for step in steps if "COVERING INDEX" not in step] == []
+
+
+def test_the_models_meet_without_a_pass_over_the_whole_trial(store, database, monkeypatch):
+    monkeypatch.setattr(arms, "DUEL_ROWS", 200)
+    selects = selects_of_a_scrape_in_a_trial(store, OLD_ROWS)
+    duels = [select for select in selects if "AS people" in select[0]]
+    (cost,) = costs_of(database, duels)
+    assert cost < OLD_ROWS

@@ -123,28 +123,52 @@ def _valuation(connection: Connection, arms: list[Select[Any]], usual_value: flo
 
 
 def _read_units(connection: Connection, arm: Select[Any], valuation: _Valuation) -> Units:
-    """Sums the rows of each person or nameless request, and counts those whose sums are alike."""
+    """Sums the rows of each person or nameless request, and counts those whose sums are alike.
+
+    Most units are a single row without a click. To sort them with the others would take most of
+    the time, so they are counted as what the others leave of the whole arm.
+    """
     row = predictions.c
+    visitors = func.count()
+    clicks = func.count().filter(row.clicked)
     total_value = func.sum(valuation.click_value).filter(row.clicked)
     sums = arm.where(valuation.condition).add_columns(
-        func.count().label("visitors"),
+        visitors.label("visitors"),
         func.count(row.clicked).label("shown"),
-        func.count().filter(row.clicked).label("clicks"),
+        clicks.label("clicks"),
         func.coalesce(total_value, 0.0).label("value"),
         func.coalesce(func.sum(row.revenue), 0.0).label("revenue"),
     )
+    of_others = sums.having((visitors > 1) | (clicks > 0))
+    people = of_others.where(row.visitor.is_not(None)).group_by(row.visitor)
     # A batch's rows share their time too, which is all that marks a batch before schema 0003.
-    is_nameless = row.visitor.is_(None)
-    time_of_request = case((is_nameless, row.predicted_at))
-    batch_of_request = case((is_nameless, row.batch))
-    by_unit = sums.group_by(time_of_request, batch_of_request, row.visitor)
-    unit = by_unit.subquery().c
-    repeats = func.count()
-    query = select(repeats, *unit).group_by(*unit).order_by(*unit)
-    entries = [tuple(entry) for entry in connection.execute(query)]
-    # The shape is (entries, fields), also where there is no entry.
-    table = np.array(entries, dtype=float).reshape(-1, len(Units._fields))
-    return Units(*table.T)
+    requests = of_others.where(row.visitor.is_(None)).group_by(row.predicted_at, row.batch)
+    unit = union_all(people, requests).subquery().c
+    alike = select(func.count(), *unit).group_by(*unit)
+    whole_arm = select(literal(1), *sums.subquery().c)
+    # One statement sees the same rows for both. The whole arm is the largest, so it comes last.
+    query = union_all(alike, whole_arm).order_by(*unit.keys())
+    # The shape is (entries, fields).
+    table = np.array([tuple(entry) for entry in connection.execute(query)], dtype=float)
+    others = Units(*table[:-1].T)
+    whole = Units(*table[-1:].T)
+    lone_rows = whole.total(whole.visitors) - others.total(others.visitors)
+    lone_shown = whole.total(whole.shown) - others.total(others.shown)
+    return Units.joined([_lone_units(lone_rows, lone_shown), others])
+
+
+def _lone_units(rows: float, shown: float) -> Units:
+    """Returns the units of one row and no click: those without feedback, and those with it."""
+    units = Units(
+        repeats=np.array([rows - shown, shown]),
+        visitors=np.ones(2),
+        shown=np.array([0.0, 1.0]),
+        clicks=np.zeros(2),
+        value=np.zeros(2),
+        revenue=np.zeros(2),
+    )
+    occurs = units.repeats > 0
+    return Units(*(field[occurs] for field in units))
 
 
 def _read_duel(

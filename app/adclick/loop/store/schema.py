@@ -83,8 +83,13 @@ predictions = Table(
         sqlite_where=WAS_RANKED_AND_CLICKED_LATE,
         postgresql_where=WAS_RANKED_AND_CLICKED_LATE,
     ),
-    # Most live figures read these indexes alone.
-    Index("adclick_live", "contract", "version", "predicted_at", "clicked", "probability"),
+    # The live counts and scores, and a trial's sums, read this index alone. It has the rows of
+    # each request together.
+    Index(
+        "adclick_live",
+        *("contract", "version", "predicted_at", "batch"),
+        *("clicked", "probability", "slot", "placement", "visitor", "value", "revenue"),
+    ),
     # SQLite also has `adclick_sums`, on the expressions by which totals.py groups the rows.
     Index(
         "adclick_placed",

@@ -27,7 +27,8 @@ _SHORTEST_WAIT = 3600
 _LONGEST_WAIT = 86_400
 
 # A later slot is seen less, so only the first tells how good an ad or a saved model is.
-IS_FIRST_SLOT = func.coalesce(predictions.c.slot, 0) == 0
+# With coalesce, PostgreSQL would expect few such rows, and sort them all to find the first ones.
+IS_FIRST_SLOT = predictions.c.slot.is_(None) | (predictions.c.slot == 0)
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,6 @@ def upgrade() -> None:
         )
     op.drop_index("adclick_shown_at")
     op.drop_index("adclick_clicked_at")
-    op.drop_index("adclick_live")
-    op.create_index(
-        "adclick_live",
-        "adclick_predictions",
-        ["contract", "version", "predicted_at", "clicked", "probability"],
-    )
     op.add_column("adclick_clock", Column("lead", Double, nullable=False, server_default="0"))
     op.create_table(
         "adclick_pruned",

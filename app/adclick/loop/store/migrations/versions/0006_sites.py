@@ -28,6 +28,15 @@ def upgrade() -> None:
             sqlite_where=condition,
             postgresql_where=condition,
         )
+    op.drop_index("adclick_live")
+    op.create_index(
+        "adclick_live",
+        "adclick_predictions",
+        [
+            *("contract", "version", "predicted_at", "batch"),
+            *("clicked", "probability", "slot", "placement", "visitor", "value", "revenue"),
+        ],
+    )
     op.create_table(
         "adclick_placements",
         Column("contract", Text, primary_key=True),
