@@ -107,7 +107,9 @@ def test_the_schema_follows_and_a_bad_version_leaves_the_old_one_serving(cli, mo
     assert "time_on_site" not in server.get("/openapi.json").text
 
     (models / "v2" / "pipeline.joblib").write_bytes(b"")
-    (models / "current").write_text("v2")
+    # Written in place, the file would be empty for a moment, which is another problem.
+    (models / "next").write_text("v2")
+    (models / "next").replace(models / "current")
     eventually(lambda: server.answer("/health")["status"] == "degraded")
     assert "adclick_model_load_failed 1.0" in server.get("/metrics?format=prometheus").text
     assert server.answer("/predict", {"age": 1, "visits": 1, "device": 3})["model_version"] == "v3"

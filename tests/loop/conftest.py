@@ -1,14 +1,23 @@
 import getpass
 import os
+import random
 import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
 from sqlalchemy import create_engine, make_url, text
 
+from adclick.loop.store import writes
 from adclick.loop.store.database import Database
 from adclick.settings import Settings
 from tests import support
+
+
+@pytest.fixture(autouse=True)
+def seeded_ids(monkeypatch):
+    """Fixes the ids that this process makes, since rows of one time are learned in their order."""
+    generator = random.Random(0)
+    monkeypatch.setattr(writes, "new_id", lambda now: generator.randbytes(22).hex())
 
 
 @pytest.fixture

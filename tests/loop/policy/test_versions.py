@@ -105,8 +105,6 @@ class Service:
         clicks = []
         for ad, rate in self.RATES.items():
             of_the_ad = [shown_row(model, self.visitor(model), ad) for _ in range(count // 2)]
-            for row in of_the_ad:  # The rows are learned in the order of their ids.
-                row["id"] = self.generator.bytes(22).hex()
             clicked = self.generator.choice(of_the_ad, round(rate * len(of_the_ad)), replace=False)
             rows += of_the_ad
             clicks += [(row["id"], True) for row in clicked]

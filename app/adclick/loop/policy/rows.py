@@ -220,6 +220,7 @@ class Encoder:
     ranges: dict[str, Ranges] = field(default_factory=dict)
     # For a feature that was declared later: the time up to which ads were learned without it.
     declared_at: dict[Feature, float] = field(default_factory=dict)
+    # These are visitors' own values, so they are not stored: they would outlast `prune`.
     _first_values: dict[str, list[float]] = field(default_factory=dict)
     _generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
