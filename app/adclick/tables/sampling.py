@@ -125,12 +125,32 @@ def count_outcomes(blocks: Iterable[Block], place: int | None) -> Counter[Any]:
     return counts
 
 
-class Sample:
-    """A stratified sample, which keeps a share of each outcome.
+class _Strata:
+    """An outcome's values, grouped by their meaning: "1" and "yes" form one stratum.
 
-    The values that mean the same, such as "1" and "yes", form a stratum. One more stratum is for
-    values that were not counted, such as one that a live table gains. It is kept whole.
+    A last stratum is for the values that were not counted, such as one that a live table gains.
     """
+
+    def __init__(self, counts: Mapping[Any, int]) -> None:
+        values = list(counts)
+        meanings = [meaning_of(text) for text in Cells(values).text.to_pylist()]
+        distinct = dict.fromkeys(meanings)
+        self._by_meaning = {meaning: stratum for stratum, meaning in enumerate(distinct)}
+        # The stratum of each counted value, as the table or the database holds that.
+        self.of_value: dict[Any, int] = {}
+        # The number of rows in each stratum.
+        self.sizes = np.zeros(len(distinct) + 1)
+        for value, meaning in zip(values, meanings, strict=True):
+            stratum = self.of_meaning(meaning)
+            self.of_value[value] = stratum
+            self.sizes[stratum] += counts[value]
+
+    def of_meaning(self, meaning: bool | str | None) -> int:
+        return self._by_meaning.get(meaning, len(self._by_meaning))
+
+
+class Sample:
+    """A stratified sample, which keeps a share of each outcome. An uncounted one is kept whole."""
 
     def __init__(self, counts: Mapping[Any, int], place: int | None, budget: Budget) -> None:
         """Plans the sample. `counts` has the rows for each value of the column at `place`."""
@@ -141,35 +161,30 @@ class Sample:
             )
         self._place = place
         self._seed = budget.seed
+        self._strata = _Strata(counts)
 
-        self._stratum_of_meaning: dict[Any, int] = {}
-        self._stratum_of_value: dict[Any, int] = {}
-        texts = Cells(list(counts)).text.to_pylist()
-        for value, text in zip(counts, texts, strict=True):
-            next_stratum = len(self._stratum_of_meaning)
-            stratum = self._stratum_of_meaning.setdefault(meaning_of(text), next_stratum)
-            self._stratum_of_value[value] = stratum
-        self._uncounted_stratum = len(self._stratum_of_meaning)
-
-        # These four arrays have an entry for each stratum.
-        self._sizes = np.zeros(self._uncounted_stratum + 1)
-        for value, rows in counts.items():
-            self._sizes[self._stratum_of_value[value]] += rows
-        self._quotas = _fair_quotas(self._sizes, budget.rows)
-        self._shares = np.where(self._sizes > 0, self._quotas / self._sizes.clip(1), 1)
-        self._rows_kept = np.zeros_like(self._sizes)
-
+        # These arrays have an entry for each stratum.
+        sizes = self._strata.sizes
+        self._quotas = _fair_quotas(sizes, budget.rows)
+        self._shares = np.where(sizes > 0, self._quotas / sizes.clip(1), 1)
+        self._rows_kept = np.zeros_like(sizes)
         # The stratum of each row that `capped` has yielded, block by block.
         self._strata_kept: list[Codes] = []
-        self.table_rows = int(self._sizes.sum())
-        self.is_whole = bool(self._shares.min() == 1)
+
+    @property
+    def table_rows(self) -> int:
+        return int(self._strata.sizes.sum())
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._shares.min() == 1)
 
     @property
     def shares(self) -> dict[Any, float]:
         """Returns the share to keep of each of the outcome's values that is not kept whole."""
         return {
             value: float(self._shares[stratum])
-            for value, stratum in self._stratum_of_value.items()
+            for value, stratum in self._strata.of_value.items()
             if self._shares[stratum] < 1
         }
 
@@ -179,13 +194,13 @@ class Sample:
         for block in blocks:
             row_numbers = next_number + np.arange(len(block.lines))
             next_number += len(row_numbers)
-            shares = self._shares[self._strata(block)]
+            shares = self._shares[self._strata_of(block)]
             yield block.where(is_drawn(row_numbers, self._seed, shares))
 
     def capped(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Yields the drawn rows, without the few that chance has put over an outcome's quota."""
         for block in blocks:
-            strata = self._strata(block)
+            strata = self._strata_of(block)
             keep = np.ones(len(block.lines), bool)
             for stratum in np.flatnonzero(self._shares < 1):
                 rows = np.flatnonzero(strata == stratum)
@@ -205,15 +220,12 @@ class Sample:
         stratum = np.concatenate(self._strata_kept)[first_row]
         if self._shares[stratum] == 1:
             return 1
-        return float(self._rows_kept[stratum] / self._sizes[stratum])
+        return float(self._rows_kept[stratum] / self._strata.sizes[stratum])
 
-    def _strata(self, block: Block) -> Codes:
+    def _strata_of(self, block: Block) -> Codes:
         """Returns each row's stratum."""
         values, codes = _encoded_outcomes(block, self._place)
-        strata = [
-            self._stratum_of_meaning.get(meaning_of(value), self._uncounted_stratum)
-            for value in values
-        ]
+        strata = [self._strata.of_meaning(meaning_of(value)) for value in values]
         return np.array(strata, np.intp)[codes]
 
 

@@ -54,6 +54,8 @@ class Finding:
 class _Matches(NamedTuple):
     """How the suspects compare with their sums. Each mask lies within the one before it."""
 
+    # Shape (rows, 3): the sum that each row is compared with.
+    sums: Floats
     # The counts are within the tolerance of the sum.
     near: Bools
     # The sum has several terms. That a row equals one other row proves nothing.
@@ -61,10 +63,22 @@ class _Matches(NamedTuple):
     # The counts are exactly the sum.
     exact: Bools
 
+    @property
+    def additions(self) -> Floats:
+        """Returns how many additions each exact sum takes."""
+        return self.sums[self.exact, TERMS] - 1
+
+    @property
+    def are_many(self) -> bool:
+        """Tells whether the sums are too long or too many for round figures to explain."""
+        return bool(max(self.additions.sum(), self.adds_up.sum()) >= _MANY_ADDITIONS)
+
 
 class _Signs(NamedTuple):
-    """The signs of a total that the rows which outweigh the parts show. Each is a mask of rows."""
+    """The signs of a total that the rows which outweigh the parts show."""
 
+    # The row is as large as all the parts together. The other masks lie within this one.
+    outweighs: Bools
     # The row has a gap where every part has a name.
     gap: Bools
     # The row begins as the table's last one does, and no part does.
@@ -73,6 +87,8 @@ class _Signs(NamedTuple):
     near_sum: Bools
     # The row has a gap in the column that says what each part is about.
     nameless: Bools
+    # This speaks against a total: the largest row names one device, say, of the parts' several.
+    names_a_part: bool
 
 
 def find_totals(table: CountedTable, labelled: Bools) -> Finding:
@@ -229,36 +245,36 @@ class _Search:
         is_closing = self._closing_totals(suspects, matches.exact)
         is_empty = suspects & ~self._counts.any(axis=1)
         totals = matches.near | is_closing | is_empty
-
-        # Most suspects must equal a sum.
         unexplained = suspects & ~totals & self._was_shown
-        sums_found = matches.adds_up.sum()
-        sums_missed = unexplained.sum()
-        if sums_found == 0 or 2 * sums_missed > sums_found:
+        if not _are_mostly_sums(matches, unexplained):
+            return self._nothing
+        evidence = _evidence(self._counts, matches, suspects)
+        if evidence < _evidence_needed(has_gap, self._cover_most(matches, suspects)):
             return self._nothing
 
-        # Chance must be unlikely to give those sums.
-        additions = sums[matches.exact, TERMS] - 1
-        exact_counts = self._counts[matches.exact]
-        evidence = _evidence(exact_counts, additions, sums_found, suspects.sum())
-        parts = ~(suspects | self._known)
-        impressions_of_parts = self._impressions[parts].sum()
-        impressions_covered = sums[matches.near, IMPRESSIONS].sum()
-        covers_most = 2 * impressions_covered >= impressions_of_parts
-        if evidence < _evidence_needed(has_gap, covers_most):
-            return self._nothing
-
-        has_many_additions = max(additions.sum(), sums_found) >= _MANY_ADDITIONS
-        if has_gap or is_closing.any() or has_many_additions:
-            share_explained = sums_found / (matches.adds_up | unexplained).sum()
+        if has_gap or is_closing.any() or matches.are_many:
+            share_explained = matches.adds_up.sum() / (matches.adds_up | unexplained).sum()
             return Finding(totals, doubtful=unexplained, evidence=evidence * share_explained)
-
         # A short sum with no other sign is only in doubt, and only at an end of the table.
-        adds_up_all = sums[matches.exact, IMPRESSIONS] == impressions_of_parts
-        if additions.sum() > 1 and adds_up_all.any():
+        if self._add_up_all(matches, suspects):
             at_ends = self._at_ends_beside_known(suspects)
             return Finding(self._no_rows, doubtful=at_ends, evidence=evidence)
         return self._nothing
+
+    def _impressions_of_parts(self, suspects: Bools) -> float:
+        parts = ~(suspects | self._known)
+        return float(self._impressions[parts].sum())
+
+    def _cover_most(self, matches: _Matches, suspects: Bools) -> bool:
+        """Tells whether the matched sums hold half of the parts' impressions, or more."""
+        covered = matches.sums[matches.near, IMPRESSIONS].sum()
+        return bool(2 * covered >= self._impressions_of_parts(suspects))
+
+    def _add_up_all(self, matches: _Matches, suspects: Bools) -> bool:
+        """Tells whether an exact sum holds every part, and more than one addition was made."""
+        exact_sums = matches.sums[matches.exact, IMPRESSIONS]
+        holds_every_part = exact_sums == self._impressions_of_parts(suspects)
+        return bool(holds_every_part.any() and matches.additions.sum() > 1)
 
     def _matches(self, suspects: Bools, sums: Floats) -> _Matches:
         # Shape (rows, 2): how far the impressions and the clicks are from their sums.
@@ -270,7 +286,7 @@ class _Search:
         near = suspects & is_tolerable.all(axis=1)
         adds_up = near & (sums[:, TERMS] > 1)
         exact = adds_up & ~errors.any(axis=1)
-        return _Matches(near, adds_up, exact)
+        return _Matches(sums, near, adds_up, exact)
 
     def _closing_totals(self, suspects: Bools, is_exact: Bools) -> Bools:
         """Returns the suspects that stand in one run with an exact sum, and share its label.
@@ -333,27 +349,33 @@ class _Search:
         shown_parts = parts & self._was_shown
         if not end.any() or shown_parts.sum() < 2:
             return self._nothing
+        outweighs = end & self._outweigh(parts)
+        if not outweighs.any():
+            return self._nothing
+        signs = self._signs(outweighs, parts)
+        if shown_parts.sum() <= _MANY_ADDITIONS:
+            return self._judge_beside_few_parts(end, signs)
+        return self._judge_beside_many_parts(end, signs)
+
+    def _outweigh(self, parts: Bools) -> Bools:
+        """Returns which rows have as many impressions as all the parts, and half their clicks."""
         whole = self._counts[parts].sum(axis=0)
         is_as_large = self._impressions >= (1 - TOLERANCE) * whole[IMPRESSIONS]
         has_few_clicks = 2 * self._table.cells[:, CLICKS] < whole[CLICKS]
-        outweighs = end & is_as_large & ~has_few_clicks
-        if not outweighs.any():
+        return np.asarray(is_as_large & ~has_few_clicks)
+
+    def _judge_beside_few_parts(self, end: Bools, signs: _Signs) -> Finding:
+        """One of so few rows often outweighs the others, so it takes two signs even to doubt it."""
+        is_only_sum = signs.near_sum & (signs.outweighs.sum() == 1)
+        has_two_signs = signs.gap & (signs.label | is_only_sum)
+        if not has_two_signs.any():
             return self._nothing
+        return Finding(self._no_rows, doubtful=end & self._was_shown)
 
-        most_impressions = self._impressions[outweighs].max()
-        largest = outweighs & (self._impressions == most_impressions)
-        names_a_part = self._table.names_one_of_many(largest, shown_parts)
-        signs = self._signs(outweighs, largest, parts)
-
-        if shown_parts.sum() <= _MANY_ADDITIONS:
-            # One of so few rows often outweighs the others, so it takes two signs even to doubt it.
-            is_only_sum = signs.near_sum & (outweighs.sum() == 1)
-            has_two_signs = signs.gap & (signs.label | is_only_sum)
-            doubtful = end & self._was_shown & has_two_signs.any()
-            return Finding(self._no_rows, doubtful)
-
+    def _judge_beside_many_parts(self, end: Bools, signs: _Signs) -> Finding:
+        """Two signs prove a total, and so does the lack of a name. One other sign gives doubt."""
         totals = signs.near_sum & signs.gap
-        if not names_a_part:
+        if not signs.names_a_part:
             totals |= signs.nameless
         # A second sign proves the label, also for the smaller rows that bear it.
         proves_label = signs.label & (signs.gap | signs.near_sum)
@@ -361,23 +383,28 @@ class _Search:
             totals |= end & self._has_closing_label
 
         has_a_sign = signs.gap | signs.label | signs.near_sum
-        is_in_doubt = totals.any() or (has_a_sign.any() and not names_a_part)
-        doubtful = end & self._was_shown & is_in_doubt
-        return Finding(totals, doubtful)
+        may_be_total = has_a_sign.any() and not signs.names_a_part
+        if not totals.any() and not may_be_total:
+            return self._nothing
+        return Finding(totals, doubtful=end & self._was_shown)
 
-    def _signs(self, outweighs: Bools, largest: Bools, parts: Bools) -> _Signs:
-        """Returns the signs in the rows that outweigh the parts. `largest` is among them."""
+    def _signs(self, outweighs: Bools, parts: Bools) -> _Signs:
+        """Returns the signs in the rows that outweigh the parts."""
         shown_parts = parts & self._was_shown
+        most_impressions = self._impressions[outweighs].max()
+        largest = outweighs & (self._impressions == most_impressions)
         columns = self._table.name_columns_filled_in(shown_parts)
         a_part_has_label = self._has_closing_label[parts].any()
         has_own_name = any(column.foreign_to(shown_parts)[largest].all() for column in columns)
         # An export's first column that varies says what each row is about.
         varying = [column for column in columns if column.varies_in(shown_parts)]
         return _Signs(
+            outweighs=outweighs,
             gap=outweighs & gaps_unlike(shown_parts, columns),
             label=outweighs & self._has_closing_label & ~a_part_has_label,
             near_sum=outweighs & self._is_near_sum_of(parts) & has_own_name,
             nameless=outweighs & gaps_unlike(shown_parts, varying[:1]),
+            names_a_part=self._table.names_one_of_many(largest, shown_parts),
         )
 
     def _is_near_sum_of(self, parts: Bools) -> Bools:
@@ -399,17 +426,26 @@ def _sums_of_groups(terms: Floats, keys: list[Codes]) -> Floats:
     return np.asarray(groups.transform("sum"))
 
 
-def _evidence(exact_counts: Floats, additions: Floats, sums: int, suspects: int) -> float:
-    """Returns roughly -log2 of the chance that ordinary rows would match these `sums`.
+def _are_mostly_sums(matches: _Matches, unexplained: Bools) -> bool:
+    """Tells whether at least two suspects equal a sum for each that does not."""
+    sums_found = matches.adds_up.sum()
+    return bool(sums_found > 0 and sums_found >= 2 * unexplained.sum())
+
+
+def _evidence(counts: Floats, matches: _Matches, suspects: Bools) -> float:
+    """Returns roughly -log2 of the chance that ordinary rows would match these sums.
 
     A count of n equals a given sum about once in n + 1 times, so each distinct exact match gives
     log2(impressions + 1) + log2(clicks + 1) bits. A long sum gives a bit for each addition, since
     few rows are that large. Each further suspect is one more try, which costs log2(suspects).
     """
-    of_counts = np.log2(np.unique(exact_counts, axis=0) + 1).sum()
-    of_longest_sum = min(additions.max(initial=0), _MOST_BITS_OF_LONG_SUM)
-    of_near_sums = _BITS_OF_NEAR_SUM * (sums - len(exact_counts))
-    return float(of_counts + of_longest_sum + of_near_sums - np.log2(suspects))
+    distinct_counts = np.unique(counts[matches.exact], axis=0)
+    of_counts = np.log2(distinct_counts + 1).sum()
+    of_longest_sum = min(matches.additions.max(initial=0), _MOST_BITS_OF_LONG_SUM)
+    is_only_near = matches.adds_up & ~matches.exact
+    of_near_sums = _BITS_OF_NEAR_SUM * is_only_near.sum()
+    cost_of_tries = np.log2(suspects.sum())
+    return float(of_counts + of_longest_sum + of_near_sums - cost_of_tries)
 
 
 def _evidence_needed(has_gap: bool, covers_most: bool) -> float:

@@ -5,6 +5,7 @@ user named none of them, so one that cannot be read is passed over, and never st
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,35 +42,41 @@ class ContextColumns:
 
     def __init__(self, source: Source, target: int, impressions: int, decimal: str) -> None:
         self._header = [name.strip() for name in source.header]
-        # Each of these lists holds the place of one column, or is empty.
-        self._days = self._first_named(names.is_day)
-        self._starts = self._first_named(names.is_period_start)
-        self._ends = self._first_named(names.is_period_end)
-        self._scheduled_ends = self._first_named(names.is_scheduled_end)
+        target_name = self._header[target]
+
+        # Each list has the columns that may give that date, with the likeliest first.
+        self._first_days = self._first_of_each(names.is_day, names.is_period_start)
+        self._last_days = self._first_of_each(
+            names.is_day, names.is_period_end, names.is_period_start
+        )
+        self._scheduled_ends = self._first_of_each(names.is_scheduled_end)
 
         self._kinds: list[int] = []
-        # The owners of a result are its campaign, its ad set and its ad, in that order.
         self._owners: list[int] = []
-        target_name = self._header[target]
         if names.counts_results(target_name):
-            self._kinds = self._first_named(names.is_result_kind)
-            self._owners += self._first_named(names.is_campaign)
-            self._owners += self._first_named(names.is_ad_set)
-            self._owners += self._first_named(names.is_ad)
+            self._kinds = self._first_of_each(names.is_result_kind)
+            self._owners = self._first_of_each(names.is_campaign, names.is_ad_set, names.is_ad)
 
         self._conversions: dict[int, _Conversions] = {}
         if names.counts_clicks(target_name):
             for place in self._named(names.counts_conversions):
                 self._conversions[place] = _Conversions(source, place, impressions, decimal)
 
-        dates = self._days + self._starts + self._ends + self._scheduled_ends
-        kept_as_text = dates + self._kinds + self._owners
-        self._text: dict[int, list[pa.Array]] = {place: [] for place in kept_as_text}
-        self.places = [*self._text, *self._conversions]
+        # The text of each block so far, by the column's place.
+        self._text: dict[int, list[pa.Array]] = defaultdict(list)
+
+    @property
+    def places(self) -> list[int]:
+        return [*self._text_places, *self._conversions]
+
+    @property
+    def _text_places(self) -> set[int]:
+        dates = self._first_days + self._last_days + self._scheduled_ends
+        return {*dates, *self._kinds, *self._owners}
 
     def add(self, block: Block) -> None:
-        for place, parts in self._text.items():
-            parts.append(block.columns[place].text)
+        for place in self._text_places:
+            self._text[place].append(block.columns[place].text)
         for column in self._conversions.values():
             column.add(block)
 
@@ -86,8 +93,8 @@ class ContextColumns:
 
     def _periods(self) -> dict[str, Floats]:
         """Returns the context's columns of days, or none if the table has no sure dates."""
-        first = self._dates(self._days + self._starts, side=_FIRST_DAY)
-        last = self._dates(self._days + self._ends + self._starts, side=_LAST_DAY)
+        first = self._dates(self._first_days, side=_FIRST_DAY)
+        last = self._dates(self._last_days, side=_LAST_DAY)
         if first is None or last is None:
             return {}
         ran_until = last
@@ -105,8 +112,12 @@ class ContextColumns:
             if is_named_so(name) and self._header.count(name) == 1
         ]
 
-    def _first_named(self, is_named_so: Callable[[str], bool]) -> list[int]:
-        return self._named(is_named_so)[:1]
+    def _first_of_each(self, *kinds: Callable[[str], bool]) -> list[int]:
+        """Returns the place of the first column of each kind that the table has, in that order."""
+        places = []
+        for is_named_so in kinds:
+            places += self._named(is_named_so)[:1]
+        return places
 
     def _distinct(self, place: int) -> _Distinct:
         text = pa.chunked_array(self._text[place]).combine_chunks()

@@ -79,21 +79,20 @@ class DatabaseTable(Engine):
     def batches(
         self, places: Sequence[int], outcome: int | None, shares: Mapping[Any, float], seed: int
     ) -> Iterator[Batch]:
-        columns: Any = [sa.column(self.header[place]).label(f"c{place}") for place in places]
+        query = self._select(places)
         if shares:
-            numbered = sa.select(self._row_number().label("n"), *columns).select_from(self._rows)
-            rows = numbered.subquery("numbered")
-            share = _share_to_draw(rows, outcome, shares)
-            query = sa.select(rows).where(is_drawn(rows.c.n, seed, share))
-        else:
-            # To number its rows, a warehouse takes them all through one machine. We number them.
-            query = sa.select(sa.literal_column("0").label("n"), *columns).select_from(self._rows)
-        rows_read = 0
-        for batch in self._fetch(query, batch_rows=_BATCH_CELLS // (len(places) + 1) + 1):
-            numbers, *values = zip(*batch, strict=True)
-            lines = np.array(numbers, np.int64) if shares else rows_read + 1 + np.arange(len(batch))
-            rows_read += len(batch)
-            yield Batch(lines, [_typed(column) for column in values])
+            query = self._sample_of(query, outcome, shares, seed)
+        batch_rows = _BATCH_CELLS // (len(places) + 1) + 1
+        next_line = 1
+        for rows in self._fetch(query, batch_rows):
+            columns = list(zip(*rows, strict=True))
+            if shares:
+                lines = np.array(columns.pop(), np.int64)
+            else:
+                # To number its rows, a warehouse takes them all through one machine. So we do it.
+                lines = next_line + np.arange(len(rows))
+                next_line += len(rows)
+            yield Batch(lines, [_typed(column) for column in columns])
 
     def first_rows(self, count: int) -> "DatabaseTable":
         first = copy(self)
@@ -102,6 +101,20 @@ class DatabaseTable(Engine):
 
     def _select_all(self) -> Any:
         return sa.select(sa.text("*")).select_from(self._rows)
+
+    def _select(self, places: Sequence[int]) -> Any:
+        """Returns a query for these columns, each under the name of its place."""
+        columns: Any = [sa.column(self.header[place]).label(_name_of(place)) for place in places]
+        return sa.select(*columns).select_from(self._rows)
+
+    def _sample_of(
+        self, query: Any, outcome: int | None, shares: Mapping[Any, float], seed: int
+    ) -> Any:
+        """Returns a query for the rows that are drawn, with each one's number as a last column."""
+        number = self._row_number().label("n")
+        rows = query.add_columns(number).subquery("numbered")
+        share = _share_to_draw(rows, outcome, shares)
+        return sa.select(rows).where(is_drawn(rows.c.n, seed, share))
 
     def _row_number(self) -> Any:
         constant = _CONSTANT_ORDER.get(self._url.get_backend_name())
@@ -197,11 +210,15 @@ def _named_table(table: str, dialect: sa.Dialect) -> Any:
     return sa.table(sa.quoted_name(path, quote=False))
 
 
+def _name_of(place: int) -> str:
+    return f"c{place}"
+
+
 def _share_to_draw(rows: Any, outcome: int | None, shares: Mapping[Any, float]) -> Any:
     """Returns SQL for each row's chance to be drawn, which depends on its outcome."""
     if outcome is None:
         return sa.literal(shares.get(None))
-    column = rows.c[f"c{outcome}"]
+    column = rows.c[_name_of(outcome)]
     cases = [(column == value, share) for value, share in shares.items()]
     return sa.case(*cases, else_=1.0)
 
