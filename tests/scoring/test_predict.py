@@ -73,6 +73,27 @@ def test_text_stays_text_and_runs_as_no_formula(cli):
     assert "f" not in {cell.data_type for cell in cells}
 
 
+@pytest.mark.parametrize("decimal", ".,")
+def test_a_workbook_holds_a_price_as_a_number_and_a_code_as_text(decimal, cli):
+    expected = {
+        "35": (35, "General"),
+        "35.0": (35, "0.0"),
+        "1.50": (1.5, "0.00"),
+        "-2.25": (-2.25, "General"),
+        "12,500": (12_500, "#,##0"),
+        "1,234.50": (1_234.5, "#,##0.00"),
+        "0.3333333333333333": (1 / 3, "General"),
+    }
+    codes = ["007", "00.50", "120210000000000001", "1234567890.1234567890"]
+    signs = str.maketrans(".,", ",.") if decimal == "," else {}
+    prices = [text.translate(signs) for text in expected]
+    table = pd.DataFrame({"Price": prices + codes, **VISITOR})
+    cli("predict", saved(table, sep=";"), "--output", "scored.xlsx")
+    _, *cells = openpyxl.load_workbook("scored.xlsx").active["A"]
+    found = [(cell.value, cell.number_format) for cell in cells]
+    assert found == [*expected.values(), *((code, "General") for code in codes)]
+
+
 @given(st.lists(st.text('a1-+=@ ",;\t\r\n\u00e9', max_size=4), min_size=1), st.integers(0, 3))
 def test_any_cells_come_back_from_a_csv_reader_and_none_opens_a_formula(cells, skipped):
     column = Cells(pa.array(["x"] * skipped + cells)[skipped:])

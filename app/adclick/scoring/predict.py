@@ -234,14 +234,23 @@ def _sole_places(wanted: Sequence[Wanted], header: Sequence[str]) -> list[int] |
     return [places[0] for places in found]
 
 
+def _decimal_sign(
+    table: Table, columns: FeatureColumns, places: Sequence[int], counts: Sequence[int]
+) -> str:
+    """Returns the decimal sign of the columns at `places`, or in doubt that of the features.
+
+    No score depends on those columns, so doubt about their style must not stop the scoring.
+    """
+    if places and not table.decimal:
+        with suppress(DataError):
+            return decide_decimal(columns.source, places, counts)
+    return columns.decimal
+
+
 def as_in_training(table: Table, columns: FeatureColumns, card: Card) -> Source:
     """Returns the rows as training would see them: totals marked, a pivot's names filled down."""
     counts = count_places(card, columns.source.header)
-    decimal = columns.decimal
-    if counts and not table.decimal:
-        # No score depends on the counts, so doubt about their style must not stop the scoring.
-        with suppress(DataError):
-            decimal = decide_decimal(columns.source, counts, counts)
+    decimal = _decimal_sign(table, columns, counts, counts)
     return without_double_counts(
         columns.source, counts, decimal, columns.categories, refuses_doubt=False
     )
@@ -284,9 +293,12 @@ def predict_file(
     blocks: Blocks = scored_blocks()
     if top is not None:
         blocks = likeliest(blocks, top, by=len(header))  # The probability is the first added.
+    decimal = columns.decimal
     if to_workbook:
         blocks = in_slices(blocks, rows_to_write, progress)
-    write_table(output, header + tally.added_columns.in_order, blocks)
+        # A workbook holds every column's numbers, and the features may have shown no sign.
+        decimal = _decimal_sign(file, columns, places, count_places(scoring.card, header))
+    write_table(output, header + tally.added_columns.in_order, blocks, decimal=decimal)
     tally.description = columns.description()
     return tally
 

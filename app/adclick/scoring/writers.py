@@ -8,11 +8,11 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, time
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,19 +39,31 @@ _FORMULA = r"^\s*[-+=@]|^[\t\r]"
 _NEEDS_QUOTES = r'[",;\t\r\n]'
 # Cells such as -5%, +$3 and -- start like formulas, but are harmless.
 _NUMBER = r"^\s*[-+]\p{Sc}?[\d.,\x{a0} ]*([eE][-+]?\d+)?\s*[%\p{Sc}]?\s*$|^\s*--\s*$"
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+# This matches a number such as 35, 1.50 or 1,234.5, but no code with leading zeros.
+_SPELLED_NUMBER = re.compile(r"-?(0|[1-9][0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?")
+_SWAP_SIGNS = str.maketrans(".,", ",.")
 
 
-def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int = 0o666) -> None:
+class _Styled(NamedTuple):
+    """A workbook's value, and the number format that shows it as the table did."""
+
+    value: Any
+    style: str | None = None
+
+
+def write_table(
+    path: Path | None, header: list[str], blocks: Blocks, mode: int = 0o666, decimal: str = "."
+) -> None:
     """Writes the table in the format of the path's ending, whole or not at all.
 
-    With no path, it writes CSV to standard output.
+    With no path, it writes CSV to standard output. `decimal` is the sign with which the cells' text
+    spells numbers, which a workbook then holds as numbers.
     """
     if path is None:
         _write_csv(sys.stdout.buffer, header, blocks)
         return
     refuse_url(path, "The output")  # This comes first, or a URL's ending would get the blame.
-    write = _writer_for(path)
+    write = _writer_for(path, decimal)
     try:
         with replacing(path, mode) as draft, draft.open("wb") as file:
             write(file, header, blocks)
@@ -59,11 +71,17 @@ def write_table(path: Path | None, header: list[str], blocks: Blocks, mode: int 
         raise DataError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _writer_for(path: Path) -> Writer:
-    for ending, writer in _WRITERS.items():
+def _writer_for(path: Path, decimal: str) -> Writer:
+    writers: dict[str, Writer] = {
+        ".csv": _write_csv,
+        ".csv.gz": _write_gzipped_csv,
+        ".xlsx": partial(_write_workbook, decimal=decimal),
+        ".parquet": _write_parquet,
+    }
+    for ending, writer in writers.items():
         if path.name.lower().endswith(ending):
             return writer
-    raise DataError(f"The output's name must end in one of {', '.join(_WRITERS)}.")
+    raise DataError(f"The output's name must end in one of {', '.join(writers)}.")
 
 
 def is_workbook(path: Path | None) -> bool:
@@ -212,34 +230,33 @@ def _converted(runs: Sequence[Path], schema: Any) -> Iterator[Any]:
         yield pa.table(columns, schema=schema)
 
 
-def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks) -> None:
+def _write_workbook(file: BinaryIO, header: list[str], blocks: Blocks, decimal: str) -> None:
     # On a full disk, xlsxwriter abandons its scratch files, and an open zip that fails again later.
     packed = io.BytesIO()
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
-            _pack_workbook(packed, scratch, header, blocks)
+            _pack_workbook(packed, scratch, header, _workbook_rows(blocks, decimal))
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None  # This is the OSError that it wraps.
     file.write(packed.getbuffer())
 
 
-def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Blocks) -> None:
+def _pack_workbook(
+    file: BinaryIO, scratch: str, header: list[str], rows: Iterable[Sequence[_Styled]]
+) -> None:
     options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True}
     with xlsxwriter.Workbook(file, {**options, "tmpdir": scratch}) as workbook:
         sheet = workbook.add_worksheet()
-        formats = {
-            kind: workbook.add_format({"num_format": style})
-            for kind, style in _WORKBOOK_STYLES.items()
-        }
+        format_of = cache(lambda style: workbook.add_format({"num_format": style}))
         sheet.set_column(0, len(header) - 1, 19)
         sheet.freeze_panes(1, 0)
         for column, name in enumerate(header):
             sheet.write_string(0, column, name)
-        for number, row in enumerate(_workbook_rows(blocks), start=1):
+        for number, row in enumerate(rows, start=1):
             check_workbook_rows(number)
-            for column, value in enumerate(row):
+            for column, (value, style) in enumerate(row):
                 if not isinstance(value, str):
-                    sheet.write(number, column, value, formats.get(type(value)))
+                    sheet.write(number, column, value, format_of(style) if style else None)
                 elif len(value) > _WORKBOOK_CELL_LENGTH:
                     raise DataError(
                         f"A cell in row {number + 1:,} is longer than a workbook allows. "
@@ -249,13 +266,16 @@ def _pack_workbook(file: BinaryIO, scratch: str, header: list[str], blocks: Bloc
                     sheet.write_string(number, column, value)
 
 
-def _workbook_rows(blocks: Blocks) -> Iterator[tuple[Any, ...]]:
+def _workbook_rows(blocks: Blocks, decimal: str) -> Iterator[tuple[_Styled, ...]]:
     for block in blocks:
-        columns = [_workbook_values(cells) for cells in block]
+        # Cells that are stored as numbers are spelled with a point in any table.
+        columns = [
+            _workbook_values(cells, "." if cells.are_numbers else decimal) for cells in block
+        ]
         yield from zip(*columns, strict=True)
 
 
-def _workbook_values(cells: Cells) -> list[Any]:
+def _workbook_values(cells: Cells, decimal: str) -> list[_Styled]:
     """Returns numbers and dates where a workbook would show them unchanged, and otherwise text."""
     from_workbook = isinstance(cells.values, list)
     values = cells.values if from_workbook else cells.values.to_pylist()
@@ -263,19 +283,32 @@ def _workbook_values(cells: Cells) -> list[Any]:
     for value, text in zip(values, cells.text.to_pylist(), strict=True):
         is_finite_float = type(value) is float and math.isfinite(value)
         if is_finite_float or isinstance(value, bool | date | time):
-            kept.append(value)
+            kept.append(_Styled(value, _WORKBOOK_STYLES.get(type(value))))
         elif from_workbook and isinstance(value, str):
-            kept.append(text)
-        elif len(text) <= _WORKBOOK_DIGITS and _PLAIN_NUMBER.fullmatch(text):
-            kept.append(float(text))
+            kept.append(_Styled(text))
         else:
-            kept.append(text)
+            kept.append(_number_or_text(text, decimal))
     return kept
 
 
-_WRITERS: dict[str, Writer] = {
-    ".csv": _write_csv,
-    ".csv.gz": _write_gzipped_csv,
-    ".xlsx": _write_workbook,
-    ".parquet": _write_parquet,
-}
+def _number_or_text(text: str, decimal: str) -> _Styled:
+    """Returns the number that the text spells, unless a workbook would lose some of it."""
+    spelled = text.translate(_SWAP_SIGNS) if decimal == "," else text
+    if not _SPELLED_NUMBER.fullmatch(spelled):
+        return _Styled(text)
+    bare = spelled.replace(",", "")
+    number = float(bare)
+    _, _, fraction = bare.partition(".")
+    # A program prints a float with up to 17 digits. Any other number so long is an id.
+    is_printed_float = fraction not in ("", "0") and repr(number) == bare
+    if len(bare) > _WORKBOOK_DIGITS and not is_printed_float:
+        return _Styled(text)
+
+    # The usual format would drop the groups' signs, and the last zero of 1.50.
+    is_grouped = bare != spelled
+    if not is_grouped and not fraction.endswith("0"):
+        return _Styled(number)
+    style = "#,##0" if is_grouped else "0"
+    if fraction:
+        style += "." + "0" * len(fraction)
+    return _Styled(number, style)
