@@ -31,6 +31,18 @@ def test_a_column_that_looks_like_money_is_named_and_can_be_used(column, cells):
     assert read({**others, column: cells}, spend=column).spend.sum() > 0
 
 
+@pytest.mark.parametrize("column", ["Sum of Cost", "Summe von Kosten"])
+def test_a_pivots_sum_of_the_spend_is_taken_but_not_its_average(column):
+    assert read({column: 2, "Average of Cost": 1}).spend.sum() == 80
+
+
+@pytest.mark.parametrize("column", ["Start Date (in UTC)", "TimePeriod", "By Day"])
+def test_the_days_of_other_platforms_date_the_spend(column):
+    days = pd.date_range("2026-03-01", periods=40)
+    dated = read({column: days, "Cost": 2}).from_context("last_day")
+    assert pd.to_datetime(dated.max(), unit="s") == days[-1]
+
+
 def test_rates_prices_and_zeros_get_no_hint():
     columns = {"CTR": "1.25%", "Toistot": "1.35", "Cost per click": AMOUNTS, "Net cost": "$0.00"}
     assert not [note for note in read(columns).notes if "spend" in note]

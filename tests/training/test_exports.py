@@ -179,3 +179,18 @@ def test_the_spend_of_skipped_rows_is_named():
     table["Clicks"] = table["Impr."] // 100
     model = adclick.train(table, target="Clicks", impressions="Impr.", categorical="Ad")
     assert 'The costs leave out the 25 of "Cost" in skipped rows.' in model.notes
+
+
+def test_what_follows_a_mailing_is_no_feature(cli):
+    rows = np.arange(40)
+    table = pd.DataFrame(
+        {
+            "List": np.where(rows % 2, "Customers", "Leads"),
+            "Delivered": 1_000 + 37 * (rows % 7),
+            "Unique Clicks": 20 + rows % 3,
+            "Unsubscribes": rows % 5,
+            "Hard Bounces": rows // 10,
+        }
+    )
+    card = cli.train(table, "--target=Unique Clicks", "--impressions=Delivered")
+    assert [feature["column"] for feature in card["features"]] == ["List"]

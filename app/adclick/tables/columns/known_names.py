@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from adclick.model.names import column_key, names_clicks, snake_case
 
 _CURRENCY_IN_NAME = re.compile(r"\s*(?:[(\[]([^()]{1,5})[)\]]|[ _,](USD|EUR|GBP|usd|eur|gbp))\s*$")
+# A pivot table names its column "Sum of Cost".
+_PIVOTS_SUM = "sumof|summevon|sumade|somade|sommede|sommadi|somvan"
 
 
 def counts_impressions(column: str) -> bool:
@@ -69,7 +71,7 @@ def is_spend(column: str) -> bool:
         r"|消化金額|費用|コスト|已花费金额|花[费費]金[额額]|花费|费用|지출금액|비용"
     )
     name = column_key(_CURRENCY_IN_NAME.sub("", column))
-    return bool(re.fullmatch(rf"(?:{pattern})(totale?)?", name))
+    return bool(re.fullmatch(rf"(?:{_PIVOTS_SUM})?(?:{pattern})(totale?)?", name))
 
 
 def mentions_spend(column: str) -> bool:
@@ -109,6 +111,7 @@ def is_result(column: str) -> bool:
         r"|ergebnis(typ|art|indikator)|結果(の?タイプ|インジケーター)|成[效果](类型|類型|指标|指標)"
         r"|(quality|\w+rate)ranking|qual(ity)?score|(ad|adset|campaign)delivery|deliverystatus"
         r"|(is)?winner|firstplace|significance"
+        r"|unsubscribe[sd]|(hard|soft|total)?bounce[sd]|abusecomplaints|spamreports"
     )
     return bool(re.fullmatch(pattern, column_key(column.partition("(")[0])))
 
@@ -157,7 +160,7 @@ def is_ad(column: str) -> bool:
 def is_day(column: str) -> bool:
     """Tells whether the column dates the row itself, unlike "Date created"."""
     pattern = (
-        r"(segments|report)?(day|date)|d[ií]a|fecha|data|jour|tag|datum|giorno|dag|dzień|день|дата"
+        r"(segments|report|by)?(day|date)|d[ií]a|fecha|data|jour|tag|datum|giorno|dag|dzień|день|дата"
         r"|日付?|日期|날짜|일"
     )
     return _is_named(pattern, column)
@@ -165,7 +168,8 @@ def is_day(column: str) -> bool:
 
 def is_period_start(column: str) -> bool:
     pattern = (
-        r"reportingstarts?|datestart|week|month|semana|mes|mês|semaine|mois|woche|monat"
+        r"reportingstarts?|datestart|startdate\(inutc\)|timeperiod"
+        r"|week|month|semana|mes|mês|semaine|mois|woche|monat"
         r"|in[ií]ciod(elinforme|osrelatórios)|débutdesrapports|berichts(start|beginn)"
         r"|iniziodeireport|датаначалаотчетности|レポート開始日|报告开始日期"
     )
