@@ -34,7 +34,8 @@ class CodedColumn:
     is_number: Bools
     # A word starts with a letter, so it is no gap, number or date.
     is_word: Bools
-    # The rows that begin as the last one does, like Google's "Total: Search" and "Total: Account".
+    # The rows that are labelled as the last one is, like Google's "Total: Search" beside "Total:
+    # Account", or Microsoft's "Search total" beside "Overall total".
     has_closing_label: Bools
 
     @classmethod
@@ -47,12 +48,14 @@ class CodedColumn:
         is_gap = np.asarray(pc.is_in(lowered, pa.array(EMPTY_WORDS)))
         is_number = matching(values, _NUMBER)
         is_word = matching(values, r"^\pL") & ~is_gap
-        begins_like_last = _begins_like(values, codes[last_row])
+        last = codes[last_row]
+        ends_in_total = matching(lowered, r"\S total$")
+        is_like_last = _begins_like(values, last) | (ends_in_total & ends_in_total[last])
         return cls(
             codes=np.where(is_gap[codes], GAP, codes),
             is_number=is_number[codes],
             is_word=is_word[codes],
-            has_closing_label=begins_like_last[codes],
+            has_closing_label=is_like_last[codes],
         )
 
     @property

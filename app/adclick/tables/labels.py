@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from enum import Enum
+from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +12,25 @@ import pyarrow.compute as pc
 from adclick.model.inputs import Categorical
 from adclick.tables.blocks import Block
 
+# These are Excel's names for a pivot's last row, and no brand has one.
+_GRAND_TOTAL = re.compile(
+    r"grand total|gesamtergebnis|total (général|general|geral)|totale complessivo|eindtotaal"
+    r"|общий итог|総計|总计",
+    re.IGNORECASE,
+)
 # Google Analytics puts the word beyond the last column, where it joins the last cell.
 _LABEL = re.compile(
-    r"(.*[,;\t|])?(grand )?(totals?|totale|totaal|sum|summe|gesamt(ergebnis|summe)?|average)"
+    r"(.*[,;\t|])?(grand )?"
+    rf"(totals?|totale|totaal|sum|summe|gesamt(summe)?|average|{_GRAND_TOTAL.pattern})"
     r"\s*(:.*|\(.*\))?",
     re.IGNORECASE,
 )
+_MOST_NOTES = 10
 
 
 class _End(Enum):
-    """An end of a table. Its value is the step of a slice that reads from there inwards."""
-
-    TOP = 1
-    BOTTOM = -1
+    TOP = auto()
+    BOTTOM = auto()
 
 
 def is_total_label(cell: str) -> bool:
@@ -52,12 +58,14 @@ def _marked_at(end: _End, blocks: list[Block]) -> list[Block]:
     """Returns the blocks, with the totals at that end marked."""
     if end is _End.TOP:
         has_label = _has_label(blocks[0], row=0)
+        inwards = slice(None)
     else:
-        has_label = _has_label(blocks[-1], row=len(blocks[-1].lines) - 1)
+        notes = _notes_at_bottom(blocks[-1])
+        has_label = _has_label(blocks[-1], row=len(blocks[-1].lines) - 1 - notes)
+        inwards = slice(-1 - notes, None, -1)
     if not has_label:
         return blocks
 
-    inwards = slice(None, None, end.value)
     columns = []
     for place in blocks[0].columns:
         text = pa.concat_arrays([block.columns[place].text for block in blocks])
@@ -72,12 +80,26 @@ def _marked_at(end: _End, blocks: list[Block]) -> list[Block]:
     return marked
 
 
+def _notes_at_bottom(block: Block) -> int:
+    """Counts the last rows that hold only one cell, such as a source or a copyright line."""
+    last_row = len(block.lines) - 1
+    notes = 0
+    while notes < min(last_row, _MOST_NOTES):
+        filled = _filled_cells(block, last_row - notes)
+        if len(filled) != 1 or is_total_label(filled[0]):
+            break
+        notes += 1
+    return notes
+
+
 def _has_label(block: Block, row: int) -> bool:
-    for column in block.columns.values():
-        cell = column.take(np.array([row])).text[0]
-        if is_total_label(cell.as_py()):
-            return True
-    return False
+    return any(map(is_total_label, _filled_cells(block, row)))
+
+
+def _filled_cells(block: Block, row: int) -> list[str]:
+    rows = np.array([row])
+    cells = [column.take(rows).text[0].as_py() for column in block.columns.values()]
+    return [cell for cell in cells if cell.strip()]
 
 
 def _leading_totals(columns: Sequence[pa.Array]) -> int:
@@ -93,6 +115,8 @@ def _leading_totals(columns: Sequence[pa.Array]) -> int:
     for row, label_place in enumerate(label_places):
         if _is_repeated_word(columns[label_place], row):
             return row
+        if _GRAND_TOTAL.fullmatch(columns[label_place][row].as_py().strip()):
+            continue
         # A total has a gap where the others have none, or a sum longer than any of its terms.
         is_like_any_other = all(
             len(column[row].as_py()) in usual_lengths[place]

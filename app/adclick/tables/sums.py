@@ -81,7 +81,7 @@ class _Signs(NamedTuple):
     outweighs: Bools
     # The row has a gap where every part has a name.
     gap: Bools
-    # The row begins as the table's last one does, and no part does.
+    # The row has the label of the table's last one, and no part has.
     label: Bools
     # The row's counts are near the sum of all the parts, and it has a name that none of them has.
     near_sum: Bools
@@ -127,12 +127,29 @@ class _Search:
             wider = self._judge_wider_total(end & ~totals, parts=~(end | totals))
             totals = totals | wider.totals
             doubtful = doubtful | wider.doubtful
+        doubtful = doubtful | self._figures_below(totals)
         return Finding(totals, doubtful & ~totals, best.evidence)
+
+    def _figures_below(self, totals: Bools) -> Bools:
+        """Returns the rows below a total of all the others, if each has a gap that none above has.
+
+        They are worked out from that total, as an average or a target is.
+        """
+        if not totals.any():
+            return self._no_rows
+        last_total = np.flatnonzero(totals)[-1]
+        is_below = np.arange(len(totals)) > last_total
+        parts = self._was_shown & ~totals & ~is_below
+        if not parts.any() or not self._is_near_sum_of(parts)[last_total]:
+            return self._no_rows
+        figures: Bools = self._was_shown & is_below
+        has_gap = gaps_unlike(parts, self._table.name_columns)
+        return figures if has_gap[figures].all() else self._no_rows
 
     # Which rows to suspect
 
     def _closing_labels(self) -> Bools:
-        """Returns the rows that begin as the last one does, in a column where not all rows do."""
+        """Returns the rows with the last one's label, in a column where not all rows have it."""
         rows = self._no_rows
         for column in self._table.name_columns_filled_in(self._was_shown):
             if not column.has_closing_label[self._was_shown].all():
@@ -182,13 +199,17 @@ class _Search:
         This finds subtotals that each have a name of their own.
         """
         totals = self._no_rows.copy()
-        largest = self._impressions.max()
         impressions_so_far = 0.0
         clicks_so_far = 0.0
         since_last_total = 0.0
         # A sum may start wherever the running counts had one of these values.
         starts = {(0.0, 0.0)}
-        for row in range(len(totals))[::step]:
+        # A grand total that is read first would be taken for a term of every sum. No part is larger
+        # than its subtotal, so a row that is larger than all others is none.
+        is_grand = self._is_largest_at_end & (self._is_largest.sum() == 1)
+        rows = np.flatnonzero(~self._known & ~is_grand)
+        largest = self._impressions[rows].max(initial=0)
+        for row in rows[::step].tolist():
             impressions, clicks = self._counts[row].tolist()
             start = (impressions_so_far - impressions, clicks_so_far - clicks)
             if impressions and start in starts:

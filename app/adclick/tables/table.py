@@ -36,10 +36,11 @@ from adclick.tables.columns.spend import spend_column
 from adclick.tables.dataset import Dataset, single_impressions
 from adclick.tables.features import FeatureColumns, check_filled
 from adclick.tables.formats.engine import Engine, Fetched
+from adclick.tables.overlaps import header_lines, refuse_stacked
 from adclick.tables.sampling import Budget, OverBudgetError, Sample, count_outcomes
 from adclick.tables.source import Progress, Table, no_progress
-from adclick.tables.totals import CountedOnce, header_lines, refuse_stacked, without_double_counts
-from adclick.text import figure, quoted
+from adclick.tables.totals import CountedOnce, without_double_counts
+from adclick.text import figure, listed, quoted
 
 
 def read_table(
@@ -261,6 +262,9 @@ class _Reading:
             which = "the total" if count == 1 else f"{count:,} totals, the first"
             where = self._faults.locate(min(self._total_lines))
             self._notes.append(f"Left out {which} on {where}.")
+        if isinstance(self._source, CountedOnce) and self._source.filled_columns:
+            columns = listed(self._source.filled_columns)
+            self._notes.append(f"Read an empty cell in {columns} as the name above it.")
 
     # Checking the rows
 

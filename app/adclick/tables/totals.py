@@ -1,38 +1,38 @@
 """Reading an export so that each impression counts once.
 
-Total rows are marked, to be left out; `sums.py` and `labels.py` find them. Several tables in one
-file may count the same impressions, so such a file is refused.
+Total rows are marked, to be left out; `sums.py` and `labels.py` find them. A file whose other rows
+still count some impressions twice is refused; `overlaps.py` tells.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from adclick.errors import DataError
-from adclick.model.arrays import Bools, Codes, Floats
+from adclick.model.arrays import Bools, Floats
 from adclick.model.inputs import Categorical
 from adclick.registry.card import Coverage
-from adclick.tables.blocks import Block, Cells, Faults, Lines, Source, matching
+from adclick.tables.blocks import Block, Cells, Faults, Lines, Source
 from adclick.tables.coded import CLICKS, IMPRESSIONS, CodedColumn, CountedTable
 from adclick.tables.columns.outcome import read_counts
 from adclick.tables.labels import sparing_known_levels
+from adclick.tables.overlaps import (
+    breakdown_lines,
+    header_lines,
+    refuse_overlap,
+    refuse_stacked,
+    why_counted_twice,
+)
+from adclick.tables.pivots import outer_columns, rows_that_name
 from adclick.tables.sums import TOLERANCE, find_totals
 
 # A longer table is searched whole only if these first rows, or a very large row, give cause.
 _FIRST_ROWS = 5_000
 _LINES_SHOWN = 10
-_STARTS_WITH_A_LETTER = r"^\pL"
-# Among more tables than this, two may have the same sums by chance.
-_MOST_BREAKDOWNS = 30
-# Sums whose impressions times clicks are no more than this are often equal by chance.
-_SMALL_SUMS = 10_000
 
 
 def without_double_counts(
@@ -97,13 +97,16 @@ class _Layout:
     unreadable_counts: Faults
     # The lines on which further tables start.
     further_tables: list[int]
+    # A sentence that says why the rows that are no totals still count some impressions twice.
+    overlap: str | None
     coverage: Coverage | None
     # A pivot's outer columns by their places, with each name filled down into the gaps below it.
     filled: dict[int, Cells]
 
     @property
     def is_plain(self) -> bool:
-        return not (self.is_total.any() or self.is_doubtful.any() or self.further_tables)
+        has_totals = self.is_total.any() or self.is_doubtful.any()
+        return not (has_totals or self.further_tables or self.overlap or self.filled)
 
     def applied_to(self, block: Block) -> Block:
         rows = np.searchsorted(self.lines, block.lines)
@@ -125,6 +128,8 @@ class CountedOnce(_Wrapper):
         self._count_places = [self._impressions, clicks]
         # Reading the blocks sets this, if the rows fall short of the table's own total.
         self.coverage: Coverage | None = None
+        # It also sets this, to the columns whose names it fills down.
+        self.filled_columns: list[str] = []
 
     def blocks(self, needed: Sequence[int]) -> Iterator[Block]:
         """Yields the blocks with their totals marked.
@@ -159,7 +164,9 @@ class CountedOnce(_Wrapper):
         if self._refuses_doubt:
             refuse_stacked(self, layout.further_tables)
             self._refuse_doubt(layout)
+            refuse_overlap(layout.overlap)
         self.coverage = layout.coverage
+        self.filled_columns = [self.header[place].strip() for place in layout.filled]
         for block in self._source.blocks(needed):
             if block.lines[0] > last_line_passed:
                 yield layout.applied_to(block)
@@ -224,8 +231,9 @@ class CountedOnce(_Wrapper):
         found = find_totals(table, rows.is_labelled)
 
         filled = {}
-        for place in _outer_columns(columns, found.totals, min(self._count_places)):
-            named_rows = _rows_that_name(columns[place])
+        parts = has_impressions & ~found.totals
+        for place in outer_columns(columns, parts, found.totals, min(self._count_places)):
+            named_rows = rows_that_name(columns[place])
             filled[place] = Cells(rows.texts[place].take(named_rows))
         further_tables = rows.header_lines
         if not further_tables:
@@ -236,6 +244,7 @@ class CountedOnce(_Wrapper):
             is_doubtful=found.doubtful,
             unreadable_counts=rows.unreadable_counts,
             further_tables=further_tables,
+            overlap=why_counted_twice(table, found.totals, rows.lines, self.locate),
             coverage=_coverage(np.nan_to_num(rows.counts), found.totals),
             filled=filled,
         )
@@ -283,146 +292,4 @@ def _coverage(counts: Floats, totals: Bools) -> Coverage | None:
         clicks=of_rows[CLICKS],
         total_impressions=largest[IMPRESSIONS],
         total_clicks=largest[CLICKS],
-    )
-
-
-def _outer_columns(columns: dict[int, CodedColumn], totals: Bools, first_count: int) -> list[int]:
-    """Returns the places of a pivot's outer columns, which name only a group's first row."""
-    if totals.sum() < 2:
-        return []
-    parts = ~totals
-    follows_a_part = np.append(False, parts[:-1])
-    continues_group = parts & follows_a_part
-    first_part = parts.argmax()
-
-    # The innermost column is the last before the counts that names every part.
-    innermost = 0
-    for place, column in columns.items():
-        if place < first_count and not column.gaps[parts].any():
-            innermost = max(innermost, place)
-
-    places = []
-    for place, column in columns.items():
-        gaps = column.gaps
-        names_only_first_rows = gaps[parts].any() and gaps[continues_group].all()
-        names_first_group = not gaps[: first_part + 1].all()
-        if place < innermost and names_only_first_rows and names_first_group:
-            places.append(place)
-    return places
-
-
-def _rows_that_name(column: CodedColumn) -> Lines:
-    """Returns for each row the nearest row at or above it that has no gap."""
-    rows = np.arange(len(column.codes))
-    return np.maximum.accumulate(np.where(column.gaps, 0, rows))
-
-
-# Several tables in one file
-
-
-def header_lines(block: Block, header: Sequence[str], outcome_places: Sequence[int]) -> Lines:
-    """Returns the lines that hold two or more of the header's names, or words for every count.
-
-    An exact copy of the header is gone by now, so such a line starts a table of another kind.
-    """
-    names = pa.array({name.strip() for name in header} - {""}, pa.string())
-    holds_counts = len(outcome_places) > 1
-    # The outcome's cells rule out nearly every row, which spares a look at the other columns.
-    is_candidate = block.is_misshapen
-    for place in outcome_places:
-        cells = block.columns[place]
-        if cells.are_numbers:
-            continue
-        text = pc.utf8_trim_whitespace(cells.text)
-        if holds_counts:
-            is_candidate |= matching(text, _STARTS_WITH_A_LETTER)
-        else:
-            is_candidate |= np.asarray(pc.is_in(text, names))
-    if not is_candidate.any():
-        return block.lines[:0]
-
-    candidates = block.where(is_candidate)
-    names_held = _cells_among(names, candidates)
-    is_header = names_held >= 2
-    if holds_counts:
-        # A table of other figures shares no name with the first, but an empty line sets it off.
-        follows_empty_line = _follows_missing_line(block.lines)[is_candidate]
-        has_another_sign = follows_empty_line | (names_held > 0)
-        is_header |= _has_words_at(outcome_places, candidates) & has_another_sign
-    return candidates.lines[is_header]
-
-
-def _cells_among(names: pa.Array, block: Block) -> Codes:
-    """Returns for each row how many of its cells are among the names."""
-    found = np.zeros(len(block.lines), dtype=int)
-    for cells in block.columns.values():
-        text = pc.utf8_trim_whitespace(cells.text)
-        found += np.asarray(pc.is_in(text, names))
-    return found
-
-
-def _has_words_at(places: Sequence[int], block: Block) -> Bools:
-    """Returns which rows have a word in each of these columns."""
-    has_words = np.ones(len(block.lines), dtype=bool)
-    for place in places:
-        column = CodedColumn.of(block.columns[place].encoded)
-        has_words &= column.is_word
-    return has_words
-
-
-def breakdown_lines(table: CountedTable, lines: Lines, totals: Bools) -> Lines:
-    """Returns where each further table starts, if two split the same counts by other names.
-
-    Such tables can have the very same header, like files that were joined end to end. The header
-    and the empty lines are gone by now, so a table starts wherever a line's number is missing.
-    """
-    section = np.cumsum(_follows_missing_line(lines), dtype=np.intp)
-    is_part = ~totals & (table.cells[:, IMPRESSIONS] > 0)
-    for one, other in _sections_with_equal_sums(table.cells[is_part], section[is_part]):
-        rows = is_part & (section == one)
-        other_rows = is_part & (section == other)
-        if _are_named_otherwise(table, rows, other_rows):
-            _, first_rows = np.unique(section[is_part], return_index=True)
-            starts = lines[is_part][first_rows]
-            return starts[1:]
-    return lines[:0]
-
-
-def _sections_with_equal_sums(counts: Floats, section: Codes) -> Iterator[tuple[int, int]]:
-    """Yields the pairs of sections whose counts have equal sums, beyond what chance would give."""
-    by_section = pd.DataFrame(counts).groupby(section)
-    has_several_rows = by_section.size() > 1
-    sums = by_section.sum()[has_several_rows]
-    if len(sums) > _MOST_BREAKDOWNS:
-        return
-    is_large = sums[IMPRESSIONS] * sums[CLICKS] > _SMALL_SUMS
-    for one, other in combinations(sums.index[is_large], 2):
-        if sums.loc[one].equals(sums.loc[other]):
-            yield one, other
-
-
-def _follows_missing_line(lines: Lines) -> Bools:
-    return np.diff(lines, prepend=lines[0]) > 1
-
-
-def _are_named_otherwise(table: CountedTable, rows: Bools, other_rows: Bools) -> bool:
-    """Tells whether a column that tells the `rows` apart has mostly new names in the others."""
-    for column in table.columns:
-        if not column.holds_names or not column.varies_in(rows):
-            continue
-        has_new_name = column.is_word & column.foreign_to(rows)
-        if has_new_name[other_rows].mean() > 0.5:
-            return True
-    return False
-
-
-def refuse_stacked(source: Source, starts: Sequence[int]) -> None:
-    """Refuses the table if further ones start on these lines."""
-    if not starts:
-        return
-    places = ", ".join(map(source.locate, starts[:_LINES_SHOWN]))
-    raise DataError(
-        f"The file holds {len(starts) + 1:,} tables, one below another. A new one starts at: "
-        f"{places}.\nThey may count the same impressions, so they cannot be added up. Save each "
-        "table as a file of its own, and use one at a time."
     )
