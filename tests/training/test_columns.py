@@ -173,6 +173,29 @@ def test_numbers_whose_neighbours_click_unlike_are_codes(generator):
     assert taken(table, impressions=None) == {"Age": "numeric", "App": "categorical"}
 
 
+def test_a_quantity_that_heaps_on_some_values_stays_a_number(generator):
+    # People round what they earn, many have no garden, and a few waits are common.
+    earned = generator.lognormal(11, 0.4, 4000)
+    income = np.where(generator.random(4000) < 0.8, earned.round(-4), earned.round(-2))
+    garden = generator.choice([0, 20, 37, 64, 90, 125, 151], 4000, p=[0.7, *[0.05] * 6])
+    garden += generator.integers(1, 400, 4000) * (generator.random(4000) < 0.2)
+    usual_wait = np.arange(4000) < 200
+    wait = np.where(np.arange(4000) < 800, generator.integers(1, 400, 4000), -1)
+    wait[usual_wait] = 30 * (1 + np.arange(200) % 10)
+    rate = np.where(usual_wait & (wait % 60 == 0), 0.8, 0.1 + income / 1e6)
+    table = pd.DataFrame({"Income": income.astype(int), "Garden": garden, "Wait": wait})
+    table["Clicks"] = generator.random(4000) < rate
+    assert list(taken(table, impressions=None).values()) == ["numeric"] * 3
+
+
+def test_scattered_numbers_are_codes_where_their_rates_differ_a_little(generator):
+    apps = generator.choice(9000, 60, replace=False)
+    app = generator.integers(0, 60, 6000)
+    rate = generator.uniform(0.1, 0.3, 60)[app]
+    table = pd.DataFrame({"App": apps[app], "Clicks": generator.random(6000) < rate})
+    assert taken(table, impressions=None) == {"App": "categorical"}
+
+
 def deals(generator, **filled_if_lost_and_won):
     won = generator.random(1500) < 0.1
     table = pd.DataFrame({"Source": generator.choice(list("abc"), 1500), "Clicks": won * 1})

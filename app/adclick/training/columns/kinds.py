@@ -42,6 +42,7 @@ _MOST_UNIQUE_CODES = 100
 # A column with so few distinct values may be a category, whatever they look like.
 _FEW_VALUES = 20
 _NEARLY_ALL_ROWS = 0.9
+_JUMPS_BEYOND_CHANCE = 2.33  # This is a one-sided test at 99%.
 _ID = r"\w{0,3}:?\d+|[0-9a-fA-F-]{16,}"
 _LINK = r"(https?://|www\.|fb\.me/)\S+"
 _PREVIEW_LINK = r"(https?://)?(fb\.me/|\S*preview)\S*"
@@ -95,7 +96,8 @@ def _judge_by_values(
     # In a table of counts, a row may well be all there is of an ad or an hour.
     if reason and not (reason == "ids" and counts_impressions):
         return reason
-    if known_names.is_code(column) or _have_leading_zeros(distinct) or _are_codes(numbers):
+    are_codes = _are_codes(numbers, counts_impressions)
+    if are_codes or known_names.is_code(column) or _have_leading_zeros(distinct):
         return _as_category(column, levels, impressions, holds_codes=True)
     return Usable("numeric", pd.Series(numbers), levels)
 
@@ -242,14 +244,19 @@ def _are_whole(numbers: Floats | pd.Series) -> bool:
     return not (numbers % 1).any()
 
 
-def _are_codes(numbers: Floats) -> bool:
-    """Tells whether the numbers are codes: very long, or far commoner than their neighbours."""
+def _are_codes(numbers: Floats, counts_impressions: bool) -> bool:
+    """Tells whether the numbers are codes: very long, or far commoner than their neighbours.
+
+    A visitor's income or hours heap on round values too. So where such values are many, the
+    outcome decides, in `_rates_jump`.
+    """
     values, rows = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if not _are_whole(values):
         return False
     if np.abs(values).max() >= _LONGEST_QUANTITY:
         return bool(values.min() > values.max() / 1000)
-    return len(values) >= 4 and _have_spikes(values, rows)
+    may_be_heaped = len(values) > _FEW_VALUES and not counts_impressions
+    return len(values) >= 4 and not may_be_heaped and _have_spikes(values, rows)
 
 
 def _have_spikes(values: Floats, rows: Codes) -> bool:
@@ -307,17 +314,27 @@ def _rates_jump(numbers: pd.Series, clicks: Floats) -> bool:
     by_value = pd.Series(clicks).groupby(numbers.to_numpy()).agg(["mean", "size"])
     common = by_value[by_value["size"] >= 10]
     rows = common["size"]
-    if len(common) < 8 or rows.sum() < numbers.count() / 2:
+    # A quantity may pile up on one value, such as 0, which says nothing of the others.
+    pile = rows.max()
+    if len(common) < 8 or rows.sum() - pile < (numbers.count() - pile) / 2:
         return False
     rates = common["mean"]
-    squared_jumps = rates.diff() ** 2
-    # By chance, the difference of two rates has the variance var(clicks) (1 / n1 + 1 / n2).
-    variances = clicks.var() * (1 / rows).rolling(2).sum()
-    clear_jumps = (squared_jumps > 9 * variances).sum()  # They exceed three standard errors.
+    squared_jumps = rates.diff().dropna() ** 2
     # This is von Neumann's ratio, which is near 0 for a smooth series and near 2 for a random one.
-    is_rough = squared_jumps.mean() > rates.var()
-    jumps_needed = max(3, len(common) / 10)
-    return bool(clear_jumps >= jumps_needed and is_rough)
+    if squared_jumps.mean() <= rates.var():
+        return False
+
+    # By chance, the difference of two rates has the variance var(clicks) (1 / n1 + 1 / n2).
+    variances = clicks.var() * (1 / rows).rolling(2).sum().dropna()
+    chi_squares = squared_jumps / variances
+    clear_jumps = (chi_squares > 9).sum()  # They exceed three standard errors.
+    if clear_jumps >= max(3, len(common) / 10):
+        return True
+    # Small jumps will do for values that already look like codes. By chance, the mean of n such
+    # chi-squares is 1, and its variance 3 / n, since each shares a rate with the next.
+    z = (chi_squares.mean() - 1) / np.sqrt(3 / len(chi_squares))
+    values = by_value.index.to_numpy()
+    return bool(z > _JUMPS_BEYOND_CHANCE and _have_spikes(values, by_value["size"].to_numpy()))
 
 
 def _has_no_tail(numbers: pd.Series) -> bool:
