@@ -45,7 +45,7 @@ def test_generated_data_gives_way_and_never_comes_back(person, console):
     train(person, saved(mixed(), "shop.csv"))
     person.sees("Model v2", "Current")
     train(person)
-    person.sees("v3 is saved, but was not promoted", "v2 is your own")
+    person.sees("Training saved v3, but did not promote it", "v2 is your own")
     assert current(console) == "v2"
     person.open("Score")
     person.sees("v2 (shop.csv, predicts ")
@@ -103,6 +103,19 @@ def test_a_list_with_no_scored_row_keeps_its_form(with_models, person):
     person.sees("Your list is ready", "v2 (table.csv, predicts Clicked) scored 20 rows")
 
 
+def test_scoring_names_a_feature_by_its_column(with_models, person):
+    person.open("Score")
+    person.gives(saved(visitors(20).assign(**{COLUMNS[0]: 120})))
+    person.sees("What to download")
+    person.click("Score")
+    person.sees("In 20 rows, Time Spent on Site is outside")
+
+
+def test_versions_says_that_the_current_one_is_gone(with_models):
+    shutil.rmtree(with_models.models / "v1")
+    assert "v1 is the current version, but it was deleted" in with_models.get("/versions").text
+
+
 def test_retrain_states_its_rule_and_a_stale_page_does_nothing(console, person, cli):
     cli("declare", "--categorical=ad", "--models", console.models)
     person.open("Versions")
@@ -150,7 +163,7 @@ def test_each_change_says_its_result_behind_a_prefix(models, launch, stopping, t
 
 
 def test_an_ended_trial_stays_readable_on_postgresql(
-    models, launch, stopping, serve, postgresql, tmp_path, page, cli
+    models, launch, stopping, serve, postgresql, tmp_path, page, cli, monkeypatch
 ):
     url = postgresql.new_database()
     cli("promote", "v2", "--share=0.5", "--models", models)
@@ -162,6 +175,7 @@ def test_an_ended_trial_stays_readable_on_postgresql(
         body = {"time_on_site": 30, "salary": 50_000}
         answers = [service.answer("/predict", body) for _ in range(count)]
         feedback = [{"id": one["id"], "clicked": at % 3 == 0} for at, one in enumerate(answers)]
+        feedback.append({"id": answers[0]["id"], "value": 1250})
         service.answer("/feedback", feedback)
         return [one["model_version"] for one in answers]
 
@@ -176,6 +190,14 @@ def test_an_ended_trial_stays_readable_on_postgresql(
     for version in ("v1", "v2"):
         cells = page.get_by_role("row", name=version).inner_text().split()
         assert cells[:2] == [version, str(in_trial.count(version))]
+    page.set_viewport_size({"width": 390, "height": 800})
+    revenue = page.get_by_role("cell", name="1,250.00").bounding_box()
+    assert revenue["x"] + revenue["width"] <= 390
+
+    monkeypatch.setenv("ADCLICK_DATABASE_URL", url)
+    cli("prune", "--older-than=0", "--models", models)
+    page.reload()
+    assert "too few" not in person.sees("No visitor of this trial is in the feedback database")
 
     cli("promote", "v2", "--share=0.5", "--models", models)
     shutil.rmtree(models / "v2")

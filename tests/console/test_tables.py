@@ -43,7 +43,7 @@ def test_the_case_study_needs_no_typing_and_gives_its_known_results(person, cons
     person.sees("Martina Avila", "What to learn from")
     assert kind_of(page, "Salary").get_by_label("Number").is_checked()
     assert kind_of(page, "emails").get_by_label("Leave out").is_checked()
-    assert "Left out: " in kind_of(page, "emails").inner_text()
+    assert "Left out by default: " in kind_of(page, "emails").inner_text()
     person.click("Train")
     person.sees("right 86% of the time")
     assert list(card(console)["evaluation"]["confusion_matrix"].values()) == [43, 5, 9, 43]
@@ -129,7 +129,7 @@ def test_a_list_is_matched_scored_and_downloaded(with_models, person):
         person.gives(file)
         person.sees("What to download")
         person.click("Score")
-        person.sees('There is no column "Salary"', "“Match the columns”")
+        person.sees('choose the column that holds "Salary"', "“Match the columns”")
         person.page.get_by_label("Salary").select_option(index=2)
         person.page.get_by_label("Only the likeliest").fill(top)
         person.page.get_by_label("Format").select_option(label=words)

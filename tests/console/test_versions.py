@@ -102,7 +102,7 @@ def test_the_loop_from_a_blank_version_to_a_trial(console, person, cli, serve):
     person.sees("Retrain v1?")
     page.get_by_label("Save without promoting").check()
     person.click("Retrain v1")
-    person.sees("v2 is saved, but was not promoted")
+    person.sees("Training saved v2, but did not promote it")
     person.open("Versions")
     person.click("Try on a share")
     page.get_by_label("Share of the requests").fill("50")

@@ -25,7 +25,9 @@ SALE = "Spring sale, with free delivery on all orders over fifty, and a gift: de
 FORMULA = "=HYPERLINK(A1)"
 
 
-def record(model, shown, clicks, ad=None, hours_ago=0.0, placement=None, now=None, **settings):
+def record(
+    model, shown, clicks, ad=None, hours_ago=0.0, placement=None, now=None, value=None, **settings
+):
     """Stores impressions of /rank or, with no ad, of /predict, spread over half a minute."""
     same = {"version": "v1", "contract": model.feedback_key, "placement": placement}
     same |= {"probability": 0.1, "threshold": 0.5}
@@ -38,6 +40,7 @@ def record(model, shown, clicks, ad=None, hours_ago=0.0, placement=None, now=Non
             "id": f"{end}-{ad}-{number}",
             "predicted_at": end - 30 * number / shown,
             "clicked": number * clicks % shown < clicks,
+            "revenue": value if number * clicks % shown < clicks else None,
         }
         for number in range(shown)
     ]
@@ -113,7 +116,12 @@ def test_the_first_hour_says_what_waits_and_until_when(launch, stopping, tmp_pat
     person.click("Retrain on this feedback")
     assert says_a_wait(person.sees("41 impressions"), "The first will count in", 30)
     person.click("Retrain v1")
-    person.sees("Too few rows", "may still come: 41 impressions")
+    person.sees("Too few rows", "and the click window has", "may still come: 41 impressions")
+    person.open("Versions")
+    person.click("End the trial")
+    person.click("End the trial")
+    person.click("see its result")
+    assert says_a_wait(person.sees("do not count yet"), "The wait ends in", 60)
 
 
 def test_the_example_calls_go_to_the_service_that_is_named(console, person):
@@ -149,3 +157,41 @@ def test_the_download_calls_the_outcome_by_its_name(console, outcome, count, rat
     record(model.card, 40, 4, "Shoes", data_dir=console.models.with_name("adclick-data"))
     (row,) = csv.DictReader(console.get("/results.csv").text.splitlines())
     assert (row[count], row[rate]) == ("4", "0.1")
+
+
+def test_where_clicks_have_values_the_most_clicked_ad_is_not_called_the_winner(console, person):
+    model = adclick.declare(categorical=["device", "ad"], models=console.models)
+    data_dir = console.models.with_name("adclick-data")
+    record(model, 300, 90, "Clickbait", placement="row", value=1, data_dir=data_dir)
+    record(model, 300, 15, "Coat", placement="row", value=120, data_dir=data_dir)
+    record(model, 10, 1, "Hat", placement="side", data_dir=data_dir)
+    person.open("Watch")
+    person.click("See which ad is clicked most, by whom")
+    assert "wins" not in person.sees("Mobile: Clickbait 30%", "may earn the least")
+
+
+def test_an_ad_is_named_by_its_column(console):
+    table = pd.DataFrame({"device": ["Mobile", "Desktop"] * 20, "Clicked": [0, 0, 1, 1] * 10})
+    table["AD"] = ["A"] * 20 + ["B"] * 20
+    model = adclick.train(table, models=console.models)
+    record(model.card, 40, 4, "A", data_dir=console.models.with_name("adclick-data"))
+    (row,) = csv.DictReader(console.get("/results.csv").text.splitlines())
+    assert row["Ad"] == "AD A"
+    assert ">AD A<" in console.get("/loop").text
+
+
+def test_feedback_under_other_features_is_not_denied(with_models):
+    folder = ModelFolder(with_models.models)
+    record(folder.load().model, 40, 4, data_dir=with_models.models.with_name("adclick-data"))
+    folder.promote("v3")
+    words = with_models.get("/loop").text
+    assert "No feedback has arrived for v3" in words
+    assert "Any feedback for v1, v2 is kept apart" in words
+
+
+def test_a_visitors_feature_is_not_said_to_describe_the_ads(with_models, cli):
+    words = with_models.get("/loop").text
+    assert "describe your ads, here" not in words
+    (advice,) = re.findall(r"<pre>adclick (declare .*)</pre>", words)
+    cli(*advice.split())
+    assert "describe your ads, here ad." in with_models.get("/loop").text

@@ -15,6 +15,7 @@ import adclick
 from adclick.evaluation.scores import Scores
 from adclick.report.chart import Points
 from adclick.report.page import render_report
+from adclick.report.visitor import _contribution_bars
 from adclick.training.fitting.design import Shape
 from tests.report.test_report import open_report
 from tests.support import saved, visitors
@@ -137,8 +138,8 @@ def test_the_strongest_pairs_come_first_and_fine_ranges_reach_the_highest(cli, p
 _BROKEN_WORDS = r"""() => {
     const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     while (texts.nextNode()) {
-        if (!texts.currentNode.parentElement.closest("table, .bars")) continue;
-        for (const word of texts.currentNode.data.matchAll(/\d\S*/g)) {
+        if (!texts.currentNode.parentElement.closest("h1, table, .bars")) continue;
+        for (const word of texts.currentNode.data.matchAll(/\d\S*|[A-Za-z]+/g)) {
             const range = document.createRange();
             range.setStart(texts.currentNode, word.index);
             range.setEnd(texts.currentNode, word.index + word[0].length);
@@ -160,3 +161,17 @@ def test_on_a_phone_no_number_breaks_in_the_middle(cli, page):
     assert "together with" in open_report(cli, page)
     assert page.evaluate(_BROKEN_WORDS) == []
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_on_a_phone_an_exports_names_break_only_between_words(cli, page, real):
+    options = "--target=Approved_Conversion", "--impressions=Impressions", "--plain"
+    cli.train(real / "facebook_campaigns.csv", *options)
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert "xyz_campaign_id is 916" in open_report(cli, page)
+    assert page.evaluate(_BROKEN_WORDS) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_part_that_rounds_to_nothing_has_no_minus_sign():
+    (row,) = _contribution_bars({"Salary": -0.001}).rows
+    assert [bar.text for bar in row.bars] == ["+0.00"]

@@ -26,6 +26,7 @@ from adclick.errors import AdclickError, ModelError
 from adclick.library import checked
 from adclick.loop.results.arms import read_arms
 from adclick.loop.results.trials import Arms
+from adclick.loop.results.waiting import Waiting
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.settled import settled_until
 from adclick.registry.card import Definition
@@ -83,6 +84,7 @@ def show_versions(desk: TheDesk, folder: TheFolder, done: bool = False) -> Respo
         "versions.html",
         models=models,
         contrasts=contrasts,
+        current_name=folder.current(),
         ended_trials=folder.ended_trials(),
         change=_change_in_force(desk, standing) if done else None,
         **vars(standing),
@@ -206,9 +208,10 @@ def show_ended_trial(folder: TheFolder, settings: TheSettings, since: str) -> Re
 
     def read() -> dict[str, object]:
         try:
-            return {"arms": _read_arms(trial, folder, settings)}
+            arms, waiting = _read_arms(trial, folder, settings)
         except AdclickError as error:
             return {"arms": None, "problem": str(error)}
+        return {"arms": arms, "waiting": waiting}
 
     return render_in_parts("ended_trial.html", read, trial=trial, tried=tried)
 
@@ -220,8 +223,10 @@ def _ended_trial(folder: ModelFolder, since: str) -> EndedTrial:
     raise AdclickError("The model folder has no record of that trial.")
 
 
-def _read_arms(trial: EndedTrial, folder: ModelFolder, settings: Settings) -> Arms:
-    """Compares the arms up to the trial's end, as far as their rows have settled."""
+def _read_arms(
+    trial: EndedTrial, folder: ModelFolder, settings: Settings
+) -> tuple[Arms, Waiting | None]:
+    """Compares the arms as far as their rows have settled, and says when the last ones will."""
     current = folder.readable_card(trial.against)
     tried = folder.readable_card(trial.version)
     if not (current and tried):
@@ -233,5 +238,17 @@ def _read_arms(trial: EndedTrial, folder: ModelFolder, settings: Settings) -> Ar
         now = database.now()
         with database.transaction(patience=LONG_PATIENCE) as connection:
             settled_by = settled_until(connection, current, now, settings.click_window)
-            until = min(settled_by, trial.until.timestamp())
-            return read_arms(connection, trial, current, tried, until)
+            end = trial.until.timestamp()
+            arms = read_arms(connection, trial, current, tried, min(settled_by, end))
+    if settled_by >= end:
+        return arms, None
+    all_settled = end + (now - settled_by)
+    # The page tells only when the wait ends, so the rows are not counted.
+    waiting = Waiting(
+        rows=0,
+        now=now,
+        first_settles=all_settled,
+        last_settles=all_settled,
+        words=current.target.words,
+    )
+    return arms, waiting

@@ -23,7 +23,6 @@ LABELS = {
     "click_value": "Value of one result",
     "impression_cost": "Cost of one impression",
     "column": "Match the columns",
-    "click_window": "the click window",
 }
 ENCODINGS = {
     "utf-8": "Unicode (UTF-8)",
@@ -60,6 +59,8 @@ class ConsoleSpelling(Spelling):
     switch_on_verb = "tick"
 
     def option(self, keyword: str) -> str:
+        if keyword == "click_window":  # It is set at the console's start, and has no control.
+            return "the click window"
         return f"“{LABELS.get(keyword, keyword)}”"
 
     def options_with(self, lists: Mapping[str, list[str]]) -> str:

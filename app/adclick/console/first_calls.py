@@ -19,6 +19,8 @@ _WORDS_FOR_AN_AD = {"ad", "advert", "banner", "creative", "headline", "offer", "
 class FirstCalls:
     address: str
     ad_column: str
+    # No feature is named like an ad, so the last one stands in for it.
+    is_stand_in: bool
     rank: str
     shown: str
     clicked: str
@@ -33,12 +35,14 @@ def first_calls(model: Definition, address: str) -> FirstCalls:
         data = shlex.quote(json.dumps(body, ensure_ascii=False))
         return f"curl {url} -H 'Content-Type: application/json' -d {data}"
 
-    ad = _ad_feature(model.features)
+    named_ad = _ad_feature(model.features)
+    ad = named_ad or model.features[-1]
     visitor = {feature.name: _usual(feature) for feature in model.features if feature is not ad}
     candidates = [{ad.name: value} for value in _two_ads(ad)]
     return FirstCalls(
         address=address,
         ad_column=ad.column,
+        is_stand_in=named_ad is None,
         rank=curl("rank", {"visitor": visitor, "candidates": candidates}),
         shown=curl("feedback", {"id": "THE-ID", "clicked": False}),
         clicked=curl("feedback", {"id": "THE-ID", "clicked": True}),
@@ -52,13 +56,13 @@ def _local_address() -> str:
     return f"http://127.0.0.1:{port}"
 
 
-def _ad_feature(features: Sequence[Feature]) -> Feature:
+def _ad_feature(features: Sequence[Feature]) -> Feature | None:
     """Guesses by name which feature describes the ad. The page states the guess."""
     for feature in features:
         words = re.split(r"[\W_]+", feature.name.lower())
         if feature.kind == "categorical" and _WORDS_FOR_AN_AD.intersection(words):
             return feature
-    return features[-1]
+    return None
 
 
 def _usual(feature: Feature) -> Value:

@@ -2,7 +2,7 @@
 
 import shlex
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -18,6 +18,7 @@ from matplotlib.axes import Axes
 
 from adclick.background import in_background
 from adclick.console.first_calls import first_calls
+from adclick.console.naming import ad_name
 from adclick.console.pages import TheFolder, TheSettings, render_in_parts
 from adclick.errors import AdclickError
 from adclick.loop.results.figures import PlacementResults, Results
@@ -26,10 +27,8 @@ from adclick.loop.results.period import read_results
 from adclick.loop.results.recent import Signs, read_signs
 from adclick.loop.results.waiting import Waiting, read_waiting
 from adclick.loop.store.database import SQLITE_FILE, Database
-from adclick.model.inputs import OutcomeWords
-from adclick.model.names import Value
 from adclick.registry.card import Definition
-from adclick.registry.folder import Trial
+from adclick.registry.folder import ModelFolder, Trial
 from adclick.report import chart
 from adclick.scoring.writers import write_table
 from adclick.settings import Settings
@@ -102,12 +101,18 @@ def watch(
         periods=_PERIODS,
         placement=placement,
         choice_of=_choice_of,
-        ad_name=_ad_name,
+        kept_apart=_kept_apart(folder, model) if model else [],
         advice=_ADVICE,
         latest_rows=LATEST_ROWS,
         models=shlex.quote(folder.store.place()),
         calls=first_calls(model, service) if model else None,
     )
+
+
+def _kept_apart(folder: ModelFolder, model: Definition) -> list[str]:
+    """Returns the versions whose feedback is not this model's."""
+    others = filter(None, map(folder.readable_card, folder.versions()))
+    return [other.version for other in others if other.feedback_key != model.feedback_key]
 
 
 def _read_figures(
@@ -125,7 +130,7 @@ def _read_figures(
         view = _read_view(settings, model, trial, tried, days, choice)
     except AdclickError as error:
         return {"view": None, "problem": str(error)}
-    over_time = _over_time(view.history, model.target.words.rate_heading)
+    over_time = _over_time(view.history, model)
     return {"view": view, "problem": None, "over_time": over_time}
 
 
@@ -144,7 +149,7 @@ def download_results(
         with closing(Database(settings)) as database:
             results = read_results(database, model, settings.click_window, days)
         for found in _chosen(results, placement):
-            rows += _rows_of(found, results, model.target.words)
+            rows += _rows_of(found, results, model)
     if not rows:
         raise AdclickError("No ad that /rank chose has feedback in this period and placement.")
     name = f"adclick-results-{results.since:%Y-%m-%d}-to-{results.until:%Y-%m-%d}.{ending}"
@@ -166,9 +171,10 @@ def _as_download(rows: list[dict[str, object]], name: str) -> Response:
 
 
 def _rows_of(
-    found: PlacementResults, results: Results, words: OutcomeWords
+    found: PlacementResults, results: Results, model: Definition
 ) -> list[dict[str, object]]:
     """Returns a row for each ad. It repeats its period and placement, so that it can be sorted."""
+    words = model.target.words
     lowest_lift, highest_lift = found.interval or (None, None)
     of_placement = {
         "Placement's gain over random": _gain(found.lift),
@@ -183,7 +189,7 @@ def _rows_of(
         lowest_rate, highest_rate = ad.interval or (None, None)
         of_ad: dict[str, object] = {
             "Placement": found.placement,
-            "Ad": _ad_name(ad.candidate),
+            "Ad": ad_name(model, ad.candidate),
             "Advice": _ADVICE[ad.advice],
             "Shown": ad.impressions,
             words.many_heading: ad.clicks,
@@ -266,31 +272,28 @@ def has_database(settings: Settings) -> bool:
     return bool(settings.database_url) or (settings.data_dir / SQLITE_FILE).exists()
 
 
-def _ad_name(candidate: Mapping[str, Value]) -> str:
-    """Names an ad by its values. A number or a very short code gets its feature's name too."""
-    parts = []
-    for name, value in candidate.items():
-        speaks_for_itself = isinstance(value, str) and len(value) > 2
-        parts.append(str(value) if speaks_for_itself else f"{name} {value}")
-    return ", ".join(parts)
-
-
-def _over_time(history: History, rate_heading: str) -> list[chart.Plot]:
+def _over_time(history: History, model: Definition) -> list[chart.Plot]:
     if len(history.periods) < 2:
         return []
     rates = []
     for period in history.periods:
         rates.append([count.click_rate for count in period.counts])
     shares = [period.shares for period in history.periods]
+    rate_heading = model.target.words.rate_heading
+    draw = partial(_lines, history, [ad_name(model, ad) for ad in history.ads])
     with _drawing, matplotlib.rc_context(chart.STYLE):
         return [
-            _lines(history, rates, rate_heading, "A gap means that the ad was shown too seldom."),
-            _lines(history, shares, "Share of the traffic", "How often each ad was chosen."),
+            draw(rates, rate_heading, "A gap means that the ad was shown too seldom."),
+            draw(shares, "Share of the traffic", "How often each ad was chosen."),
         ]
 
 
 def _lines(
-    history: History, values: Sequence[Sequence[float | None]], title: str, caption: str
+    history: History,
+    names: Sequence[str],
+    values: Sequence[Sequence[float | None]],
+    title: str,
+    caption: str,
 ) -> chart.Plot:
     """Draws a line for each ad. `values` has the shape (periods, ads)."""
     axes = chart.new_axes()
@@ -303,7 +306,7 @@ def _lines(
     _, top = axes.get_ylim()
     axes.set_ylim(0, 1.05 * top)
     axes.yaxis.set_major_formatter(chart.PERCENTS)
-    keys = [(f"ad-{place}", _ad_name(ad)) for place, ad in enumerate(history.ads)]
+    keys = [(f"ad-{place}", name) for place, name in enumerate(names)]
     return chart.plot(axes, f"{title} over time", caption, "Time (UTC)", title, keys)
 
 

@@ -1,7 +1,8 @@
-"""How the pages name a version, and what tells it apart from the others."""
+"""How the pages name a version, its features and its ads, and what tells versions apart."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from adclick.model.names import EMPTY_LEVEL, Value
 from adclick.registry.card import Card, Definition
 from adclick.text import figure, percent, quoted, shortened
 
@@ -29,6 +30,24 @@ def outcome(model: Definition) -> str:
     return column if positive is None else f"{column} = {shortened(positive, 20)}"
 
 
+def column_of(model: Definition, name: str) -> str:
+    """Returns the column by which the person knows a feature, or else the name as it is."""
+    for feature in model.features:
+        if feature.name == name:
+            return feature.column
+    return name
+
+
+def ad_name(model: Definition, candidate: Mapping[str, Value]) -> str:
+    """Names an ad by its values. A number or a very short code gets its column's name too."""
+    parts = []
+    for name, value in candidate.items():
+        speaks_for_itself = isinstance(value, str) and len(value) > 2
+        shown = EMPTY_LEVEL if value is None else value
+        parts.append(str(shown) if speaks_for_itself else f"{column_of(model, name)} {shown}")
+    return ", ".join(parts)
+
+
 def choices(card: Card) -> dict[str, str]:
     """Returns, by their headings, the choices of a run other than its file and columns."""
     training = card.training
@@ -52,7 +71,8 @@ def _tested_on(card: Card) -> str:
         return "The latest feedback"
     if card.training.time_column:
         return f"The latest rows, by {card.training.time_column}"
-    return f"{card.rows.test:,} random rows, seed {card.training.seed}"
+    seed = f", seed {card.training.seed}" if card.training.seed else ""
+    return f"{card.rows.test:,} random rows{seed}"
 
 
 def contrast(model: Definition, older: Sequence[Definition]) -> str | None:
@@ -99,6 +119,8 @@ def _differences_in_features(new: Card, old: Card) -> list[str]:
     found = []
     new_kinds = {feature.column: feature.kind for feature in new.features}
     old_kinds = {feature.column: feature.kind for feature in old.features}
+    if new_kinds.keys().isdisjoint(old_kinds):
+        return ["uses only other columns"]
     added = [column for column in new_kinds if column not in old_kinds]
     dropped = [column for column in old_kinds if column not in new_kinds]
     if added:

@@ -13,6 +13,7 @@ from adclick.scoring.predict import Scoring, Tally, predict_file
 from adclick.tables.header import Wanted
 from adclick.tables.preview import Preview, preview, sheet_names
 from adclick.tables.source import Progress, TableFile
+from adclick.text import listed
 from adclick.training.columns.choose import Proposal, propose
 
 # A form's filled fields, by name.
@@ -162,10 +163,18 @@ def score(file: Path, choices: Choices, card: Card, folder: Path, progress: Prog
 def _matched_columns(choices: Choices, card: Card) -> list[str]:
     """Returns the column that the form gives each feature, as NAME=COLUMN."""
     pairs = []
+    unmatched = []
     for feature in card.features:
         column = choices.get(f"column-{feature.name}")
         if column:
             pairs.append(f"{feature.name}={column}")
+        elif not feature.optional:
+            unmatched.append(feature.column)
+    if unmatched:
+        raise AdclickError(
+            f"Under {option('column')}, choose the column that holds {listed(unmatched)}. "
+            f"If your list has none, {card.version} cannot score it."
+        )
     return pairs
 
 

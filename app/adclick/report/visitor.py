@@ -52,6 +52,6 @@ def _bar(added: float, width: float) -> Bar:
     return Bar(
         start=min(_MIDDLE, tip),
         end=max(_MIDDLE, tip),
-        text=f"{added:+.2f}",
+        text=f"{added:+z.2f}",
         kind="yes" if added > 0 else "plain",
     )
