@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from adclick.cli import options as shared
+from adclick.cli.spelling import command_line
 from adclick.cli.terminal import err, out, print_json, progress_bar
 from adclick.errors import AdclickError
 from adclick.text import counted, figure, shortened
@@ -34,6 +35,7 @@ def results(
     """Show what /rank earned, and which ads to keep or drop."""
     from adclick.loop.results.figures import MOST_DAYS
     from adclick.loop.results.period import read_results
+    from adclick.loop.results.waiting import read_waiting
     from adclick.loop.store.database import opened
     from adclick.registry.folder import ModelFolder
 
@@ -43,6 +45,7 @@ def results(
     with progress_bar() as progress, opened(models, click_window) as (database, window):
         progress("Adding up", None)
         found = read_results(database, card, window, days, placement)
+        waiting = None if as_json else read_waiting(database, card, window)
     if as_json:
         print_json(found.model_dump(mode="json"))
         return
@@ -52,6 +55,11 @@ def results(
         out.say(f"No ad that /rank chose{where} has feedback in this period.")
     for of_placement in found.placements:
         _show_placement(of_placement, card.target.words)
+    if waiting and found.placements:
+        out.say(
+            f"\nWhat choosing earned, and the advice, wait for late {waiting.words.many}. In all "
+            f"placements, that holds back {counted(waiting.rows, 'impression')}. {waiting.until}"
+        )
 
 
 def _show_placement(found: "PlacementResults", words: "OutcomeWords") -> None:
@@ -157,7 +165,6 @@ def export(
     click_window: shared.ClickWindow = None,
 ) -> None:
     """Write the settled rows as a file that `adclick train` reads."""
-    from adclick.cli.summary import command
     from adclick.loop.export import export_rows
     from adclick.loop.results.waiting import telling_what_waits
     from adclick.loop.store.database import opened
@@ -172,7 +179,7 @@ def export(
         with telling_what_waits(database, card, window):
             count, arguments = export_rows(file, card, rows, progress)
     out.say(f"Wrote {counted(count, 'settled row')} to {file}.")
-    out.say(f"To train on them: {command(f'train {arguments}', models)}")
+    out.say(f"To train on them: {command_line(f'train {arguments}', models)}")
 
 
 def prune(

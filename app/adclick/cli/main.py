@@ -12,8 +12,10 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from adclick.cli import feedback, score, serve, train, versions
+from adclick.cli.options import DEFAULT_MODELS
+from adclick.cli.spelling import FolderSpelling
 from adclick.cli.terminal import err, out
-from adclick.errors import AdclickError, ShellSpelling, spelled_for
+from adclick.errors import AdclickError, spelled_for
 from adclick.text import may_hold_password
 
 _COMMANDS_BY_TASK: dict[str, list[Callable[..., None]]] = {
@@ -48,6 +50,11 @@ class _CommandsByTask(TyperGroup):
 
 
 class _OptionsByHeading(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        models = ctx.params.get("models", DEFAULT_MODELS)  # `demo` takes no folder.
+        with spelled_for(FolderSpelling(models)):
+            return super().invoke(ctx)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         rows_by_heading = defaultdict(list)
         for parameter in self.get_params(ctx):
@@ -99,8 +106,7 @@ def main(arguments: list[str] | None = None) -> None:
     # A library's warning is of no use to a user. It goes to the log, which only a service keeps.
     logging.captureWarnings(True)
     try:
-        with spelled_for(ShellSpelling()):
-            app(arguments, prog_name="adclick")
+        app(arguments, prog_name="adclick")
     except AdclickError as error:
         err.say(f"Error: {error}")
         sys.exit(2)

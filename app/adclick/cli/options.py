@@ -10,6 +10,7 @@ from typer import Argument, Option
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFAULT_MODELS = "models"
+MODELS_VARIABLE = "ADCLICK_MODELS"
 
 File = Annotated[
     Path, Argument(help="A CSV, workbook, Parquet or JSON Lines file, or a folder of parts.")
@@ -21,7 +22,7 @@ Models = Annotated[
     str,
     Option(
         metavar="DIR",
-        envvar="ADCLICK_MODELS",
+        envvar=MODELS_VARIABLE,
         help="The model folder, or a bucket: s3://BUCKET/PATH.",
     ),
 ]

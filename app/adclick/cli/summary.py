@@ -1,10 +1,9 @@
 """A model and its evaluation, as the terminal shows them."""
 
-import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from adclick.cli.options import DEFAULT_MODELS
+from adclick.cli.spelling import command_line
 from adclick.cli.terminal import err, out, print_json
 from adclick.evaluation import wording
 from adclick.evaluation.metrics import Evaluation
@@ -31,12 +30,6 @@ if TYPE_CHECKING:
 _NARROW = 3
 _MOST_COST_TABLES = 3
 _MOST_LEVELS = 8
-
-
-def command(words: str, models: str) -> str:
-    """Returns a command to paste, which names the model folder unless that is the default."""
-    folder = "" if models == DEFAULT_MODELS else f" --models {shlex.quote(models)}"
-    return f"adclick {words}{folder}"
 
 
 def show_evaluation(evaluation: Evaluation, words: OutcomeWords) -> None:
@@ -188,5 +181,5 @@ def where_saved(model: "Model", models: str) -> list[str]:
 
 def next_step(model: "Model", models: str) -> str:
     if model.objection:
-        return f"To serve it anyway: {command(f'promote {model.card.version}', models)}"
-    return f"Next: {command('serve', models)}"
+        return f"To serve it anyway: {command_line(f'promote {model.card.version}', models)}"
+    return f"Next: {command_line('serve', models)}"

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from adclick.cli import options as shared
+from adclick.cli.spelling import command_line
 from adclick.cli.terminal import out, progress_bar
 from adclick.errors import options_with
 from adclick.model.names import column_key
@@ -66,7 +67,6 @@ def declare(
 ) -> None:
     """Start with no data by naming the features; or make some optional in the current model."""
     from adclick import library
-    from adclick.cli.summary import command
 
     model = library.declare(models, features=features, categorical=categorical)
     names = [f"{one.name} (optional)" if one.optional else one.name for one in model.features]
@@ -75,12 +75,11 @@ def declare(
     )
     if model.inherited_key is None:
         out.say("It is blank: /rank works at once, and learns from the feedback that you send.")
-        out.say(f"Next: {command('serve --record', models)}")
+        out.say(f"Next: {command_line('serve --record', models)}")
 
 
 def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) -> str:
     """Returns the command that trains on the same table, with another target."""
-    from adclick.cli.summary import command
 
     values = {}
     for name in _READING:
@@ -93,7 +92,7 @@ def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) 
     skipping = " --skip-bad-rows" if keywords["skip_bad_rows"] else ""
     options = options_with(target=[target], **values) + skipping
     data = "URL" if "://" in file else shlex.quote(file)  # A URL may hold a password.
-    return "  " + command(f"train {data} {options}", models)
+    return "  " + command_line(f"train {data} {options}", models)
 
 
 def _names(given: str, column: str) -> bool:

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Argument, Option
 
 from adclick.cli import options as shared
+from adclick.cli.spelling import command_line
 from adclick.cli.terminal import err, out, print_json
-from adclick.errors import AdclickError, ModelError
+from adclick.errors import AdclickError, ModelError, command, run_command
 from adclick.files import save_as
-from adclick.text import figure, percent
+from adclick.text import counted, figure, percent
 
 if TYPE_CHECKING:
     from adclick.loop.results.trials import Arms
+    from adclick.loop.results.waiting import Waiting
     from adclick.registry.card import Definition
     from adclick.registry.folder import ModelFolder, Trial
 
@@ -31,17 +33,17 @@ def versions(
     folder = _open(models)
     saved = [_look_at(folder, version) for version in folder.versions()]
     trial = folder.trial()
-    arms = _trial_arms(trial, folder, models, click_window) if trial else None
+    figures = _trial_figures(trial, folder, models, click_window) if trial else _TrialFigures()
     if as_json:
-        print_json([_as_json(entry, trial, arms) for entry in saved])
+        print_json([_as_json(entry, trial, figures.arms) for entry in saved])
     elif saved:
         out.table([_HEADER, *map(_as_row, saved)])
         errors = [entry.error for entry in saved if entry.error]
         out.say("", "* is current.", *errors)
         if trial:
-            _show_trial(trial, arms, folder)
+            _show_trial(trial, figures, folder)
     else:
-        out.say(f"There is no model in {models}. Run `adclick train FILE` to make one.")
+        out.say(f"There is no model in {models}. {run_command('train FILE')} to make one.")
 
 
 class _Entry(NamedTuple):
@@ -51,6 +53,13 @@ class _Entry(NamedTuple):
     is_current: bool
     model: "Definition | None" = None
     error: str | None = None
+
+
+class _TrialFigures(NamedTuple):
+    """A trial's arms where they can be read, and any visitors that they do not count yet."""
+
+    arms: "Arms | None" = None
+    waiting: "Waiting | None" = None
 
 
 def _look_at(folder: "ModelFolder", version: str) -> _Entry:
@@ -111,8 +120,8 @@ def promote(
     trial = _open(models).start_trial(version, share)
     out.say(
         f"{version} now gets {percent(share)} of the requests, and {trial.against} the rest.",
-        f"`adclick versions` compares them. `adclick promote {version}` completes the trial, and "
-        "`adclick rollback` ends it.",
+        f"{command('versions')} compares them. {command(f'promote {version}')} completes the "
+        f"trial, and {command('rollback')} ends it.",
     )
 
 
@@ -133,7 +142,6 @@ def report(
     models: shared.Models = shared.DEFAULT_MODELS,
 ) -> None:
     """Print the path of a version's report, a page to open in a browser."""
-    from adclick.cli.summary import command
     from adclick.registry.version import REPORT
 
     folder = _open(models)
@@ -150,14 +158,15 @@ def report(
     err.say(f"The report of {given}{standing}:")
     out.say(str(path.absolute()))
     if newest != given:
-        for_newest = command(f"report {newest}", models)
+        for_newest = command_line(f"report {newest}", models)
         err.say(f"{newest} is newer. For its report: {for_newest}")
 
 
-def _trial_arms(
+def _trial_figures(
     trial: "Trial", folder: "ModelFolder", models: str, click_window: float | None
-) -> "Arms | None":
+) -> _TrialFigures:
     from adclick.loop.results.arms import read_arms
+    from adclick.loop.results.waiting import read_waiting
     from adclick.loop.store.clocks import database_time
     from adclick.loop.store.database import opened
     from adclick.loop.store.settled import settled_until
@@ -165,17 +174,20 @@ def _trial_arms(
     try:
         current = folder.load(trial.against).model
         tried = folder.load(trial.version).model
-        with opened(models, click_window) as (database, window), database.transaction() as reading:
-            until = settled_until(reading, current, database_time(reading), window)
-            return read_arms(reading, trial, current, tried, until)
+        with opened(models, click_window) as (database, window):
+            waiting = read_waiting(database, current, window, trial.since.timestamp())
+            with database.transaction() as reading:
+                until = settled_until(reading, current, database_time(reading), window)
+                return _TrialFigures(read_arms(reading, trial, current, tried, until), waiting)
     except AdclickError as error:
         err.say(f"The trial has no figures. {error}")
-        return None
+        return _TrialFigures()
 
 
-def _show_trial(trial: "Trial", arms: "Arms | None", folder: "ModelFolder") -> None:
+def _show_trial(trial: "Trial", figures: _TrialFigures, folder: "ModelFolder") -> None:
     from adclick.loop.results import trials
 
+    arms, waiting = figures
     out.heading(
         f"{trial.version} has had {percent(trial.share)} of the requests since "
         f"{trial.since:%Y-%m-%d %H:%M} UTC"
@@ -184,6 +196,11 @@ def _show_trial(trial: "Trial", arms: "Arms | None", folder: "ModelFolder") -> N
         words = folder.load(trial.version).model.target.words
         out.table(trials.trial_table(arms, words))
         out.say("", *trials.trial_findings(arms, words))
+    if waiting:
+        out.say(
+            f"Not in the table yet, since their {waiting.words.many} may still come: "
+            f"{counted(waiting.rows, 'visitor')}. {waiting.until}"
+        )
 
 
 def _open(models: str) -> "ModelFolder":
