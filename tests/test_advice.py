@@ -60,3 +60,10 @@ def test_results_and_versions_say_what_waits_for_its_clicks(cli):
     assert "may still come: 1 visitor. The wait ends in" in cli("versions").out
     for command in ("results", "versions"):
         assert "may still come" not in cli(command, "--click-window=0").out
+
+
+@pytest.mark.slow
+def test_the_service_tells_no_caller_where_its_models_lie(serve):
+    adclick.declare("private-place", categorical=["ad"])
+    refusal = serve(models="private-place").post("/predict", json={"ad": "A"})
+    assert "`adclick retrain` makes a model" in refusal.text

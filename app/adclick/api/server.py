@@ -22,7 +22,7 @@ from adclick.api import limits
 from adclick.api.app import create_app
 from adclick.api.live import FolderState, folder_states
 from adclick.api.telemetry import BLOCK_BYTES, Counters
-from adclick.errors import AdclickError, DatabaseError
+from adclick.errors import AdclickError, DatabaseError, ShellSpelling, spelled_for
 from adclick.settings import Settings
 
 # What a worker runs, given the shared socket, the model folder's states and its counters.
@@ -78,7 +78,9 @@ def _run_app(
         timeout_graceful_shutdown=int(settings.request_timeout) + 10,
     )
     gc.freeze()  # the collector need never walk the libraries again
-    uvicorn.Server(config).run([listener])
+    # From here on a message may reach any caller, so its commands must not name the model folder.
+    with spelled_for(ShellSpelling()):
+        uvicorn.Server(config).run([listener])
 
 
 def _raise_open_files_limit() -> None:
