@@ -224,3 +224,26 @@ def random_table(seed):
 def test_a_table_with_no_totals_loses_nothing(seed):
     table = random_table(seed)
     assert_counts(read(table, ["Campaign"]), table)
+
+
+def with_one_subtotal(label, difference=0):
+    """Returns 30 ads, and their export with a row below the first four that has their sums."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"Ad": [f"Ad {number}" for number in range(30)]})
+    table["Impressions"] = random.integers(1_000, 9_000, len(table))
+    table["Clicks"] = random.binomial(table.Impressions, 0.05)
+    first = table[:4]
+    row = [label, first.Impressions.sum() + difference, first.Clicks.sum()]
+    return table, pd.concat([followed_by(first, row), table[4:]], ignore_index=True)
+
+
+@pytest.mark.parametrize("label", ["Total", "Subtotal", "Brand Total", "Total: Brand", "Summe"])
+def test_a_lone_subtotal_of_a_few_rows_is_known_by_its_label_and_its_sum(label):
+    table, export = with_one_subtotal(label)
+    assert_counts(read(export, names=["Ad"]), table, name="Ad")
+
+
+@pytest.mark.parametrize(("label", "difference"), [("Total", 2_000), ("Tonal", 0)])
+def test_a_label_alone_or_a_sum_alone_makes_no_subtotal(label, difference):
+    _, export = with_one_subtotal(label, difference)
+    assert_counts(read(export, names=["Ad"]), export, name="Ad")

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from adclick.model.arrays import Bools, Codes, Floats
 from adclick.model.names import EMPTY_WORDS
 from adclick.tables.blocks import matching
+from adclick.tables.labels import total_labels
 
 # The columns of an array of counts.
 IMPRESSIONS = 0
@@ -37,6 +38,8 @@ class CodedColumn:
     # The rows that are labelled as the last one is, like Google's "Total: Search" beside "Total:
     # Account", or Microsoft's "Search total" beside "Overall total".
     has_closing_label: Bools
+    # The cell reads like a total's name, as "Subtotal" does. A brand may be called so too.
+    says_total: Bools
 
     @classmethod
     def of(cls, cells: pa.DictionaryArray, last_row: int = -1) -> Self:
@@ -51,11 +54,13 @@ class CodedColumn:
         last = codes[last_row]
         ends_in_total = matching(lowered, r"\S total$")
         is_like_last = _begins_like(values, last) | (ends_in_total & ends_in_total[last])
+        says_total = total_labels(lowered) | ends_in_total
         return cls(
             codes=np.where(is_gap[codes], GAP, codes),
             is_number=is_number[codes],
             is_word=is_word[codes],
             has_closing_label=is_like_last[codes],
+            says_total=says_total[codes],
         )
 
     @property

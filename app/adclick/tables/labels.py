@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from adclick.model.arrays import Bools
 from adclick.model.inputs import Categorical
-from adclick.tables.blocks import Block
+from adclick.tables.blocks import Block, matching
 
 # These are Excel's names for a pivot's last row, and no brand has one.
 _GRAND_TOTAL = re.compile(
@@ -35,6 +36,11 @@ class _End(Enum):
 
 def is_total_label(cell: str) -> bool:
     return bool(_LABEL.fullmatch(cell.strip()))
+
+
+def total_labels(lowered: pa.Array) -> Bools:
+    """Returns which of these trimmed, lower-case cells are a total's label, or a subtotal's."""
+    return matching(lowered, f"^(sub-? ?)?({_LABEL.pattern})$")
 
 
 def with_labelled_totals(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -113,6 +113,9 @@ class _Search:
         self._nothing = Finding(self._no_rows, self._no_rows)
 
         self._has_closing_label = self._closing_labels()
+        self._says_total = self._no_rows
+        for column in table.name_columns:
+            self._says_total = self._says_total | column.says_total
 
         most_impressions = self._impressions[~known].max(initial=0)
         self._is_largest = (self._impressions == most_impressions) & ~known
@@ -174,6 +177,7 @@ class _Search:
         """Yields sets of rows that have something in common which totals often have."""
         yield self._no_rows
         yield self._is_largest
+        yield self._says_total
         yield self._running_totals(_DOWNWARDS)
         yield self._running_totals(_UPWARDS)
         for column in self._table.columns:
@@ -270,10 +274,11 @@ class _Search:
         if not _are_mostly_sums(matches, unexplained):
             return self._nothing
         evidence = _evidence(self._counts, matches, suspects)
-        if evidence < _evidence_needed(has_gap, self._cover_most(matches, suspects)):
+        say_so = bool(self._says_total[suspects].all())
+        if evidence < _evidence_needed(say_so, has_gap, self._cover_most(matches, suspects)):
             return self._nothing
 
-        if has_gap or is_closing.any() or matches.are_many:
+        if say_so or has_gap or is_closing.any() or matches.are_many:
             share_explained = matches.adds_up.sum() / (matches.adds_up | unexplained).sum()
             return Finding(totals, doubtful=unexplained, evidence=evidence * share_explained)
         # A short sum with no other sign is only in doubt, and only at an end of the table.
@@ -469,11 +474,14 @@ def _evidence(counts: Floats, matches: _Matches, suspects: Bools) -> float:
     return float(of_counts + of_longest_sum + of_near_sums - cost_of_tries)
 
 
-def _evidence_needed(has_gap: bool, covers_most: bool) -> float:
+def _evidence_needed(say_so: bool, has_gap: bool, covers_most: bool) -> float:
     """Returns the bits that totals need. With 14, chance would do in about one of 2**14 tables.
 
     Real totals nearly always add up most of a table's impressions, and coincidences seldom do.
+    Suspects that `say_so`, by a name such as "Subtotal", may add up any part of the table.
     """
+    if say_so:
+        return 9
     if covers_most:
         return 9 if has_gap else 14
     return 20 if has_gap else np.inf
