@@ -80,7 +80,6 @@ def declare(
 
 def _command_for(file: str, models: str, keywords: dict[str, Any], target: str) -> str:
     """Returns the command that trains on the same table, with another target."""
-
     values = {}
     for name in _READING:
         if keywords[name] is not None:

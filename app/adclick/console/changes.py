@@ -26,7 +26,7 @@ from adclick.errors import AdclickError, ModelError
 from adclick.library import checked
 from adclick.loop.results.arms import read_arms
 from adclick.loop.results.trials import Arms
-from adclick.loop.results.waiting import Waiting
+from adclick.loop.results.waiting import end_of_wait
 from adclick.loop.store.database import LONG_PATIENCE, Database
 from adclick.loop.store.settled import settled_until
 from adclick.registry.card import Definition
@@ -225,7 +225,7 @@ def _ended_trial(folder: ModelFolder, since: str) -> EndedTrial:
 
 def _read_arms(
     trial: EndedTrial, folder: ModelFolder, settings: Settings
-) -> tuple[Arms, Waiting | None]:
+) -> tuple[Arms, str | None]:
     """Compares the arms as far as their rows have settled, and says when the last ones will."""
     current = folder.readable_card(trial.against)
     tried = folder.readable_card(trial.version)
@@ -242,13 +242,5 @@ def _read_arms(
             arms = read_arms(connection, trial, current, tried, min(settled_by, end))
     if settled_by >= end:
         return arms, None
-    all_settled = end + (now - settled_by)
-    # The page tells only when the wait ends, so the rows are not counted.
-    waiting = Waiting(
-        rows=0,
-        now=now,
-        first_settles=all_settled,
-        last_settles=all_settled,
-        words=current.target.words,
-    )
-    return arms, waiting
+    wait = now - settled_by
+    return arms, end_of_wait(end + wait, now)

@@ -29,10 +29,10 @@ class Waiting:
 
     @property
     def until(self) -> str:
-        first = self._moment(self.first_settles)
-        last = self._moment(self.last_settles)
         if self.last_settles - self.first_settles < 120:
-            return f"The wait ends {last}."
+            return end_of_wait(self.last_settles, self.now)
+        first = _moment(self.first_settles, self.now)
+        last = _moment(self.last_settles, self.now)
         return f"The first will count {first}, and the last {last}."
 
     @property
@@ -41,12 +41,17 @@ class Waiting:
         reason = f"since their {self.words.many} may still come"
         return f"Left out for now, {reason}: {impressions}. {self.until}"
 
-    def _moment(self, time: float) -> str:
-        # Rounded up, so that whoever comes back at that minute finds the wait over.
-        clock = datetime.fromtimestamp(60 * math.ceil(time / 60), UTC)
-        minutes = math.ceil((time - self.now) / 60)
-        span = counted(minutes, "minute") if minutes < 120 else f"{round(minutes / 60)} hours"
-        return f"in {span} ({clock:%H:%M} UTC)"
+
+def end_of_wait(time: float, now: float) -> str:
+    return f"The wait ends {_moment(time, now)}."
+
+
+def _moment(time: float, now: float) -> str:
+    # Rounded up, so that whoever comes back at that minute finds the wait over.
+    clock = datetime.fromtimestamp(60 * math.ceil(time / 60), UTC)
+    minutes = math.ceil((time - now) / 60)
+    span = counted(minutes, "minute") if minutes < 120 else f"{round(minutes / 60)} hours"
+    return f"in {span} ({clock:%H:%M} UTC)"
 
 
 def read_waiting(
