@@ -99,6 +99,14 @@ class CountedTable:
     def name_columns(self) -> list[CodedColumn]:
         return [column for column in self.columns if column.holds_names]
 
+    @cached_property
+    def says_total(self) -> Bools:
+        """Returns which rows have a name that reads like a total's, in any column."""
+        says_total = np.zeros_like(self.unreadable)
+        for column in self.name_columns:
+            says_total |= column.says_total
+        return says_total
+
     def name_columns_filled_in(self, rows: Bools) -> list[CodedColumn]:
         return [column for column in self.name_columns if column.is_mostly_filled_in(rows)]
 

@@ -113,9 +113,6 @@ class _Search:
         self._nothing = Finding(self._no_rows, self._no_rows)
 
         self._has_closing_label = self._closing_labels()
-        self._says_total = self._no_rows
-        for column in table.name_columns:
-            self._says_total = self._says_total | column.says_total
 
         most_impressions = self._impressions[~known].max(initial=0)
         self._is_largest = (self._impressions == most_impressions) & ~known
@@ -177,7 +174,7 @@ class _Search:
         """Yields sets of rows that have something in common which totals often have."""
         yield self._no_rows
         yield self._is_largest
-        yield self._says_total
+        yield self._table.says_total
         yield self._running_totals(_DOWNWARDS)
         yield self._running_totals(_UPWARDS)
         for column in self._table.columns:
@@ -274,7 +271,7 @@ class _Search:
         if not _are_mostly_sums(matches, unexplained):
             return self._nothing
         evidence = _evidence(self._counts, matches, suspects)
-        say_so = bool(self._says_total[suspects].all())
+        say_so = bool(self._table.says_total[suspects].all())
         if evidence < _evidence_needed(say_so, has_gap, self._cover_most(matches, suspects)):
             return self._nothing
 
